@@ -6,13 +6,14 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from provisor.api.choosing import choose_cells, choose_configs, choose_homes, choose_pythons
+from provisor.api.containers import build_with_cibuildwheel
 from provisor.api.options import BuildOptions
 from provisor.audit.check import Checks, check
 from provisor.audit.findings import Report
 from provisor.audit.waivers import check_waivers
 from provisor.driver.run import Job, Phases, drive
 from provisor.driver.submodules import sync_submodules
-from provisor.manifest.loader import load_manifest
+from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.values import origin
 from provisor.pack.managed import managed_project, pack_command, pack_managed
 from provisor.pack.nuget import check_nuget, pack_nuget
@@ -61,6 +62,7 @@ def build(
     options, reporter = options or BuildOptions(), reporter or Reporter()
     loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
     folder = Path(project).resolve()
+    manifest_file = Path(manifest or find_manifest(folder) or "").resolve()
     configs, homes = choose_configs(options.configs), choose_homes(loaded, options.homes)
     plan, toolkits = choose_cells(folder, loaded, options, homes, reporter)
     if not options.build and (options.wheel or options.nuget or options.sdk):
@@ -103,7 +105,13 @@ def build(
                 work = build_dir / product.cell.id / config
                 runner = held.enter_context(_workspace(build_dir, work, reporter, dry_run=options.dry_run))
                 reporter.note(f"{product.cell.id} {config}: {plan.project.name} {plan.context.version}")
-                packed |= _build_cell(product, config, options, toolkits, homes, work, runner, packed)
+                own = options
+                if options.builder == "cibuildwheel":
+                    wheels = build_with_cibuildwheel(product, manifest_file, config, options, work, runner)
+                    packed |= {path.name: path for path in wheels}
+                    own = replace(options, wheel=False)
+                if options.builder == "native" or own.nuget or own.sdk:
+                    packed |= _build_cell(product, config, own, toolkits, homes, work, runner, packed)
             if packed:
                 with reporter.step("Validate"):
                     report = check(list(packed.values()), plan, checks, reporter)

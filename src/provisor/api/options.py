@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from provisor.manifest.model import Waiver
 from provisor.planning.model import Selection
@@ -34,6 +35,12 @@ class BuildOptions:
     jobs: int | None = None
     nvcc_threads: int | None = None
     compiler_cache: bool = False
+    portable: bool = False
+    """On Linux, compile against the glibc in `toolchain.glibc`, whatever this machine has."""
+    offline: bool = False
+    locked: bool = False
+    """Build with what provisor.lock pins, and not with this machine's own compilers, SDKs and Pythons."""
+    builder: Literal["native", "cibuildwheel"] = "native"
     resolve: bool = False
     install: bool = False
     strict: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Literal
 
+from provisor.manifest.ci import Ci, Suite
 from provisor.manifest.project import Project
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import (
@@ -141,8 +142,15 @@ class NuGet(Contents):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ci(Section):
-    systems: tuple[Literal["github", "azure", "gitlab"], ...] = key((), "The CI systems that the project uses.")
+class Sdist(Section):
+    include: tuple[PathPattern, ...] = key((), "Patterns for files to add, though git ignores them.")
+    exclude: tuple[PathPattern, ...] = key((), "Patterns for files to leave out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tools(Section):
+    portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
+    glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +173,7 @@ class CellSettings(Section):
     """The sections that may differ from cell to cell."""
 
     cmake: CMake = key(CMake, "How to configure and build.")
+    toolchain: Tools = key(Tools, "What to build with.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
     wheel: Wheel = key(Wheel, "What goes into the wheels.")
     nuget: NuGet = key(NuGet, "What goes into the NuGet packages.")
@@ -185,5 +194,7 @@ class Manifest(CellSettings):
     platforms: tuple[PlatformName, ...] = key((), "The platforms to release for. By default, the host's.")
     templates: SourcePath | None = key(None, "A folder of templates that replace Provisor's, by name.")
     waivers: tuple[Waiver, ...] = key((), "Findings of the validator that are accepted.")
+    sdist: Sdist = key(Sdist, "What goes into the source distribution.")
+    tests: Mapping[Name, Suite] = key(dict, "Test suites, which run against the installed packages.")
     ci: Ci = key(Ci, "Continuous integration.")
     overrides: tuple[Override, ...] = key((), "Applied in order: mappings merge, lists replace.")

@@ -35,6 +35,8 @@ def make_cell(
     version: Version,
 ) -> Cell:
     settings = _overridden(manifest, flavor_name, platform, cuda, selection.pipeline)
+    if selection.wheel_name:
+        settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
     providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
     defines = _layered(
         settings.cmake.defines, *(p.defines for p in providers.values()), flavor.defines, selection.defines
@@ -71,7 +73,8 @@ def make_cell(
         settings=settings,
         defines=defines,
         variables={name: value for name, value in variables.items() if name not in untyped(defines)},
-        wheel_name=names.wheel_name(project, flavor_name, flavor.wheel_name, label, selection.wheel_name_suffix),
+        wheel_name=selection.wheel_name
+        or names.wheel_name(project, flavor_name, flavor.wheel_name, label, selection.wheel_name_suffix),
         nuget_id=names.nuget_id(base_id, flavor_name, flavor.nuget_id, label),
         managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
         sdk_name=names.wheel_name(project, flavor_name, flavor.wheel_name, label),

@@ -37,6 +37,8 @@ class Selection:
     pipeline: str | None = None
     defines: Mapping[str, str] = field(default_factory=dict)
     wheel_name_suffix: str | None = None
+    wheel_name: str | None = None
+    """One wheel of this name that holds everything, whatever the flavor and the layout."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,6 +46,10 @@ def run(parser: Parser, arguments: list[str]) -> int:
         jobs=_count(args.jobs, "--jobs") or _count(args.parallel, "--parallel"),
         nvcc_threads=_count(args.nvcc_threads, "--nvcc_threads"),
         compiler_cache=args.use_cache,
+        portable=args.portable,
+        offline=args.offline,
+        locked=args.locked,
+        builder=args.builder,
         resolve=args.resolve,
         install=args.install,
         strict=args.strict,
@@ -130,6 +134,12 @@ def _add_arguments(parser: Parser) -> None:
     add("-D", action="append", dest="cmake_extra_defines", metavar="K=V", help="one such define")
     add("--build_shared_lib", action="store_true", help="set BUILD_SHARED_LIBS")
     add("--use_cache", action="store_true", help="compile through ccache or sccache")
+
+    add = parser.add_argument_group("toolchains").add_argument
+    add("--portable", action="store_true", help="on Linux, build for an old glibc, with no container")
+    add("--offline", action="store_true", help="fetch nothing")
+    add("--locked", action="store_true", help="use what provisor.lock pins, and not this machine's own")
+    add("--builder", choices=["native", "cibuildwheel"], default="native", help="what builds the wheels")
     add_checks(parser)
     parser.epilog = "@FILE stands for the arguments in FILE."
 

@@ -51,6 +51,13 @@ def nvidia(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def pipelines(session: nox.Session) -> None:
+    """Runs tinyrt's generated pipelines: under act, under gitlab-ci-local, and Azure's script steps in order."""
+    install(session, "test")
+    session.run("pytest", "-m", "slow", "tests/end_to_end/test_pipelines.py", *session.posargs)
+
+
+@nox.session(default=False)
 def corpus(session: nox.Session) -> None:
     """Validates about a hundred public wheels (1.7 GB), and holds the readers against independent tools."""
     install(session, "test")

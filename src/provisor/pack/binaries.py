@@ -1,0 +1,43 @@
+"""What the repairs for Windows and macOS both do with a binary: read it, name it and copy it."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from provisor.formats.archive import FormatError
+from provisor.formats.binaries import read_binary
+from provisor.formats.binary import Binary
+from provisor.policy.targets import Target
+
+
+def target_of(system: str, machine: str) -> Target:
+    return Target(f"{system}-{machine}", system, "aarch64" if machine == "arm64" else machine)
+
+
+def read_for(path: Path, target: Target) -> Binary | None:
+    """The file, or its slice, if it is a native library or program for `target`. A damaged one is the validator's."""
+    try:
+        with path.open("rb") as file:
+            slices = read_binary(file)
+    except (FormatError, OSError):
+        return None
+    native = [one for one in slices if one.kind != "object" and not one.managed]
+    return next((one for one in native if target.has_format(one) and one.machine == target.machine), None)
+
+
+def unique_name(name: str, contents: Iterable[Path], salt: str = "") -> str:
+    """A file name with a hash in it, so that two packages' different copies never stand in for each other."""
+    digest = hashlib.sha256(salt.encode())
+    for path in contents:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    stem, dot, rest = name.partition(".")
+    return f"{stem}-{digest.hexdigest()[:8]}{dot}{rest}"
+
+
+def writable_copy(source: Path, copy: Path) -> Path:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, copy)
+    copy.chmod(source.stat().st_mode | 0o600)
+    return copy

@@ -1,0 +1,54 @@
+"""Makes a Python package tell Windows where its DLLs are, before any of its own code runs."""
+
+import codecs
+import io
+import posixpath
+import re
+import tokenize
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
+
+from provisor.support.errors import Location, UsageError
+from provisor.support.files import display
+from provisor.support.templates import Templates
+
+_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
+_NOT_CODE = (tokenize.ENCODING, tokenize.COMMENT, tokenize.NL)
+
+
+def first_to_run(member: str, files: Mapping[str, Path]) -> str | None:
+    """The outermost __init__.py above a file. A namespace's is passed over: another wheel may replace it."""
+    candidates = [str(parent / "__init__.py") for parent in reversed(PurePosixPath(member).parents[:-1])]
+    return next(
+        (name for name in candidates if name in files and not _NAMESPACE.search(files[name].read_bytes())), None
+    )
+
+
+def with_dll_folders(member: str, source: Path, folders: Collection[str], templates: Templates) -> bytes:
+    """The module, with the code that adds `folders`, which start at the wheel's root."""
+    relative = sorted(posixpath.relpath(folder or ".", posixpath.dirname(member)) for folder in folders)
+    added = templates.render("dll_folders.py", folders=relative).decode().encode("ascii", "backslashreplace")
+    content = source.read_bytes()
+    mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+    lines = content.removeprefix(mark).splitlines(keepends=True)
+    try:
+        at = _first_statement(b"\n".join(content.splitlines()) + b"\n") - 1
+    except (SyntaxError, tokenize.TokenError, UnicodeDecodeError) as error:
+        raise UsageError(f"this is not Python: {error.args[0]}. Correct it.", Location(display(source))) from None
+    head = b"".join(lines[:at])
+    head += b"\n" if head and not head.endswith((b"\n", b"\r")) else b""
+    return mark + head + added + b"".join(lines[at:])
+
+
+def _first_statement(source: bytes) -> int:
+    """The line after the docstring and the __future__ imports. A parser would refuse a later Python's syntax."""
+    statement: list[tokenize.TokenInfo] = []
+    for token in tokenize.tokenize(io.BytesIO(source).readline):
+        if token.type in (tokenize.NEWLINE, tokenize.ENDMARKER):
+            is_text = all(part.type == tokenize.STRING or part.string in ("(", ")") for part in statement)
+            if not is_text and [part.string for part in statement[:2]] != ["from", "__future__"]:
+                return statement[0].start[0]
+            statement = []
+        elif token.type not in _NOT_CODE:
+            statement.append(token)
+    return source.count(b"\n") + 1

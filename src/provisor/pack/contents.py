@@ -15,7 +15,7 @@ from provisor.support.globs import matcher
 
 T = TypeVar("T")
 
-_LITTER = (
+LITTER = (
     "__pycache__/",
     "*.py[cod]",
     "!*.pyd",
@@ -43,7 +43,7 @@ def source_files(path: Path, named_at: object) -> dict[str, Path]:
         raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
     path = Path(os.path.normpath(path))
     files = walk_files(path) if path.is_dir() else [path]
-    return without(_LITTER, {file.relative_to(path.parent).as_posix(): file for file in files})
+    return without(LITTER, {file.relative_to(path.parent).as_posix(): file for file in files})
 
 
 def python_packages(folder: Path, listed: Sequence[str] | None, project: str) -> dict[str, Path]:
@@ -67,7 +67,7 @@ def license_files(folder: Path, project: Project) -> dict[str, Path]:
     if isinstance(project.license, Document) and project.license.file:
         path = Path(os.path.normpath(folder / project.license.file))
         files += [path] if path.is_relative_to(folder) else []
-    return without(_LITTER, {path.relative_to(folder).as_posix(): path for path in files})
+    return without(LITTER, {path.relative_to(folder).as_posix(): path for path in files})
 
 
 def is_elf_file(path: Path) -> bool:

@@ -52,3 +52,7 @@ def _first_statement(source: bytes) -> int:
         elif token.type not in _NOT_CODE:
             statement.append(token)
     return source.count(b"\n") + 1
+
+
+def has_dll_folders(module: bytes) -> bool:
+    return b"def _add_dll_folders(" in module

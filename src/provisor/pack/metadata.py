@@ -22,14 +22,23 @@ _README_TYPES = {".md": "text/markdown", ".markdown": "text/markdown", ".rst": "
 _OLDEST_METADATA = "2.4"  # The first with License-File.
 
 
-def readme(project: Project, folder: Path) -> tuple[str, str] | None:
-    """The long description and its media type."""
+def _readme_document(project: Project, folder: Path) -> Document | None:
     written = project.readme
     if written is None:
         written = next((name for name in ("README.md", "README.rst") if (folder / name).is_file()), None)
-    if written is None:
+    return Document(file=written) if isinstance(written, str) else written
+
+
+def readme_file(project: Project, folder: Path) -> str | None:
+    document = _readme_document(project, folder)
+    return document.file if document else None
+
+
+def readme(project: Project, folder: Path) -> tuple[str, str] | None:
+    """The long description and its media type."""
+    document = _readme_document(project, folder)
+    if document is None:
         return None
-    document = Document(file=written) if isinstance(written, str) else written
     text = read_text(folder / document.file, origin(document.file)) if document.file else document.text or ""
     return text, document.content_type or _README_TYPES.get(Path(document.file or "").suffix.lower(), "text/plain")
 
@@ -48,9 +57,14 @@ def license_expression(project: Project) -> str | None:
 
 
 def core_metadata(
-    project: Project, folder: Path, name: str, version: Version, extras: Mapping[str, Sequence[str]]
+    project: Project,
+    folder: Path,
+    name: str,
+    version: Version,
+    extras: Mapping[str, Sequence[str]],
+    dynamic: Sequence[str] = (),
 ) -> bytes:
-    """The METADATA file. `extras` add to the project's own."""
+    """The METADATA file. `extras` add to the project's own. In an sdist, a wheel may differ in the `dynamic` fields."""
     table = {key: _plain(value) for key, value in given(project) if value is not None}
     for key in ("dynamic", "license-files", "readme"):
         table.pop(key, None)
@@ -81,6 +95,8 @@ def core_metadata(
         raise UsageError(f"{str(error).rstrip('.')}. Correct that field.", project.origins.get(field)) from None
     for path in license_files(folder, project):
         message["License-File"] = path
+    for field in dynamic:
+        message["Dynamic"] = field
     return message.as_bytes()
 
 

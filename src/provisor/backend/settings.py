@@ -1,0 +1,126 @@
+"""Reads a front end's config-settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisor.api import BuildOptions, Selection, Waiver
+from provisor.support.errors import UsageError, suggest
+
+KEYS = (
+    "flavor",
+    "providers",
+    "cuda",
+    "platform",
+    "pipeline",
+    "config",
+    "defines",
+    "manifest",
+    "build-dir",
+    "generator",
+    "jobs",
+    "nvcc-threads",
+    "use-cache",
+    "portable",
+    "offline",
+    "locked",
+    "nightly",
+    "test",
+    "waive",
+)
+_DEFINE, _HOME = "define.", "-home"
+_SINGULAR = {"provider": "providers", "define": "defines"}
+_SWITCHES = dict.fromkeys(("", "true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    manifest: Path | None
+    options: BuildOptions
+
+
+def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
+    """Of a key that is given twice and is no list, the last counts."""
+    values = _by_key(given or {})
+
+    def text(key: str) -> str | None:
+        return values[key][-1] if key in values else None
+
+    def path(key: str) -> Path | None:
+        return Path(written).expanduser() if (written := text(key)) else None
+
+    def switch(key: str) -> bool:
+        written = text(key)
+        if written is not None and written.lower() not in _SWITCHES:
+            raise UsageError(f'the config-setting {key} is "{written}". Write true or false.')
+        return written is not None and _SWITCHES[written.lower()]
+
+    def count(key: str) -> int | None:
+        written = text(key)
+        if written is not None and not re.fullmatch("[0-9]{1,6}", written):
+            raise UsageError(f'the config-setting {key} is "{written}". Give a whole number.')
+        return None if written is None else int(written)
+
+    selection = Selection(
+        flavor=text("flavor"),
+        providers=tuple(name for item in values.get("providers", ()) for name in re.findall(r"[^,;\s]+", item)),
+        platform=text("platform"),
+        cuda=text("cuda"),
+        pipeline=_pipeline(text("pipeline")),
+        defines=dict(map(_define, values.get("defines", ()))),
+    )
+    options = BuildOptions(
+        selection=selection,
+        nightly=switch("nightly"),
+        configs=tuple(values.get("config", ())[-1:]),
+        build_dir=path("build-dir"),
+        homes={key.removesuffix(_HOME): home for key in values if key.endswith(_HOME) and (home := path(key))},
+        test=switch("test"),
+        generator=text("generator") or BuildOptions.generator,
+        jobs=count("jobs"),
+        nvcc_threads=count("nvcc-threads"),
+        compiler_cache=switch("use-cache"),
+        portable=switch("portable"),
+        offline=switch("offline"),
+        locked=switch("locked"),
+        waivers=tuple(map(_waiver, values.get("waive", ()))),
+    )
+    return Settings(path("manifest"), options)
+
+
+def _by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for written, value in given.items():
+        texts = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+        key = written.lstrip("-").replace("_", "-")
+        if written.startswith(_DEFINE):
+            key, texts = "defines", [f"{written.removeprefix(_DEFINE)}={item}" for item in texts]
+        key = _SINGULAR.get(key, key)
+        if key not in KEYS and not key.endswith(_HOME):
+            choices = [*KEYS, _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME"), f"cuda{_HOME}"]
+            raise UsageError(f'there is no config-setting "{written}". {suggest(written, choices)}')
+        if texts:
+            values.setdefault(key, []).extend(texts)
+    return values
+
+
+def _pipeline(name: str | None) -> str | None:
+    known = ("pull-request", "nightly", "release")
+    if name and name not in known:
+        raise UsageError(f'there is no pipeline "{name}". {suggest(name, known)}')
+    return name
+
+
+def _define(text: str) -> tuple[str, str]:
+    name, equals, value = text.removeprefix("-D").partition("=")
+    if not name or not equals:
+        raise UsageError(f'"{text}" is not a CMake define. Write the config-setting as {_DEFINE}NAME=VALUE.')
+    return name, value
+
+
+def _waiver(text: str) -> Waiver:
+    match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
+    if not match:
+        raise UsageError(f'the waiver "{text}" has no reason. Write it as waive=RULE=REASON or waive=RULE:PATH=REASON.')
+    return Waiver(rule=match[1], path=(match[2],) if match[2] else (), reason=match[3])

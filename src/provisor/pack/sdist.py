@@ -1,0 +1,108 @@
+"""Packs the source distribution."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from provisor.formats.wheel import escaped
+from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
+from provisor.manifest.loader import FILE_NAMES
+from provisor.manifest.model import Manifest
+from provisor.manifest.project import Document, VersionSource
+from provisor.manifest.values import origin
+from provisor.pack.contents import license_files, without
+from provisor.pack.metadata import core_metadata, readme_file
+from provisor.pack.sources import project_files, untracked_files
+from provisor.planning.model import Context
+from provisor.support.about import __version__
+from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
+
+ORIGIN_FILE = "provisor-origin.json"
+# A flavor adds requirements and extras, so an installer must not take these from PKG-INFO.
+_DYNAMIC = ("Requires-Dist", "Provides-Extra")
+_PYPROJECT = f'[build-system]\nrequires = ["provisor=={__version__}"]\nbuild-backend = "provisor.backend"\n'
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What git knew of sources that have since left it."""
+
+    commit: str | None = None
+    timestamp: int | None = None
+    nightly: bool = False
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format": 1, **asdict(self)}, indent=2).encode() + b"\n"
+
+
+def read_origin(folder: Path) -> Origin | None:
+    """None unless the folder is an unpacked sdist of Provisor's."""
+    with suppress(OSError, ValueError):
+        match None if (folder / ".git").exists() else json.loads((folder / ORIGIN_FILE).read_bytes()):
+            case {"commit": str() | None as commit, "timestamp": int() | None as time, "nightly": bool(nightly)}:
+                return Origin(commit, time, nightly)
+    return None
+
+
+def pack_sdist(
+    folder: Path,
+    manifest: Manifest,
+    manifest_file: Path,
+    context: Context,
+    into: Path,
+    *,
+    nightly: bool,
+    outputs: Collection[Path],
+    reporter: Reporter,
+) -> Path:
+    """Whatever the manifest in use is called, it is provisor.yaml in the archive."""
+    project, settings = manifest.project, manifest.sdist
+    check_paths_are_inside(folder, manifest)
+    files = without(settings.exclude, project_files(folder, settings.include, outputs))
+    files |= license_files(folder, project)
+    for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
+        files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
+    left = without(settings.exclude, untracked_files(folder, outputs))
+    if names := sorted(name for name, path in left.items() if name not in files and path != manifest_file):
+        more = f" and {len(names) - 3} more" if names[3:] else ""
+        reporter.warn(
+            f"git does not track {', '.join(names[:3])}{more}, which the sdist leaves out. `git add` adds them."
+        )
+
+    members: dict[str, Source] = {name: path for name, path in files.items() if name not in FILE_NAMES}
+    if "setup.py" not in members:
+        members.setdefault("pyproject.toml", _PYPROJECT.encode())
+    members[FILE_NAMES[0]] = manifest_file
+    members[ORIGIN_FILE] = Origin(context.commit, context.timestamp, nightly).to_bytes()
+    members["PKG-INFO"] = core_metadata(project, folder, project.name, context.version, {}, dynamic=_DYNAMIC)
+    stem = f"{escaped(project.name)}-{context.version}"
+    path = into / f"{stem}.tar.gz"
+    timestamp = DEFAULT_TIMESTAMP if context.timestamp is None else context.timestamp
+    write_tar(path, {f"{stem}/{name}": source for name, source in members.items()}, {}, timestamp)
+    return path
+
+
+def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
+    """A copy of the project's folder must be enough to build from."""
+    named = [manifest.templates, *_metadata_files(folder, manifest)]
+    for settings in (manifest, *manifest.overrides):
+        named += [settings.cmake.source, *(settings.wheel.packages or ())]
+    for text in filter(None, named):
+        if Path(text).is_absolute() or not Path(os.path.normpath(folder / text)).is_relative_to(folder):
+            raise UsageError(
+                f'"{text}" would not be there in a copy of the project\'s folder. '
+                "Give a path inside it, or make a folder above it the project.",
+                origin(text),
+            )
+
+
+def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
+    project = manifest.project
+    yield from filter(None, [readme_file(project, folder)])
+    for item in (project.version, project.license):
+        if isinstance(item, VersionSource | Document) and item.file:
+            yield item.file

@@ -1,12 +1,15 @@
-"""Real DLLs from MinGW, read back with pefile and binutils. Nothing here loads them."""
+"""Real DLLs from MinGW, read back with pefile and binutils. Only the slow test loads them."""
 
 import ast
+import asyncio
 import os
+import string
 import struct
 import sys
 
 import pefile
 import pytest
+import rattler
 
 from kit import compilers, downloads, linux_only, members, packages, run, snapshot, write
 from provisor.pack.dll_folders import with_dll_folders
@@ -231,3 +234,24 @@ def test_a_module_that_is_not_python(tmp_path):
     write(tmp_path, {"m.py": "'''Never closed"})
     with pytest.raises(UsageError, match=r"m\.py:1:1: this is not Python"):
         with_dll_folders("demo/__init__.py", tmp_path / "m.py", ["demo.libs"], Templates("packaging"))
+
+
+@pytest.mark.slow
+def test_windows_python_loads_the_repaired_files_under_wine(chain):
+    """It needs `wine`. The last DLL has too little padding for its new names, so it gets a section for them."""
+
+    async def create(prefix):
+        records = await rattler.solve(["conda-forge"], ["python=3.11"], platforms=["win-64", "noarch"])
+        await rattler.install(records, prefix, platform=rattler.Subdir("win-64"), show_progress=False)
+
+    python = downloads._once("conda/windows-python-3-11", lambda prefix: asyncio.run(create(prefix))) / "python.exe"
+    names = [f"{letter * 60}.dll" for letter in string.ascii_lowercase]
+    for name in names:
+        dll(chain / "sdk/bin" / name)
+    dll(chain / "stage/demo/sub/user.dll", "core.dll", *names)
+    code = "import ctypes, os, demo; print(ctypes.CDLL(os.path.abspath('demo/sub/user.dll')).f_userdll())"
+    settings = {"env": {"WINEPREFIX": chain / "wine", "WINEDEBUG": "-all"}, "input": ""}
+    assert "Could not find module" in run("wine", python, "-Bc", code, cwd=chain / "stage", code=1, **settings).stderr
+    site = write(chain / "site", {name: path.read_bytes() for name, path in repaired(chain).files.items()})
+    assert b"dlvwhl" in (site / "demo/sub/user.dll").read_bytes()
+    assert run("wine", python, "-Bc", code, cwd=site, **settings).stdout.strip() == "30"

@@ -30,6 +30,8 @@ _NETWORK_VARIABLES = (
     "PIP_EXTRA_INDEX_URL",
     "UV_DEFAULT_INDEX",
     "UV_INDEX",
+    "PROVISOR_CONDA_MIRROR",
+    "CONDA_CHANNEL_ALIAS",
     *(spell(f"{scheme}_proxy") for scheme in ("http", "https", "no") for spell in (str.lower, str.upper)),
 )
 
@@ -121,6 +123,8 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
     }
     switches = {
         "wheel": True,
+        # Still this one cell, but as part of a release: in the split layout it leaves other cells' wheels to them.
+        "all": options.all,
         "skip_submodule_sync": True,
         "skip_tests": not options.test,
         "nightly": options.nightly,

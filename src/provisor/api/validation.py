@@ -83,5 +83,5 @@ def _project_of(manifest: Path) -> Path:
 
 def _plan(folder: Path, manifest: Manifest) -> Plan:
     """For every platform, since the packages may have been built on any host."""
-    manifest = replace(manifest, platforms=PLATFORMS)
+    manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
     return plan_all(manifest, Selection(), gather(folder, manifest.project, None))

@@ -1,12 +1,12 @@
 """Turns located nodes into the typed model, guided by the model's own type hints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from provisor.manifest.nodes import Node, given_twice
 from provisor.manifest.section import Section, keys_of
-from provisor.manifest.values import Scalar, Text, truth
+from provisor.manifest.values import PLATFORMS, PlatformScalar, Scalar, Text, truth
 from provisor.support.errors import Location, UsageError, suggest
 
 _SHAPES: dict[type, str] = {str: "a single value", list: "a list", dict: "a mapping", NoneType: "nothing"}
@@ -28,15 +28,15 @@ def _shape(hint: Any) -> type:
     return list if get_origin(hint) is tuple else str
 
 
-def decode(node: Node, hint: Any, path: str) -> Any:
+def decode(node: Node, hint: Any, path: str, platforms: Sequence[str] = PLATFORMS) -> Any:
     by_shape = {_shape(option): option for option in alternatives(hint)}
     shape = type(node.value)
     if shape not in by_shape:
         # One item may stand for a list of it, and a bare key for an empty section or list.
         if list in by_shape and shape is not NoneType and len(by_shape.keys() - {NoneType}) == 1:
-            return (decode(node, get_args(by_shape[list])[0], path),)
+            return (decode(node, get_args(by_shape[list])[0], path, platforms),)
         if shape is NoneType and (dict in by_shape or list in by_shape):
-            return decode(Node({} if dict in by_shape else [], node.where), hint, path)
+            return decode(Node({} if dict in by_shape else [], node.where), hint, path, platforms)
         wanted = " or ".join(_SHAPES[option] for option in by_shape if option is not NoneType)
         advice = ' If it is text that holds ": ", "{" or "[", put it in quotes.' * (str in by_shape)
         raise UsageError(
@@ -46,23 +46,23 @@ def decode(node: Node, hint: Any, path: str) -> Any:
     hint = by_shape[shape]
     match node.value:
         case str(text):
-            return _scalar(text, node.quoted, node.where, hint, path)
+            return _scalar(text, node.quoted, node.where, hint, path, platforms)
         case list(items):
-            return tuple(decode(item, get_args(hint)[0], path) for item in items)
+            return tuple(decode(item, get_args(hint)[0], path, platforms) for item in items)
         case dict(entries) if is_section(hint):
-            return _section(entries, node.key_where or node.where, hint, path)
+            return _section(entries, node.key_where or node.where, hint, path, platforms)
         case dict(entries):
             key_hint, value_hint = get_args(hint)
             return {
-                _scalar(name, True, child.key_where or child.where, key_hint, path): decode(
-                    child, value_hint, f"{path}.{name}"
+                _scalar(name, True, child.key_where or child.where, key_hint, path, platforms): decode(
+                    child, value_hint, f"{path}.{name}", platforms
                 )
                 for name, child in entries.items()
             }
     return None
 
 
-def _section(entries: dict[str, Node], where: Location, hint: Any, path: str) -> Any:
+def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, platforms: Sequence[str]) -> Any:
     keys = keys_of(hint)
     seen: dict[str, Node] = {}
     values, origins = {}, {}
@@ -77,7 +77,7 @@ def _section(entries: dict[str, Node], where: Location, hint: Any, path: str) ->
         if name in seen:
             raise given_twice(name, seen[name], key_where)
         seen[name] = child
-        values[keys[name].attribute] = decode(child, keys[name].hint, f"{path}.{name}".lstrip("."))
+        values[keys[name].attribute] = decode(child, keys[name].hint, f"{path}.{name}".lstrip("."), platforms)
         origins[keys[name].attribute] = key_where
     for name, item in keys.items():
         if item.required and name not in seen:
@@ -85,7 +85,7 @@ def _section(entries: dict[str, Node], where: Location, hint: Any, path: str) ->
     return hint(origins=origins, **values)
 
 
-def _scalar(text: str, quoted: bool, where: Location, hint: Any, path: str) -> object:
+def _scalar(text: str, quoted: bool, where: Location, hint: Any, path: str, platforms: Sequence[str]) -> object:
     if hint is bool:
         if (value := truth(text)) is None:
             raise UsageError(f'{path} is "{text}". Write true or false.', where)
@@ -98,7 +98,10 @@ def _scalar(text: str, quoted: bool, where: Location, hint: Any, path: str) -> o
     if get_origin(hint) is Annotated:
         scalar: Scalar = get_args(hint)[1]
         try:
-            text = text if quoted and scalar.unquoted_only else scalar.parse(text)
+            if isinstance(scalar, PlatformScalar):
+                text = scalar.parse(text, platforms)
+            elif not (quoted and scalar.unquoted_only):
+                text = scalar.parse(text)
         except ValueError as error:
             raise UsageError(f"{path}: {error}", where) from None
     return Text.at(text, where)

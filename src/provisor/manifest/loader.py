@@ -13,7 +13,7 @@ from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Pro
 from provisor.manifest.nodes import Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import merge
-from provisor.manifest.values import RequirementText, origin
+from provisor.manifest.values import PLATFORMS, RequirementText, origin, platform_spelling
 from provisor.support.errors import UsageError, suggest
 from provisor.support.files import display, read_text
 
@@ -41,7 +41,7 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
         )
     root = parse_yaml(read_text(file), display(file))
     _check_format(root)
-    written: Manifest = decode(root, Manifest, "")
+    written: Manifest = decode(root, Manifest, "", (*PLATFORMS, *_custom_platform_names(root)))
     manifest = replace(
         _over_pyproject(written, project),
         providers=merge(builtin_providers(), written.providers),
@@ -78,6 +78,13 @@ def _check_format(root: Node) -> None:
             f'this release reads format {FORMAT} only. Write "format: {FORMAT}", or upgrade Provisor.',
             node.where,
         )
+
+
+def _custom_platform_names(root: Node) -> list[str]:
+    """They are needed first, since a platform may be named above the place that defines it."""
+    entries = root.value.items() if isinstance(root.value, dict) else ()
+    nodes = [node.value for name, node in entries if name.replace("_", "-") == "custom-platforms"]
+    return [platform_spelling(name) for names in nodes if isinstance(names, dict) for name in names]
 
 
 def _over_pyproject(manifest: Manifest, project: Path) -> Manifest:

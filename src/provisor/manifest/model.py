@@ -10,6 +10,7 @@ from provisor.manifest.section import Section, key
 from provisor.manifest.values import (
     ArchitectureName,
     Bytes,
+    CondaSpec,
     Count,
     CudaPattern,
     CudaVersion,
@@ -20,6 +21,7 @@ from provisor.manifest.values import (
     LibraryName,
     ModuleName,
     Name,
+    NewPlatformName,
     NightlyPattern,
     NuGetId,
     PathPattern,
@@ -116,7 +118,7 @@ class Wheel(Contents):
     install_dir: InnerPath = key(".", "The folder in the wheel that is CMake's install prefix.")
     abi: Literal["cpython", "abi3", "none"] = key("cpython", "`none` is for libraries loaded with ctypes.")
     pythons: tuple[PythonVersion, ...] = key((), "The Pythons to release for. The oldest is abi3's floor.")
-    layout: Literal["bundled", "split"] = key("bundled", "Only `bundled` can be packed so far.")
+    layout: Literal["bundled", "split"] = key("bundled", "`split` gives a core wheel, and one for each plugin.")
     build_info: ModuleName = key("_build_info", "The build-info module in the first package, or false.")
     loader: ModuleName = key("_provider_loader", "The loader module in the first package, or false.")
 
@@ -138,6 +140,7 @@ class NuGet(Contents):
         (), "The core's libraries; providers add theirs. By default, every installed shared library."
     )
     headers: tuple[SourcePath, ...] = key((), "Headers or folders of them, besides the installed `include/`.")
+    split_above: Bytes = key("250000000", "The size past which merged platforms become one package for each system.")
     managed: Managed | None = key(None, "A .NET project to pack beside the native packages.")
 
 
@@ -151,6 +154,23 @@ class Sdist(Section):
 class Tools(Section):
     portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
     glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
+    gcc: Count | None = key(None, "The major version of a fetched gcc. By default 14, or what the cell's CUDA takes.")
+    dotnet: Count = key("8", "The major version of a fetched .NET SDK.")
+    packages: tuple[CondaSpec, ...] = key((), "conda-forge packages whose programs are put on `PATH`.")
+    compiler_cache: Literal["ccache", "sccache"] | None = key(
+        None, "What `--use_cache` uses. By default, the one that is installed, or else ccache."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomPlatform(Section):
+    toolchain_file: SourcePath = key(
+        MISSING,
+        "A glob, from the project's folder or else from that of `packages`. `$NAME` is an environment variable.",
+    )
+    packages: tuple[CondaSpec, ...] = key((), "conda-forge packages that have its compiler.")
+    defines: Defines = key(dict, "Cache variables, such as those that the toolchain file reads.")
+    hosts: tuple[PlatformPattern, ...] = key(("*",), "Globs for the machines that can build for it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,6 +212,9 @@ class Manifest(CellSettings):
     nightly: NightlyPattern = key("dev%Y%m%d", "What `--nightly` adds to the version, from the commit's date.")
     flavors: Mapping[Name, Flavor] = key(dict, "The products that ship. By default, `cpu` alone.")
     platforms: tuple[PlatformName, ...] = key((), "The platforms to release for. By default, the host's.")
+    custom_platforms: Mapping[NewPlatformName, CustomPlatform] = key(
+        dict, "More platforms, each reached by a CMake toolchain file. They give SDK archives."
+    )
     templates: SourcePath | None = key(None, "A folder of templates that replace Provisor's, by name.")
     waivers: tuple[Waiver, ...] = key((), "Findings of the validator that are accepted.")
     sdist: Sdist = key(Sdist, "What goes into the source distribution.")

@@ -1,7 +1,7 @@
 """The kinds of scalar that a manifest holds. Each takes the usual spellings and keeps one."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Annotated, Self
@@ -63,16 +63,21 @@ PLATFORMS = (
 _SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
 
 
-def platform_pattern(text: str) -> str:
+def platform_spelling(text: str) -> str:
+    """A platform's name, or a glob for several, in the spelling that Provisor keeps."""
     system, dash, machine = re.sub(r"^([a-z0-9*]+)_", r"\1-", text.strip().lower()).partition("-")
     system = _SYSTEMS.get(system, system)
     if machine in ("x64", "amd64", "x86-64"):
         machine = "x86_64"
     elif machine in ("arm64", "aarch64"):
         machine = "aarch64" if system == "linux" else "arm64"
-    pattern = system + dash + machine
-    if not any(platform_matches(name, pattern) for name in PLATFORMS):
-        raise ValueError(f'"{text}" matches no platform. {suggest(pattern, PLATFORMS)}')
+    return system + dash + machine
+
+
+def platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    pattern = platform_spelling(text)
+    if not any(platform_matches(name, pattern) for name in known):
+        raise ValueError(f'"{text}" matches no platform. {suggest(pattern, known)}')
     return pattern
 
 
@@ -82,11 +87,26 @@ def platform_matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name.replace("aarch64", "arm64"), pattern)
 
 
-def platform_name(text: str) -> str:
-    name = platform_pattern(text)
-    if name not in PLATFORMS:
-        raise ValueError(f'"{text}" is not one platform. {suggest(name, PLATFORMS)}')
+def platform_name(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    name = platform_pattern(text, known)
+    if name not in known:
+        raise ValueError(f'"{text}" is not one platform. {suggest(name, known)}')
     return name
+
+
+def _new_platform(text: str) -> str:
+    name = platform_spelling(text)
+    if name in PLATFORMS or not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
+        cause = "is built in" if name in PLATFORMS else "is not made of letters, digits, - and _"
+        raise ValueError(f'"{text}" {cause}. Choose a name such as android-arm64.')
+    return name
+
+
+@dataclass(frozen=True, eq=False)
+class PlatformScalar(Scalar):
+    """Its `parse` takes the known platforms too, since a manifest can add to them."""
+
+    parse: Callable[..., str]
 
 
 @dataclass(frozen=True)
@@ -262,8 +282,13 @@ Script = Annotated[str, _matching(r"[\w.]+ *: *[\w.]+( *\[[\w, .-]*\])?", "a fun
 EntryName = Annotated[str, _matching(r"[^\s=\[\]][^=\n\[\]]*", "a name for an entry point, which has no = or brackets")]
 DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "boolean"]}, unquoted_only=True)]
 Versionlike = Annotated[str, Scalar(str.strip, _TEXT_OR_NUMBER)]
-PlatformName = Annotated[str, Scalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
-PlatformPattern = Annotated[str, Scalar(platform_pattern)]
+PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
+PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
+NewPlatformName = Annotated[str, Scalar(_new_platform)]
+CondaSpec = Annotated[
+    str,
+    _matching(r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"),
+]
 ArchitectureName = Annotated[str, Scalar(lambda text: str(Architecture.parse(text)), _TEXT_OR_NUMBER)]
 CudaVersion = Annotated[str, Scalar(_full_cuda_version, _TEXT_OR_NUMBER)]
 CudaPattern = Annotated[str, Scalar(cuda_version, _TEXT_OR_NUMBER)]

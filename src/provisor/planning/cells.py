@@ -38,8 +38,13 @@ def make_cell(
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
     providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
+    custom = manifest.custom_platforms.get(platform.name)
     defines = _layered(
-        settings.cmake.defines, *(p.defines for p in providers.values()), flavor.defines, selection.defines
+        settings.cmake.defines,
+        custom.defines if custom else {},
+        *(p.defines for p in providers.values()),
+        flavor.defines,
+        selection.defines,
     )
     architectures = _architectures(providers, defines)
     project = manifest.project.name
@@ -78,6 +83,7 @@ def make_cell(
         nuget_id=names.nuget_id(base_id, flavor_name, flavor.nuget_id, label),
         managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
         sdk_name=names.wheel_name(project, flavor_name, flavor.wheel_name, label),
+        custom_platform=custom,
     )
     _check_toolkit_use(cell)
     return cell

@@ -31,15 +31,15 @@ def describe(plan: Plan) -> dict[str, Any]:
 def _artifacts(plan: Plan, cell: Cell) -> list[dict[str, Any]]:
     version = plan.context.version
     artifacts: list[dict[str, Any]] = []
-    if "wheel" in plan.kinds:
+    for name in cell.wheel_names if "wheel" in plan.kinds_of(cell) else ():
         wheel = cell.settings.wheel
-        details = {"abi": wheel.abi, "pythons": list(wheel.pythons)}
-        artifacts.append({"kind": "wheel", "name": cell.wheel_name, "version": str(version), **details})
-    if "nuget" in plan.kinds:
+        details = {"abi": wheel.abi if name == cell.wheel_name else "none", "pythons": list(wheel.pythons)}
+        artifacts.append({"kind": "wheel", "name": name, "version": str(version), **details})
+    if "nuget" in plan.kinds_of(cell):
         semver = nuget_version(version, plan.project.origins.get("version"))
         artifacts.append({"kind": "nuget", "name": cell.nuget_id, "version": semver, "rid": cell.platform.rid})
         if cell.managed_id:
             artifacts.append({"kind": "nuget", "name": cell.managed_id, "version": semver, "rid": None})
-    if "sdk" in plan.kinds:
+    if "sdk" in plan.kinds_of(cell):
         artifacts.append({"kind": "sdk", "name": cell.sdk_name, "version": str(version)})
     return artifacts

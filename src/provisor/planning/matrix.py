@@ -1,15 +1,17 @@
 """Which cells there are: all of a release, or the one that a build is asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import BASE_PROVIDER, Flavor, Manifest
-from provisor.manifest.values import cuda_version, origin, platform_matches, platform_name
+from provisor.manifest.values import PLATFORMS, cuda_version, origin, platform_matches, platform_name, platform_pattern
 from provisor.planning.cells import cuda_matches, make_cell
 from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.names import flag_name
+from provisor.planning.split import is_split, share_out
 from provisor.policy.cuda import default_version
 from provisor.policy.platforms import Platform
 from provisor.support.errors import UsageError, suggest
@@ -21,7 +23,14 @@ def plan_all(manifest: Manifest, selection: Selection, context: Context) -> Plan
     """Every cell of the manifest that the selection leaves."""
     chosen = selection.flavor or selection.providers
     flavors = dict([select_flavor(manifest, selection)]) if chosen else manifest.flavors
-    platforms = [_platform(selection.platform)] if selection.platform else manifest.platforms or [context.host]
+    platforms = _platforms(manifest, selection.platform) if selection.platform else manifest.platforms or [context.host]
+    cells = _cells(manifest, flavors, platforms, selection, context)
+    return _plan(manifest, context, _with_split(manifest, cells, selection, context, alone=False))
+
+
+def _cells(
+    manifest: Manifest, flavors: Mapping[str, Flavor], platforms: Sequence[str], selection: Selection, context: Context
+) -> list[Cell]:
     axes = []
     for name, flavor in flavors.items():
         versions = _cuda_versions(manifest, name, flavor, selection.cuda, context.installed_cuda)
@@ -33,19 +42,30 @@ def plan_all(manifest: Manifest, selection: Selection, context: Context) -> Plan
         ]
         if len(axes) > MAX_CELLS:
             raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
-    return _plan(manifest, context, [make_cell(manifest, *axis, selection, context.version) for axis in axes])
+    return [make_cell(manifest, *axis, selection, context.version) for axis in axes]
+
+
+def _with_split(
+    manifest: Manifest, cells: Sequence[Cell], selection: Selection, context: Context, *, alone: bool
+) -> Sequence[Cell]:
+    """Which cell packs which wheel is settled over the whole release, so that separate builds agree."""
+    if not any(map(is_split, cells)):
+        return cells
+    platforms = [*manifest.platforms, *(cell.platform.name for cell in cells)]
+    release = _cells(manifest, manifest.flavors, platforms, replace(selection, cuda=None), context)
+    return share_out(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
 
 
 def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan:
     """The one cell that `provisor build` builds."""
     name, flavor = select_flavor(manifest, selection)
-    platform = _platform(selection.platform or context.host)
+    platform = _platform(manifest, selection.platform or context.host)
     if obstacle := _obstacle(manifest, flavor, platform):
         raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
     versions = _cuda_versions(manifest, name, flavor, selection.cuda, context.installed_cuda)
     cuda = next((version for version in context.installed_cuda if version in versions), versions[0])
     cell = make_cell(manifest, name, flavor, Platform(platform), cuda, selection, context.version)
-    return _plan(manifest, context, [cell])
+    return _plan(manifest, context, _with_split(manifest, [cell], selection, context, alone=True))
 
 
 def select_flavor(manifest: Manifest, selection: Selection) -> tuple[str, Flavor]:
@@ -85,11 +105,27 @@ def _provider(manifest: Manifest, word: str) -> str:
     raise UsageError(f'there is no provider "{word}". {suggest(word, manifest.providers)}')
 
 
-def _platform(text: str) -> str:
+def _platform(manifest: Manifest, text: str) -> str:
     try:
-        return platform_name(text)
+        return platform_name(text, (*PLATFORMS, *manifest.custom_platforms))
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _platforms(manifest: Manifest, texts: str) -> list[str]:
+    """A name may be any platform's. A glob chooses among the manifest's."""
+    names = []
+    for text in texts.split(","):
+        if "*" not in text:
+            names.append(_platform(manifest, text))
+            continue
+        known = manifest.platforms or (*PLATFORMS, *manifest.custom_platforms)
+        try:
+            pattern = platform_pattern(text, known)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        names += [name for name in known if platform_matches(name, pattern)]
+    return names
 
 
 def _obstacle(manifest: Manifest, flavor: Flavor, platform: str) -> str | None:
@@ -140,5 +176,5 @@ def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell]) -> Plan:
 
 
 def _package_names(cell: Cell) -> Iterator[tuple[str, str]]:
-    yield "wheel-name", cell.wheel_name
+    yield from (("wheel-name", name) for name in cell.wheel_names)
     yield "nuget-id", cell.nuget_id

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from provisor.manifest.model import CellSettings, Provider, Sdk
+from provisor.manifest.model import CellSettings, CustomPlatform, Provider, Sdk
 from provisor.manifest.project import Project
 from provisor.manifest.values import Architecture
 from provisor.policy.platforms import Platform
@@ -33,12 +33,38 @@ class Selection:
     flavor: str | None = None
     providers: tuple[str, ...] = ()
     platform: str | None = None
+    """For a whole plan, it may be a glob, or several with commas between them."""
     cuda: str | None = None
     pipeline: str | None = None
     defines: Mapping[str, str] = field(default_factory=dict)
     wheel_name_suffix: str | None = None
     wheel_name: str | None = None
     """One wheel of this name that holds everything, whatever the flavor and the layout."""
+
+
+@dataclass(frozen=True)
+class PluginWheel:
+    """In the split layout, the wheel of one provider's plugins."""
+
+    provider: str
+    name: str
+    extra: str
+    """The core wheel's extra that installs it."""
+    cuda_major: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """A cell's part in the split layout. The cell's `wheel_name` is the core wheel's."""
+
+    core_cell: str | None
+    """The cell that packs the core wheel, if this one does not."""
+    plugins: tuple[PluginWheel, ...]
+    """One for each of its providers that has plugins."""
+    packed: tuple[PluginWheel, ...]
+    """Those of them that no earlier cell packs."""
+    offered: tuple[PluginWheel, ...]
+    """Those of the whole release."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +88,25 @@ class Cell:
     nuget_id: str
     managed_id: str | None
     sdk_name: str
+    custom_platform: CustomPlatform | None = None
+    split: Split | None = None
+
+    @property
+    def core_cell(self) -> str | None:
+        """The other cell whose wheel this one's wheels require."""
+        return self.split.core_cell if self.split else None
+
+    @property
+    def wheel_names(self) -> tuple[str, ...]:
+        """The distributions that it packs wheels of."""
+        plugins = [plugin.name for plugin in self.split.packed] if self.split else []
+        return (*([] if self.core_cell else [self.wheel_name]), *plugins)
+
+    @property
+    def glibc(self) -> str | None:
+        """The glibc that it is compiled against, if that is not the host's."""
+        tools = self.settings.toolchain
+        return tools.glibc if tools.portable and self.platform.system == "linux" else None
 
     @property
     def cmake_args(self) -> tuple[str, ...]:
@@ -91,3 +136,6 @@ class Plan:
     cells: tuple[Cell, ...]
     kinds: tuple[str, ...]
     """The kinds of artifact that the manifest has a section for: wheel, nuget, sdk."""
+
+    def kinds_of(self, cell: Cell) -> tuple[str, ...]:
+        return ("sdk",) if cell.platform.is_custom else self.kinds

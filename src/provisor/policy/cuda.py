@@ -10,6 +10,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from provisor.manifest.values import origin
 from provisor.policy.platforms import Platform
@@ -47,6 +48,17 @@ def major_of(version: str) -> int:
 def oldest_driver(version: str) -> str | None:
     driver: str | None = facts()["drivers"].get(str(major_of(version)))
     return driver
+
+
+def newest_gcc(version: str) -> int | None:
+    """None for a toolkit older than those that conda-forge has."""
+    table = facts()["newest-gcc"]
+    return max((gcc for since, gcc in table.items() if Version(since) <= Version(version)), default=None)
+
+
+def conda_package(name: str) -> str:
+    """The conda-forge package that has a component's headers and libraries."""
+    return next(str(item["conda"]) for known, item in facts()["components"].items() if known.lower() == name.lower())
 
 
 def driver_file(platform: Platform) -> str:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from provisor.manifest.values import PLATFORMS
+
 _RID_SYSTEMS = {"linux": "linux", "windows": "win", "macos": "osx"}
 _SHARED_LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)", re.IGNORECASE)
 _TAGGED_EXTENSION = re.compile(r".+\.((cpython|pypy|graalpy|abi3)[\w-]*\.so|pyd)", re.IGNORECASE)
@@ -13,8 +15,13 @@ class Platform:
     name: str
 
     @property
+    def is_custom(self) -> bool:
+        """A manifest defines it by a toolchain file, and it has no wheels or NuGet packages."""
+        return self.name not in PLATFORMS
+
+    @property
     def system(self) -> str:
-        return self.name.partition("-")[0]
+        return "other" if self.is_custom else self.name.partition("-")[0]
 
     @property
     def machine(self) -> str:
@@ -23,7 +30,11 @@ class Platform:
     @property
     def rid(self) -> str:
         """The .NET runtime identifier."""
-        return f"{_RID_SYSTEMS[self.system]}-{'x64' if self.machine == 'x86_64' else 'arm64'}"
+        return (
+            self.name
+            if self.is_custom
+            else f"{_RID_SYSTEMS[self.system]}-{'x64' if self.machine == 'x86_64' else 'arm64'}"
+        )
 
     def wheel_tag(self, macos_target: str = "11.0") -> str:
         """The platform tag that promises nothing about other machines' libraries."""
@@ -45,7 +56,7 @@ class Platform:
 
     def library_file(self, library: str) -> str:
         """The usual file name of a shared library."""
-        return {"linux": "lib{}.so", "macos": "lib{}.dylib", "windows": "{}.dll"}[self.system].format(library)
+        return {"macos": "lib{}.dylib", "windows": "{}.dll"}.get(self.system, "lib{}.so").format(library)
 
     def is_library(self, file_name: str, library: str) -> bool:
         """Whether the file is that shared library or module, with or without a prefix and a version."""
@@ -53,6 +64,7 @@ class Platform:
             "linux": r"\.so(\.\d+)*",
             "macos": r"(\.\d+)*\.(dylib|so)",
             "windows": r"(64)?([_-]\d+)*\.dll",
+            "other": r"(\.\d+)*\.(so|a|dylib|dll|lib|wasm)(\.\d+)*",
         }[self.system]
         flags = re.IGNORECASE if self.system == "windows" else 0
         return bool(re.fullmatch(f"(lib)?{re.escape(library)}{ending}", file_name, flags))

@@ -1,0 +1,122 @@
+"""The split layout: one core wheel, and a wheel for each provider and CUDA major that has plugins."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from provisor.manifest.loader import with_required
+from provisor.manifest.model import BASE_PROVIDER, Manifest
+from provisor.manifest.values import origin
+from provisor.planning import names
+from provisor.planning.model import Cell, PluginWheel, Split
+from provisor.policy.cuda import major_of
+from provisor.policy.platforms import Platform
+from provisor.support.errors import UsageError
+
+
+def is_split(cell: Cell) -> bool:
+    return cell.settings.wheel.layout == "split" and not cell.platform.is_custom
+
+
+def share_out(
+    manifest: Manifest, cells: Sequence[Cell], release: Sequence[Cell], suffix: str | None, *, alone: bool
+) -> list[Cell]:
+    """On each platform, the release's first cell packs the core, and the first that has a plugin packs that.
+
+    A cell that is built `alone` packs all that it has, so that what it leaves can be installed.
+    """
+    chosen = {cell.id: cell for cell in cells}
+    everything = list(filter(is_split, ({cell.id: cell for cell in release} | chosen).values()))
+    cores = {cell.platform: cell for cell in reversed(everything)}
+    core_names, plugins = {}, {}
+    packers: dict[tuple[Platform, PluginWheel], str] = {}
+    for cell in everything:
+        core = cores[cell.platform]
+        _check_separable(cell, core)
+        flavor = manifest.flavors.get(core.flavor)
+        name = names.wheel_name(manifest.project.name, BASE_PROVIDER, flavor.wheel_name if flavor else None, "", suffix)
+        core_names[cell.id], plugins[cell.id] = name, _plugin_wheels(manifest, cell, name)
+        for plugin in plugins[cell.id]:
+            packers.setdefault((cell.platform, plugin), cell.id)
+    offered = tuple(dict.fromkeys(plugin for own in plugins.values() for plugin in own))
+    planned = {cell.id for cell in release}
+
+    def with_part(cell: Cell) -> Cell:
+        core, takes_all = cores[cell.platform], alone or cell.id not in planned
+        split = Split(
+            core_cell=None if alone or core.id == cell.id else core.id,
+            plugins=plugins[cell.id],
+            packed=tuple(item for item in plugins[cell.id] if takes_all or packers[cell.platform, item] == cell.id),
+            offered=offered,
+        )
+        return replace(cell, wheel_name=core_names[cell.id], split=split)
+
+    return [with_part(cell) if is_split(cell) else cell for cell in cells]
+
+
+def _plugin_providers(cell: Cell) -> list[str]:
+    return [name for name, provider in cell.providers.items() if provider.libraries and name != BASE_PROVIDER]
+
+
+def _plugin_wheels(manifest: Manifest, cell: Cell, core_name: str) -> tuple[PluginWheel, ...]:
+    listed = manifest.flavors[cell.flavor].cuda if cell.flavor in manifest.flavors else ()
+    wheels = []
+    for name in _plugin_providers(cell):
+        extra, major = str(canonicalize_name(name)), None
+        if cell.cuda and any(cell.providers[other].toolkit for other in with_required([name], cell.providers)):
+            major = major_of(cell.cuda)
+            label = f"cuda{names.cuda_label(cell.cuda, listed) or major}"
+            extra = label if extra == "cuda" else f"{extra}-{label}"
+        wheels.append(PluginWheel(name, f"{core_name}-{extra}", extra, major))
+    return tuple(wheels)
+
+
+def _check_separable(cell: Cell, core: Cell) -> None:
+    if cell.flavor == core.flavor:
+        return
+    plugins = _plugin_providers(cell)
+    compiled_in = [
+        name
+        for name, provider in cell.providers.items()
+        if provider.defines and name not in (*plugins, *core.providers)
+    ]
+    if compiled_in or not plugins:
+        cause = f'provider "{compiled_in[0]}" has no `libraries`' if compiled_in else "it has no plugin"
+        raise UsageError(
+            f'flavor "{cell.flavor}" cannot be split from the core, since {cause}. List its plugins, or add the '
+            f'override "{{when: {{flavor: {cell.flavor}}}, wheel: {{layout: bundled}}}}".',
+            origin(cell.flavor) or cell.settings.wheel.origins.get("layout"),
+        )
+
+
+def plugin_folder(plugin: PluginWheel) -> str:
+    """The top-level folder that its wheel alone installs."""
+    return canonicalize_name(plugin.name).replace("-", "_")
+
+
+def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:
+    """The cell as one of its wheels sees it: a plugin's, or with None the core's."""
+    if cell.split is None:
+        return cell
+    apart = {item.provider for item in cell.split.plugins}
+    if plugin is None:
+        # A provider that requires a plugin goes with it.
+        kept = {
+            name: item
+            for name, item in cell.providers.items()
+            if apart.isdisjoint(with_required([name], cell.providers))
+        }
+        has_cuda = any(provider.toolkit for provider in kept.values())
+        return replace(
+            cell, providers=kept, cuda=cell.cuda if has_cuda else None, architectures=cell.architectures * has_cuda
+        )
+    wheel = replace(cell.settings.wheel, install_dir=plugin_folder(plugin), require=(), abi="none")
+    own = replace(cell.providers[plugin.provider], requires=())
+    return replace(
+        cell,
+        wheel_name=plugin.name,
+        providers={plugin.provider: own},
+        settings=replace(cell.settings, wheel=wheel),
+        cuda=cell.cuda if plugin.cuda_major else None,
+    )

@@ -16,7 +16,7 @@ std::vector<float> wave(size_t count, float step) {
   return values;
 }
 
-std::vector<double> apply(const tinyrt_layer& layer, const std::vector<double>& input) {
+std::vector<double> forward_pass(const tinyrt_layer& layer, const std::vector<double>& input) {
   std::vector<double> output(layer.bias, layer.bias + layer.outputs);
   for (size_t o = 0; o < layer.outputs; ++o) {
     for (size_t i = 0; i < layer.inputs; ++i) output[o] += layer.weights[o * layer.inputs + i] * input[i];
@@ -61,7 +61,7 @@ int main(int argc, char** argv) {
   tinyrt_session_destroy(session);
   for (size_t row = 0; row < batch; ++row) {
     const float* start = input.data() + row * inputs;
-    const auto expected = apply(layers[1], apply(layers[0], {start, start + inputs}));
+    const auto expected = forward_pass(layers[1], forward_pass(layers[0], {start, start + inputs}));
     for (size_t o = 0; o < outputs; ++o) {
       if (!(std::fabs(output[row * outputs + o] - expected[o]) < 1e-3)) return fail("a result is wrong");
     }

@@ -13,12 +13,26 @@ __all__ = [
     "build",
     "doctor",
     "inspect",
+    "lock",
+    "merge",
     "plan",
     "validate",
 ]
 
 if TYPE_CHECKING:
-    from provisor.api import BuildOptions, ProvisorError, Selection, Waiver, build, doctor, inspect, plan, validate
+    from provisor.api import (
+        BuildOptions,
+        ProvisorError,
+        Selection,
+        Waiver,
+        build,
+        doctor,
+        inspect,
+        lock,
+        merge,
+        plan,
+        validate,
+    )
 
 
 def __getattr__(name: str) -> object:

@@ -292,7 +292,7 @@ def test_a_second_build_for_several_pythons_compiles_only_what_changed(tmp_path)
     ("manifest", "flag", "message"),
     [
         ("wheel: {packages: [nowhere]}", "--wheel", "provisor.yaml:3:20: there is no "),
-        ("wheel: {layout: split}", "--wheel", "cannot pack the split layout"),
+        ("wheel: {layout: split}\nflavors: {cpu: {}, small: {}}", "--wheel", "cannot be split from the core"),
         ("nuget: {managed: {project: a.csproj}}", "--nuget", "Give the path of the .csproj file"),
     ],
 )

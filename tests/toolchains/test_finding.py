@@ -95,6 +95,6 @@ def test_doctor_says_what_is_there_and_how_to_get_the_rest(cuda, tmp_path):
     checks = {check["name"]: check for check in provisor_json("doctor", TINYRT, env=cuda)["checks"]}
     assert (checks["C++ compiler"]["state"], checks["CUDA 13.0"]["state"]) == ("found", "found")
     assert "tensorrt-dispatch-cu13-libs" in checks["tensorrt"]["detail"] or checks["tensorrt"]["state"] == "found"
-    bare = provisor("doctor", cwd=tmp_path, env={"PATH": os.devnull}, code=3).stdout
-    assert "apt install g++" in bare
+    bare = provisor("doctor", cwd=tmp_path, env={"PATH": os.devnull}).stdout
+    assert "A build fetches gcc from conda-forge" in bare
     assert "A build installs cmake>=3.24 from PyPI" in bare

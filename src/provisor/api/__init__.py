@@ -2,6 +2,8 @@
 
 from provisor.api.building import BuildResult, build
 from provisor.api.checkup import doctor
+from provisor.api.locking import lock
+from provisor.api.merging import merge
 from provisor.api.options import BuildOptions
 from provisor.api.plans import plan
 from provisor.api.validation import inspect, validate
@@ -18,6 +20,8 @@ __all__ = [
     "build",
     "doctor",
     "inspect",
+    "lock",
+    "merge",
     "plan",
     "validate",
 ]

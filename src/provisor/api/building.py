@@ -5,9 +5,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from provisor.api.choosing import choose_cells, choose_configs, choose_homes, choose_pythons
+from provisor.api.choosing import choose_cells, choose_configs, choose_homes, kinds_for
 from provisor.api.containers import build_with_cibuildwheel
 from provisor.api.options import BuildOptions
+from provisor.api.outfitting import Outfit, outfit
 from provisor.audit.check import Checks, check
 from provisor.audit.findings import Report
 from provisor.audit.waivers import check_waivers
@@ -16,20 +17,21 @@ from provisor.driver.submodules import sync_submodules
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.values import origin
 from provisor.pack.managed import managed_project, pack_command, pack_managed
+from provisor.pack.merge import merge_packages
 from provisor.pack.nuget import check_nuget, pack_nuget
+from provisor.pack.plugins import pack_plugin_wheel
 from provisor.pack.product import Product
 from provisor.pack.sdk import pack_sdk
 from provisor.pack.wheel import check_wheel, pack_wheel
 from provisor.planning.model import Plan
 from provisor.planning.stage import Stage, components_of
-from provisor.support.errors import PrerequisiteError, UsageError, WorkError
+from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import deliver, display, empty_folder, write_text
 from provisor.support.locks import locked
-from provisor.support.process import Runner
+from provisor.support.process import Runner, environment_with
 from provisor.support.templates import Templates
-from provisor.toolchains import dotnet
-from provisor.toolchains.cuda import Toolkit
+from provisor.toolchains.cache import in_use
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import assemble, runtime_libraries
 
@@ -70,7 +72,6 @@ def build(
         options = replace(options, wheel=False, nuget=False, sdk=False)
     waivers = (*loaded.waivers, *options.waivers)
     check_waivers(waivers)
-    checks = Checks(resolve=options.resolve, install=options.install, strict=options.strict, waivers=waivers)
     templates = Templates("packaging", folder / loaded.templates if loaded.templates else None)
     templates.check(origin(loaded.templates))
     build_dir = Path(options.build_dir or folder / "build").resolve()
@@ -78,7 +79,7 @@ def build(
     for path in (folder, build_dir):
         if ";" in str(path):
             raise UsageError(f"CMake takes ; for a list's separator, so it cannot work in {path}. Rename that folder.")
-    if options.sync_submodules:
+    if options.sync_submodules and not options.offline:
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
     products = [
         Product(
@@ -94,46 +95,59 @@ def build(
         for cell in plan.cells
     ]
     for product in products:
-        _check_early(product, options)
+        _check_early(product, kinds_for(product.cell, options))
 
     moves: dict[Path, Path] = {}
     whole = Report((), (), options.strict)
     with ExitStack() as held:
+        held.enter_context(environment_with({"UV_OFFLINE": "1"} if options.offline else {}))
+        if not options.dry_run:
+            held.enter_context(in_use())
+        tools = outfit(plan, loaded, manifest_file, folder, options, toolkits, homes, reporter)
+        checks = Checks(
+            resolve=options.resolve,
+            install=options.install,
+            strict=options.strict,
+            waivers=waivers,
+            dotnet=tools.dotnet,
+        )
         for config in configs:
-            packed: dict[str, Path] = {}
+            packed: list[Path] = []
+            managed: dict[str, list[Path]] = {}
             for product in products:
-                work = build_dir / product.cell.id / config
+                cell, work = product.cell, build_dir / product.cell.id / config
                 runner = held.enter_context(_workspace(build_dir, work, reporter, dry_run=options.dry_run))
-                reporter.note(f"{product.cell.id} {config}: {plan.project.name} {plan.context.version}")
-                own = options
-                if options.builder == "cibuildwheel":
-                    wheels = build_with_cibuildwheel(product, manifest_file, config, options, work, runner)
-                    packed |= {path.name: path for path in wheels}
-                    own = replace(options, wheel=False)
-                if options.builder == "native" or own.nuget or own.sdk:
-                    packed |= _build_cell(product, config, own, toolkits, homes, work, runner, packed)
+                reporter.note(f"{cell.id} {config}: {plan.project.name} {plan.context.version}")
+                if options.builder == "cibuildwheel" and not cell.platform.is_custom:
+                    packed += build_with_cibuildwheel(product, manifest_file, config, options, work, runner)
+                if cell.id in tools.choices:
+                    packed += _build_cell(product, config, options, tools, work, runner)
+                # What the cells share is packed once.
+                if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed:
+                    managed[cell.managed_id] = _build_managed(product, config, tools.dotnet, work, runner)
+                    packed += managed[cell.managed_id]
             if packed:
+                limit = int(loaded.nuget.split_above)
+                packed = merge_packages(packed, work / "pack/merged", templates, limit, reporter)
                 with reporter.step("Validate"):
-                    report = check(list(packed.values()), plan, checks, reporter)
+                    report = check(packed, plan, checks, reporter)
                     if not report.ok:
                         raise ValidationError(report, out)
                 # Every configuration gives the same file names.
-                targets = {path: out / ("" if config == configs[0] else config) / path.name for path in packed.values()}
+                targets = {path: out / ("" if config == configs[0] else config) / path.name for path in packed}
                 whole = whole.joined(report.moved({str(path): display(target) for path, target in targets.items()}))
                 moves |= targets
         deliver(moves.items())
     return BuildResult(plan, tuple(moves.values()), whole)
 
 
-def _check_early(product: Product, options: BuildOptions) -> None:
-    if options.wheel:
+def _check_early(product: Product, kinds: Sequence[str]) -> None:
+    if "wheel" in kinds:
         check_wheel(product)
-    if options.nuget:
+    if "nuget" in kinds:
         check_nuget(product)
         if managed := product.cell.settings.nuget.managed:
             managed_project(product, managed)
-            if managed.required and not options.dry_run and not dotnet.find_dotnet():
-                raise PrerequisiteError(f"{product.cell.managed_id} needs dotnet. {dotnet.ADVICE}")
 
 
 @contextmanager
@@ -151,27 +165,12 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
 
 
 def _build_cell(
-    product: Product,
-    config: str,
-    options: BuildOptions,
-    toolkits: Sequence[Toolkit],
-    homes: Mapping[str, Path],
-    work: Path,
-    runner: Runner,
-    already: Mapping[str, Path],
-) -> dict[str, Path]:
-    """Returns what it packed, by what each thing is, so that what cells share is packed once."""
-    cell, reporter = product.cell, runner.reporter
-    source = (product.folder / cell.settings.cmake.source).resolve()
-    pythons = choose_pythons(cell, options, reporter)
-    with reporter.step("Find the toolchain"):
-        toolchain = assemble(
-            cell, source, pythons, toolkits, homes, runner,
-            ninja=options.generator.startswith("Ninja"), compiler_cache=options.compiler_cache,
-        )  # fmt: skip
+    product: Product, config: str, options: BuildOptions, tools: Outfit, work: Path, runner: Runner
+) -> list[Path]:
+    cell = product.cell
+    toolchain = assemble(tools.choices[cell.id], product.folder, tools.fetcher, runner)
     product = replace(product, runtime=runtime_libraries(cell, toolchain.sdks))
-    phases = Phases(**{item.name: getattr(options, item.name) for item in fields(Phases)})
-    kinds = [kind for kind in ("wheel", "nuget", "sdk") if getattr(options, kind)]
+    kinds = kinds_for(cell, options)
     components = (
         name for kind in kinds for name in components_of(getattr(cell.settings, kind).components, cell.providers)
     )
@@ -179,42 +178,44 @@ def _build_cell(
         cell=cell,
         toolchain=toolchain,
         config=config,
-        phases=phases,
+        phases=Phases(**{item.name: getattr(options, item.name) for item in fields(Phases)}),
         components=tuple(dict.fromkeys(components)),
-        source=source,
+        project=product.folder,
         work=work,
+        timestamp=product.timestamp,
     )
-    stages = drive(job, pythons, runner)
-    packed = {} if options.dry_run else {path.name: path for path in _pack(product, stages, kinds, work / "pack")}
-    if options.nuget and cell.managed_id and cell.managed_id not in already:
-        packed |= _build_managed(product, config, work, runner)
-    return packed
+    stages = drive(job, list(toolchain.pythons), runner)
+    return list(_pack(product, stages, kinds, work / "pack")) if stages and not options.dry_run else []
 
 
 def _pack(product: Product, stages: Mapping[Python, Stage], kinds: Sequence[str], into: Path) -> Iterator[Path]:
-    for python, stage in stages.items() if "wheel" in kinds else ():
-        with product.reporter.step(f"Pack the wheel for {python.name}" if len(stages) > 1 else "Pack the wheel"):
-            yield pack_wheel(product, stage, python, into)
+    cell, step = product.cell, product.reporter.step
     # The native libraries are the same in every Python's stage.
+    native = next(iter(stages.values()))
+    for python, stage in stages.items() if "wheel" in kinds and not cell.core_cell else ():
+        with step(f"Pack the wheel for {python.name}" if len(stages) > 1 else "Pack the wheel"):
+            yield pack_wheel(product, stage, python, into)
+    for plugin in cell.split.packed if "wheel" in kinds and cell.split else ():
+        with step(f"Pack {plugin.name}"):
+            yield pack_plugin_wheel(product, native, plugin, into)
     if "nuget" in kinds:
-        with product.reporter.step("Pack the NuGet package"):
-            yield pack_nuget(product, next(iter(stages.values())), into)
+        with step("Pack the NuGet package"):
+            yield pack_nuget(product, native, into)
     if "sdk" in kinds:
-        with product.reporter.step("Pack the SDK archive"):
-            yield pack_sdk(product, next(iter(stages.values())), into)
+        with step("Pack the SDK archive"):
+            yield pack_sdk(product, native, into)
 
 
-def _build_managed(product: Product, config: str, work: Path, runner: Runner) -> dict[str, Path]:
-    managed, identifier = product.cell.settings.nuget.managed, product.cell.managed_id
-    if managed is None or identifier is None:
-        return {}
-    program = dotnet.find_dotnet()
-    if program is None:
-        runner.reporter.note(f"Skipping the optional {identifier}: there is no dotnet. {dotnet.ADVICE}")
-        return {}
-    command = pack_command(product, managed, program.path, config, work / "managed")
+def _build_managed(product: Product, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:
+    managed = product.cell.settings.nuget.managed
+    if managed is None or dotnet is None:
+        runner.reporter.note(
+            f"Skipping the optional {product.cell.managed_id}: there is no dotnet, and none can be fetched."
+        )
+        return []
+    command = pack_command(product, managed, dotnet, config, work / "managed")
     with runner.reporter.step("Pack the managed package"):
         if runner.dry_run:
             runner.run(command)
-            return {}
-        return {identifier: pack_managed(product, command, work / "managed", work / "pack", runner)}
+            return []
+        return [pack_managed(product, command, work / "managed", work / "pack", runner)]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest
 from provisor.manifest.model import Manifest, Provider
-from provisor.policy.cuda import default_version, major_of
+from provisor.policy.cuda import default_version, major_of, newest_gcc
 from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
@@ -50,6 +50,8 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
         *_pythons(loaded),
         Check("C++ compiler", "found", f"{compiler.family} {compiler.major or ''} at {compiler.path}")
         if compiler
+        else Check("C++ compiler", "automatic", "A build fetches gcc from conda-forge.")
+        if host.system == "linux"
         else Check("C++ compiler", "missing", compilers.ADVICE.get(host.system, "Install one, or set CXX.")),
         _program(
             "CMake",
@@ -69,12 +71,12 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
         Check("GPU", "found", "; ".join(gpus.splitlines()))
         if gpus
         else Check("GPU", "optional", "None. Building, packing and validating need none."),
-        _program(".NET SDK", dotnet.find_dotnet(), "optional", f"For managed NuGet packages only. {dotnet.ADVICE}"),
+        _program(".NET SDK", dotnet.find_dotnet(), "automatic", "A build of a managed package fetches it."),
         _program(
             "Compiler cache",
             find_program("ccache") or find_program("sccache"),
-            "optional",
-            "For --use_cache. Install ccache or sccache.",
+            "automatic",
+            "A build with --use_cache fetches ccache.",
         ),
     ]
 
@@ -88,13 +90,13 @@ def _pythons(manifest: Manifest | None) -> Iterator[Check]:
     for name in dict.fromkeys([running.name, *(manifest.wheel.pythons if manifest else ())]):
         try:
             python = find_python(name)
-        except PrerequisiteError as error:
-            yield Check(f"Python {name}", "optional", error.message)
+        except PrerequisiteError:
+            yield Check(f"Python {name}", "automatic", "A build fetches it from conda-forge.")
             continue
-        if Path(python.include, "Python.h").is_file():
+        if python.has_headers:
             yield Check(f"Python {name}", "found", f"{python.version} at {python.executable}")
         else:
-            yield Check(f"Python {name}", "optional", f"Extensions need its Python.h. Install python{name}-dev.")
+            yield Check(f"Python {name}", "automatic", "This one has no Python.h, so a build fetches another.")
 
 
 def _toolkits(toolkits: list[cuda.Toolkit], listed: list[str], compiler: compilers.Compiler | None) -> Iterator[Check]:
@@ -107,7 +109,11 @@ def _toolkits(toolkits: list[cuda.Toolkit], listed: list[str], compiler: compile
         else:
             yield Check(f"CUDA {toolkit.version}", "found", f"{toolkit.root}, from {toolkit.found_by}")
     for version in dict.fromkeys(listed if listed or toolkits else [default_version()]):
-        if all(toolkit.version != version for toolkit in toolkits):
+        if any(toolkit.version == version for toolkit in toolkits):
+            continue
+        if newest_gcc(version):
+            yield Check(f"CUDA {version}", "automatic", "A build fetches it from conda-forge.")
+        else:
             yield Check(f"CUDA {version}", "optional", f"For GPU flavors. {cuda.how_to_get(version)}")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +10,18 @@ from provisor.api.context import gather
 from provisor.api.options import BuildOptions
 from provisor.driver.run import CONFIGS
 from provisor.manifest.model import Manifest
+from provisor.manifest.values import Text, origin, python_version
 from provisor.planning.matrix import plan_all, plan_one, select_flavor, uses_cuda
 from provisor.planning.model import Cell, Plan
 from provisor.planning.names import flag_name
+from provisor.policy.cuda import newest_gcc
+from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
-from provisor.toolchains.cuda import Toolkit, find_toolkits
-from provisor.toolchains.pythons import Python, find_python, stable_abi_floor
+from provisor.toolchains.cross import obstacle
+from provisor.toolchains.cuda import BY_FLAG, Toolkit, find_toolkits
+from provisor.toolchains.pythons import Python, expected_python, find_python, stable_abi_floor
+from provisor.toolchains.wants import Wants
 
 
 def choose_configs(names: Sequence[str]) -> list[str]:
@@ -42,6 +48,8 @@ def choose_cells(
     selection = options.selection
     if not re.fullmatch(r"([A-Za-z0-9._-]*[A-Za-z0-9])?", selection.wheel_name_suffix or ""):
         raise UsageError("a wheel's name has only letters, digits, ., - and _. Correct --wheel_name_suffix.")
+    if options.offline and options.resolve:
+        raise UsageError("--resolve downloads, and --offline forbids that. Leave one of them out.")
     flavor_name, flavor = select_flavor(manifest, selection)
     flavors = [flavor, *(manifest.flavors.values() if options.all else ())]
     toolkits = []
@@ -53,43 +61,85 @@ def choose_cells(
             selection = replace(selection, cuda=toolkits[0].version)
     elif selection.cuda:
         raise UsageError(f'--cuda is given, but flavor "{flavor_name}" does not use CUDA. Add --use_cuda or --flavor.')
-    installed = [toolkit.version for toolkit in toolkits]
+    # A lock is made for the manifest's versions, whatever this machine has.
+    installed = [toolkit.version for toolkit in toolkits if toolkit.found_by == BY_FLAG or not options.locked]
     context = gather(folder, manifest.project, manifest.nightly if options.nightly else None, installed)
+    host = Platform(context.host)
+
+    def why_not(cell: Cell) -> str | None:
+        if options.builder != "native" and not kinds_for(cell, options):
+            return None  # That builder knows what it can do.
+        return obstacle(cell, host)
 
     if options.all:
-        plan = plan_all(manifest, replace(selection, platform=selection.platform or context.host), context)
-        lacking = [cell for cell in plan.cells if cell.cuda and cell.cuda not in installed]
-        for cell in lacking:
-            reporter.warn(f"skipping {cell.id}, since CUDA {cell.cuda} is not installed.")
-        plan = replace(plan, cells=tuple(cell for cell in plan.cells if cell not in lacking))
-        if not plan.cells:
+        plan = plan_all(manifest, replace(selection, platform=selection.platform or host.name), context)
+        cells = []
+        for cell in plan.cells:
+            reason = None if options.dry_run and selection.platform == cell.platform.name else why_not(cell)
+            if cell.cuda and cell.cuda not in installed and newest_gcc(cell.cuda) is None:
+                reason = f"CUDA {cell.cuda} is not installed, and is too old to fetch"
+            if reason:
+                reporter.warn(f"skipping {cell.id}, since {reason}.")
+            else:
+                cells.append(cell)
+        if not cells:
             raise PrerequisiteError("this machine can build none of the cells. `provisor doctor` says what it lacks.")
     else:
         plan = plan_one(manifest, selection, context)
-    if (platform := plan.cells[0].platform.name) != context.host and not options.dry_run:
-        raise PrerequisiteError(
-            f"this machine is {context.host}, and cannot build for {platform}. "
-            "Build there, or add --dry-run to see the commands."
-        )
-    return plan, toolkits
+        (cell,) = cells = list(plan.cells)
+        if (reason := why_not(cell)) and not options.dry_run:
+            raise PrerequisiteError(
+                f"this machine is {host.name}, and cannot build for {cell.platform.name}: {reason}. "
+                "Build on another, or add --dry-run to see the commands."
+            )
+        if cell.platform.is_custom and (options.wheel or options.nuget):
+            raise UsageError(f"{cell.platform.name} has no wheels or NuGet packages. Ask for --sdk alone.")
+    # A cross-compiler has no choice but its own C library.
+    cells = [_portable(cell) if options.portable or Wants(cell, host).is_cross else cell for cell in cells]
+    return replace(plan, cells=tuple(cells)), toolkits
 
 
-def choose_pythons(cell: Cell, options: BuildOptions, reporter: Reporter) -> list[Python]:
-    """One Python for each wheel that the cell is to give."""
+def _portable(cell: Cell) -> Cell:
+    return replace(cell, settings=replace(cell.settings, toolchain=replace(cell.settings.toolchain, portable=True)))
+
+
+def kinds_for(cell: Cell, options: BuildOptions) -> list[str]:
+    """The kinds of artifact that Provisor itself packs of this cell."""
+    possible = ["sdk"] if cell.platform.is_custom else ["wheel"] * (options.builder == "native") + ["nuget", "sdk"]
+    return [kind for kind in possible if getattr(options, kind)]
+
+
+def choose_pythons(cell: Cell, options: BuildOptions, pinned: Sequence[str] = ()) -> list[Python | str]:
+    """One Python for each wheel that the cell is to give. One that must be fetched is only a name."""
     wheel = cell.settings.wheel
-    pythons = [find_python(name) for name in options.pythons]
-    if options.all and options.wheel and not pythons:
-        for name in wheel.pythons:
-            try:
-                pythons.append(find_python(name))
-            except PrerequisiteError:
-                reporter.warn(f"skipping Python {name}, which is not installed.")
-    pythons = pythons or [find_python()]
-    if wheel.abi == "none" or not options.wheel:
+    has_wheels = "wheel" in kinds_for(cell, options) and not cell.core_cell
+    needs_headers = has_wheels and wheel.abi != "none"
+
+    def find(wanted: str | None) -> Python | str:
+        try:
+            python = find_python(wanted)
+        except PrerequisiteError:
+            with suppress(ValueError):
+                name = python_version(wanted or "")
+                return Text.at(name, where) if (where := origin(wanted)) else name
+            raise
+        return python if python.has_headers or python.is_named or not needs_headers else python.name
+
+    def facts(python: Python | str) -> Python:
+        return expected_python(python) if isinstance(python, str) else python
+
+    pythons = [find(name) for name in options.pythons or (wheel.pythons if options.all and needs_headers else ())]
+    if not pythons:
+        pythons, known = [find(None)], [*wheel.pythons, *pinned]
+        if options.locked and known and facts(pythons[0]).name not in known:
+            pythons = [known[0]]
+    if not needs_headers:
         return pythons[:1]
     # The oldest Python's abi3 wheel serves the later ones.
-    listed = wheel.pythons or [python.name for python in pythons]
-    by_tag: dict[str, Python] = {}
-    for python in sorted(pythons, key=lambda python: python.minor):
-        by_tag.setdefault("abi3" if stable_abi_floor(python, wheel.abi, listed) else python.abi_tag, python)
+    listed = wheel.pythons or [facts(python).name for python in pythons]
+    by_tag: dict[str, Python | str] = {}
+    for python in sorted(pythons, key=lambda python: facts(python).minor):
+        by_tag.setdefault(
+            "abi3" if stable_abi_floor(facts(python), wheel.abi, listed) else facts(python).abi_tag, python
+        )
     return list(by_tag.values())

@@ -38,7 +38,7 @@ def validate(
     files = _packages([paths] if isinstance(paths, str | Path) else paths)
     plan = None
     if manifest or project:
-        folder = Path(project) if project else _project_of(Path(manifest or ""))
+        folder = Path(project) if project else project_of(Path(manifest or ""))
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
         plan, waivers = _plan(folder, loaded), (*loaded.waivers, *waivers)
     checks = Checks(resolve=resolve, install=install, strict=strict, waivers=tuple(waivers))
@@ -75,7 +75,7 @@ def _packages(paths: Iterable[Path | str]) -> list[Path]:
     return list(files.values())
 
 
-def _project_of(manifest: Path) -> Path:
+def project_of(manifest: Path) -> Path:
     """The manifest's own folder, unless that holds nothing but manifests and the current one is a project."""
     is_alone = all(path.suffix in (".yaml", ".yml", ".md") for path in manifest.parent.glob("*"))
     return Path() if is_alone and (Path() / "CMakeLists.txt").is_file() else manifest.parent

@@ -26,6 +26,8 @@ class Checks:
     install: bool = False
     strict: bool = False
     waivers: tuple[Waiver, ...] = ()
+    dotnet: Path | None = None
+    """The program to restore NuGet packages with. By default the machine's, or else one that is fetched."""
 
 
 def examine(path: Path, plan: Plan | None = None) -> Artifact:
@@ -47,7 +49,14 @@ def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Re
         from provisor.audit.proofs.prove import prove
 
         artifacts = [
-            prove(artifact, artifacts, reporter, resolve=checks.resolve, install=checks.install and _is_safe(artifact))
+            prove(
+                artifact,
+                artifacts,
+                reporter,
+                resolve=checks.resolve,
+                install=checks.install and _is_safe(artifact),
+                dotnet=checks.dotnet,
+            )
             for artifact in artifacts
         ]
 

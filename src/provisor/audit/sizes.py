@@ -5,13 +5,7 @@ from collections import Counter
 from provisor.audit.artifact import Artifact, Member
 from provisor.formats.binary import GpuCode
 from provisor.policy.gpus import capability
-
-
-def size_text(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
+from provisor.support.files import size_text
 
 
 def gpu_code(member: Member) -> list[GpuCode]:

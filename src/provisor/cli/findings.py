@@ -9,12 +9,12 @@ from itertools import groupby
 from rich.text import Text
 
 from provisor.audit.findings import Report, Severity
-from provisor.audit.sizes import size_text
 from provisor.cli.annotations import annotations
 from provisor.cli.parsing import Parser
 from provisor.cli.terminal import console, print_json, printable
 from provisor.manifest.model import Waiver
 from provisor.support.errors import UsageError
+from provisor.support.files import size_text
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _SHOWN_PER_GROUP = 8

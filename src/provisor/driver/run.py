@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from provisor.driver.compiler_cache import compiler_cache
 from provisor.driver.install import install
 from provisor.driver.jobs import affordable_jobs, memory_per_job
+from provisor.driver.mounts import Mounts
+from provisor.driver.outside import stamps
 from provisor.driver.shelf import Shelf, compiler_inputs
 from provisor.driver.tree import Tree, seeds
 from provisor.driver.variables import build_environment, cmake_variables, install_prefix, library_folders
@@ -47,28 +50,39 @@ class Job:
     phases: Phases
     components: tuple[str, ...]
     """What to install. With none, there is no stage."""
-    source: Path
+    project: Path
     work: Path
+    timestamp: int
 
 
 def drive(job: Job, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
     """Builds for each Python in turn, in the job's one tree, and returns the stages."""
-    ninja = job.toolchain.ninja
+    with compiler_cache(job.toolchain, job.project, job.work, runner):
+        return _for_each(job, pythons, runner)
+
+
+def _for_each(job: Job, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
+    ninja, source = job.toolchain.ninja, (job.project / job.cell.settings.cmake.source).resolve()
     shelf = None if runner.dry_run else Shelf(job.work / "stage" / "shelf.json")
     if len(pythons) < 2 or ninja is None or job.phases.clean or job.phases.reconfigure:
         shelf = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (shelf and shelf.left_with == python.abi_tag)):
-        env = build_environment(job.toolchain, python)
-        tree = Tree(job.toolchain.cmake, job.source, job.work / "tree", job.config, env, runner, job.work / "build.log")
-        variables = cmake_variables(
-            job.cell, job.toolchain, python, job.config, job.work / "install", job.phases.nvcc_threads
+        env = build_environment(job.toolchain, python, job.timestamp)
+        tree = Tree(job.toolchain.cmake, source, job.work / "tree", job.config, env, runner, job.work / "build.log")
+        tree.claim(job.phases.generator)
+        settings = (job.cell, job.toolchain, python, job.config, job.project)
+        # The mounts are left as they are for a Python that is not built.
+        real_paths = cmake_variables(*settings, Mounts(tree.folder, dry_run=True), job.phases.nvcc_threads)
+        headers = stamps([Path(python.include, "patchlevel.h")])
+        recipe = repr(
+            [real_paths, headers, job.components, job.cell.settings.cmake, replace(job.phases, jobs=None), seeds()]
         )
-        recipe = repr([variables, job.components, job.cell.settings.cmake, replace(job.phases, jobs=None), seeds()])
         stage = shelf.take(python.abi_tag, recipe) if shelf else None
         if len(pythons) > 1:
             runner.reporter.note(f"Python {python.name}{' is up to date' if stage else ''}")
         if stage is None:
+            variables = cmake_variables(*settings, Mounts(tree.folder, runner.dry_run), job.phases.nvcc_threads)
             stage = _run_phases(job, tree, variables, job.work / "stage" / python.abi_tag)
             if shelf and stage and ninja and tree.configured:
                 shelf.put(
@@ -96,7 +110,9 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
         if phases.build:
             with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"):
                 tree.build(phases.targets or settings.targets, jobs)
-        if phases.test and tree.has_tests:
+        if phases.test and tree.has_tests and not job.toolchain.can_run:
+            reporter.note(f"Not testing, since this machine cannot run programs for {cell.platform.name}")
+        elif phases.test and tree.has_tests:
             with reporter.step("Test"):
                 tree.test(library_folders(job.toolchain))
         if not phases.build or not job.components:

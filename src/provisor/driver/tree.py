@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from provisor.driver import file_api, outside
 from provisor.driver.output import Watcher
@@ -16,7 +16,7 @@ from provisor.driver.readback import differences
 from provisor.manifest.values import origin
 from provisor.planning.cells import untyped
 from provisor.support.errors import UsageError, WorkError, suggest
-from provisor.support.files import display, write_text
+from provisor.support.files import display, empty_folder, write_text
 from provisor.support.process import Command, Runner, prepended
 
 # CMake reads these on the first configure only, and ignores a change afterwards.
@@ -38,6 +38,16 @@ _ALWAYS_CHECKED = (
 )
 
 
+_ABOUT_COMPILERS = re.compile(
+    rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|CUDA_ARCHITECTURES):\w+)="
+)
+_ABOUT_PYTHON = re.compile(r"-D(Python3?_|PYTHON_|PROVISOR_PYTHON|SKBUILD_S|CMAKE_PREFIX_PATH)")
+
+
+def _without_python(settings: Mapping[str, Any]) -> object:
+    return [word for word in settings.get("args", ()) if not _ABOUT_PYTHON.match(word)], settings.get("seeds")
+
+
 def seeds() -> dict[str, str | None]:
     return {name: os.environ.get(name) for name in _SEEDS}
 
@@ -53,6 +63,16 @@ class Tree:
     log: Path
     configured: file_api.Configured | None = field(default=None, init=False)
 
+    def claim(self, generator: str) -> None:
+        """Empties a tree that was made for other sources, in another place or by another generator."""
+        identity, record = (
+            json.dumps([str(self.source), str(self.folder), generator]),
+            self.folder / "provisor-owner.json",
+        )
+        if not self.runner.dry_run and not (record.is_file() and record.read_bytes() == identity.encode()):
+            empty_folder(self.folder)
+            write_text(record, identity)
+
     def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
         """Configures unless the tree was last configured just so. `own` is the user's part of `variables`."""
         defines = [f"-D{name}={value}" for name, value in variables.items()]
@@ -63,7 +83,6 @@ class Tree:
         wanted = {
             name: value for name, value in untyped(variables).items() if name in (*_ALWAYS_CHECKED, *untyped(own))
         }
-        identity = {"source": str(self.source), "folder": str(self.folder), "generator": generator}
         settings = {
             "args": list(map(str, command.args)),
             "seeds": seeds(),
@@ -72,26 +91,33 @@ class Tree:
         last = {}
         with suppress(OSError, ValueError):
             last = json.loads(record.read_bytes())
-        same = last == {"identity": identity, "settings": settings} and self._is_whole(generator, record)
+        is_whole = bool(last) and self._is_whole(generator, record)
+        same = is_whole and last == settings
         if same and not force:
             self.configured = file_api.read(self.folder, self.config)
             if self.configured and self.configured.is_current and not differences(wanted, self.configured.cache):
                 return
 
         record.unlink(missing_ok=True)
-        if last and last.get("identity") != identity:
-            shutil.rmtree(self.folder)
-        elif not same:
+        if not same:
             # A kept cache would remember a define that is gone and a library found in the last SDK.
             # The objects stay, and are compiled again only if their commands change.
-            (self.folder / "CMakeCache.txt").unlink(missing_ok=True)
+            self._forget(keep_compilers=is_whole and _without_python(last) == _without_python(settings))
         file_api.request(self.folder)
         unused = self._configure_until_it_holds(command, wanted, own)
         for name in own:
             if name.partition(":")[0] in unused:
                 place = f"{origin(name)}: " if origin(name) else ""
                 self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
-        write_text(record, json.dumps({"identity": identity, "settings": settings}))
+        write_text(record, json.dumps(settings))
+
+    def _forget(self, *, keep_compilers: bool) -> None:
+        """Finding out about nvcc again would take longer than compiling an extension."""
+        cache = self.folder / "CMakeCache.txt"
+        lines = cache.read_bytes().splitlines(keepends=True) if keep_compilers else []
+        cache.unlink(missing_ok=True)
+        if lines:
+            cache.write_bytes(b"".join(filter(_ABOUT_COMPILERS.match, lines)))
 
     def _is_whole(self, generator: str, record: Path) -> bool:
         """A cache that was written after Provisor last configured may hold anything."""

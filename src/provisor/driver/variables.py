@@ -4,15 +4,22 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from provisor.driver.mounts import Mounts
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
-from provisor.support.files import data_dir
+from provisor.support.files import cache_dir, data_dir
 from provisor.support.process import prepended
+from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python, stable_abi_floor
-from provisor.toolchains.toolchain import Toolchain
+from provisor.toolchains.toolchain import PythonKit, Toolchain
 
-_SEARCH_PATHS = ("CMAKE_PREFIX_PATH", "CMAKE_MODULE_PATH")
+_LISTS = (
+    "CMAKE_PREFIX_PATH",
+    "CMAKE_MODULE_PATH",
+    "CMAKE_PROJECT_TOP_LEVEL_INCLUDES",
+    "CMAKE_FIND_ROOT_PATH",
+)
 
 
 def install_prefix(cell: Cell, install_root: Path) -> Path:
@@ -24,29 +31,40 @@ def cmake_variables(
     toolchain: Toolchain,
     python: Python,
     config: str,
-    install_root: Path,
+    project: Path,
+    mounts: Mounts,
     nvcc_threads: int | None,
 ) -> dict[str, str]:
-    """Every variable to configure with. The user's win, except that search paths and flags are joined."""
-    environment = toolchain.environments[python]
-    sites = [found.site for found in toolchain.sdks.values() if found.site]
+    """Every variable to configure with. The user's win, except that lists and flags are joined."""
+    kit, install_root = toolchain.pythons[python], mounts.tree.with_name("install")
+    sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
+    sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
+    roots = {name: mounts.cached(root) for name, root in toolchain.roots.items()}
     host: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": config,
         "CMAKE_INSTALL_PREFIX": install_prefix(cell, install_root),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_MODULE_PATH": data_dir("cmake"),
-        "CMAKE_PREFIX_PATH": _joined([environment.site, *sites]),
+        "CMAKE_PREFIX_PATH": _joined(sites),
+        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
         "Provisor_DIR": data_dir("cmake"),
         **{f"SKBUILD_{tree.upper()}_DIR": install_root / tree for tree in TREES},
-        **_python_variables(cell, python, environment.program("python")),
-        **toolchain.roots,
+        **_python_variables(cell, python, kit, mounts),
+        **toolchain.variables,
+        **roots,
     }
+    if cell.platform.is_custom:
+        # Its toolchain file lets CMake look nowhere else.
+        host["CMAKE_FIND_ROOT_PATH"] = _joined([data_dir("cmake"), *sites, *roots.values()])
+    is_reproducible = cell.settings.cmake.reproducible
+    if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
+        host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
     if toolchain.ninja:
         host["CMAKE_MAKE_PROGRAM"] = toolchain.ninja
     if toolchain.toolkit:
-        root = toolchain.toolkit.root
+        root = mounts.cached(toolchain.toolkit.root)
         host |= {
-            "CMAKE_CUDA_COMPILER": toolchain.toolkit.nvcc,
+            "CMAKE_CUDA_COMPILER": mounts.cached(toolchain.toolkit.nvcc),
             "CUDAToolkit_ROOT": root,
             "CUDA_TOOLKIT_ROOT_DIR": root,
         }
@@ -57,7 +75,7 @@ def cmake_variables(
 
     own = untyped(cell.defines)
     texts = {name: value.as_posix() if isinstance(value, Path) else value for name, value in host.items()}
-    joined = {name: f"{own[name]};{texts[name]}" for name in _SEARCH_PATHS if name in own}
+    joined = {name: f"{own[name]};{texts[name]}" for name in _LISTS if name in own and name in texts}
     if cell.cuda and nvcc_threads is not None:
         flags = own.get("CMAKE_CUDA_FLAGS", os.environ.get("CUDAFLAGS", ""))
         joined["CMAKE_CUDA_FLAGS"] = f"{flags} --threads {nvcc_threads}".strip()
@@ -69,13 +87,31 @@ def cmake_variables(
     }
 
 
-def _python_variables(cell: Cell, python: Python, program: Path) -> dict[str, str | Path]:
+def _path_map(project: Path, tree: Path) -> str:
+    """A file in the project or the tree gets its path from there, also when ccache has made the path relative."""
+    names = {f"{project.as_posix()}/": "", tree.as_posix(): ".", f"{tree.as_posix()}/": ""}
+    names[cache_dir().as_posix()] = names[cache_dir().resolve().as_posix()] = "cache"
+    pairs = sorted(names.items(), key=lambda pair: len(pair[0]))
+    if project.drive == tree.drive:
+        pairs.append((f"{Path(os.path.relpath(project, tree)).as_posix()}/", ""))
+    return ";".join(f"{old}={new}" for old, new in pairs)
+
+
+def _python_variables(cell: Cell, python: Python, kit: PythonKit, mounts: Mounts) -> dict[str, str | Path]:
     """The hints that scikit-build-core gives to each generation of CMake's Python modules."""
     floor = stable_abi_floor(python, cell.settings.wheel.abi, cell.settings.wheel.pythons)
-    stable_soabi = "" if cell.platform.system == "windows" else "abi3"
+    is_windows = cell.platform.system == "windows"
+    program = Environment(mounts.link("python/env", kit.environment.root), kit.environment.site).program("python")
+    include, soabi = Path(python.include), python.soabi
+    if kit.target:
+        include = kit.target / ("include" if is_windows else f"include/python{python.name}")
+        soabi = cell.platform.soabi(python.name)
+    include = mounts.headers(include, python.version)
     variables: dict[str, str | Path] = {
+        "PROVISOR_PYTHON": kit.environment.program("python"),
         "PYTHON_EXECUTABLE": program,
-        "SKBUILD_SOABI": stable_soabi if floor else python.soabi,
+        "PYTHON_INCLUDE_DIR": include,
+        "SKBUILD_SOABI": ("" if is_windows else "abi3") if floor else soabi,
         "SKBUILD_SABI_COMPONENT": "Development.SABIModule" if floor else "",
         "SKBUILD_SABI_VERSION": f"3.{floor}" if floor else "",
     }
@@ -83,23 +119,33 @@ def _python_variables(cell: Cell, python: Python, program: Path) -> dict[str, st
         variables |= {
             f"{prefix}_EXECUTABLE": program,
             f"{prefix}_ROOT_DIR": Path(python.prefix),
-            f"{prefix}_INCLUDE_DIR": Path(python.include),
+            f"{prefix}_INCLUDE_DIR": include,
             f"{prefix}_FIND_REGISTRY": "NEVER",
         }
         if python.free_threaded:
             variables[f"{prefix}_FIND_ABI"] = "ANY;ANY;ANY;ON"
+        if kit.target and is_windows:
+            library = kit.target / f"libs/python{python.name.replace('.', '')}.lib"
+            variables |= {"PYTHON_LIBRARY": library, f"{prefix}_LIBRARY": library}
+            variables[f"{prefix}_SABI_LIBRARY"] = kit.target / "libs/python3.lib"
+    if kit.target:
+        # The interpreter is this machine's, and CMake 4.1 would run it in the emulator.
+        variables["CMAKE_POLICY_DEFAULT_CMP0190"] = "OLD"
     return variables
 
 
-def build_environment(toolchain: Toolchain, python: Python) -> dict[str, str]:
+def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> dict[str, str]:
     """Puts the build requirements' programs on PATH, and the headers of SDK wheels in reach.
 
     A project that expects an SDK in a system folder often forgets its headers for some target.
     """
     includes = [found.root / "include" for found in toolchain.sdks.values() if found.site]
+    base = toolchain.environment
     return {
-        **prepended("PATH", [toolchain.environments[python].scripts]),
-        **prepended("INCLUDE" if os.name == "nt" else "CPATH", [path for path in includes if path.is_dir()]),
+        **base,
+        "SOURCE_DATE_EPOCH": str(timestamp),
+        **prepended("PATH", [toolchain.pythons[python].environment.scripts, *toolchain.programs], base),
+        **prepended("INCLUDE" if os.name == "nt" else "CPATH", [path for path in includes if path.is_dir()], base),
     }
 
 
@@ -109,8 +155,8 @@ def library_folders(toolchain: Toolchain) -> list[Path]:
     if toolchain.toolkit:
         # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is taken.
         patterns = ("targets/*/lib/libcudart.so*", "lib*/libcudart.so*", "bin/**/cudart64*.dll")
-        folders += [path.parent for pattern in patterns for path in toolchain.toolkit.root.glob(pattern)][:1]
-    return folders
+        folders += [path.parent for pattern in patterns for path in sorted(toolchain.toolkit.root.glob(pattern))][:1]
+    return folders + ([toolchain.gcc.runtime] if toolchain.gcc else [])
 
 
 def _joined(paths: Iterable[Path]) -> str:

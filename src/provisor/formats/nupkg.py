@@ -44,6 +44,11 @@ def normal_version(text: str) -> str | None:
     return ".".join(map(str, numbers if numbers[3] else numbers[:3])) + (match[2] or "").lower()
 
 
+def is_packaging_part(name: str) -> bool:
+    """Whether a member describes the package, and is not among its files."""
+    return bool(re.fullmatch(r"_rels/.*|package/.*|\[Content_Types\]\.xml|[^/]*\.nuspec", name))
+
+
 def parse_nuspec(data: bytes) -> Nuspec:
     if b"<!ENTITY" in data.replace(b"\0", b""):
         raise FormatError("declares XML entities, which NuGet refuses")

@@ -52,6 +52,9 @@ class CMake(Section):
         None, "Python packages for the build environment. By default, `[build-system].requires`."
     )
     strip: bool | None = key(None, "Strip what is installed. By default, in Release and MinSizeRel.")
+    reproducible: bool | None = key(
+        None, "Keep this machine's paths out of the binaries. By default, except in Debug without `--portable`."
+    )
     memory_per_job: Bytes | None = key(None, "What one compiler may take. By default 1 GiB; 4 GiB with nvcc.")
 
 

@@ -26,6 +26,7 @@ class Linkage:
 
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
+    soname: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def read_linkage(path: Path, machine: str) -> Linkage | None:
                 paths = [tag.runpath for tag in tags if tag["d_tag"] == "DT_RUNPATH"]
                 paths = paths or [tag.rpath for tag in tags if tag["d_tag"] == "DT_RPATH"]
                 needed = tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED")
-                return Linkage(needed, tuple(":".join(paths).split(":")) if paths else ())
+                soname = next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), None)
+                return Linkage(needed, tuple(":".join(paths).split(":")) if paths else (), soname)
     except (ELFError, ValueError):
         pass  # A cubin, or a test's damaged sample: data, as far as the loader goes.
     return None

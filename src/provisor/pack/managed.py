@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote
 
-from provisor.formats.nupkg import parse_nuspec
+from provisor.formats.nupkg import is_packaging_part, parse_nuspec
 from provisor.manifest.model import Managed
 from provisor.manifest.values import origin
 from provisor.pack.nuspec import semver, write_package
@@ -16,8 +16,6 @@ from provisor.support.files import display, empty_folder
 from provisor.support.process import Command, Runner
 from provisor.support.templates import msbuild_escape
 from provisor.toolchains.dotnet import QUIET
-
-_PACKAGING_PARTS = re.compile(r"_rels/.*|package/.*|\[Content_Types\]\.xml|[^/]*\.nuspec")
 
 
 def managed_project(product: Product, managed: Managed) -> Path:
@@ -57,5 +55,5 @@ def pack_managed(product: Product, command: Command, work: Path, folder: Path, r
     with zipfile.ZipFile(packages[0]) as archive:
         names = archive.namelist()
         nuspec = parse_nuspec(archive.read(next(name for name in names if name.endswith(".nuspec"))))
-        files = {unquote(name): archive.read(name) for name in names if not _PACKAGING_PARTS.fullmatch(name)}
+        files = {unquote(name): archive.read(name) for name in names if not is_packaging_part(name)}
     return write_package(product, product.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)

@@ -6,9 +6,12 @@ from collections.abc import Collection
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from provisor.formats.wheel import escaped
 from provisor.manifest.values import origin
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras, outside_libraries, uses_toolkit
+from provisor.planning.model import Cell
+from provisor.planning.split import plugin_folder
 from provisor.policy import cuda
 from provisor.support.errors import UsageError
 
@@ -55,36 +58,52 @@ def _build_info(product: Product, folder: str, members: Collection[str]) -> byte
     )
 
 
-def _loader(product: Product, folder: str, members: Collection[str]) -> bytes:
-    cell, offered = product.cell, extras(product)
-    providers = {}
-    for name, provider in cell.providers.items():
-        plugins = [
+def provider_facts(product: Product, name: str, folder: str, members: Collection[str]) -> dict[str, object]:
+    """What the loader knows of one provider. Paths start at `folder`."""
+    cell = product.cell
+    return {
+        "plugins": [
             posixpath.relpath(member, folder)
-            for library in provider.libraries
+            for library in cell.providers[name].libraries
             for member in members
             if cell.platform.is_library(posixpath.basename(member), library)
-        ]
-        providers[str(name)] = {
-            "plugins": plugins,
-            "libraries": [
-                (library.file, library.requirement and Requirement(library.requirement).name)
-                for library in outside_libraries(product, name)
-            ],
-            "extra": canonicalize_name(name) if name in offered else None,
-            "cuda": uses_toolkit(product, name),
-        }
-    dlls = {posixpath.dirname(member) or "." for member in members if member.lower().endswith(".dll")}
+        ],
+        "libraries": [
+            (library.file, library.requirement and Requirement(library.requirement).name)
+            for library in outside_libraries(product, name)
+        ],
+        "extra": canonicalize_name(name) if name in extras(product) else None,
+        "cuda": uses_toolkit(product, name),
+    }
+
+
+def dll_folders(folder: str, members: Collection[str]) -> list[str]:
+    found = {posixpath.dirname(member) or "." for member in members if member.lower().endswith(".dll")}
+    return sorted(posixpath.relpath(path, folder) for path in found)
+
+
+def driver_facts(cell: Cell) -> dict[str, object] | None:
+    if cell.cuda is None:
+        return None
+    major, oldest = cuda.major_of(cell.cuda), cuda.oldest_driver(cell.cuda)
+    return {"file": cuda.driver_file(cell.platform), "cuda": major, "version": oldest}
+
+
+def _loader(product: Product, folder: str, members: Collection[str]) -> bytes:
+    cell = product.cell
+    offered: dict[str, list[tuple[str, str]]] = {}
+    for plugin in sorted(
+        cell.split.offered if cell.split else (), key=lambda item: (item.cuda_major or 0, item.extra), reverse=True
+    ):
+        offered.setdefault(str(plugin.provider), []).append((plugin.extra, plugin_folder(plugin)))
     return product.templates.render(
         "loader.py",
         distribution=str(cell.wheel_name),
         version=str(product.context.version),
-        providers=providers,
-        dll_folders=sorted(posixpath.relpath(path, folder) for path in dlls),
-        driver=cell.cuda
-        and {
-            "file": cuda.driver_file(cell.platform),
-            "cuda": cuda.major_of(cell.cuda),
-            "version": cuda.oldest_driver(cell.cuda),
-        },
+        providers={str(name): provider_facts(product, name, folder, members) for name in cell.providers},
+        dll_folders=dll_folders(folder, members),
+        driver=driver_facts(cell),
+        offered=offered,
+        site=posixpath.relpath(".", folder),
+        flavor_names=tuple(dict.fromkeys(map(escaped, cell.flavor_names))),
     )

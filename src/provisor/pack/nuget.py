@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from provisor.formats.nupkg import Dependency
@@ -16,8 +16,9 @@ from provisor.planning.stage import Stage, components_of
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import WorkError, suggest
 from provisor.support.globs import matcher
+from provisor.support.templates import Templates
 
-_HEADERS = "build/native/include/"
+HEADERS = "build/native/include/"
 
 
 def check_nuget(product: Product) -> None:
@@ -39,25 +40,39 @@ def pack_nuget(product: Product, stage: Stage, folder: Path) -> Path:
     files = without(settings.exclude, {f"{native}/{path.name}": path for path in chosen})
     files, _ = self_contained(product, stage, files, native, folder / "repair", in_site=False)
 
-    headers = {_HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
+    headers = {HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
     members: dict[str, Source] = {**files, **without(settings.exclude, headers | _source_headers(product))}
     core = {f"{prefix}{library}.lib".lower() for library in settings.libraries for prefix in ("", "lib")}
     imports = {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
     members |= imports
 
-    values = {
-        "id": identifier,
-        "prefix": re.sub(r"\W|^(?=\d)", "_", identifier),
-        "rid": cell.platform.rid,
-        "import_libraries": sorted(map(posixpath.basename, imports)),
-    }
-    for kind in ("props", "targets"):
-        text = product.templates.render(f"package.{kind}", **values)
-        members |= {f"{parent}/{identifier}.{kind}": text for parent in ("build", "buildTransitive")}
+    members |= build_files(product.templates, identifier, [cell.platform.rid], members)
     groups = {}
     if cell.managed_id and settings.managed and settings.managed.required:
         groups[""] = [Dependency(cell.managed_id, f"[{semver(product)}]")]
     return write_package(product, identifier, members, groups, folder, native=True)
+
+
+def build_files(
+    templates: Templates, identifier: str, rids: Sequence[str], members: Collection[str]
+) -> dict[str, bytes]:
+    """The props and the targets. C++ and .NET Framework projects, which need them, are mostly for 64-bit Windows."""
+    usual = next((rid for rid in rids if rid == "win-x64"), rids[0])
+    imports = {
+        rid: sorted(posixpath.basename(name) for name in members if name.startswith(f"build/native/lib/{rid}/"))
+        for rid in rids
+    }
+    values = {
+        "id": identifier,
+        "prefix": re.sub(r"\W|^(?=\d)", "_", identifier),
+        "rid": usual,
+        "other_rids": [rid for rid in rids if rid != usual],
+        "import_libraries": imports[usual],
+        "imports_by_rid": imports,
+        "has_own_headers": any(name.startswith("build/native/platforms/") for name in members),
+    }
+    texts = {kind: templates.render(f"package.{kind}", **values) for kind in ("props", "targets")}
+    return {f"{top}/{identifier}.{kind}": text for kind, text in texts.items() for top in ("build", "buildTransitive")}
 
 
 def _libraries(product: Product, staged: Mapping[str, Path]) -> list[Path]:
@@ -89,7 +104,7 @@ def _libraries(product: Product, staged: Mapping[str, Path]) -> list[Path]:
 
 def _source_headers(product: Product) -> dict[str, Path]:
     return {
-        _HEADERS + name.removeprefix("include/"): file
+        HEADERS + name.removeprefix("include/"): file
         for path in product.cell.settings.nuget.headers
         for name, file in source_files(product.folder / path, path).items()
     }

@@ -11,7 +11,7 @@ from provisor.pack.contents import license_files
 from provisor.pack.metadata import license_expression, readme
 from provisor.pack.product import Product
 from provisor.planning.versions import nuget_version
-from provisor.policy.cuda import is_nvidia_library
+from provisor.policy.cuda import bare_name, is_nvidia_library
 from provisor.support.errors import UsageError
 
 _LONGEST_ID = 100
@@ -67,7 +67,7 @@ def write_package(
         rid=cell.platform.rid if native else None,
         providers={name: _markdown_text(item.description) for name, item in cell.providers.items()},
         needs=[
-            library.file
+            bare_name(library.file)
             for libraries in product.runtime.values()
             for library in libraries
             if is_nvidia_library(library.file)

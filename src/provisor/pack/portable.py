@@ -1,14 +1,26 @@
-"""Repairs a package's binaries where Provisor can, and says what platform they are then good for."""
+"""Repairs a package's binaries in their platform's way, and says what platform they are then good for."""
 
+import mmap
+import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from provisor.pack.product import Product
 from provisor.pack.runtime import external_patterns
 from provisor.planning.cells import MACOS_TARGET, untyped
 from provisor.planning.stage import Stage
 from provisor.policy.platforms import is_shared_library
-from provisor.support.files import empty_folder
+from provisor.support.errors import WorkError
+from provisor.support.files import cache_dir, empty_folder
+from provisor.support.process import Runner
+
+if TYPE_CHECKING:
+    from provisor.pack.repair import Repaired
+
+_ALIASES = {"2.17": "manylinux2014"}
+_MAGICS = (b"\x7fELF", b"MZ\x90\x00", b"!<ar")
 
 
 def self_contained(
@@ -20,32 +32,98 @@ def self_contained(
     *,
     in_site: bool,
     untouched: Sequence[Path] = (),
+    beside: Mapping[str, Path] | None = None,
 ) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """The files, repaired, and their wheel platform tags. `in_site` says that other wheels will be beside them."""
+    """The files, repaired, and their wheel platform tags.
+
+    `in_site` says that other wheels will be beside them, and `beside` has the files of those from this release.
+    """
     cell = product.cell
     plain_tag = cell.platform.wheel_tag(untyped({**cell.variables, **cell.defines}).get(MACOS_TARGET) or "11.0")
-    if cell.platform.system != "linux":
-        return dict(files), (plain_tag,)
-    from provisor.pack.repair import repair
-
-    staged = sorted(
-        {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
-    )
-    repaired = repair(
-        files,
-        machine=cell.platform.machine,
-        bundle_into=bundle_into,
-        external=external_patterns(product, in_site=in_site),
-        neighbours=[library for libraries in product.runtime.values() for library in libraries if in_site],
-        search=[*staged, *stage.link_dirs],
-        untouched=untouched,
-        scratch=empty_folder(scratch),
-    )
+    repaired = _repaired(product, stage, files, bundle_into, empty_folder(scratch), in_site, untouched, beside or {})
     if repaired.bundled:
         product.reporter.note(f"Bundled {', '.join(repaired.bundled)}")
-    if in_site and repaired.tags == (plain_tag,):
+    tags = repaired.tags or (plain_tag,)
+    if cell.glibc:
+        warn_of_paths(product, repaired.files)
+        tags = _promised(cell.glibc, cell.platform.machine, repaired.tags)
+    elif cell.platform.system == "macos":
+        tags = (max(plain_tag, *tags, key=lambda tag: [int(part) for part in tag.split("_")[1:3]]),)
+    elif cell.platform.system == "linux" and in_site and repaired.tags == (plain_tag,):
         product.reporter.warn(
             f"no manylinux policy fits these binaries, so the wheel is tagged {plain_tag}, which PyPI refuses. "
-            "Build on an older system, and with no -march flag."
+            "Build with --portable, and with no -march flag."
         )
-    return repaired.files, repaired.tags or (plain_tag,)
+    return repaired.files, tags
+
+
+def _repaired(
+    product: Product,
+    stage: Stage,
+    files: Mapping[str, Path],
+    bundle_into: str,
+    scratch: Path,
+    in_site: bool,
+    untouched: Sequence[Path],
+    beside: Mapping[str, Path],
+) -> "Repaired":
+    from provisor.pack import repair, repair_macos, repair_windows
+
+    platform = product.cell.platform
+    staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
+    search, external = [*sorted(staged), *stage.link_dirs], external_patterns(product, in_site=in_site)
+    if platform.system == "linux":
+        return repair.repair(
+            files,
+            machine=platform.machine,
+            bundle_into=bundle_into,
+            external=external,
+            neighbours=[library for libraries in product.runtime.values() for library in libraries if in_site],
+            search=search,
+            untouched=untouched,
+            scratch=scratch,
+            beside=beside,
+        )
+    own = repair_macos.repair
+    if platform.system == "windows":
+        own = partial(repair_windows.repair, templates=product.templates)
+    return own(
+        files,
+        machine=platform.machine,
+        bundle_into=bundle_into,
+        external=external,
+        beside=beside,
+        search=search,
+        scratch=scratch,
+        in_site=in_site,
+        runner=Runner(product.reporter),
+    )
+
+
+def _promised(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ...]:
+    """The tag is the manifest's even where an older would fit, so that a release's file names are known beforehand."""
+    floors = [tuple(map(int, tag.split("_")[1:3])) for tag in fitting if tag.startswith("manylinux_")]
+    if fitting and not (floors and floors[0] <= tuple(map(int, glibc.split(".")))):
+        raise WorkError(
+            f"the binaries fit {fitting[-1]} at best, and toolchain.glibc promises {glibc}. The project uses a "
+            "-march flag, links libstdc++ by name, or links a library that was built for a newer system. Remove that."
+        )
+    tag = f"manylinux_{glibc.replace('.', '_')}_{machine}"
+    return (f"{_ALIASES[glibc]}_{machine}", tag) if glibc in _ALIASES else (tag,)
+
+
+def warn_of_paths(product: Product, files: Mapping[str, Path]) -> None:
+    """The compiler leaves none. One that is here was put there by the project, as a define or a generated file."""
+    folders = [os.fsencode(folder) + b"/" for folder in (product.folder, *product.outputs, cache_dir())]
+    for name, path in files.items():
+        with path.open("rb") as file:
+            if file.read(4) not in _MAGICS:
+                continue
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                for at in (at for folder in folders if (at := content.find(folder)) >= 0):
+                    text = content[at : at + 200].partition(b"\0")[0].decode(errors="replace")
+                    product.reporter.warn(
+                        f"{name} holds this machine's path {text!r}, so another checkout gives other bytes. "
+                        "Find the define or the generated source that has it."
+                    )
+                    break

@@ -12,6 +12,7 @@ from pathlib import Path
 from provisor.pack import auditwheel_adapter as auditwheel
 from provisor.pack.contents import store_once
 from provisor.policy.cuda import RuntimeLibrary
+from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import PrerequisiteError
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
@@ -35,12 +36,14 @@ def repair(
     search: Sequence[Path],
     untouched: Sequence[Path],
     scratch: Path,
+    beside: Mapping[str, Path] | None = None,
 ) -> Repaired:
     """Bundles outside libraries, and points each binary at what it needs by relative paths alone.
 
     `files` are named by where they will be installed, and `neighbours` are libraries that other wheels
     install under the same root. A file that has to change is copied into `scratch` first. The
-    files in `untouched` are installed elsewhere, and count only for the tag.
+    files in `untouched` are installed elsewhere, and count only for the tag. Where there are files
+    `beside`, these are plugins for them, and may need them.
     """
     files, aliases = store_once(files)
     linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
@@ -48,7 +51,8 @@ def repair(
     if not linkages and not untouched:
         return Repaired(files, (), ())
     providers: dict[str, list[str]] = {}
-    for name, member in {**{name: name for name in linkages}, **aliases}.items():
+    others, other_aliases = store_once({name: path for name, path in (beside or {}).items() if is_shared_library(name)})
+    for name, member in {**{name: name for name in (*linkages, *others)}, **aliases, **other_aliases}.items():
         providers.setdefault(posixpath.basename(name), []).append(member)
 
     exclude = [*external, *map(glob.escape, providers)]
@@ -71,12 +75,14 @@ def repair(
         kept = [] if name in grafts else [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
         renames, search_path = _relinked(name, linkage.needed, kept, providers, neighbours)
         same_path = search_path == list(linkage.search_path)
-        if name in grafts or renames or not same_path:
+        # With a soname, a plugin that the loader has opened by its path is found by its name.
+        is_renamed = name in grafts or bool(beside and not linkage.soname and is_shared_library(name))
+        if is_renamed or renames or not same_path:
             copy = scratch / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(files[name], copy)
             copy.chmod(files[name].stat().st_mode | 0o600)
-            auditwheel.patch(copy, copy.name if name in grafts else None, renames, None if same_path else search_path)
+            auditwheel.patch(copy, copy.name if is_renamed else None, renames, None if same_path else search_path)
             files[name] = copy
     return Repaired(files, verdict.tags, tuple(grafts.values()))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from provisor.formats.writing import write_tar, write_zip
 from provisor.pack.contents import license_files, without
+from provisor.pack.portable import warn_of_paths
 from provisor.pack.product import Product
 from provisor.planning.stage import Stage, components_of
 from provisor.support.errors import WorkError
@@ -24,6 +25,8 @@ def pack_sdk(product: Product, stage: Stage, folder: Path) -> Path:
             "the SDK archive has no <Name>Config.cmake, so find_package will not find it. "
             "Install one, for instance with provisor_install_package()."
         )
+    if cell.glibc:
+        warn_of_paths(product, files)
     top = f"{cell.sdk_name}-{product.context.version}-{cell.platform.name}"
     members = {f"{top}/{name}": path for name, path in (license_files(product.folder, product.project) | files).items()}
     if cell.platform.system == "windows":

@@ -1,19 +1,23 @@
 """Packs a wheel from a stage and the project's Python packages."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from provisor.formats.wheel import WheelName, escaped, write_wheel
 from provisor.formats.writing import Source
-from provisor.pack.contents import is_elf_file, license_files, python_packages, without
+from provisor.manifest.project import Project
+from provisor.pack.contents import is_elf_file, license_files, python_packages
 from provisor.pack.metadata import core_metadata, entry_points
 from provisor.pack.modules import generated_modules
 from provisor.pack.portable import self_contained
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras, required
-from provisor.planning.stage import PLATLIB, Stage, components_of
+from provisor.pack.site import named_for_target, site_files, staged
+from provisor.planning.split import narrowed
+from provisor.planning.stage import Stage, components_of
 from provisor.support.about import __version__
-from provisor.support.errors import UsageError, WorkError
+from provisor.support.errors import WorkError
 from provisor.toolchains.pythons import Python, stable_abi_floor
 
 
@@ -27,10 +31,6 @@ def python_tags(abi: str, listed: tuple[str, ...], python: Python) -> tuple[str,
 def check_wheel(product: Product) -> None:
     """Raises now what `pack_wheel` would raise after a long compile."""
     settings = product.cell.settings.wheel
-    if settings.layout != "bundled":
-        raise UsageError(
-            'this release cannot pack the split layout. Write "layout: bundled".', settings.origins["layout"]
-        )
     python_packages(product.folder, settings.packages, product.project.name)
     core_metadata(product.project, product.folder, product.cell.wheel_name, product.context.version, {})
 
@@ -41,26 +41,18 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
     components = components_of(settings.components, cell.providers)
     stem = f"{escaped(cell.wheel_name)}-{version}"
 
-    def staged(tree: str, into: str) -> dict[str, Path]:
-        files = {into + name: path for name, path in stage.files(components, stage.root / tree).items()}
-        return without(["__pycache__/", *settings.exclude], files)
-
     if not stage.files(components, stage.root):
         raise WorkError(
             "CMake installed nothing for the wheel. Add install() rules for the project's targets"
             + (", or correct wheel.components." if settings.components else ".")
         )
-    # What CMake installs wins over a stale copy among the sources.
-    sources = without(settings.exclude, python_packages(product.folder, settings.packages, project.name))
-    inner = [output for output in product.outputs if not product.folder.is_relative_to(output)]
-    site = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}
-    site |= staged(PLATLIB, "")
-    scripts = staged("scripts", f"{stem}.data/scripts/")
-    data = staged("data", f"{stem}.data/data/")
-    members: dict[str, Source] = {
-        **data,
-        **staged("headers", f"{stem}.data/headers/"),
-    }
+    site = named_for_target(product, site_files(product, stage)[None], python)
+    scripts = staged(product, stage, "scripts", f"{stem}.data/scripts/")
+    data = staged(product, stage, "data", f"{stem}.data/data/")
+    members: dict[str, Source] = {**data, **staged(product, stage, "headers", f"{stem}.data/headers/")}
+    members |= staged(product, stage, "metadata", f"{stem}.dist-info/")
+    members.pop(f"{stem}.dist-info/RECORD", None)
+    product = replace(product, cell=narrowed(cell, None))
     for script, path in scripts.items():
         if is_elf_file(path):
             # No relative path leads from the scripts folder to the libraries on every installation.
@@ -85,19 +77,24 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
 
     python_tag, abi_tag = python_tags(settings.abi, settings.pythons, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
-    lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}", "Root-Is-Purelib: false"]
     with_required = replace(project, dependencies=tuple(dict.fromkeys([*project.dependencies, *required(product)])))
-    dist_info: dict[str, Source] = {
+    offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
+    members |= dist_info(product, with_required, name, extras(product) | offered)
+    return write_wheel(folder, name, members, product.timestamp)
+
+
+def dist_info(
+    product: Product, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]]
+) -> dict[str, Source]:
+    lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}", "Root-Is-Purelib: false"]
+    files: dict[str, Source] = {
         **{f"licenses/{path}": file for path, file in license_files(product.folder, project).items()},
-        "METADATA": core_metadata(with_required, product.folder, cell.wheel_name, version, extras(product)),
+        "METADATA": core_metadata(project, product.folder, name.name, product.context.version, own_extras),
         "WHEEL": "".join(f"{line}\n" for line in [*lines, *(f"Tag: {tag}" for tag in name.tags)]).encode(),
     }
     if points := entry_points(project):
-        dist_info["entry_points.txt"] = points
-    members |= staged("metadata", f"{stem}.dist-info/")
-    members.pop(f"{stem}.dist-info/RECORD", None)
-    members |= {f"{stem}.dist-info/{path}": source for path, source in dist_info.items()}
-    return write_wheel(folder, name, members, product.timestamp)
+        files["entry_points.txt"] = points
+    return {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
 
 
 def _with_portable_shebang(script: Path) -> Source:

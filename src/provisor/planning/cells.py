@@ -83,6 +83,7 @@ def make_cell(
         nuget_id=names.nuget_id(base_id, flavor_name, flavor.nuget_id, label),
         managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
         sdk_name=names.wheel_name(project, flavor_name, flavor.wheel_name, label),
+        flavor_names=(project, *(other.wheel_name for other in manifest.flavors.values() if other.wheel_name)),
         custom_platform=custom,
     )
     _check_toolkit_use(cell)

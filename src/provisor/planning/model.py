@@ -88,6 +88,8 @@ class Cell:
     nuget_id: str
     managed_id: str | None
     sdk_name: str
+    flavor_names: tuple[str, ...] = ()
+    """What the names of every flavor's wheels start with."""
     custom_platform: CustomPlatform | None = None
     split: Split | None = None
 

@@ -30,6 +30,12 @@ def nuget_id(base: str, flavor: str, own: str | None, label: str) -> str:
     return f"{name}.Cuda{label}" if label else name
 
 
+def nuget_part_id(identifier: str, rid: str) -> str:
+    """The package of one operating system's libraries, when all of them are too large for one."""
+    system = rid.partition("-")[0]
+    return f"{identifier}.{ {'win': 'Windows', 'osx': 'MacOS'}.get(system, system.capitalize()) }"
+
+
 def flag_name(name: str) -> str:
     """A provider's or an SDK's name as it stands in `--use_<name>` and `--<name>_home`."""
     return name.lower().replace("-", "_")

@@ -92,7 +92,7 @@ def _check_separable(cell: Cell, core: Cell) -> None:
 
 def plugin_folder(plugin: PluginWheel) -> str:
     """The top-level folder that its wheel alone installs."""
-    return canonicalize_name(plugin.name).replace("-", "_")
+    return str(canonicalize_name(plugin.name)).replace("-", "_")
 
 
 def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:

@@ -47,6 +47,13 @@ class Platform:
             return "win_amd64" if self.machine == "x86_64" else "win_arm64"
         return f"linux_{self.machine}"
 
+    def soabi(self, python: str) -> str:
+        """What CPython 3.12 or 3.13t has in its extension modules' names here."""
+        digits = python.replace(".", "")
+        if self.system == "windows":
+            return f"cp{digits}-{self.wheel_tag()}"
+        return f"cpython-{digits}-{'darwin' if self.system == 'macos' else f'{self.machine}-linux-gnu'}"
+
     def has_wheel_tag(self, tag: str) -> bool:
         if self.system == "macos":
             return tag.startswith("macosx_") and tag.endswith((self.machine, "universal2"))

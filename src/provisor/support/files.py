@@ -19,6 +19,13 @@ def display(path: Path) -> str:
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 
 
+def size_text(size: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
+
+
 def read_text(path: Path, named_at: Location | None = None) -> str:
     """A text file that the user wrote, in UTF-8 or UTF-16, with any line ends."""
     try:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from provisor.support.events import Reporter
@@ -38,12 +38,20 @@ def is_complete(entry: Path) -> bool:
     return (entry / _COMPLETE).is_file()
 
 
-def fill_once(entry: Path, fill: Callable[[], None], reporter: Reporter) -> None:
+def label_of(entry: Path) -> tuple[str, int] | None:
+    """What a complete entry holds, and when it was last used."""
+    mark = entry / _COMPLETE
+    return (mark.read_text(encoding="utf-8"), int(mark.stat().st_mtime)) if is_complete(entry) else None
+
+
+def fill_once(entry: Path, fill: Callable[[], None], reporter: Reporter, label: str = "") -> None:
     """Runs `fill` on an empty folder unless an earlier run finished. One that was killed is redone."""
     if is_complete(entry):
+        with suppress(OSError):  # The cache may be read-only.
+            (entry / _COMPLETE).touch()
         return
     with locked(entry, reporter):
         if not is_complete(entry):
             empty_folder(entry)
             fill()
-            write_text(entry / _COMPLETE, "")
+            write_text(entry / _COMPLETE, label)

@@ -69,6 +69,21 @@ def prepended(variable: str, folders: Sequence[Path], over: Mapping[str, str] | 
     return {variable: os.pathsep.join(entries)} if folders else {}
 
 
+@contextmanager
+def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets variables for every command in the block. Unlike a command's own, they are not logged."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 @dataclass(frozen=True)
 class Runner:
     """Runs commands, and writes each one and all that it prints to a log."""

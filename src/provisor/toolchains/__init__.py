@@ -1,1 +1,1 @@
-"""Finds compilers, SDKs and Pythons, and installs the ones that PyPI can supply."""
+"""Finds compilers, SDKs and Pythons, fetches those that are missing, and locks them."""

@@ -1,8 +1,7 @@
-"""CMake and Ninja: the machine's own when they are new enough, and PyPI's when they are not."""
+"""CMake and Ninja: the machine's own, and the versions that will do."""
 
 import re
 import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display
-from provisor.support.process import Runner, ask
-from provisor.toolchains.environments import environment
+from provisor.support.process import ask
 
 OLDEST_CMAKE = "3.24"
 OLDEST_NINJA = "1.10"
@@ -48,13 +46,3 @@ def cmake_versions(source: Path, named_at: Location | None, more: Sequence[str |
     floors = [condition for condition in conditions if re.fullmatch(rf">={number}", condition)]
     highest = max(floors, key=lambda floor: tuple(map(int, floor[2:].split("."))))
     return ",".join([highest, *(condition for condition in conditions if condition not in floors)])
-
-
-def ensure_program(name: str, versions: str, runner: Runner) -> Path:
-    """The path of `cmake` or `ninja`, whose PyPI packages have the same names."""
-    if found := find_program(name, versions):
-        return found.path
-    python = f"3.{sys.version_info.minor}"
-    return environment(getattr(sys, "_base_executable", sys.executable), python, [name + versions], runner).program(
-        name
-    )

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from provisor.support.process import ask
 from provisor.toolchains.compilers import Compiler
 
 NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
+BY_FLAG = "--cuda_home"
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
 
 
@@ -38,7 +39,7 @@ def how_to_get(version: str) -> str:
 def find_toolkits(home: Path | None = None) -> list[Toolkit]:
     """The toolkits on this machine, the one that the user chose most plainly first."""
     if home:
-        if toolkit := _probe(home.absolute() / "bin" / NVCC, "--cuda_home"):
+        if toolkit := _probe(home.absolute() / "bin" / NVCC, BY_FLAG):
             return [toolkit]
         raise PrerequisiteError(
             f"--cuda_home: there is no working {home / 'bin' / NVCC}. Give the folder that holds bin/{NVCC}."
@@ -111,6 +112,16 @@ def newest_host_compilers(toolkit: Toolkit) -> dict[str, int]:
     if limits := re.findall(r"__clang_major__ >= *(\d+)\) \|\|", text):
         newest["clang"] = int(limits[-1]) - 1
     return newest
+
+
+def takes_any_compiler(defines: Mapping[str, str]) -> bool:
+    variables = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+    flags = [defines.get("CMAKE_CUDA_FLAGS", ""), *(os.environ.get(name, "") for name in variables)]
+    return "allow-unsupported-compiler" in " ".join(flags)
+
+
+def host_compiler_is_chosen(defines: Mapping[str, str]) -> bool:
+    return bool(defines.get("CMAKE_CUDA_HOST_COMPILER") or os.environ.get("CUDAHOSTCXX") or takes_any_compiler(defines))
 
 
 def check_host_compiler(toolkit: Toolkit, compiler: Compiler) -> None:

@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from provisor.manifest.values import python_version
@@ -37,6 +37,8 @@ class Python:
     prefix: str
     include: str
     soabi: str
+    is_named: bool = field(default=False, compare=False)
+    """The user gave its path, so no other will do."""
 
     @property
     def minor(self) -> int:
@@ -48,6 +50,10 @@ class Python:
         return f"3.{self.minor}{'t' * self.free_threaded}"
 
     @property
+    def has_headers(self) -> bool:
+        return Path(self.include, "Python.h").is_file()
+
+    @property
     def abi_tag(self) -> str:
         return f"cp3{self.minor}{'t' * self.free_threaded}{'d' * self.debug}"
 
@@ -57,12 +63,12 @@ def find_python(wanted: str | None = None) -> Python:
     if wanted is None:
         return _required(sys.executable)
     if "/" in wanted or "\\" in wanted:
-        return _required(wanted)
+        return replace(_required(wanted), is_named=True)
     try:
         name = python_version(wanted)
     except ValueError as error:
         if program := shutil.which(wanted):
-            return _required(program)
+            return replace(_required(program), is_named=True)
         raise UsageError(f"--python: {error}") from None
     for program in _candidates(name):
         if (python := _probe(program)) and python.name == name:
@@ -71,6 +77,13 @@ def find_python(wanted: str | None = None) -> Python:
         f"Python {name} was not found. Install it, for one with `uv python install {name}`, "
         "or give --python the path of an interpreter."
     )
+
+
+def expected_python(name: str, program: Path = Path(), prefix: Path = Path()) -> Python:
+    """What is known of a Python before it is fetched."""
+    version, free_threaded = name.removesuffix("t"), name.endswith("t")
+    include, soabi = str(prefix / f"include/python{name}"), f"cpython-{name.replace('.', '')}"
+    return Python(str(program), "cpython", version, free_threaded, False, str(prefix), include, soabi)
 
 
 def _candidates(name: str) -> Iterator[str]:

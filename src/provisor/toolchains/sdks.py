@@ -1,4 +1,4 @@
-"""Finds the SDKs that providers build against, wherever they are, and installs their wheels as a last resort."""
+"""Finds the SDKs that providers build against, wherever they are."""
 
 import glob
 import os
@@ -17,8 +17,6 @@ from provisor.manifest.model import Sdk
 from provisor.planning.names import flag_name
 from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError
-from provisor.support.process import Runner
-from provisor.toolchains.environments import unpacked_wheels
 
 _LIBRARY_DIRS = ("lib", "lib64", "libs", "bin", ".", "lib/*", "bin/*", "targets/*/lib", "runtime/lib/*")
 
@@ -85,12 +83,11 @@ def find_sdk(
     return _in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
 
 
-def install_sdk(name: str, sdk: Sdk, wheels: Sequence[str], platform: Platform, runner: Runner) -> Installation:
-    site = unpacked_wheels(wheels, runner)
+def in_fetched_wheels(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], platform: Platform) -> Installation:
+    if not site.exists():
+        return Installation(site, "PyPI")  # A dry run.
     if found := _in_wheels([str(site)], wheels, "PyPI", sdk, platform):
         return found
-    if runner.dry_run:
-        return Installation(site, "PyPI")
     raise PrerequisiteError(
         f"{', '.join(wheels)} holds none of the libraries {', '.join(sdk.libraries)}. "
         f"Correct the `wheels` or the `libraries` of the SDK {name}."

@@ -1,26 +1,35 @@
-"""Everything that one cell builds with, found or installed before CMake runs."""
+"""Everything that one cell builds with, once what was missing has been fetched."""
 
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-from provisor.manifest.model import Sdk
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
-from provisor.planning.names import flag_name
 from provisor.policy.cuda import RuntimeLibrary, component
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Runner
-from provisor.toolchains import compilers, cuda, sdks
-from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions, ensure_program
-from provisor.toolchains.environments import Environment, environment
-from provisor.toolchains.pythons import Python
+from provisor.toolchains import compilers, cross, cuda, sdks
+from provisor.toolchains.choice import Choice, PythonChoice
+from provisor.toolchains.environments import Environment, environment_at
+from provisor.toolchains.fetching import Fetcher, python_in
+from provisor.toolchains.packages import Want
+from provisor.toolchains.pythons import Python, expected_python, find_python
 from provisor.toolchains.views import linkable_view, needs_view
+
+
+@dataclass(frozen=True)
+class PythonKit:
+    """What an extension for one Python is built with."""
+
+    environment: Environment
+    fingerprint: str
+    """Stands for the versions of the build requirements in the environment."""
+    target: Path | None
+    """The prefix of the other machine's Python, in a cross build."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,116 +37,118 @@ class Toolchain:
     cmake: Path
     ninja: Path | None
     launcher: Path | None
+    gcc: cross.Gcc | None
+    """The compiler, if it was fetched."""
     toolkit: cuda.Toolkit | None
     cuda_host_compiler: Path | None
     sdks: Mapping[str, sdks.Installation]
     roots: Mapping[str, Path]
     """The CMake variable of each SDK, and the folder to give it."""
-    environments: Mapping[Python, Environment]
+    pythons: Mapping[Python, PythonKit]
+    variables: Mapping[str, str | Path]
+    """What tells CMake about the compiler and the machine that it compiles for."""
+    environment: Mapping[str, str]
+    programs: tuple[Path, ...]
+    """Folders to put on PATH."""
+    can_run: bool
+    """Whether this machine can run what it compiles, if only in an emulator."""
 
 
-def assemble(
-    cell: Cell,
-    source: Path,
-    pythons: Sequence[Python],
-    toolkits: Sequence[cuda.Toolkit],
-    homes: Mapping[str, Path],
-    runner: Runner,
-    *,
-    ninja: bool,
-    compiler_cache: bool,
-) -> Toolchain:
-    """The checks that need no download come first. In a dry run, what is missing is only a warning."""
-    settings = cell.settings.cmake
-    versions = cmake_versions(
-        source,
-        settings.origins.get("source"),
-        [
-            settings.version,
-            ">=3.26" if cell.settings.wheel.abi == "abi3" else None,  # Development.SABIModule
-            ">=3.30" if any(python.free_threaded for python in pythons) else None,
-        ],
-    )
-    defines = untyped(cell.defines)
-    compiler = compilers.find_compiler(defines.get("CMAKE_CXX_COMPILER"))
-    if compiler is None and ninja and "CMAKE_TOOLCHAIN_FILE" not in defines:
-        named = defines.get("CMAKE_CXX_COMPILER") or os.environ.get("CXX")
-        cause = f'the compiler "{named}" was not found' if named else "there is no C++ compiler"
-        _lacking(f"{cause}. {compilers.ADVICE[cell.platform.system]}", runner)
-    launcher = (shutil.which("ccache") or shutil.which("sccache")) if compiler_cache else None
-    if compiler_cache and not launcher:
-        _lacking("--use_cache needs ccache or sccache on PATH. Install one, such as `apt install ccache`.", runner)
+def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
+    """`fetcher` has fetched the choice's wants, or in a dry run knows where it would put them."""
+    cell = choice.cell
 
-    toolkit, host_compiler = _cuda(cell, toolkits, compiler, runner) if cell.cuda else (None, None)
-    installations, roots = _sdks(cell, homes, toolkit, runner)
-    requirements = [text for text in settings.requires or () if canonicalize_name(Requirement(text).name) != "provisor"]
+    def program(part: Path | Want, name: str | None = None) -> Path:
+        if isinstance(part, Path):
+            return part
+        folder, name = fetcher.folder(part), name or part.what
+        if part.interpreter:
+            return environment_at(folder, "").program(name)
+        return folder / (f"Library/bin/{name}.exe" if os.name == "nt" else f"bin/{name}")
+
+    gcc = cross.Gcc(fetcher.folder(choice.compiler), cell.platform) if isinstance(choice.compiler, Want) else None
+    packages = fetcher.folder(choice.programs) if choice.programs else None
+    variables: dict[str, str | Path] = {}
+    environment = dict(choice.environment)
+    if gcc:
+        is_sealed = bool(cell.glibc or choice.is_cross)
+        variables |= gcc.variables(is_cross=choice.is_cross, is_sealed=is_sealed)
+        environment |= {"PKG_CONFIG_LIBDIR": str(gcc.sysroot / "usr/lib/pkgconfig")} if is_sealed else {}
+        if choice.emulator:
+            qemu = program(choice.emulator, f"qemu-execve-{cell.platform.machine}")
+            variables["CMAKE_CROSSCOMPILING_EMULATOR"] = f"{qemu};-L;{gcc.sysroot};-E;LD_LIBRARY_PATH={gcc.runtime}"
+    if cell.custom_platform:
+        file = cross.toolchain_file(cell.custom_platform, project, packages, must_exist=not runner.dry_run)
+        variables["CMAKE_TOOLCHAIN_FILE"] = file
+
+    toolkit = _toolkit(choice, fetcher, runner)
+    installations, roots = _sdks(choice, fetcher, runner)
     return Toolchain(
-        cmake=ensure_program("cmake", versions, runner),
-        ninja=ensure_program("ninja", f">={OLDEST_NINJA}", runner) if ninja else None,
-        launcher=Path(launcher) if launcher else None,
+        cmake=program(choice.cmake),
+        ninja=program(choice.ninja) if choice.ninja else None,
+        launcher=program(choice.compiler_cache) if choice.compiler_cache else None,
+        gcc=gcc,
         toolkit=toolkit,
-        cuda_host_compiler=host_compiler,
+        cuda_host_compiler=_host_compiler(choice, toolkit, gcc, runner) if toolkit else None,
         sdks=installations,
         roots=roots,
-        environments={python: environment(python.executable, python.name, requirements, runner) for python in pythons},
+        pythons=dict(_python(item, fetcher) for item in choice.pythons),
+        variables=variables,
+        environment=environment,
+        programs=tuple(packages / name for name in ["bin", *(["Library/bin", "."] * (os.name == "nt"))] if packages),
+        can_run=not choice.is_cross or "CMAKE_CROSSCOMPILING_EMULATOR" in {*variables, *untyped(cell.defines)},
     )
 
 
-def _lacking(message: str, runner: Runner) -> None:
-    if not runner.dry_run:
-        raise PrerequisiteError(message)
-    runner.reporter.warn(message)
+def _python(choice: PythonChoice, fetcher: Fetcher) -> tuple[Python, PythonKit]:
+    python = choice.interpreter
+    if isinstance(python, Want):
+        program = python_in(prefix := fetcher.folder(python))
+        python = find_python(str(program)) if program.exists() else expected_python(choice.name, program, prefix)
+    environment = environment_at(fetcher.folder(choice.requirements), choice.name)
+    target = fetcher.folder(choice.target) if choice.target else None
+    return python, PythonKit(environment, fetcher.fingerprint(choice.requirements), target)
 
 
-def _cuda(
-    cell: Cell, toolkits: Sequence[cuda.Toolkit], compiler: compilers.Compiler | None, runner: Runner
-) -> tuple[cuda.Toolkit | None, Path | None]:
-    toolkit = next((found for found in toolkits if found.version == cell.cuda), None)
-    if toolkit is None:
-        others = "".join(f" To use {other.root}, pass --cuda {other.version}." for other in toolkits)
-        _lacking(f"CUDA {cell.cuda} was not found. {cuda.how_to_get(cell.cuda or '')}{others}", runner)
-        return None, None
-    cuda.check_architectures(toolkit, cell.architectures)
+def _toolkit(choice: Choice, fetcher: Fetcher, runner: Runner) -> cuda.Toolkit | None:
+    toolkit = choice.toolkit
+    if isinstance(toolkit, Want):
+        root = fetcher.folder(toolkit) / ("Library" if os.name == "nt" else "")
+        if choice.target_toolkit:
+            root = cross.arm_toolkit(root, fetcher.folder(choice.target_toolkit), runner)
+        toolkit = cuda.Toolkit(root / "bin" / cuda.NVCC, choice.cell.cuda or "", toolkit.source_name)
+        cuda.check_architectures(toolkit, choice.cell.architectures)
+    elif toolkit and toolkit.root.parent.name == "nvidia" and needs_view(toolkit.root / "lib"):
+        toolkit = replace(toolkit, nvcc=linkable_view(toolkit.root, toolkit.root / "lib", runner) / "bin" / cuda.NVCC)
+    return toolkit
 
-    defines = untyped(cell.defines)
-    if named := defines.get("CMAKE_CUDA_HOST_COMPILER") or os.environ.get("CUDAHOSTCXX"):
+
+def _host_compiler(choice: Choice, toolkit: cuda.Toolkit, gcc: cross.Gcc | None, runner: Runner) -> Path | None:
+    defines = untyped(choice.cell.defines)
+    named = defines.get("CMAKE_CUDA_HOST_COMPILER")
+    if gcc and not named:
+        named = str(gcc.program("g++"))
+        if not Path(named).exists():
+            return Path(named)  # A dry run.
+    compiler = None if isinstance(choice.compiler, Want) else choice.compiler
+    if named := named or os.environ.get("CUDAHOSTCXX"):
         compiler = compilers.find_compiler(named)
         if compiler is None:
-            _lacking(f'CUDA\'s host compiler "{named}" was not found. Correct or unset CUDAHOSTCXX.', runner)
-    variables = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-    flags = [defines.get("CMAKE_CUDA_FLAGS", ""), *(os.environ.get(name, "") for name in variables)]
-    if compiler and "allow-unsupported-compiler" not in " ".join(flags):
+            message = f'CUDA\'s host compiler "{named}" was not found. Correct or unset CUDAHOSTCXX.'
+            if not runner.dry_run:
+                raise PrerequisiteError(message)
+            runner.reporter.warn(message)
+    if compiler and not cuda.takes_any_compiler(defines):
         cuda.check_host_compiler(toolkit, compiler)
-    if needs_view(toolkit.root / "lib") and toolkit.root.parent.name == "nvidia":
-        toolkit = replace(toolkit, nvcc=linkable_view(toolkit.root, toolkit.root / "lib", runner) / "bin" / cuda.NVCC)
-    return toolkit, compiler.path if compiler and compiler.family != "msvc" else None
+    return compiler.path if compiler and compiler.family != "msvc" else None
 
 
-def _sdks(
-    cell: Cell, homes: Mapping[str, Path], toolkit: cuda.Toolkit | None, runner: Runner
-) -> tuple[dict[str, sdks.Installation], dict[str, Path]]:
-    homes, declared = dict(homes), cell.sdks
-    for name, provider in cell.providers.items():
-        flag = flag_name(name)
-        if flag in homes and not provider.toolkit and flag not in map(flag_name, declared):
-            if len(provider.sdks) == 1:
-                homes.setdefault(flag_name(next(iter(provider.sdks))), homes[flag])
-            else:
-                declared[name] = Sdk()
-
+def _sdks(choice: Choice, fetcher: Fetcher, runner: Runner) -> tuple[dict[str, sdks.Installation], dict[str, Path]]:
     installations, roots = {}, {}
-    for name, sdk in declared.items():
-        wheels = [cell.filled(text) for text in sdk.wheels]
-        near = [toolkit.root] if toolkit else []
-        found = sdks.find_sdk(name, sdk, cell.cuda_major, cell.platform, homes.get(flag_name(name)), near)
-        if found is None and sdk.required and wheels:
-            found = sdks.install_sdk(name, sdk, wheels, cell.platform, runner)
-        if found is None:
-            if sdk.required:
-                _lacking(f"{name} was not found. {sdks.how_to_get(name, sdk)}", runner)
-            continue
-        installations[name] = found
-        root = found.root
+    for name, (sdk, found) in choice.sdks.items():
+        if isinstance(found, Want):
+            found = sdks.in_fetched_wheels(name, sdk, fetcher.folder(found), found.specs, choice.cell.platform)
+        installations[name], root = found, found.root
         if found.file and found.found_by != "the usual places" and needs_view(found.file.parent):
             root = linkable_view(found.root, found.file.parent, runner)
         roots[sdk.define or f"{name}_ROOT"] = root

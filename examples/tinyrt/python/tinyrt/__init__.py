@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 # Provisor generates these two modules when it packs the wheel.
 from . import _provider_loader
-from ._build_info import __version__, providers
+from ._build_info import __version__
 
 _provider_loader.preload("cpu")  # On Windows, this lets the extension find the core library.
 
@@ -17,6 +17,8 @@ from .capi import _tinyrt  # noqa: E402
 __all__ = ["InferenceSession", "Layer", "ProviderWarning", "__version__", "core_version", "providers"]
 
 core_version = _tinyrt.version
+providers = tuple(_provider_loader.PROVIDERS)
+"""Those in this wheel, and in the split layout those whose wheels are installed."""
 Rows = Sequence[Sequence[float]]
 
 

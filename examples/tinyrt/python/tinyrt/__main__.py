@@ -2,12 +2,12 @@
 
 import sys
 
-from . import InferenceSession, Layer, _build_info
+from . import InferenceSession, Layer, _build_info, providers
 
 
 def main() -> None:
     lines = [f"{_build_info.distribution} {_build_info.__version__}"]
-    for name in _build_info.providers:
+    for name in providers:
         try:
             InferenceSession([Layer([[1]], [0])], [name])
         except RuntimeError as error:

@@ -12,7 +12,8 @@ namespace {
 
 constexpr char kEntryPoint[] = "tinyrt_provider_v1";
 
-// A plugin is never closed: the CUDA runtime does not survive being unloaded.
+// A plugin lies beside the core, unless it came in a wheel of its own and the Python package has opened it.
+// It is never closed: the CUDA runtime does not survive being unloaded.
 #ifdef _WIN32
 void* entry_point(const std::string& library) {
   HMODULE self = nullptr;
@@ -21,12 +22,17 @@ void* entry_point(const std::string& library) {
   std::wstring path(32768, L'\0');
   path.resize(GetModuleFileNameW(self, path.data(), static_cast<DWORD>(path.size())));
   path = path.substr(0, path.find_last_of(L"\\/") + 1) + std::wstring(library.begin(), library.end()) + L".dll";
-  HMODULE plugin = LoadLibraryExW(path.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+  HMODULE plugin = GetModuleHandleA((library + ".dll").c_str());
+  if (!plugin) plugin = LoadLibraryExW(path.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
   if (!plugin) {
     throw std::runtime_error(library + ".dll, or a DLL that it needs, cannot be loaded: error " +
                              std::to_string(GetLastError()));
   }
   return reinterpret_cast<void*>(GetProcAddress(plugin, kEntryPoint));
+}
+#elif defined(__EMSCRIPTEN__)
+void* entry_point(const std::string& library) {
+  throw std::runtime_error(library + " cannot be loaded: a WebAssembly build has no plugins");
 }
 #else
 void* entry_point(const std::string& library) {
@@ -37,8 +43,9 @@ void* entry_point(const std::string& library) {
 #endif
   Dl_info self{};
   const std::string own = dladdr(kEntryPoint, &self) ? self.dli_fname : "";
-  const std::string path = own.substr(0, own.find_last_of('/') + 1) + "lib" + library + suffix;
-  void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const std::string file = "lib" + library + suffix;
+  void* plugin = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+  if (!plugin) plugin = dlopen((own.substr(0, own.find_last_of('/') + 1) + file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!plugin) throw std::runtime_error(dlerror());
   return dlsym(plugin, kEntryPoint);
 }

@@ -22,11 +22,10 @@ from provisor.toolchains.host import host_platform
 class Consumer:
     """A project in `folder` that references the package. `release` has the packages that ship with it."""
 
-    def __init__(self, artifact: Artifact, release: Sequence[Artifact], folder: Path, runner: Runner) -> None:
-        program = dotnet.find_dotnet()
-        if program is None:
-            raise PrerequisiteError(f"restoring {artifact.path.name} needs dotnet. {dotnet.ADVICE}")
-        self._artifact, self._folder, self._runner, self._dotnet = artifact, folder, runner, program.path
+    def __init__(
+        self, artifact: Artifact, release: Sequence[Artifact], folder: Path, runner: Runner, program: Path
+    ) -> None:
+        self._artifact, self._folder, self._runner, self._dotnet = artifact, folder, runner, program
         self._env = {**dotnet.QUIET, "NUGET_PACKAGES": str(folder / "packages")}
         (folder / "feed").mkdir(parents=True)
         (folder / "app").mkdir()

@@ -9,8 +9,9 @@ from provisor.audit.artifact import Artifact, Member
 from provisor.audit.findings import Severity
 from provisor.audit.native import site_path
 from provisor.audit.registry import Problem, listed, rule
-from provisor.audit.sizes import size_text, what_takes_room
+from provisor.audit.sizes import what_takes_room
 from provisor.formats.wheel import escaped
+from provisor.support.files import size_text
 
 _INDEX_LIMITS = {
     "wheel": ("PyPI", 100 * 1024**2),

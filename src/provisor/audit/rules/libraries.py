@@ -8,7 +8,6 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.native import Image, Use, View
 from provisor.audit.registry import Problem, listed, rule
-from provisor.audit.sizes import size_text
 from provisor.audit.symbols import RUNTIME_SYMBOLS
 from provisor.audit.views import cell_for
 from provisor.policy.cuda import is_nvidia_library
@@ -16,6 +15,7 @@ from provisor.policy.loaders import is_relative_entry
 from provisor.policy.platforms import is_shared_library
 from provisor.policy.systems import is_system_folder, is_system_library
 from provisor.policy.targets import libc_of
+from provisor.support.files import size_text
 
 # Where glibc takes a library that does not say for one that wants an executable stack: DEFAULT_STACK_PERMS.
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "i686")

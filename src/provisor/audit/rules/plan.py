@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.matching import is_managed, sdk_version
+from provisor.audit.matching import is_without_libraries, sdk_version
 from provisor.audit.registry import Problem, Release, release_rule
 from provisor.formats.nupkg import normal_version
 from provisor.manifest.model import Contents
@@ -87,8 +87,11 @@ def other_providers_stay_out(release: Release) -> Iterator[tuple[Artifact, Probl
 def packages_are_in_the_plan(release: Release) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: no flavor ships a package of this name, so its contents were held against nothing."""
     for artifact in release.artifacts:
-        if release.plan and artifact.name and not artifact.cells and not is_managed(artifact, release.plan):
-            names = [cell.wheel_name if artifact.kind == "wheel" else cell.nuget_id for cell in release.plan.cells]
+        if release.plan and artifact.name and not artifact.cells and not is_without_libraries(artifact, release.plan):
+            cells = release.plan.cells
+            names = [
+                name for cell in cells for name in (cell.wheel_names if artifact.kind == "wheel" else [cell.nuget_id])
+            ]
             fix = f"Keep it out of the release, or add its flavor to the manifest. {suggest(artifact.name, names)}"
             yield artifact, Problem(None, f'is "{artifact.name}", which no flavor ships', fix)
 
@@ -102,7 +105,7 @@ def _claims(artifact: Artifact, plan: Plan) -> Iterator[tuple[str | None, str, V
         return None
 
     cells = artifact.cells
-    if artifact.kind == "nuget" and artifact.version and (cells or is_managed(artifact, plan)):
+    if artifact.kind == "nuget" and artifact.version and (cells or is_without_libraries(artifact, plan)):
         yield None, artifact.version, from_nuget(normal_version(artifact.version) or "")
     for cell in cells[:1] if artifact.kind != "nuget" else ():
         if text := artifact.version or sdk_version(artifact, cell):

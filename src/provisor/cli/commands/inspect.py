@@ -3,9 +3,10 @@ from pathlib import Path
 from typing import Any
 
 from provisor import api
-from provisor.audit.sizes import code_name, size_text
+from provisor.audit.sizes import code_name
 from provisor.cli.parsing import Parser
 from provisor.cli.terminal import print_json, print_table, printable
+from provisor.support.files import size_text
 
 _LARGEST = 10
 _BINARIES = 20

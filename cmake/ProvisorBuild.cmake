@@ -1,0 +1,91 @@
+# What `provisor build` adds to every project, through CMAKE_PROJECT_TOP_LEVEL_INCLUDES. These are options of the
+# top directory and not flags, so a project that sets CMAKE_CXX_FLAGS afresh keeps them.
+#
+# PROVISOR_PATH_MAP        FROM=TO pairs, the narrowest last: folders whose names must not get into a binary
+# PROVISOR_STATIC_RUNTIME  link gcc's C++ library in, since the oldest target system has an older one
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.24)
+
+if(PROVISOR_STATIC_RUNTIME AND CMAKE_SYSTEM_NAME STREQUAL "Windows")
+  add_link_options(-static LINKER:--no-insert-timestamp)
+  if(NOT CMAKE_USER_MAKE_RULES_OVERRIDE)
+    set(CMAKE_USER_MAKE_RULES_OVERRIDE "${CMAKE_CURRENT_LIST_DIR}/ProvisorWindowsNames.cmake")
+  endif()
+elseif(PROVISOR_STATIC_RUNTIME)
+  # Not ALL, which would also hide what a project exports from static libraries of its own.
+  add_link_options("$<HOST_LINK:-static-libstdc++;LINKER:--exclude-libs=libstdc++.a:libsupc++.a:libstdc++fs.a>")
+endif()
+
+function(_provisor_map_paths)
+  set(gnu "$<OR:$<COMPILE_LANG_AND_ID:C,GNU,AppleClang>,$<COMPILE_LANG_AND_ID:CXX,GNU,AppleClang>>")
+  set(clang "$<OR:$<COMPILE_LANG_AND_ID:C,Clang>,$<COMPILE_LANG_AND_ID:CXX,Clang>>")
+  set(msvc "$<OR:$<COMPILE_LANG_AND_ID:C,MSVC>,$<COMPILE_LANG_AND_ID:CXX,MSVC>>")
+  foreach(pair IN LISTS PROVISOR_PATH_MAP)
+    string(REPLACE ">" "$<ANGLE-R>" pair "${pair}")
+    add_compile_options("$<${gnu}:-ffile-prefix-map=${pair}>")
+    if(NOT CMAKE_HOST_WIN32)
+      # nvcc splits the value at commas, and hands it to a shell.
+      string(REPLACE "," "\\," escaped "${pair}")
+      add_compile_options("$<${clang}:-ffile-prefix-map=${pair}>"
+        "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Xcompiler=\"-ffile-prefix-map=${escaped}\">")
+    endif()
+  endforeach()
+  file(TO_NATIVE_PATH "${CMAKE_SOURCE_DIR}" source)
+  add_compile_options("$<${msvc}:/Brepro>" "$<${msvc}:/d1trimfile:${source}>")
+  add_link_options("$<$<OR:$<LINK_LANG_AND_ID:C,MSVC>,$<LINK_LANG_AND_ID:CXX,MSVC>>:/Brepro>")
+endfunction()
+
+# nvcc names what is in an anonymous namespace after a hash of the source's full path, or of the time. Each source
+# gets a stand-in for both, made from its path in the project.
+function(_provisor_seed_cuda directory)
+  get_directory_property(targets DIRECTORY "${directory}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_property(sources TARGET ${target} PROPERTY SOURCES)
+    list(FILTER sources EXCLUDE REGEX "\\$<|>")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${directory}" NORMALIZE)
+      cmake_path(IS_PREFIX CMAKE_BINARY_DIR "${source}" is_generated)
+      if(NOT EXISTS "${source}" AND NOT is_generated)
+        continue()
+      endif()
+      get_source_file_property(language "${source}" DIRECTORY "${directory}" LANGUAGE)
+      get_source_file_property(options "${source}" DIRECTORY "${directory}" COMPILE_OPTIONS)
+      if(NOT language STREQUAL "CUDA" OR options MATCHES "orig_src_path_name")
+        continue()
+      endif()
+      if(is_generated)
+        file(RELATIVE_PATH name "${CMAKE_BINARY_DIR}" "${source}")
+      else()
+        file(RELATIVE_PATH name "${CMAKE_SOURCE_DIR}" "${source}")
+      endif()
+      string(MD5 seed "${PROJECT_NAME}/${is_generated}/${name}")
+      set(options "-Xcudafe=--orig_src_path_name=s${seed}" --objdir-as-tempdir)
+      if(_provisor_nvcc_help MATCHES "--frandom-seed")
+        list(APPEND options "-frandom-seed=s${seed}")
+      endif()
+      set_property(SOURCE "${source}" DIRECTORY "${directory}" APPEND PROPERTY COMPILE_OPTIONS ${options})
+    endforeach()
+  endforeach()
+  get_directory_property(children DIRECTORY "${directory}" SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    _provisor_seed_cuda("${child}")
+  endforeach()
+endfunction()
+
+function(_provisor_finish)
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  if("CUDA" IN_LIST languages AND CMAKE_CUDA_COMPILER MATCHES "nvcc(\\.exe)?$")
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --help OUTPUT_VARIABLE _provisor_nvcc_help ERROR_QUIET)
+    _provisor_seed_cuda("${CMAKE_SOURCE_DIR}")
+  endif()
+endfunction()
+
+if(PROVISOR_PATH_MAP)
+  # Installing blanks the build tree's search path, but the room that it took stays in the file.
+  set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+  _provisor_map_paths()
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _provisor_finish)
+endif()
+
+cmake_policy(POP)

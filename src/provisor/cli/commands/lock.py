@@ -1,0 +1,33 @@
+from provisor import api
+from provisor.cli.parsing import Parser, add_project
+from provisor.cli.terminal import Terminal, print_table
+from provisor.support.files import display, size_text
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_project(parser)
+    add = parser.add_argument
+    add("--host", action="append", default=[], metavar="PLATFORM", help="lock for these machines only; repeatable")
+    add("--python", action="append", default=[], metavar="VERSION", help="besides wheel.pythons; repeatable")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--upgrade", action="store_true", help="pin the newest versions, and keep no earlier pin")
+    mode.add_argument("--check", action="store_true", help="change nothing, and exit 1 if the lock is stale")
+    args = parser.read(arguments)
+    result = api.lock(
+        args.project or ".",
+        manifest=args.manifest,
+        hosts=args.host,
+        pythons=args.python,
+        upgrade=args.upgrade,
+        check=args.check,
+        reporter=Terminal(),
+    )
+    rows = [
+        (want.platform, want.what, str(len(packages)), size_text(sum(item.size for item in packages)))
+        for want in sorted(result.changed, key=lambda want: want.platform)
+        if (packages := result.lock.pins[want])
+    ]
+    if rows:
+        print_table(["Platform", "Pinned", "Packages", "Download"], rows)
+    print(f"{'Wrote' if result.changed else 'Up to date:'} {display(result.lock.path)}")
+    return 0

@@ -1,0 +1,62 @@
+"""Gives what lies outside a tree a steady name inside it, so that compilers' commands do not change.
+
+Every Python then has the same paths, and Ninja compiles again only what really includes Python's headers, even in a
+project that puts them on every target's path. And every machine has the same relative paths, wherever its cache is,
+so that a shared compiler cache hits and search paths take the same room in a binary.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisor.support.files import cache_dir, write_text
+
+FOLDER = "_provisor"
+
+
+@dataclass(frozen=True)
+class Mounts:
+    tree: Path
+    dry_run: bool
+    """Then nothing is made, and every path stays as it is."""
+
+    def link(self, name: str, folder: Path) -> Path:
+        link = self.tree / FOLDER / name
+        if self.dry_run:
+            return folder
+        with suppress(OSError):  # Windows lets few users make links.
+            if not (link.is_symlink() and link.readlink() == folder):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(folder, target_is_directory=True)
+            return link
+        return folder
+
+    def cached(self, path: Path) -> Path:
+        """An entry of the cache is named after its contents, so its name is the same on every machine."""
+        if not path.is_relative_to(cache_dir()):
+            return path
+        kind, entry, *rest = path.relative_to(cache_dir()).parts
+        return self.link(entry, cache_dir() / kind / entry).joinpath(*rest)
+
+    def headers(self, include: Path, identity: str) -> Path:
+        """A copy and not a link, since Ninja goes by the files' times."""
+        copy, record = self.tree / FOLDER / "python/include", self.tree / FOLDER / "python/include.from"
+        if self.dry_run or not (include / "Python.h").is_file():
+            return include
+        wanted = f"{identity} {include} {(include / 'patchlevel.h').stat().st_mtime_ns}"
+        if not (record.is_file() and copy.is_dir() and record.read_text(encoding="utf-8") == wanted):
+            record.unlink(missing_ok=True)
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(include, copy, copy_function=shutil.copyfile, ignore_dangling_symlinks=True)
+            for folder, _, _ in os.walk(copy):
+                Path(folder).chmod(0o755)
+            # Debian's pyconfig.h only includes the real one, from a folder that a sysroot does not have.
+            for real in include.parent.glob(
+                f"{os.uname().machine if os.name == 'posix' else ''}-*/{include.name}/pyconfig.h"
+            ):
+                shutil.copyfile(real, copy / real.name)
+            write_text(record, wanted)
+        return copy

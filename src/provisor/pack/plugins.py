@@ -1,0 +1,56 @@
+"""Packs one provider's plugins as a wheel of their own, for the split layout. It serves every Python."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from provisor.formats.wheel import WheelName, escaped, write_wheel
+from provisor.manifest.loader import with_required
+from provisor.pack.modules import dll_folders, driver_facts, provider_facts
+from provisor.pack.portable import self_contained
+from provisor.pack.product import Product
+from provisor.pack.runtime import extras
+from provisor.pack.site import site_files
+from provisor.pack.wheel import dist_info
+from provisor.planning.model import PluginWheel
+from provisor.planning.split import plugin_folder
+from provisor.planning.stage import Stage
+
+
+def pack_plugin_wheel(product: Product, stage: Stage, plugin: PluginWheel, folder: Path) -> Path:
+    cell, version, top = product.cell, product.context.version, plugin_folder(plugin)
+    parts = site_files(product, stage)
+    providers = with_required([plugin.provider], cell.providers)
+    needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
+    beside = {name: path for other in needed for name, path in parts[other].items()}
+    files, platforms = self_contained(
+        product, stage, parts[plugin], f"{escaped(plugin.name)}.libs", folder / "repair", in_site=True, beside=beside
+    )
+
+    facts = provider_facts(product, plugin.provider, top, files) | {
+        "extra": plugin.extra,
+        "version": str(version),
+        "driver": driver_facts(cell) if plugin.cuda_major else None,
+        "dll_folders": dll_folders(top, files),
+        "after": [other.provider for other in needed if other],
+    }
+    own = [f"{other.name if other else cell.wheel_name}=={version}" for other in needed]
+    project = replace(
+        product.project,
+        description=f"The {plugin.provider} provider of {cell.wheel_name}"
+        + (f", for CUDA {plugin.cuda_major}" if plugin.cuda_major else ""),
+        dependencies=(*own, *extras(product).get(plugin.provider, ())),
+        optional_dependencies={},
+        scripts={},
+        gui_scripts={},
+        entry_points={},
+        import_names=None,
+        import_namespaces=None,
+    )
+    name = WheelName(plugin.name, str(version), ("py3",), ("none",), platforms)
+    members = {
+        **files,
+        f"{top}/provider.json": json.dumps(facts, indent=2).encode(),
+        **dist_info(product, project, name, {}),
+    }
+    return write_wheel(folder, name, members, product.timestamp)

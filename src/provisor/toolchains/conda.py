@@ -1,0 +1,188 @@
+"""Solves, downloads and installs conda-forge's packages with rattler. No conda is needed."""
+
+import asyncio
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
+from provisor.support.files import cache_dir, replacing
+from provisor.toolchains.mirrors import conda_channel, without_secrets
+from provisor.toolchains.packages import Package, UnavailableError, Want
+
+if TYPE_CHECKING:
+    from rattler import Client
+
+SUBDIRS = {
+    "linux-x86_64": "linux-64",
+    "linux-aarch64": "linux-aarch64",
+    "windows-x86_64": "win-64",
+    "windows-arm64": "win-arm64",
+    "macos-x86_64": "osx-64",
+    "macos-arm64": "osx-arm64",
+}
+# What is taken for granted of a machine that is not this one.
+_SYSTEMS = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
+    "windows": {"__win": "10"},
+    "macos": {"__unix": "0", "__osx": "13.0"},
+}
+_AT_ONCE = 4
+_ATTEMPTS = 3
+
+
+def _client() -> "Client":
+    from rattler.networking import AuthenticationMiddleware, Client, RetryMiddleware
+
+    return Client([RetryMiddleware(), AuthenticationMiddleware()])
+
+
+@contextmanager
+def _explained(doing: str, fix: str) -> Iterator[None]:
+    """rattler's errors have no common class."""
+    try:
+        yield
+    except (ProvisorError, OSError):
+        raise
+    except Exception as error:
+        cause = without_secrets(" ".join(str(error).split())).rstrip(".")
+        raise PrerequisiteError(f"could not {doing}: {cause}. {fix}") from None
+
+
+_NETWORK_FIX = "Check the connection. PROVISOR_CONDA_MIRROR names a mirror of conda-forge."
+
+
+def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
+    import rattler
+    from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+    if want.platform not in SUBDIRS:
+        raise UnavailableError(want, "Provisor fetches nothing for that platform.")
+    channel = conda_channel()
+    given = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in _SYSTEMS[want.platform.partition("-")[0]].items()
+    ]
+    with _explained(f"look for {want.what} on conda-forge", _NETWORK_FIX):
+        try:
+            specs = [rattler.MatchSpec(str(spec)) for spec in want.specs]
+            records = asyncio.run(
+                rattler.solve(
+                    [channel],
+                    specs,
+                    gateway=rattler.Gateway(cache_dir() / "repodata", client=_client()),
+                    platforms=[rattler.Subdir(SUBDIRS[want.platform]), rattler.Subdir("noarch")],
+                    virtual_packages=rattler.VirtualPackage.detect() if for_this_machine else given,
+                )
+            )
+        except (SolverError, InvalidMatchSpecError) as error:
+            raise UnavailableError(want, "\n".join(str(error).splitlines()[:6])) from None
+    named = {spec.split("=")[0].split()[0] for spec in want.specs}
+    packages = []
+    for record in sorted(records, key=lambda record: record.name.normalized):
+        if not record.sha256:
+            raise PrerequisiteError(f"the channel gives no SHA-256 for {record.file_name}. Use another mirror.")
+        if want.with_dependencies or record.name.normalized in named:
+            file, licence = f"{record.subdir}/{record.file_name}", record.license or ""
+            name, version = record.name.normalized, str(record.version)
+            packages.append(Package(name, version, file, (record.sha256.hex(),), record.size or 0, licence))
+    return packages
+
+
+def archive_of(package: Package) -> Path:
+    """Only a file that has the hash gets this name, so one that is there is whole."""
+    return cache_dir() / "downloads" / package.sha256[0][:16] / package.file.rpartition("/")[2]
+
+
+class _Sink:
+    def __init__(self, file: BinaryIO, on_bytes: Callable[[int], None]) -> None:
+        self._file, self._on_bytes = file, on_bytes
+        self.digest = hashlib.sha256()
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
+        self.digest.update(data)
+        self.size += len(data)
+        self._on_bytes(len(data))
+
+
+def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinned_by: str) -> None:
+    """Fetches the archives that the cache lacks, and keeps none whose hash is not the one from `pinned_by`."""
+    from urllib.request import url2pathname
+
+    from rattler.package_streaming import download_to_writer
+
+    channel = conda_channel()
+
+    async def receive(package: Package, client: "Client", partial: Path) -> str:
+        attempt = 1
+        while True:
+            with partial.open("wb") as file:
+                sink = _Sink(file, on_bytes)
+                try:
+                    if channel.startswith("file://"):
+                        with Path(url2pathname(channel.removeprefix("file://")), package.file).open("rb") as source:
+                            shutil.copyfileobj(source, sink)
+                    else:
+                        await download_to_writer(client, f"{channel}/{package.file}", sink)
+                    return sink.digest.hexdigest()
+                except Exception:
+                    # The client tries a refused request again, but not a transfer that breaks off.
+                    if attempt == _ATTEMPTS or not sink.size:
+                        raise
+            on_bytes(-sink.size)
+            attempt += 1
+
+    async def one(package: Package, client: "Client", turns: asyncio.Semaphore) -> None:
+        async with turns:
+            with _explained(f"download {package.file}", _NETWORK_FIX), replacing(archive_of(package)) as partial:
+                if (found := await receive(package, client, partial)) not in package.sha256:
+                    raise WorkError(
+                        f"{package.file} is refused: its SHA-256 is {found}, and {pinned_by} has "
+                        f"{package.sha256[0]}. The file or the pin was changed. Find out which before you go on."
+                    )
+
+    async def every() -> None:
+        client, turns = _client(), asyncio.Semaphore(_AT_ONCE)
+        await asyncio.gather(*(one(item, client, turns) for item in packages if not archive_of(item).is_file()))
+
+    asyncio.run(every())
+
+
+def is_intact(package: Package) -> bool:
+    with archive_of(package).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() in package.sha256
+
+
+def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:
+    """Links downloaded packages into `prefix`, and runs none of their scripts."""
+    import rattler
+
+    records = []
+    for package in packages:
+        subdir, _, file = package.file.partition("/")
+        build = file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
+        record = rattler.PackageRecord(package.name, package.version, rattler.BuildString(build), 0, subdir)
+        archive = archive_of(package)
+        records.append(rattler.RepoDataRecord(record, file, archive.as_uri(), archive.parent.as_uri()))
+    # Unpacked beside the prefix and then dropped, so that no half-unpacked package outlives a kill.
+    unpacked = prefix.with_name("unpacked")
+    with _explained(f"install into {prefix}", "Check the free space."):
+        asyncio.run(
+            rattler.install(
+                records,
+                prefix,
+                cache_dir=unpacked,
+                platform=rattler.Subdir(SUBDIRS[platform]),
+                execute_link_scripts=False,
+                show_progress=False,
+            )
+        )
+    shutil.rmtree(unpacked)
+    # conda-forge's gcc has a file of its own that writes this prefix into every binary's search path.
+    for builtin in prefix.glob("lib/gcc/*/*/builtin.specs"):
+        builtin.with_name("specs").unlink(missing_ok=True)

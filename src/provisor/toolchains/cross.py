@@ -1,0 +1,116 @@
+"""Compiling for a machine other than this one: an older glibc, another processor, Windows or a custom platform."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisor.manifest.model import CustomPlatform
+from provisor.manifest.values import origin, platform_matches
+from provisor.planning.model import Cell
+from provisor.policy.platforms import Platform
+from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.locks import cache_entry, fill_once
+from provisor.support.process import Runner
+from provisor.toolchains.views import link_libraries, mirror_programs
+
+CROSS_HOST = Platform("linux-x86_64")
+_TRIPLES = {"linux": "{}-conda-linux-gnu", "windows": "{}-w64-mingw32"}
+
+
+def obstacle(cell: Cell, host: Platform) -> str | None:
+    """Why the host cannot build the cell, if it cannot."""
+    target = cell.platform
+    if cell.custom_platform:
+        hosts = cell.custom_platform.hosts
+        return None if any(platform_matches(host.name, text) for text in hosts) else f"it takes {', '.join(hosts)}"
+    if target == host or (target.system == host.system == "macos"):
+        return None
+    if host == CROSS_HOST and target.name in ("linux-aarch64", "windows-x86_64"):
+        return "CUDA for Windows takes Visual Studio" if cell.cuda and target.system == "windows" else None
+    return "there is no cross-compiler for that"
+
+
+@dataclass(frozen=True)
+class Gcc:
+    """conda-forge's gcc for one platform, which comes with that platform's C library."""
+
+    prefix: Path
+    target: Platform
+
+    @property
+    def _triple(self) -> str:
+        return _TRIPLES[self.target.system].format(self.target.machine)
+
+    @property
+    def sysroot(self) -> Path:
+        return self.prefix / self._triple / "sysroot"
+
+    @property
+    def runtime(self) -> Path:
+        """Where its OpenMP and other run-time libraries are."""
+        # Only a native one has them in the prefix's own lib.
+        beside_compiler = (path.parent for path in self.prefix.glob(f"lib/gcc/{self._triple}/*/libgomp.so.1"))
+        return next(beside_compiler, self.prefix / "lib")
+
+    def program(self, name: str) -> Path:
+        return self.prefix / "bin" / f"{self._triple}-{name}"
+
+    def variables(self, *, is_cross: bool, is_sealed: bool) -> dict[str, str | Path]:
+        """`is_sealed` keeps CMake from this machine's libraries, which are for its own glibc and processor."""
+        variables: dict[str, str | Path] = {
+            "CMAKE_C_COMPILER": self.program("gcc"),
+            "CMAKE_CXX_COMPILER": self.program("g++"),
+            "CMAKE_ASM_COMPILER": self.program("gcc"),
+            "PROVISOR_STATIC_RUNTIME": "ON",
+        }
+        if is_sealed:
+            variables |= {"CMAKE_FIND_ROOT_PATH": self.sysroot, "CMAKE_IGNORE_PREFIX_PATH": "/;/usr;/usr/local"}
+        if self.target.system == "windows":
+            variables |= {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "AMD64"}
+            variables["CMAKE_RC_COMPILER"] = self.program("windres")
+        elif is_cross:
+            variables |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.target.machine}
+        return variables
+
+
+def arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
+    """A toolkit of links: this machine's nvcc and headers, with the libraries from NVIDIA's wheels for Arm."""
+    entry = cache_entry("views", "arm", prefix.parent.name, wheels.parent.name)
+    root = entry / "root"
+
+    def link_all() -> None:
+        (own,) = prefix.glob("targets/*-linux")
+        target = root / "targets/sbsa-linux"
+        link_libraries(sorted(wheels.glob("nvidia/*/lib/*")), target / "lib")
+        mirror_programs(prefix / "bin", root / "bin")
+        for link, path in {
+            target / "include": own / "include",
+            target / "nvvm": prefix / "nvvm",
+            root / "nvvm": prefix / "nvvm",
+            root / "targets" / own.name: own,
+            root / "targets/aarch64-linux": target,  # What nvcc calls it before CUDA 13.
+        }.items():
+            link.symlink_to(path)
+
+    if not runner.dry_run:
+        fill_once(entry, link_all, runner.reporter, "CUDA for Arm")
+    return root
+
+
+def toolchain_file(platform: CustomPlatform, project: Path, packages: Path | None, *, must_exist: bool) -> Path:
+    text = platform.toolchain_file
+    for name in re.findall(r"\$\{?(\w+)", text):
+        if name not in os.environ and must_exist:
+            raise PrerequisiteError(f"the toolchain file's path has ${name}, which is not set. Set it.", origin(text))
+    pattern = Path(os.path.expandvars(text)).expanduser()
+    for folder in filter(None, (project, packages)):
+        path = folder / pattern
+        inner = str(pattern.relative_to(pattern.anchor))
+        found = [path] if path.is_file() else sorted((folder / pattern.anchor).glob(inner)) if "*" in inner else []
+        if found:
+            return found[-1]
+    if must_exist:
+        places = "the project's folder" + (f" or {packages}" if packages else "")
+        raise UsageError(f'there is no "{pattern}" in {places}. Correct the path.', origin(text))
+    return (packages or project) / pattern

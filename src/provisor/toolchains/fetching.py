@@ -1,0 +1,185 @@
+"""Gets what the machine lacks into the cache: says what, holds it against its pins, and installs it once."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, astuple
+from pathlib import Path
+
+from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.files import cache_dir, display, size_text, write_text
+from provisor.support.locks import cache_entry, fill_once, is_complete
+from provisor.support.process import Runner
+from provisor.toolchains import conda, pypi
+from provisor.toolchains.lockfile import Lock
+from provisor.toolchains.packages import CONDA, Package, UnavailableError, Want
+
+
+def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> Sequence[Package]:
+    if want.source != CONDA:
+        return pypi.solve(want, runner, for_this_machine=for_this_machine, offline=offline)
+    if offline:
+        raise _forbidden([want])
+    return conda.solve(want, for_this_machine=for_this_machine)
+
+
+def _forbidden(wants: Sequence[Want]) -> PrerequisiteError:
+    names = ", ".join(dict.fromkeys(want.what for want in wants))
+    return PrerequisiteError(
+        f"{names} must be fetched, and --offline forbids that. Build once without it, or install what is missing."
+    )
+
+
+def python_in(prefix: Path) -> Path:
+    return prefix / ("python.exe" if os.name == "nt" else "bin/python3")
+
+
+class Fetcher:
+    """One build's dealings with the indexes. In a dry run it asks and writes nothing."""
+
+    def __init__(
+        self, host: str, runner: Runner, lock: Lock | None = None, *, offline: bool = False, locked: bool = False
+    ) -> None:
+        self._host, self._runner, self._lock = host, runner, lock
+        self._offline, self._locked = offline, locked
+        self._answers: dict[Want, Sequence[Package] | None] = {}
+
+    def insists_on(self, want: Want) -> bool:
+        """Whether the lock's packages are to be used even if the machine has its own."""
+        if not (self._locked and self._lock):
+            return False
+        if want not in self._lock.pins:
+            raise UsageError(
+                f"--locked is given, and {display(self._lock.path)} does not pin {want.what} for {self._host}. "
+                "Name it in the manifest and run `provisor lock`, or leave out --locked.",
+                want.where,
+            )
+        return self._lock.pins[want] is not None
+
+    def can_get(self, want: Want) -> bool:
+        """For what a build can do without."""
+        if self._offline:
+            return self._known(want) is not None and is_complete(self._entry(want))
+        with suppress(UnavailableError):
+            return self._runner.dry_run or self._packages(want) is not None
+        return False
+
+    def folder(self, want: Want) -> Path:
+        """Where `fetch` puts it: a conda prefix, a virtual environment or a folder of unpacked wheels."""
+        return self._entry(want) / ("prefix" if want.source == CONDA else "env" if want.interpreter else "site")
+
+    def fingerprint(self, want: Want) -> str:
+        """The same for the same names and versions, on any machine and for any Python."""
+        return cache_entry("", *(f"{item.name} {item.version}" for item in self._known(want) or ())).name
+
+    def fetch(self, wants: Iterable[Want]) -> None:
+        """An interpreter must come before the wants that name it."""
+        wants, reporter = list(wants), self._runner.reporter
+        if not self._runner.dry_run and (unsolved := [want for want in wants if self._known(want) is None]):
+            with reporter.step("Look for packages"):
+                for done, want in enumerate(unsolved):
+                    reporter.progress(done, len(unsolved), want.what)
+                    self._packages(want)
+        by_entry = {self._entry(want): want for want in wants}
+        missing = [want for entry, want in by_entry.items() if not is_complete(entry)]
+        self._announce([want for want in missing if want.specs])
+        for entry, want in () if self._runner.dry_run else by_entry.items():
+            fill_once(entry, lambda want=want: self._install(want), reporter, want.what)  # type: ignore[misc]
+
+    def _pinned(self, want: Want) -> Sequence[Package] | None:
+        return self._lock.pins.get(want) if self._lock else None
+
+    def _known(self, want: Want) -> Sequence[Package] | None:
+        """The lock's answer, or else the one that an earlier build got, so that a toolchain stays as it was."""
+        if want not in self._answers:
+            self._answers[want] = self._pinned(want) if want.specs else ()
+            with suppress(OSError, ValueError, TypeError, KeyError):
+                if self._answers[want] is None:
+                    items = json.loads(self._solution(want).read_bytes())
+                    self._answers[want] = [Package(**item | {"sha256": tuple(item["sha256"])}) for item in items]
+                    self._solution(want).touch()
+        return self._answers[want]
+
+    def _solution(self, want: Want) -> Path:
+        return cache_entry("solutions", *want.key)
+
+    def _packages(self, want: Want) -> Sequence[Package]:
+        if (packages := self._known(want)) is None:
+            packages = solve(want, self._runner, for_this_machine=want.platform == self._host, offline=self._offline)
+            write_text(self._solution(want), json.dumps([asdict(package) for package in packages]))
+            self._answers[want] = packages
+        return packages
+
+    def _entry(self, want: Want) -> Path:
+        packages = self._known(want)
+        pins = want.key if packages is None else [repr(astuple(package)[:4]) for package in packages]
+        if want.source == CONDA:
+            return cache_entry("toolchains", *pins)
+        if want.interpreter is None:
+            return cache_entry("wheels", want.platform, *pins)
+        return cache_entry("environments", self._interpreter(want), want.python or "", *pins)
+
+    def _interpreter(self, want: Want) -> str:
+        base = want.interpreter
+        return str(python_in(self.folder(base)) if isinstance(base, Want) else base)
+
+    def _to_download(self, want: Want) -> list[Package]:
+        packages = self._known(want) or ()
+        return [item for item in packages if want.source != CONDA or not conda.archive_of(item).is_file()]
+
+    def _announce(self, wants: Sequence[Want]) -> None:
+        if not wants:
+            return
+        if (
+            self._offline
+            and not self._runner.dry_run
+            and (barred := [want for want in wants if want.source == CONDA and self._to_download(want)])
+        ):
+            raise _forbidden(barred)
+        lines = []
+        for want in wants:
+            facts = ", ".join(want.specs)
+            if (packages := self._known(want)) is not None:
+                # The largest package's licence first.
+                ordered = sorted(packages, key=lambda item: -item.size)
+                licences = "; ".join(dict.fromkeys(item.license or f"see {item.name}'s metadata" for item in ordered))
+                size = size_text(sum(item.size for item in self._to_download(want)))
+                facts = f"{len(packages)} package{'s' * (len(packages) != 1)}, {size}, under {licences}"
+            lines.append(f"  {want.what}, from {want.source_name}: {facts}")
+        total = sum(item.size for item in {item for want in wants for item in self._to_download(want)})
+        heading = "Would fetch" if self._runner.dry_run else f"Fetching {size_text(total)}"
+        self._runner.reporter.note("\n".join([f"{heading} into {cache_dir()}:", *lines]))
+        if self._lock and (loose := [want.what for want in wants if self._pinned(want) is None]):
+            self._runner.reporter.warn(f"{display(self._lock.path)} does not pin {', '.join(dict.fromkeys(loose))}.")
+
+    def _install(self, want: Want) -> None:
+        packages, folder, reporter = self._packages(want), self.folder(want), self._runner.reporter
+        pinned_by = display(self._lock.path) if self._lock and self._pinned(want) else "the index"
+        if want.interpreter:
+            pypi.make_environment(self._interpreter(want), folder, self._runner)
+        if not packages:
+            return
+        with reporter.step(f"Installing {want.what}"):
+            if want.source == CONDA:
+                self._download(want, pinned_by)
+                conda.install(packages, want.platform, folder)
+            else:
+                is_here = want.platform == self._host
+                pypi.install(want, packages, folder, self._runner, pinned_by, for_this_machine=is_here)
+
+    def _download(self, want: Want, pinned_by: str) -> None:
+        for package in self._packages(want):
+            if conda.archive_of(package).is_file() and not conda.is_intact(package):
+                conda.archive_of(package).unlink(missing_ok=True)
+        packages = self._to_download(want)
+        if packages and self._offline:
+            raise _forbidden([want])
+        total, done = sum(item.size for item in packages), 0
+
+        def count(size: int) -> None:
+            nonlocal done
+            done += size
+            self._runner.reporter.progress(done // 10**6, max(done, total) // 10**6, "MB")
+
+        conda.download(packages, count, pinned_by)

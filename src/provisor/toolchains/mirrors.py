@@ -1,0 +1,133 @@
+"""The user's index, mirror, proxy and certificate settings, as pip and conda keep them.
+
+uv and rattler read their own settings and the usual variables, but neither reads pip's files or conda's.
+"""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from provisor.support.errors import Location, UsageError
+from provisor.support.files import display, read_text
+
+_CHANNEL = "conda-forge"
+_DEFAULT_ALIAS = "https://conda.anaconda.org"
+
+
+def _pip_files() -> Iterator[Path]:
+    """The least binding first: "Configuration" in pip's manual."""
+    from platformdirs import site_config_dir, user_config_path
+
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return
+    name = "pip.ini" if os.name == "nt" else "pip.conf"
+    for folder in site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep):
+        yield Path(folder, name)
+    yield Path("/etc", name)
+    if not (named and Path(named).exists()):
+        yield Path.home() / ("pip" if os.name == "nt" else ".pip") / name
+        yield Path.home() / ".config/pip" / name
+        yield user_config_path("pip", appauthor=False, roaming=True) / name
+    yield Path(sys.prefix, name)
+    yield from [Path(named)] if named else ()
+
+
+def pip_settings() -> dict[str, str]:
+    """What `pip install` would be told by its files and variables, by the names of its options."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in filter(os.path.isfile, _pip_files()):
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(read_text(path))
+        except configparser.Error as error:
+            line = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
+            raise UsageError(
+                "pip's settings cannot be read here. Correct this line.", Location(display(path), line)
+            ) from None
+        for name in sections.keys() & parser.sections():
+            sections[name] |= {key.replace("_", "-"): value for key, value in parser.items(name)}
+    variables = {name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"}
+    return {name: value for name, value in (sections["global"] | sections["install"] | variables).items() if value}
+
+
+def hand_to_uv(pip: dict[str, str]) -> None:
+    """Sets uv's variables for this process, and not on a command, so that no credential reaches a log."""
+    extra = [url for url in pip.get("extra-index-url", "").split() if is_there(url)]
+    if extra:
+        # As pip does; uv would look no further than the first index that has the name.
+        _set(["UV_INDEX_STRATEGY"], "unsafe-best-match")
+    _set(["UV_DEFAULT_INDEX", "UV_INDEX_URL"], pip.get("index-url"))
+    _set(["UV_INDEX", "UV_EXTRA_INDEX_URL"], " ".join(extra))
+    _set(["UV_INSECURE_HOST"], " ".join(pip.get("trusted-host", "").split()))
+    _set(["SSL_CERT_FILE"], pip.get("cert"))
+    for scheme in ("http", "https"):
+        _set_proxy(scheme, pip.get("proxy"))
+
+
+def is_there(place: str) -> bool:
+    """pip only warns of a local index or folder that is missing, and uv would stop."""
+    from urllib.request import url2pathname
+
+    if place.startswith("file://"):
+        return Path(url2pathname(place.removeprefix("file://"))).exists()
+    return "://" in place or Path(place).exists()
+
+
+def _set(names: list[str], value: object) -> None:
+    if value and isinstance(value, str) and not any(name in os.environ for name in names):
+        os.environ[names[0]] = value
+
+
+def _set_proxy(scheme: str, value: object) -> None:
+    _set([f"{scheme.upper()}_PROXY", f"{scheme}_proxy", "ALL_PROXY", "all_proxy"], value)
+
+
+def _conda_settings() -> dict[str, Any]:
+    import yaml
+
+    home = Path.home()
+    settings: dict[str, Any] = {}
+    files = [Path("/etc/conda/.condarc"), Path("/etc/conda/condarc"), home / ".config/conda/.condarc"]
+    files += [home / ".config/conda/condarc", home / ".conda/.condarc", home / ".conda/condarc"]
+    files += [home / ".condarc", home / ".mambarc", Path(os.environ.get("CONDARC", ""))]
+    for path in filter(os.path.isfile, files):
+        try:
+            content = yaml.safe_load(os.path.expandvars(read_text(path)))
+        except yaml.YAMLError as error:
+            line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+            raise UsageError(
+                "conda's settings are not YAML here. Correct this line.", Location(display(path), line)
+            ) from None
+        settings |= content if isinstance(content, dict) else {}
+    return settings
+
+
+def conda_channel() -> str:
+    """The URL of conda-forge or of its mirror. It also hands conda's proxy and certificates to rattler."""
+    settings = _conda_settings()
+
+    def entry(name: str, key: str) -> Any:
+        return settings[name].get(key) if isinstance(settings.get(name), dict) else None
+
+    for scheme in ("http", "https"):
+        _set_proxy(scheme, entry("proxy_servers", scheme))
+    if Path(str(settings.get("ssl_verify"))).is_file():
+        _set(["SSL_CERT_FILE"], settings["ssl_verify"])
+    if own := os.environ.get("PROVISOR_CONDA_MIRROR"):
+        return own.rstrip("/") if "://" in own else Path(own).absolute().as_uri()
+    if (mirrors := entry("mirrored_channels", _CHANNEL)) and isinstance(mirrors, list):
+        return str(mirrors[0]).rstrip("/")
+    listed = (str(item).rstrip("/") for item in settings.get("channels") or ())
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias") or _DEFAULT_ALIAS
+    base = entry("custom_channels", _CHANNEL) or next((url for url in listed if url.endswith(f"/{_CHANNEL}")), alias)
+    return f"{str(base).rstrip('/').removesuffix(f'/{_CHANNEL}')}/{_CHANNEL}"
+
+
+def without_secrets(text: str) -> str:
+    """URLs in a message, without their passwords and conda's tokens."""
+    return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))

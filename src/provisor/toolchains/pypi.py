@@ -1,0 +1,131 @@
+"""Resolves and installs PyPI's packages with uv."""
+
+import hashlib
+import re
+import sys
+import tomllib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.files import write_text
+from provisor.support.process import Command, Runner
+from provisor.toolchains.environments import uv_command, uv_pip
+from provisor.toolchains.mirrors import without_secrets
+from provisor.toolchains.packages import Package, UnavailableError, Want
+from provisor.toolchains.remote_wheels import facts_of
+
+_PLATFORMS = {
+    "linux-x86_64": "x86_64-manylinux_2_28",
+    "linux-aarch64": "aarch64-manylinux_2_28",
+    "windows-x86_64": "x86_64-pc-windows-msvc",
+    "windows-arm64": "aarch64-pc-windows-msvc",
+    "macos-x86_64": "x86_64-apple-darwin",
+    "macos-arm64": "aarch64-apple-darwin",
+}
+_ANY_PYTHON = "3.12"
+_FIX = "Check the names and the connection. UV_DEFAULT_INDEX or PIP_INDEX_URL names another index."
+
+
+def _target(want: Want, *, for_this_machine: bool) -> list[str]:
+    options = ["--python", sys.executable, "--python-version", (want.python or _ANY_PYTHON).removesuffix("t")]
+    if not for_this_machine and want.platform in _PLATFORMS:
+        options += ["--python-platform", _PLATFORMS[want.platform]]
+    return options + ([] if want.with_dependencies else ["--no-deps", "--only-binary", ":all:"])
+
+
+def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> list[Package]:
+    # Away from the project, whose [tool.uv] is about its own environment.
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write_text(folder / "wanted.in", "\n".join(want.specs))
+
+        def answer(file: str, *options: str) -> str:
+            target = _target(want, for_this_machine=for_this_machine)
+            arguments = uv_pip("compile", "wanted.in", "--quiet", "--output-file", file, *target, *options)
+            outcome = runner.run(Command(arguments, cwd=folder))
+            if outcome.ok:
+                return (folder / file).read_text(encoding="utf-8")
+            if "No solution found" in outcome.tail and not offline:
+                raise UnavailableError(want, without_secrets(outcome.tail))
+            fix = "--offline forbids fetching it. Build once without that." if offline else _FIX
+            raise PrerequisiteError(
+                f"could not install {want.what}:\n{without_secrets(outcome.tail)}\n{fix}", want.where
+            )
+
+        entries = tomllib.loads(answer("pylock.toml")).get("packages", [])
+        more: dict[str, list[str]] = {}
+        if (want.python or "").endswith("t"):
+            # uv cannot be asked for a free-threaded Python's wheels, so every file of the version is let through.
+            for block in re.split(r"\n(?=\w)", answer("all.txt", "--generate-hashes", "--no-header")):
+                more[block.partition("==")[0]] = re.findall(r"--hash=sha256:(\w+)", block)
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(lambda entry: _package(entry, more.get(entry["name"], []), folder, offline), entries))
+
+
+def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> Package:
+    name, version = entry["name"], entry.get("version", "")
+    if vcs := entry.get("vcs"):
+        inner = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
+        return Package(name, version, f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inner}", (), 0, "")
+
+    def url_of(file: dict[str, Any]) -> str:
+        return str(file.get("url") or (folder / file["path"]).resolve().as_uri())
+
+    own = entry.get("archive") or entry.get("directory")
+    files = [own] if own else entry.get("wheels") or [entry["sdist"]]
+    hashes = list(more)
+    for file in files:
+        if "sha256" in file.get("hashes", {}):
+            hashes.append(file["hashes"]["sha256"])
+        elif (path := _local(url_of(file))) and path.is_file():
+            with path.open("rb") as content:
+                hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
+    size, licence = (0, "") if offline and not _local(url_of(files[0])) else facts_of(url_of(files[0]))
+    return Package(
+        name, version, url_of(own) if own else "", tuple(sorted(set(hashes))), files[0].get("size", size), licence
+    )
+
+
+def _local(url: str) -> Path | None:
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(url.removeprefix("file://"))) if url.startswith("file://") else None
+
+
+def make_environment(python: str, root: Path, runner: Runner) -> None:
+    outcome = runner.run(
+        Command(uv_command("venv", "--quiet", "--no-project", "--python", python, root), cwd=root.parent)
+    )
+    if not outcome.ok:
+        raise PrerequisiteError(f"could not make an environment of {python}:\n{outcome.tail}\nTry another Python.")
+
+
+def install(
+    want: Want, packages: Sequence[Package], into: Path, runner: Runner, pinned_by: str, *, for_this_machine: bool
+) -> None:
+    """`into` is an environment if the want has an interpreter. uv holds each file against its hashes."""
+    lines = [
+        (f"{item.name} @ {item.file}" if item.file else f"{item.name}=={item.version}")
+        + "".join(f" --hash=sha256:{digest}" for digest in item.sha256)
+        for item in packages
+    ]
+    write_text(into.with_name("pins.txt"), "\n".join(lines))
+    place: list[str | Path] = ["--python", into, "--no-deps"]
+    if want.interpreter is None:
+        place = ["--target", into, *_target(want, for_this_machine=for_this_machine)]
+
+    def show(line: str) -> None:
+        runner.reporter.progress(0, len(packages), line.strip())
+
+    outcome = runner.run(Command(uv_pip("install", *place, "--requirement", "pins.txt"), cwd=into.parent), show)
+    if "Hash mismatch" in outcome.tail:
+        raise WorkError(
+            f"{want.what} is refused, since its SHA-256 is not the one that {pinned_by} has:\n"
+            f"{without_secrets(outcome.tail)}\nThe file or the pin was changed. Find out which before you go on."
+        )
+    if not outcome.ok:
+        raise PrerequisiteError(f"could not install {want.what}:\n{without_secrets(outcome.tail)}\n{_FIX}", want.where)

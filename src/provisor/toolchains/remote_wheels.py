@@ -1,0 +1,63 @@
+"""Reads a wheel's licence without downloading the wheel. Not every index serves metadata on its own."""
+
+import io
+import re
+import zipfile
+from contextlib import suppress
+from http.client import HTTPException
+from typing import IO
+from urllib.request import Request, url2pathname, urlopen
+
+from packaging.metadata import parse_email
+
+_SECONDS = 15
+_BLOCK = 256 * 1024
+_LONGEST_NAME = 80
+
+
+class _Ranges(io.RawIOBase):
+    """A file on a server that answers requests for ranges of bytes."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._at = url, 0
+        self._size = int(self._ask("0-0")[0].rpartition("/")[2])
+
+    def _ask(self, span: str) -> tuple[str, bytes]:
+        with urlopen(Request(self._url, headers={"Range": f"bytes={span}"}), timeout=_SECONDS) as response:
+            if response.status != 206:
+                raise OSError("the server sends whole files only")
+            return response.headers["Content-Range"], response.read()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        end = min(self._size, self._at + len(buffer))
+        data = self._ask(f"{self._at}-{end - 1}")[1] if end > self._at else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def facts_of(url: str) -> tuple[int, str]:
+    """The size and the licence, as far as they can be told."""
+    with suppress(OSError, ValueError, HTTPException, zipfile.BadZipFile, StopIteration):
+        is_local = url.startswith("file://")
+        file: IO[bytes] = io.BufferedReader(io.FileIO(url2pathname(url[7:])) if is_local else _Ranges(url), _BLOCK)
+        with file, zipfile.ZipFile(file) as archive:
+            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+            fields = parse_email(archive.read(name))[0]
+            classes = [
+                text.rpartition(":: ")[2] for text in fields.get("classifiers", ()) if text.startswith("License")
+            ]
+            names = [fields.get("license_expression"), fields.get("license"), " and ".join(classes)]
+            short = (text for text in names if text and len(text) <= _LONGEST_NAME and text.isprintable())
+            return file.seek(0, io.SEEK_END), next(short, "")
+    return 0, ""

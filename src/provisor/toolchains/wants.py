@@ -1,0 +1,153 @@
+"""All that a cell may have to fetch on a host. Nothing here asks the machine, so any host can lock for any other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from provisor.manifest.model import Sdk
+from provisor.manifest.values import origin
+from provisor.planning.model import Cell
+from provisor.policy import cuda
+from provisor.policy.platforms import Platform
+from provisor.support.errors import Location
+from provisor.support.files import display
+from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
+from provisor.toolchains.conda import SUBDIRS
+from provisor.toolchains.packages import CONDA, PYPI, Want
+
+DEFAULT_GCC = 14
+
+
+def _first_origin(*texts: object) -> Location | None:
+    return next(filter(None, map(origin, texts)), None)
+
+
+def dotnet(major: str, host: str) -> Want:
+    return Want(f".NET SDK {major}", CONDA, host, (f"dotnet-sdk={major}",), where=origin(major))
+
+
+@dataclass(frozen=True)
+class Wants:
+    cell: Cell
+    host: Platform
+
+    @property
+    def is_cross(self) -> bool:
+        """Whether gcc compiles it for another machine."""
+        target = self.cell.platform
+        return self.host.system == "linux" and target != self.host and target.system in ("linux", "windows")
+
+    def _tool(self, what: str, specs: Sequence[str], where: Location | None = None) -> Want:
+        return Want(what, CONDA, self.host.name, tuple(specs), where=where)
+
+    def cmake(self, source: Path, pythons: Sequence[str]) -> Want:
+        settings, wheel = self.cell.settings.cmake, self.cell.settings.wheel
+        more = [
+            settings.version,
+            ">=3.26" if wheel.abi == "abi3" else None,  # Development.SABIModule
+            ">=3.30" if any(name.endswith("t") for name in (*pythons, *wheel.pythons)) else None,
+        ]
+        versions = cmake_versions(source, settings.origins.get("source"), more)
+        where = origin(settings.version) or Location(display(source / "CMakeLists.txt"))
+        return Want("cmake", PYPI, self.host.name, (f"cmake{versions}",), where=where)
+
+    def ninja(self) -> Want:
+        return Want("ninja", PYPI, self.host.name, (f"ninja>={OLDEST_NINJA}",))
+
+    def compiler(self) -> Want | None:
+        """Apple's and Microsoft's compilers cannot be fetched."""
+        cell, tools = self.cell, self.cell.settings.toolchain
+        if self.host.system != "linux" or cell.platform.system not in ("linux", "windows"):
+            return None
+        major = tools.gcc or min(DEFAULT_GCC, (cell.cuda and cuda.newest_gcc(cell.cuda)) or DEFAULT_GCC)
+        target = SUBDIRS[cell.platform.name]
+        specs, what = [f"gxx_impl_{target}={major}"], f"MinGW gcc {major}"
+        if cell.platform.system == "linux":
+            specs.append(f"sysroot_{target}={tools.glibc}")
+            what = f"gcc {major} for glibc {tools.glibc}" + (f" on {cell.platform.machine}" if self.is_cross else "")
+        where = origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, cell.cuda)
+        return self._tool(what, specs, where)
+
+    def _components(self) -> list[str]:
+        return list(
+            dict.fromkeys(["cudart", *(name for item in self.cell.providers.values() for name in item.components)])
+        )
+
+    def toolkit(self) -> Want | None:
+        version = self.cell.cuda
+        if version is None or cuda.newest_gcc(version) is None:
+            return None
+        specs = [f"cuda-version={version}", "cuda-nvcc-impl", *sorted(set(map(cuda.conda_package, self._components())))]
+        stubs = ["cuda-driver-dev"] if self.host.system == "linux" else []
+        return self._tool(f"CUDA {version}", [*specs, *stubs], _first_origin(version, self.cell.flavor))
+
+    def target_toolkit(self) -> Want | None:
+        """The libraries to link for another machine."""
+        cell = self.cell
+        if not (cell.cuda and self.is_cross):
+            return None
+        libraries = [cuda.component(name, cell.cuda, cell.platform) for name in self._components()]
+        specs = [f"{libraries[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in libraries[1:])]
+        what = f"CUDA {cell.cuda} libraries for {cell.platform.machine}"
+        return Want(what, PYPI, cell.platform.name, tuple(specs), with_dependencies=False, where=origin(cell.cuda))
+
+    def sdk(self, name: str, sdk: Sdk) -> Want | None:
+        if not (sdk.required and sdk.wheels):
+            return None
+        specs = tuple(self.cell.filled(text) for text in sdk.wheels)
+        where = _first_origin(*sdk.wheels)
+        if where is None or where.file.startswith("<"):
+            where = _first_origin(self.cell.cuda, self.cell.flavor)
+        platform = self.host if self.cell.platform.is_custom else self.cell.platform
+        return Want(", ".join(specs), PYPI, platform.name, specs, with_dependencies=False, where=where)
+
+    def _python_spec(self, name: str) -> tuple[str]:
+        version = name.removesuffix("t")
+        return (f"python {version}.* *_cp{name.replace('.', '')}" if name.endswith("t") else f"python {version}.*",)
+
+    def python(self, name: str) -> Want:
+        return self._tool(f"Python {name}", self._python_spec(name), origin(name) or origin(self.cell.platform.name))
+
+    def target_python(self, name: str) -> Want | None:
+        """The headers and the import library of another machine's Python."""
+        if not self.is_cross or self.cell.settings.wheel.abi == "none":
+            return None
+        platform = self.cell.platform.name
+        where = _first_origin(name, platform)
+        return Want(f"Python {name} for {platform}", CONDA, platform, self._python_spec(name), None, False, where)
+
+    def requirements(self, python: str) -> Want:
+        texts = self.cell.settings.cmake.requires or ()
+        specs = [text for text in texts if canonicalize_name(Requirement(text).name) != "provisor"]
+        what = f"build requirements for {python}"
+        return Want(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))
+
+    def programs(self) -> Want | None:
+        custom = self.cell.custom_platform
+        specs = [*self.cell.settings.toolchain.packages, *(custom.packages if custom else ())]
+        return self._tool(", ".join(specs), sorted(specs), _first_origin(*specs)) if specs else None
+
+    def emulator(self) -> Want | None:
+        if not (self.is_cross and self.cell.platform.system == "linux"):
+            return None
+        return self._tool("qemu", [f"qemu-execve-{self.cell.platform.machine}"], origin(self.cell.platform.name))
+
+    def compiler_cache(self) -> Want:
+        tools = self.cell.settings.toolchain
+        name = tools.compiler_cache or "ccache"
+        return self._tool(name, [name], tools.origins.get("compiler_cache"))
+
+    def dotnet(self) -> Want:
+        return dotnet(self.cell.settings.toolchain.dotnet, self.host.name)
+
+    def everything(self, source: Path, pythons: Sequence[str]) -> Iterator[Want]:
+        wants = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
+        wants += [self.programs(), self.emulator(), self.compiler_cache()]
+        wants += [self.dotnet()] if self.cell.settings.nuget.origins else []
+        wants += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
+        for name in pythons:
+            wants += [self.python(name), self.target_python(name), self.requirements(name)]
+        return (want for want in wants if want and want.specs)

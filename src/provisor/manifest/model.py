@@ -6,6 +6,8 @@ from typing import Literal
 
 from provisor.manifest.ci import Ci, Suite
 from provisor.manifest.project import Project
+from provisor.manifest.publishing import Docs, Publish
+from provisor.manifest.release import Release
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import (
     ArchitectureName,
@@ -154,6 +156,12 @@ class Sdist(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sign(Section):
+    binaries: tuple[str, ...] = key((), "A command that signs `{file}` in place: each binary, after repair.")
+    packages: tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tools(Section):
     portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
     glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
@@ -201,6 +209,8 @@ class CellSettings(Section):
     wheel: Wheel = key(Wheel, "What goes into the wheels.")
     nuget: NuGet = key(NuGet, "What goes into the NuGet packages.")
     sdk: Contents = key(Contents, "What goes into the C SDK archive.")
+    symbols: bool = key(False, "Compile with debug information, and pack that in an archive of its own.")
+    sign: Sign = key(Sign, "Commands that sign.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,5 +232,8 @@ class Manifest(CellSettings):
     waivers: tuple[Waiver, ...] = key((), "Findings of the validator that are accepted.")
     sdist: Sdist = key(Sdist, "What goes into the source distribution.")
     tests: Mapping[Name, Suite] = key(dict, "Test suites, which run against the installed packages.")
+    release: Release = key(Release, "What `provisor release` checks.")
+    publish: Publish = key(Publish, "Where `provisor publish` uploads.")
+    docs: Docs = key(Docs, "How `provisor docs` builds and keeps the documentation.")
     ci: Ci = key(Ci, "Continuous integration.")
     overrides: tuple[Override, ...] = key((), "Applied in order: mappings merge, lists replace.")

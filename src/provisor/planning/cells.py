@@ -110,7 +110,9 @@ def _overridden(
     sections = {item.name: getattr(manifest, item.name) for item in fields(CellSettings) if item.metadata}
     for override in manifest.overrides:
         if holds(override.when):
-            sections = {name: merge(section, getattr(override, name)) for name, section in sections.items()}
+            sections |= {
+                name: merge(sections[name], getattr(override, name)) for name in sections.keys() & override.origins
+            }
     return CellSettings(**sections)
 
 

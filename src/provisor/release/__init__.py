@@ -1,0 +1,1 @@
+"""Compares releases, checks and reports on one, and publishes it."""

@@ -107,6 +107,34 @@ def test_without_a_container_it_gives_the_native_builders_wheel(as_on_windows_an
     assert git(project, "status", "--porcelain", "--ignored") == ""
 
 
+def split_project(folder):
+    """The last flavor has only a plugin that the one before it has packed."""
+    manifest = """
+        wheel: {abi: none, install-dir: demo, layout: split}
+        providers: {a: {libraries: [demo_a], defines: {A: true}}, b: {libraries: [demo_b], defines: {B: true}}}
+        flavors: {cpu: {}, both: {providers: [a, b]}, one: {providers: [a]}}
+    """
+    cmake = """
+        foreach(name A B)
+          if(${name})
+            string(TOLOWER demo_${name} plugin)
+            add_library(${plugin} SHARED demo.c)
+            install(TARGETS ${plugin} DESTINATION lib)
+          endif()
+        endforeach()
+    """
+    return small_project(folder, manifest, cmake)
+
+
+def test_a_split_release_has_the_native_builders_wheels(as_on_windows_and_macos, tmp_path):
+    project, wheels = split_project(tmp_path / "project"), {}
+    for builder in ("native", "cibuildwheel"):
+        options = api.BuildOptions(all=True, wheel=True, builder=builder, out=tmp_path / builder)
+        wheels[builder] = sorted((path.name, members(path)) for path in api.build(project, options=options).artifacts)
+    assert [name.partition("-")[0] for name, _ in wheels["native"]] == ["demo", "demo_a", "demo_b"]
+    assert wheels["cibuildwheel"] == wheels["native"]
+
+
 @pytest.fixture
 def engine(tmp_path):
     """The environment in which `podman` is the double. It needs bwrap and debootstrap, and root for the latter."""
@@ -162,6 +190,17 @@ def test_builds_linux_wheels_that_install_and_run(engine, tmp_path):
             evaluate(python, "from tinyrt import *; print(InferenceSession([Layer([[2]], [1])]).run([[3]]))")
             == "[[7.0]]"
         )
+
+
+@pytest.mark.slow
+def test_every_wheel_of_the_split_layout_leaves_the_container(engine, tmp_path):
+    project = split_project(tmp_path / "project")
+    env = {**engine, "CIBW_TEST_COMMAND": "python -c 'import demo; print(\"answered\", demo.answer())'"}
+    provisor(*BUILD, project, "--flavor=both", "--python=3.11", env=env)
+    assert "answered 42" in only(project, "build/*/Release/build.log").read_text()
+    assert sorted(path.name.partition("-")[0] for path in project.glob("dist/*")) == ["demo", "demo_a", "demo_b"]
+    python = clean_python(tmp_path / "user", "--no-index", f"--find-links={project / 'dist'}", "demo[b]")
+    assert evaluate(python, "import demo._provider_loader as p; print(p.load('b')[0].answer())") == "42"
 
 
 @pytest.mark.slow

@@ -68,6 +68,9 @@ def configuration(cell: Cell, builds: Sequence[str], reporter: Reporter) -> dict
         # Provisor has repaired the wheel, and knows which libraries must stay outside it.
         "repair-wheel-command": "",
     }
+    if cell.core_cell:
+        # Installing a plugin's wheel here would ask an index for a core that another cell builds.
+        table["test-skip"] = "*"
     if cell.platform.system == "linux":
         table[f"manylinux-{architecture}-image"] = f"manylinux_{_IMAGE_GLIBC.replace('.', '_')}"
         table["container-engine"] = "podman" if shutil.which("podman") and not shutil.which("docker") else "docker"

@@ -30,12 +30,12 @@ from provisor.pack.sources import project_files, untracked_files
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.files import data_dir, deliver, display, empty_folder, walk_files, write_text
 from provisor.support.process import Command, Runner, ask
+from provisor.toolchains import lockfile
 
 _CONTAINER_SYSTEMS = ("linux",)
 _PACKAGE = ".provisor"
 _BACKEND = "provisor_door"
 _FAILURE = "Provisor ended with exit code"
-_LOCK = "provisor.lock"
 _DATA = ("cmake", "packaging", "ci")
 # cibuildwheel's own places in a container, and one of Provisor's.
 _PROJECT, _OUTPUT, _HOST, _SCRATCH = map(PurePosixPath, ("/project", "/output", "/host", "/tmp/provisor"))
@@ -48,6 +48,8 @@ def build_with_cibuildwheel(
     """Builds the cell's wheels, and returns them. They are left in `work / "pack"`."""
     _check_options(options)
     cell, reporter, own = product.cell, runner.reporter, work / "cibuildwheel"
+    if not cell.wheel_names:
+        return []  # In the split layout, earlier cells pack all that this one has.
     in_container = cell.platform.system in _CONTAINER_SYSTEMS
     project = own / "project" if in_container else product.folder
     package, wheels = (project if in_container else own) / _PACKAGE, own / "wheels"
@@ -186,8 +188,8 @@ def _container_files(product: Product, manifest_file: Path, options: BuildOption
         files["PKG-INFO"] = core_metadata(product.project, folder, product.project.name, context.version, {})
     inside = PurePosixPath(_manifest_inside(folder, manifest_file))
     files[str(inside)] = manifest_file
-    if manifest_file.with_name(_LOCK).is_file():
-        files[str(inside.with_name(_LOCK))] = manifest_file.with_name(_LOCK)
+    if manifest_file.with_name(lockfile.FILE_NAME).is_file():
+        files[str(inside.with_name(lockfile.FILE_NAME))] = manifest_file.with_name(lockfile.FILE_NAME)
     trees = {"provisor": Path(__file__).resolve().parents[1]} | {
         f"provisor/data/{name}": data_dir(name) for name in _DATA
     }

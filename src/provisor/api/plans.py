@@ -1,7 +1,10 @@
 """`provisor plan`."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from provisor.api.changes import affected_cells, changed_since, manifest_path
 from provisor.api.context import gather
 from provisor.manifest.loader import load_manifest
 from provisor.planning.matrix import plan_all, select_flavor, uses_cuda
@@ -15,12 +18,22 @@ def plan(
     manifest: Path | str | None = None,
     selection: Selection | None = None,
     nightly: bool = False,
+    changed: Iterable[Path | str] | None = None,
+    since: str | None = None,
 ) -> Plan:
-    """Every cell of the project's release, or those that `selection` leaves."""
+    """Every cell of the project's release, or those that `selection` leaves.
+
+    With `changed` (paths from the project's folder) or `since` (a git revision), only those that the change affects.
+    """
     folder, selection = Path(project), selection or Selection()
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
     flavors = [*loaded.flavors.values(), select_flavor(loaded, selection)[1]]
     # The host's toolkit matters only to a flavor that lists none.
     toolkits = find_toolkits() if any(uses_cuda(loaded, flavor) and not flavor.cuda for flavor in flavors) else []
     context = gather(folder, loaded.project, loaded.nightly if nightly else None, [item.version for item in toolkits])
-    return plan_all(loaded, selection, context)
+    whole = plan_all(loaded, selection, context)
+    if changed is None and since is None:
+        return whole
+    paths: list[Path | str] = [changed] if isinstance(changed, str) else list(changed or ())
+    paths += changed_since(folder, since) if since is not None else []
+    return replace(whole, cells=affected_cells(whole.cells, paths, folder, loaded, manifest_path(folder, manifest)))

@@ -1,16 +1,236 @@
 """The sections that say how a project is tested, and how its pipelines run."""
 
+import re
+import shlex
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 from provisor.manifest.section import Section, key
+from provisor.manifest.values import (
+    CudaPattern,
+    DistributionName,
+    Name,
+    PathPattern,
+    PlatformName,
+    PlatformPattern,
+    PythonVersion,
+    Scalar,
+    WheelRequirement,
+)
+
+System = Literal["github", "azure", "gitlab"]
+PipelineName = Literal["pull-request", "nightly", "release"]
+JobKind = Literal["plan", "build", "test", "gather"]
+SYSTEMS: tuple[System, ...] = get_args(System)
+PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)
+USUAL_PLATFORM = "linux-x86_64"
+"""Where jobs run that belong to no cell, and what a manifest that lists no platform is built for."""
+
+_ANY_SCALAR = {"type": ["string", "number", "boolean"]}
+_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
+
+
+def _shaped(pattern: str, advice: str, schema: Mapping[str, object] = _ANY_SCALAR) -> Scalar:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f'"{text}" is not {advice}.')
+        return text
+
+    return Scalar(parse, schema)
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("this text holds a null character. Remove it.")
+    return text
+
+
+def _script(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this text is empty. Fill it in, or remove the key.")
+    return _text(text).strip()
+
+
+def _command_line(text: str) -> str:
+    try:
+        words = shlex.split(_script(text))
+    except ValueError as error:
+        raise ValueError(f"{str(error).rstrip('.')}. Give one command, or a list of its words.") from None
+    if "\n" in text.strip() or any(word in _OPERATORS and word in text.split() for word in words):
+        raise ValueError("no shell runs this command. Put the commands in a script, or give each a suite.")
+    return text
+
+
+def _minutes(text: str) -> str:
+    match = re.fullmatch(
+        r"(?:(\d{1,3}(?:\.\d+)?) *h(?:ours?|rs?)? *)?(?:(\d{1,5}) *(?:m|mins?|minutes?)?)?", text.lower()
+    )
+    minutes = round(float(match[1] or 0) * 60) + int(match[2] or 0) if match else 0
+    if not minutes:
+        raise ValueError(f'"{text}" is not a time limit. Write it as 90 (minutes), 90m or 1h 30m.')
+    return str(minutes)
+
+
+def _cron(text: str) -> str:
+    fields = text.split()
+    ranges = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+    item = r"(\*|\d{1,2}(-\d{1,2})?)(/[1-9]\d?)?"
+    if len(fields) != len(ranges) or not all(
+        re.fullmatch(rf"{item}(,{item})*", field)
+        and all(low <= int(number) <= high for number in re.findall(r"(?<![/\d])\d+", field))
+        for field, (low, high) in zip(fields, ranges, strict=True)
+    ):
+        raise ValueError(f'"{text}" is not a schedule. Write minute, hour, day, month and weekday, as "17 3 * * 1-5".')
+    return " ".join(fields)
+
+
+def _source(text: str) -> str:
+    """`==VERSION`, a URL as pip takes it, or a path. Never a bare name, which pip would look up on an index."""
+    if match := re.fullmatch(
+        r"(?:provisor *== *|== *|v)?(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?(?:\.(?:post|dev)\d+)*)", text
+    ):
+        return f"=={match[1]}"
+    if re.match(r"[\w+]+://[^/@]*:[^/@]*@", text):
+        raise ValueError("this URL holds a password, which would be written into the pipelines. Remove it.")
+    if match := re.fullmatch(r"(\w+@[\w.-]+):(\S+)", text):
+        return f"git+ssh://{match[1]}/{match[2]}"
+    if re.fullmatch(r"(git\+)?(https?|ssh|file|git)://\S+", text):
+        return text if text.startswith("git+") or text.endswith((".whl", ".tar.gz", ".zip")) else f"git+{text}"
+    path = text.replace("\\", "/")
+    if "://" in path or not path.isprintable() or not ("/" in path or path in (".", "..") or path.endswith(".whl")):
+        raise ValueError(f'"{text}" is not a version, a path or a git URL. Write 1.2.0, ./provisor or git+https://...')
+    return path
+
+
+def _repository_file(text: str) -> str:
+    path = text.replace("\\", "/").removeprefix("./").removeprefix("/")
+    if ".." in path or not re.fullmatch(r"[\w.][\w./-]*\.ya?ml", path):
+        raise ValueError(f'"{text}" is not a YAML file\'s plain path from the top of the repository. Correct it.')
+    return path
+
+
+FreeText = Annotated[str, Scalar(_text, _ANY_SCALAR)]
+FilledText = Annotated[str, Scalar(_script, _ANY_SCALAR)]
+CommandLine = Annotated[str, Scalar(_command_line)]
+Minutes = Annotated[str, Scalar(_minutes, {"type": ["string", "integer"]})]
+Cron = Annotated[str, Scalar(_cron)]
+ProvisorSource = Annotated[str, Scalar(_source, {"type": ["string", "number"]})]
+Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
+# Each system reads its own variables in these, and none has a way to escape them all.
+Label = Annotated[str, _shaped(r"[^\s$]([^$\x00-\x1f]*[^\s$])?", "a name on one line, with no $")]
+Image = Annotated[str, _shaped(r"\w[\w.:/@-]*", "an image, such as python:3.12")]
+RefPattern = Annotated[str, _shaped(r"[\w*][\w./*-]*", "a git name of letters, digits, ., /, - and _, or * for any")]
+RepositoryFile = Annotated[str, Scalar(_repository_file)]
+Action = Annotated[
+    str,
+    _shaped(
+        r"[\w.-]+/[\w./-]+@[0-9a-f]{40}|\./[\w./-]+|docker://[\w.:/-]+@sha256:[0-9a-f]{64}",
+        "an action pinned by commit. Write owner/name@ and the commit's 40 digits, or ./folder",
+    ),
+]
+Task = Annotated[str, _shaped(r"[\w.-]+@\d+(\.\d+)*", "a task with its version, such as NodeTool@0")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cells(Section):
+    """Every condition must hold; any one value in a list will do."""
+
+    flavor: tuple[FreeText, ...] = key((), "Globs for the flavor.")
+    platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
+    provider: tuple[Name, ...] = key((), "Providers, of which the cell has one.")
+    cuda: tuple[CudaPattern, ...] = key((), "CUDA versions; `12` stands for every 12.x.")
+    pipeline: tuple[PipelineName, ...] = key((), "The pipelines.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Suite(Section):
-    command: tuple[str, ...] = key(MISSING, "The command that runs the tests.")
+    command: CommandLine | tuple[FreeText, ...] = key(
+        MISSING, "One command, or a list of its words. It may use `{project}`, `{files}`, `{packages}` and `{sdk}`."
+    )
+    dependencies: tuple[WheelRequirement, ...] = key((), "Python packages that the tests need.")
+    install: tuple[Literal["wheel", "sdk"], ...] | None = key(
+        None, "What it tests. By default the wheel, or the SDK archive of a cell that has none."
+    )
+    extras: tuple[DistributionName, ...] | None = key(None, "The wheel's extras. By default, its providers'.")
+    pythons: tuple[PythonVersion, ...] = key((), "The Pythons to test in. By default, one for each wheel.")
+    files: tuple[PathPattern, ...] = key((), "Patterns for files of the CMake build tree to carry to `{files}`.")
+    env: Mapping[Variable, FreeText] = key(dict, "Environment variables.")
+    when: tuple[Cells, ...] = key((), "The cells that it is for. By default, all; with `gpu`, those with CUDA.")
+    gpu: bool = key(False, "It needs a GPU, and so a runner that has `gpu: true`.")
+    runner: Name | None = key(None, "The one of `ci.runners` that it runs on.")
+    timeout: Minutes | None = key(None, "Its time limit. By default, `ci.timeouts.test` in a pipeline.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Section):
+    pool: Label = key(MISSING, "The name of an agent pool.")
+    demands: tuple[Label, ...] = key((), "What its agent must have.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CiRunner(Section):
+    platform: PlatformName = key(USUAL_PLATFORM, "What the machine is.")
+    when: tuple[Cells, ...] = key((), "The cells that it takes: those of its own platform, unless one is named here.")
+    gpu: bool = key(False, "It has a GPU, and is kept for the suites that ask for one.")
+    github: tuple[Label, ...] = key((), "Its labels.")
+    azure: Label | Pool | None = key(None, "A hosted image's name, or a pool.")
+    gitlab: tuple[Label, ...] = key((), "Its tags.")
+    image: Image | None = key(None, "The container image that its jobs run in.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtraStep(Section):
+    name: FilledText | None = key(None, "What the log calls it.")
+    run: FilledText | None = key(None, "A script for bash, or for PowerShell on GitLab's Windows runners.")
+    uses: Action | None = key(None, "In place of `run`: a GitHub action, pinned by commit.")
+    task: Task | None = key(None, "In place of `run`: an Azure task.")
+    inputs: Mapping[DistributionName, FreeText] = key(dict, "For `uses` or `task`. Its system's expressions work.")
+    secrets: tuple[Variable, ...] = key((), "Secrets that it gets as environment variables.")
+    jobs: tuple[JobKind, ...] = key(("build",), "The jobs that have it.")
+    when: tuple[Cells, ...] = key((), "The cells and pipelines that have it. By default, all.")
+    systems: tuple[System, ...] = key((), "The CI systems that have it. By default, all that can.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate(Section):
+    github: RepositoryFile | None = key(None, "A reusable workflow, in `.github/workflows/`.")
+    azure: RepositoryFile | None = key(None, "A template of jobs.")
+    gitlab: RepositoryFile | None = key(None, "A file to include, with jobs in the stage `test`.")
+    pipelines: tuple[PipelineName, ...] = key(PIPELINES, "The pipelines that wait for it.")
+    secrets: tuple[Variable, ...] = key((), "Secrets that are passed to the GitHub workflow.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeouts(Section):
+    plan: Minutes = key("15", "For the drift check, in minutes or as `1h 30m`.")
+    build: Minutes = key("180", "For one cell.")
+    test: Minutes = key("60", "For one suite on one cell.")
+    gather: Minutes = key("60", "For merging and validating a release.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ci(Section):
-    systems: tuple[Literal["github", "azure", "gitlab"], ...] = key((), "The CI systems that the project uses.")
+    systems: tuple[System, ...] = key(("github",), "The CI systems that the project uses.")
+    provisor: ProvisorSource | None = key(
+        None, "What jobs install Provisor from: a version, a path or a git URL. By default, the runner has it."
+    )
+    python: PythonVersion = key("3.12", "The Python that runs Provisor.")
+    name: Name = key("provisor", "What the names of the GitHub workflows start with.")
+    branches: tuple[RefPattern, ...] = key(("main",), "Pushes to these build the pull requests' whole set.")
+    tags: tuple[RefPattern, ...] = key((), "The tags that start a release. By default `v*`, or the version's prefix.")
+    schedule: Cron = key("17 3 * * *", "When the nightly runs, in UTC.")
+    ignore: tuple[PathPattern, ...] = key((), "Patterns for paths that no provider owns, and that affect no cell.")
+    exclude: tuple[Cells, ...] = key((), "Cells that get no job.")
+    pull_request: tuple[Cells, ...] = key((), "The only cells that pull requests build. By default, all.")
+    runners: Mapping[Name, CiRunner] = key(dict, "Machines in place of the hosted ones. The last that fits is taken.")
+    timeouts: Timeouts = key(Timeouts, "Time limits.")
+    env: Mapping[Variable, FreeText] = key(dict, "Environment variables for every job.")
+    before: tuple[ExtraStep, ...] = key((), "Steps after the checkout, and before Provisor is installed.")
+    after: tuple[ExtraStep, ...] = key((), "Steps after a job's work, and before its upload.")
+    gates: Mapping[Name, Gate] = key(dict, "Hand-written jobs, which run after the builds and must pass.")
+    builder: Literal["native", "cibuildwheel"] = key("native", "What builds the wheels.")
+    portable: bool = key(True, "Build with `--portable`.")
+    submodules: bool = key(False, "Have the CI system check out submodules, with its own credentials.")
+    cache: bool = key(True, "Keep toolchains and compiled objects in the CI system's cache, except in a release.")
+    remote_cache: bool = key(False, "Pass the secret `PROVISOR_REMOTE_CACHE` to builds, except in a release.")

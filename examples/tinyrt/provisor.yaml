@@ -34,8 +34,31 @@ nuget:
   managed: {project: csharp/TinyRT.Managed.csproj}
 sdk:
   components: [runtime, development]
+tests:
+  python:
+    command: python -m pytest -q -p no:cacheprovider tests
+    dependencies: [pytest]
+  kernels:  # The C test, against the wheel's libraries.
+    command: "{files}/out/tinyrt_test cuda"
+    files: [/out/tinyrt_test]
+    gpu: true
+    pythons: [3.12]
+    when: {platform: linux-x86_64, pipeline: [nightly, release]}
+ci:
+  systems: [github, azure, gitlab]
+  provisor: ../..
+  ignore: ["*.md", ../../docs/, ../../tests/]
+  exclude: {pipeline: pull-request, cuda: 12}
+  runners:
+    gpu:
+      gpu: true
+      github: [self-hosted, linux, x64, gpu]
+      azure: {pool: gpu}
+      gitlab: saas-linux-medium-amd64-gpu-standard
 overrides:
   - when: {cuda: 12}  # CUDA 13 dropped everything below 75.
     providers: {cuda: {architectures: [60, 70, 80, 90+ptx]}}
   - when: {platform: windows-*}
     cmake: {defines: {TINYRT_STATIC_CRT: true}}
+  - when: {pipeline: pull-request}
+    wheel: {pythons: [3.12]}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pprint import pformat
 
+from provisor.support import yaml_text
 from provisor.support.errors import Location, UsageError, suggest
 from provisor.support.files import data_dir, display, read_text
 
@@ -35,7 +36,9 @@ _ESCAPES: dict[str, Callable[[object], str]] = {
     ".targets": lambda value: _xml(msbuild_escape(value)),
     ".py": lambda value: pformat(value, width=100, sort_dicts=False),
     ".md": str,
+    ".yml": yaml_text.inline,
 }
+_KINDS = ("packaging", "ci")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Templates:
 
     kind: str
     replacements: Path | None = None
+    literal: Callable[[object], object] = lambda value: value
+    """Keeps a value from meaning anything to the program that reads the file, beyond what its format requires."""
 
     def check(self, named_at: Location | None) -> None:
         """Refuses a replacement that would never be used."""
@@ -51,7 +56,7 @@ class Templates:
             return
         if not self.replacements.is_dir():
             raise UsageError(f"{display(self.replacements)} is not a folder. Check the path.", named_at)
-        known = sorted(path.name for path in data_dir(self.kind).glob(f"*{_SUFFIX}"))
+        known = sorted(path.name for kind in _KINDS for path in data_dir(kind).glob(f"*{_SUFFIX}"))
         for path in sorted(self.replacements.glob(f"*{_SUFFIX}")):
             if path.name not in known:
                 raise UsageError(f"{display(path)} replaces no template. {suggest(path.name, known)}", named_at)
@@ -62,13 +67,23 @@ class Templates:
         path = data_dir(self.kind) / (name + _SUFFIX)
         if self.replacements and (self.replacements / path.name).is_file():
             path = self.replacements / path.name
+        escape = _ESCAPES[Path(name).suffix]
+        # The CI systems' own expressions are in double braces.
+        start, end = ("<<", ">>") if name.endswith(".yml") else ("{{", "}}")
         environment = jinja2.Environment(
+            variable_start_string=start,
+            variable_end_string=end,
             undefined=jinja2.StrictUndefined,
-            finalize=lambda value: value if isinstance(value, jinja2.Undefined) else _ESCAPES[Path(name).suffix](value),
+            finalize=lambda value: value if isinstance(value, jinja2.Undefined) else escape(self.literal(value)),
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
+        environment.filters |= {
+            "block": lambda text, indent: yaml_text.block(str(self.literal(text)), indent),
+            "folded": lambda text, indent: yaml_text.folded(str(self.literal(text)), indent),
+            "verbatim": yaml_text.Verbatim,
+        }
         try:
             return environment.from_string(read_text(path)).render(values).encode()
         except jinja2.TemplateError as error:

@@ -1,0 +1,194 @@
+# `provisor ci generate` wrote .github/workflows/provisor-nightly.yml from examples/tinyrt/provisor.yaml.
+# Change the manifest and run that again: edits here are lost.
+name: provisor nightly
+
+on:
+  schedule:
+    - cron: '17 3 * * *'
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - name: Check for drift
+        run: provisor ci generate examples/tinyrt --system github --check
+
+  build:
+    name: build ${{ matrix.cell }}
+    needs: [plan]
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {cell: cpu-linux-x86_64, flavor: cpu, platform: linux-x86_64, runner: ubuntu-24.04}
+          - {cell: cpu-linux-aarch64, flavor: cpu, platform: linux-aarch64, runner: ubuntu-24.04-arm}
+          - {cell: cpu-windows-x86_64, flavor: cpu, platform: windows-x86_64, runner: windows-2022}
+          - {cell: cpu-macos-arm64, flavor: cpu, platform: macos-arm64, runner: macos-15}
+          - {cell: gpu-linux-x86_64-cuda12.9, flavor: gpu, platform: linux-x86_64, cuda: '12.9', runner: ubuntu-24.04}
+          - {cell: gpu-linux-x86_64-cuda13.0, flavor: gpu, platform: linux-x86_64, cuda: '13.0', runner: ubuntu-24.04}
+          - {cell: gpu-linux-aarch64-cuda12.9, flavor: gpu, platform: linux-aarch64, cuda: '12.9', runner: ubuntu-24.04-arm}
+          - {cell: gpu-linux-aarch64-cuda13.0, flavor: gpu, platform: linux-aarch64, cuda: '13.0', runner: ubuntu-24.04-arm}
+          - {cell: gpu-windows-x86_64-cuda12.9, flavor: gpu, platform: windows-x86_64, cuda: '12.9', runner: windows-2022}
+          - {cell: gpu-windows-x86_64-cuda13.0, flavor: gpu, platform: windows-x86_64, cuda: '13.0', runner: windows-2022}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 180
+    env:
+      CELL: ${{ matrix.cell }}
+      CELL_FLAVOR: ${{ matrix.flavor }}
+      CELL_PLATFORM: ${{ matrix.platform }}
+      CELL_CUDA: ${{ matrix.cuda }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - name: Cache the toolchains
+        uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: |
+            ${{ runner.temp }}/provisor/*
+            !${{ runner.temp }}/provisor/objects
+          key: toolchains-${{ matrix.cell }}@${{ hashFiles('examples/tinyrt/provisor.yaml') }}
+      - name: Cache the compiled objects
+        uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/provisor/objects
+          key: objects-${{ matrix.cell }}@${{ github.sha }}
+          restore-keys: objects-${{ matrix.cell }}@
+      - name: Build, pack and validate
+        run: >-
+          provisor build examples/tinyrt --all --pipeline nightly --flavor "$CELL_FLAVOR"
+          --platform "$CELL_PLATFORM" "--cuda=$CELL_CUDA" --wheel --nuget --sdk --portable --use_cache
+          --nightly --out "build/packages/$CELL"
+        env:
+          PROVISOR_CACHE_DIR: ${{ runner.temp }}/provisor
+      - name: Collect the test files
+        run: provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --export "build/test-files/$CELL"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: packages-${{ matrix.cell }}
+          path: build/packages/${{ matrix.cell }}
+          if-no-files-found: error
+          retention-days: 7
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: test-files-${{ matrix.cell }}
+          path: build/test-files/${{ matrix.cell }}
+          if-no-files-found: error
+          retention-days: 7
+
+  test_python:
+    name: test ${{ matrix.suite }} on ${{ matrix.cell }}
+    needs: [build]
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {suite: python, cell: cpu-linux-x86_64, runner: ubuntu-24.04}
+          - {suite: python, cell: cpu-linux-aarch64, runner: ubuntu-24.04-arm}
+          - {suite: python, cell: cpu-windows-x86_64, runner: windows-2022}
+          - {suite: python, cell: cpu-macos-arm64, runner: macos-15}
+          - {suite: python, cell: gpu-linux-x86_64-cuda12.9, runner: ubuntu-24.04}
+          - {suite: python, cell: gpu-linux-x86_64-cuda13.0, runner: ubuntu-24.04}
+          - {suite: python, cell: gpu-linux-aarch64-cuda12.9, runner: ubuntu-24.04-arm}
+          - {suite: python, cell: gpu-linux-aarch64-cuda13.0, runner: ubuntu-24.04-arm}
+          - {suite: python, cell: gpu-windows-x86_64-cuda12.9, runner: windows-2022}
+          - {suite: python, cell: gpu-windows-x86_64-cuda13.0, runner: windows-2022}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      SUITE: ${{ matrix.suite }}
+      CELL: ${{ matrix.cell }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: packages-${{ matrix.cell }}
+          path: build/packages/${{ matrix.cell }}
+      - name: Run the suite
+        run: >-
+          provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --suite "$SUITE"
+          --packages "build/packages/$CELL"
+
+  test_kernels:
+    name: test ${{ matrix.suite }} on ${{ matrix.cell }}
+    needs: [build]
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {suite: kernels, cell: gpu-linux-x86_64-cuda12.9, runner: [self-hosted, linux, x64, gpu]}
+          - {suite: kernels, cell: gpu-linux-x86_64-cuda13.0, runner: [self-hosted, linux, x64, gpu]}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      SUITE: ${{ matrix.suite }}
+      CELL: ${{ matrix.cell }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: packages-${{ matrix.cell }}
+          path: build/packages/${{ matrix.cell }}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: test-files-${{ matrix.cell }}
+          path: build/test-files/${{ matrix.cell }}
+      - name: Run the suite
+        run: >-
+          provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --suite "$SUITE"
+          --packages "build/packages/$CELL" --files "build/test-files/$CELL"
+
+  gather:
+    name: gather
+    needs: [build, test_python, test_kernels]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: packages-*
+          path: build/packages
+      - name: Merge the cells' packages
+        run: provisor merge build/packages --out dist --manifest examples/tinyrt/provisor.yaml
+      - name: Validate them together
+        run: provisor validate dist --manifest examples/tinyrt/provisor.yaml
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: nightly
+          path: dist
+          if-no-files-found: error
+          retention-days: 30

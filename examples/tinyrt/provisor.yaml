@@ -19,9 +19,18 @@ providers:
     defines: {TINYRT_USE_TENSORRT: true}
     libraries: [tinyrt_providers_tensorrt]
     paths: [src/providers/tensorrt/**]
+  openvino:
+    description: The processor, through OpenVINO
+    platforms: [linux-x86_64, windows-x86_64, macos-arm64]
+    defines: {TINYRT_USE_OPENVINO: true}
+    libraries: [tinyrt_providers_openvino]
+    paths: [src/providers/openvino/**]
+    sdks: {openvino: {libraries: [openvino_c], wheels: [openvino==2025.4.1]}}
+    external: ["libopenvino*", "openvino*.dll"]
 flavors:
   cpu: {}
   gpu: {providers: [tensorrt], cuda: [12.9, 13.0]}
+  openvino: {providers: [openvino]}
 platforms: [linux-x86_64, linux-aarch64, windows-x86_64, macos-arm64]
 wheel:
   packages: [python/tinyrt]

@@ -57,6 +57,9 @@ jobs:
         #   gpu-linux-x86_64-cuda13.0
         #   gpu-linux-aarch64-cuda13.0
         #   gpu-windows-x86_64-cuda13.0
+        #   openvino-linux-x86_64
+        #   openvino-windows-x86_64
+        #   openvino-macos-arm64
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 180
     env:
@@ -113,6 +116,9 @@ jobs:
         #   python gpu-linux-x86_64-cuda13.0
         #   python gpu-linux-aarch64-cuda13.0
         #   python gpu-windows-x86_64-cuda13.0
+        #   python openvino-linux-x86_64
+        #   python openvino-windows-x86_64
+        #   python openvino-macos-arm64
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     env:

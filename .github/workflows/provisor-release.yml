@@ -48,6 +48,9 @@ jobs:
           - {cell: gpu-linux-aarch64-cuda13.0, flavor: gpu, platform: linux-aarch64, cuda: '13.0', runner: ubuntu-24.04-arm}
           - {cell: gpu-windows-x86_64-cuda12.9, flavor: gpu, platform: windows-x86_64, cuda: '12.9', runner: windows-2022}
           - {cell: gpu-windows-x86_64-cuda13.0, flavor: gpu, platform: windows-x86_64, cuda: '13.0', runner: windows-2022}
+          - {cell: openvino-linux-x86_64, flavor: openvino, platform: linux-x86_64, runner: ubuntu-24.04}
+          - {cell: openvino-windows-x86_64, flavor: openvino, platform: windows-x86_64, runner: windows-2022}
+          - {cell: openvino-macos-arm64, flavor: openvino, platform: macos-arm64, runner: macos-15}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 180
     env:
@@ -98,6 +101,9 @@ jobs:
           - {suite: python, cell: gpu-linux-aarch64-cuda13.0, runner: ubuntu-24.04-arm}
           - {suite: python, cell: gpu-windows-x86_64-cuda12.9, runner: windows-2022}
           - {suite: python, cell: gpu-windows-x86_64-cuda13.0, runner: windows-2022}
+          - {suite: python, cell: openvino-linux-x86_64, runner: ubuntu-24.04}
+          - {suite: python, cell: openvino-windows-x86_64, runner: windows-2022}
+          - {suite: python, cell: openvino-macos-arm64, runner: macos-15}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     env:

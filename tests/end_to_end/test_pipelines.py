@@ -1,0 +1,172 @@
+"""tinyrt's generated pipelines, really run for Linux on x86-64."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from kit import ROOT, commit, git, linux_only, provisor, provisor_json, runners, write
+
+pytestmark = [pytest.mark.slow, linux_only]
+TINYRT = "examples/tinyrt"
+CPU, GPU, OPENVINO = "cpu-linux-x86_64", "gpu-linux-x86_64-cuda13.0", "openvino-linux-x86_64"
+PROVIDER_SOURCE = f"{TINYRT}/src/providers/openvino/network.cpp"
+
+
+@pytest.fixture
+def repository(tmp_path, has_gpu):
+    """Makes a repository like Provisor's own, in which tinyrt is narrowed to one platform, CUDA and Python."""
+
+    def make(*flavors):
+        root = tmp_path / "repository"
+        for name in ("src", "ci", "cmake", "packaging", TINYRT):
+            shutil.copytree(
+                ROOT / name, root / name, ignore=shutil.ignore_patterns("build", "dist", "__pycache__", "*.lock")
+            )
+        for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+            shutil.copy(ROOT / name, root / name)
+        edits = {
+            r"^platforms: .*": "platforms: [linux-x86_64]",
+            r"pythons: \[[^\]]*\]": f"pythons: [3.{sys.version_info.minor}]",
+            r"^  exclude: .*": f"  exclude: [{{cuda: 12}}{''.join(f', {{flavor: {name}}}' for name in {'cpu', 'gpu', 'openvino'} - set(flavors))}]",
+        }
+        if not has_gpu:
+            # The carried program still runs, on the processor, in the job that would have the GPU.
+            edits |= {
+                "tinyrt_test cuda": "tinyrt_test cpu",
+                r"^ {4}gpu: true": "    runner: gpu",
+                r"^ {6}gpu: true\n": "",
+            }
+            edits |= {r"when: \{platform: linux-x86_64,": "when: {flavor: gpu,"}
+        text = (root / TINYRT / "provisor.yaml").read_text()
+        for pattern, replacement in edits.items():
+            text, count = re.subn(pattern, replacement, text, flags=re.M)
+            assert count, pattern
+        git(write(root, {f"{TINYRT}/provisor.yaml": text}), "init", "-q", "-b", "main")
+        git(root, "remote", "add", "origin", "http://127.0.0.1/tinyrt/tinyrt.git")
+        provisor("ci", "generate", root / TINYRT)
+        commit(root)
+        return root
+
+    return make
+
+
+def change(root, name, line):
+    """Commits one more line on a branch, and returns the commit that the branch left."""
+    base = git(root, "rev-parse", "HEAD")
+    git(root, "checkout", "-q", "-B", "topic")
+    with (root / name).open("a") as file:
+        file.write(line + "\n")
+    commit(root)
+    return base
+
+
+def validated(root, folder):
+    """The names of the packages, which must pass here too."""
+    report = provisor_json("validate", folder, "--manifest", root / TINYRT / "provisor.yaml")
+    assert report["ok"]
+    return sorted(path.name for path in folder.iterdir())
+
+
+def act_on_pull_request(root, folder, base):
+    return runners.act(root, folder, "pull-request", "pull_request", {"pull_request": {"base": {"sha": base}}})
+
+
+def test_act_releases(repository, tmp_path):
+    root = repository("cpu", "gpu", "openvino")
+    run = runners.act(root, tmp_path / "run", "release", "push", {"ref": "refs/tags/v1.4.0"})
+    assert run.ok, run.log
+    cells = (CPU, GPU, OPENVINO)
+    assert set(run.jobs) == {
+        *("plan", "gather", f"test kernels on {GPU}"),
+        *(f"{job} {cell}" for job in ("build", "test python on") for cell in cells),
+    }
+    tag = f"cp3{sys.version_info.minor}"
+    names = validated(root, run.store / "release")
+    assert [name.partition("manylinux")[0] for name in names] == [
+        *(f"TinyRT.{name}1.4.0.nupkg" for name in ("", "Gpu.Cuda13.", "Managed.", "Openvino.")),
+        f"tinyrt-1.4.0-{tag}-{tag}-",
+        *(f"tinyrt-{name}1.4.0-linux-x86_64.tar.gz" for name in ("", "gpu-cu13-", "openvino-")),
+        *(f"tinyrt_{name}-1.4.0-{tag}-{tag}-" for name in ("gpu_cu13", "openvino")),
+    ]
+
+
+def test_act_builds_what_a_pull_request_affects(repository, tmp_path):
+    root = repository("cpu", "gpu", "openvino")
+    run = act_on_pull_request(root, tmp_path / "docs", change(root, f"{TINYRT}/README.md", "More words."))
+    assert (run.ok, run.jobs) == (True, {"plan": True, "provisor required": True}), run.log
+
+    run = act_on_pull_request(root, tmp_path / "provider", change(root, PROVIDER_SOURCE, "// A comment."))
+    assert run.ok, run.log
+    assert set(run.jobs) == {"plan", f"build {OPENVINO}", f"test python on {OPENVINO}", "provisor required"}
+
+    run = act_on_pull_request(root, tmp_path / "broken", change(root, PROVIDER_SOURCE, "not C++"))
+    assert (run.ok, run.jobs) == (False, {"plan": True, f"build {OPENVINO}": False, "provisor required": False}), (
+        run.log
+    )
+    assert re.search(r"network\.cpp:\d+:\d+: error", run.log)
+
+
+def test_act_stops_at_drift(repository, tmp_path):
+    root = repository("cpu")
+    base = change(root, ".github/workflows/provisor-release.yml", "# By hand.")
+    run = act_on_pull_request(root, tmp_path / "run", base)
+    assert (run.ok, run.jobs) == (False, {"plan": False, "provisor required": False}), run.log
+    assert "-# By hand." in run.log
+
+
+def test_a_failing_suite_keeps_act_from_gathering(repository, tmp_path):
+    root = repository("cpu")
+    change(root, f"{TINYRT}/tests/test_sessions.py", "def test_more(): assert not tinyrt.providers")
+    run = runners.act(root, tmp_path / "run", "nightly", "schedule")
+    assert (run.ok, run.jobs) == (False, {"plan": True, f"build {CPU}": True, f"test python on {CPU}": False}), run.log
+
+
+def test_gitlab_ci_local_makes_a_nightly(repository, tmp_path):
+    root = repository("cpu", "gpu")
+    run = runners.gitlab_ci_local(root, tmp_path / "run", CI_PIPELINE_SOURCE="schedule")
+    assert run.ok, run.log
+    assert len(run.jobs) == 7, run.log
+    names = validated(root, run.store / "nightly_gather/dist")
+    assert len(names) == 7
+    assert all(re.search(r"1\.4\.0(\.dev|-0\.dev\.)20261225", name) for name in names)
+
+
+def test_gitlab_ci_local_builds_what_a_merge_request_affects(repository, tmp_path):
+    root = repository("cpu", "gpu", "openvino")
+    base = change(root, PROVIDER_SOURCE, "// A comment.")
+    run = runners.gitlab_ci_local(
+        root, tmp_path / "run", CI_PIPELINE_SOURCE="merge_request_event", CI_MERGE_REQUEST_DIFF_BASE_SHA=base
+    )
+    # gitlab-ci-local's exit code does not follow a child pipeline's, so each job counts.
+    assert run.jobs == dict.fromkeys(
+        [
+            *("pull_request_plan", "pull_request_cells"),
+            *(f"pull_request_build: [{OPENVINO},openvino,linux-x86_64]", f"pull_request_test: [python,{OPENVINO}]"),
+        ],
+        True,
+    ), run.log
+
+
+def test_a_broken_source_turns_gitlab_ci_local_red(repository, tmp_path):
+    root = repository("cpu")
+    change(root, f"{TINYRT}/src/core/cpu.cpp", "not C++")
+    run = runners.gitlab_ci_local(root, tmp_path / "run", CI_COMMIT_TAG="v1.4.0")
+    assert (run.ok, run.jobs) == (False, {"release_plan": True, f"release_build: [{CPU},cpu,linux-x86_64]": False}), (
+        run.log
+    )
+    assert re.search(r"cpu\.cpp:\d+:\d+: error", run.log)
+
+
+def test_azure_s_scripts_in_order(repository, tmp_path):
+    root = repository("cpu", "openvino")
+    run = runners.azure_in_order(root, tmp_path / "nightly", ["nightly", "nightly_gather"])
+    assert (run.ok, len(run.jobs)) == (True, 6), run.log
+    assert len(validated(root, run.store / "nightly")) == 7
+
+    change(root, PROVIDER_SOURCE, "not C++")
+    run = runners.azure_in_order(
+        root, tmp_path / "pull", ["pull_request"], SYSTEM_PULLREQUEST_TARGETBRANCH="refs/heads/main"
+    )
+    assert run.jobs == {"plan": True, "build openvino_linux_x86_64": False}, run.log

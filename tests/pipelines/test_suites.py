@@ -57,7 +57,8 @@ def test_suites_run_against_the_installed_packages(built):
 
 
 def test_build_files_are_carried_to_a_machine_with_no_build_tree(tmp_path):
-    cmake = "add_executable(checker checker.c)\ntarget_link_libraries(checker demo)"
+    cmake = "add_executable(checker checker.c)\ntarget_link_libraries(checker demo)\n"
+    cmake += "set_target_properties(demo PROPERTIES SOVERSION 1)"
     project = small_project(tmp_path / "project", SUITES, cmake, FILES)
     provisor("build", project, "--wheel", "--out", tmp_path / "packages/own")
     provisor("test", project, "--cell", CELL, "--export", tmp_path / "files")

@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from packaging.utils import canonicalize_name
 
 from provisor.api.carried import unpack
 from provisor.api.shipped import Shipped, extras_of
+from provisor.formats.archive import FormatError
+from provisor.formats.binaries import read_binary
 from provisor.manifest.ci import Suite
 from provisor.manifest.values import origin
 from provisor.planning.suites import PLACEHOLDER, command_of
@@ -80,9 +83,10 @@ class Bed:
         }
         # A program from the build tree has no way of its own to the installed libraries. Python has, and must use it.
         if self.suite.files or sdk:
-            libraries = [path for root in filter(None, [sdk, environment.site]) for path in walk_files(root)]
-            folders = dict.fromkeys(path.parent for path in libraries if is_shared_library(path.name))
-            env |= prepended(_LIBRARY_PATH, list(folders), env)
+            files = [path for root in filter(None, [sdk, environment.site]) for path in walk_files(root)]
+            libraries = [path for path in files if is_shared_library(path.name)]
+            _link_sonames(libraries)
+            env |= prepended(_LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
         env |= {name: filled(value) for name, value in self.suite.env.items()}
         program, *arguments = map(filled, words)
         return Command([self._program(program, project, env["PATH"]), *arguments], env, project)
@@ -133,6 +137,14 @@ class Bed:
         (self.folder / "packages").mkdir(exist_ok=True)
         for path in self.shipped.files:
             shutil.copyfile(path, self.folder / "packages" / path.name)
+
+
+def _link_sonames(libraries: Sequence[Path]) -> None:
+    """A wheel holds a library under one name, and a program may have been linked against another."""
+    for path in libraries if os.name == "posix" else ():
+        with suppress(FormatError, FileExistsError), path.open("rb") as file:
+            for binary in read_binary(file):
+                path.with_name((binary.soname or path.name).rpartition("/")[2]).symlink_to(path.name)
 
 
 def _put_installed_first(site: Path, wheels: Sequence[Path]) -> None:

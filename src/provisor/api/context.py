@@ -20,6 +20,11 @@ from provisor.toolchains.host import host_platform
 
 def gather(folder: Path, project: Project, nightly_pattern: str | None, installed_cuda: Sequence[str] = ()) -> Context:
     commit, timestamp = _commit(folder)
+    if commit is None and (folder / "PKG-INFO").is_file():
+        from provisor.pack.sdist import read_origin
+
+        if known := read_origin(folder):
+            commit, timestamp = known.commit, known.timestamp
     if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
         if not re.fullmatch(r"[0-9]{1,11}", epoch.strip()):
             raise UsageError(f'SOURCE_DATE_EPOCH is "{epoch}". Set it to seconds since 1970, or unset it.')

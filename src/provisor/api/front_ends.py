@@ -13,7 +13,7 @@ from provisor.manifest.model import Manifest
 from provisor.pack.editable import make_editable
 from provisor.pack.metadata import core_metadata, entry_points
 from provisor.pack.product import Product
-from provisor.pack.runtime import extras, required
+from provisor.pack.runtime import extras, with_core_needs
 from provisor.planning.model import Plan
 from provisor.support.events import Reporter
 from provisor.support.templates import Templates
@@ -48,8 +48,7 @@ def planned_metadata(
     product = _product(folder, loaded, plan, reporter)
     if any(sdk.required for sdk in product.cell.sdks.values()):
         return None
-    project, name, version = plan.project, product.cell.wheel_name, plan.context.version
-    project = replace(project, dependencies=tuple(dict.fromkeys([*project.dependencies, *required(product)])))
+    project, name, version = with_core_needs(product), product.cell.wheel_name, plan.context.version
     files = {
         "METADATA": core_metadata(project, folder, name, version, extras(product)),
         "entry_points.txt": entry_points(project),

@@ -1,6 +1,6 @@
 """`provisor lock`, and the check that a lock still answers its manifest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -110,7 +110,8 @@ def _wants(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[Want]:
 
 
 def check_current(lock: Lock, manifest: Manifest, folder: Path, error: type[ProvisorError] = UsageError) -> None:
-    missing = [want for want in _wants(lock, manifest, folder) if want not in lock.pins]
+    current = dict.fromkeys(_wants(lock, manifest, folder))
+    missing = [want for want in current if want not in lock.pins]
     if not missing:
         return
     # A new platform lacks everything, and then the line that added it says most.
@@ -118,13 +119,12 @@ def check_current(lock: Lock, manifest: Manifest, folder: Path, error: type[Prov
     raise error(
         f"{display(lock.path)} is stale: {'this line' if want.where else 'the manifest'} needs {want.what} "
         f"({', '.join(want.specs)}) on {want.platform}, which it does not pin. Run `provisor lock`.",
-        _changed_line(want, lock) or want.where,
+        _changed_line(want, lock, current) or want.where,
     )
 
 
-def _changed_line(want: Want, lock: Lock) -> Location | None:
-    """Of a list of requirements, the one that the lock has not seen."""
-    seen = {spec for other in lock.pins for spec in other.specs}
-    return next(
-        filter(None, (origin(spec) for spec in want.specs if spec not in seen and want.with_dependencies)), None
-    )
+def _changed_line(want: Want, lock: Lock, current: Collection[Want]) -> Location | None:
+    """Of a list of requirements, the first that was not in the list that the lock has in its place."""
+    seen = {spec for other in lock.pins if other not in current for spec in other.specs}
+    places = [where for spec in want.specs if spec not in seen and (where := origin(spec))]
+    return min(places, key=lambda where: (where.line, where.column), default=None)

@@ -9,6 +9,8 @@ from provisor.planning.stage import EVERYTHING, TREES, Stage
 from provisor.support.files import empty_folder, walk_files
 from provisor.support.process import Command
 
+_ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
+
 
 def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Sequence[str], *, strip: bool) -> Stage:
     """Installs `components` under `scratch`, the folder that the tree knows, and then moves that to `root`."""
@@ -43,7 +45,17 @@ def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Seq
             if not Path(os.path.normpath(line)).is_relative_to(scratch):
                 tree.runner.reporter.warn(f"{line} was installed outside the prefix, and will be in no package.")
     if not dry_run:
+        for path in present:
+            _undate(path)
         empty_folder(root).rmdir()
         scratch.rename(root)
     link_dirs = tree.configured.link_dirs if tree.configured else ()
     return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs)
+
+
+def _undate(path: Path) -> None:
+    """GNU ld stamps the index of an import library with the time, whatever it is told. No linker reads that."""
+    if path.suffix in (".lib", ".a") and not path.is_symlink() and os.access(path, os.W_OK):
+        with path.open("r+b") as file:
+            if file.read(len(_ARCHIVE_INDEX)) == _ARCHIVE_INDEX:
+                file.write(b"0".ljust(12))

@@ -1,14 +1,23 @@
-"""What the repairs for Windows and macOS both do with a binary: read it, name it and copy it."""
+"""What the three systems' repairs share: reading, naming and copying a binary, and their result."""
 
 import hashlib
 import shutil
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.binary import Binary
 from provisor.policy.targets import Target
+
+
+@dataclass(frozen=True)
+class Repaired:
+    files: dict[str, Path]
+    tags: tuple[str, ...]
+    """Empty when there is no binary among the files."""
+    bundled: tuple[str, ...]
 
 
 def target_of(system: str, machine: str) -> Target:

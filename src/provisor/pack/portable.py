@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from provisor.pack.binaries import Repaired
 from provisor.pack.product import Product
 from provisor.pack.runtime import external_patterns
 from provisor.planning.cells import MACOS_TARGET, untyped
@@ -15,9 +15,6 @@ from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, empty_folder
 from provisor.support.process import Runner
-
-if TYPE_CHECKING:
-    from provisor.pack.repair import Repaired
 
 _ALIASES = {"2.17": "manylinux2014"}
 _MAGICS = (b"\x7fELF", b"MZ\x90\x00", b"!<ar")
@@ -66,13 +63,13 @@ def _repaired(
     in_site: bool,
     untouched: Sequence[Path],
     beside: Mapping[str, Path],
-) -> "Repaired":
-    from provisor.pack import repair, repair_macos, repair_windows
-
+) -> Repaired:
     platform = product.cell.platform
     staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
     search, external = [*sorted(staged), *stage.link_dirs], external_patterns(product, in_site=in_site)
     if platform.system == "linux":
+        from provisor.pack import repair
+
         return repair.repair(
             files,
             machine=platform.machine,
@@ -84,6 +81,8 @@ def _repaired(
             scratch=scratch,
             beside=beside,
         )
+    from provisor.pack import repair_macos, repair_windows
+
     own = repair_macos.repair
     if platform.system == "windows":
         own = partial(repair_windows.repair, templates=product.templates)

@@ -4,26 +4,17 @@ import glob
 import hashlib
 import posixpath
 import re
-import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.pack import auditwheel_adapter as auditwheel
+from provisor.pack.binaries import Repaired, writable_copy
 from provisor.pack.contents import store_once
 from provisor.policy.cuda import RuntimeLibrary
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import PrerequisiteError
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
-
-
-@dataclass(frozen=True)
-class Repaired:
-    files: dict[str, Path]
-    tags: tuple[str, ...]
-    """Empty when there is no binary among the files."""
-    bundled: tuple[str, ...]
 
 
 def repair(
@@ -78,10 +69,7 @@ def repair(
         # With a soname, a plugin that the loader has opened by its path is found by its name.
         is_renamed = name in grafts or bool(beside and not linkage.soname and is_shared_library(name))
         if is_renamed or renames or not same_path:
-            copy = scratch / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(files[name], copy)
-            copy.chmod(files[name].stat().st_mode | 0o600)
+            copy = writable_copy(files[name], scratch / name)
             auditwheel.patch(copy, copy.name if is_renamed else None, renames, None if same_path else search_path)
             files[name] = copy
     return Repaired(files, verdict.tags, tuple(grafts.values()))

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from provisor.formats.binary import Binary, Need
 from provisor.pack import delocate_adapter as delocate
-from provisor.pack.binaries import read_for, target_of, unique_name, writable_copy
+from provisor.pack.binaries import Repaired, read_for, target_of, unique_name, writable_copy
 from provisor.pack.contents import store_once
-from provisor.pack.repair import Repaired
 from provisor.policy.loaders import is_relative_entry
 from provisor.policy.platforms import Platform
 from provisor.policy.systems import is_system_folder, is_system_library

@@ -9,9 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from provisor.pack import delvewheel_adapter as delvewheel
-from provisor.pack.binaries import read_for, target_of, unique_name, writable_copy
+from provisor.pack.binaries import Repaired, read_for, target_of, unique_name, writable_copy
 from provisor.pack.dll_folders import first_to_run, with_dll_folders
-from provisor.pack.repair import Repaired
 from provisor.policy.cuda import comes_with_driver, is_nvidia_library
 from provisor.policy.systems import is_system_library
 from provisor.policy.targets import Target

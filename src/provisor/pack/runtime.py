@@ -1,9 +1,11 @@
 """What a package needs at run time and does not carry: its extras, and what repair must leave outside."""
 
 import glob
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from provisor.manifest.loader import with_required
+from provisor.manifest.project import Project
 from provisor.pack.product import Product
 from provisor.policy.cuda import RuntimeLibrary, soname_patterns
 
@@ -61,6 +63,11 @@ def required(product: Product) -> list[str]:
         if not providers[name].libraries and not uses_toolkit(product, name)
         for text in texts
     ]
+
+
+def with_core_needs(product: Product) -> Project:
+    project = product.project
+    return replace(project, dependencies=tuple(dict.fromkeys([*project.dependencies, *required(product)])))
 
 
 def uses_toolkit(product: Product, provider: str) -> bool:

@@ -12,7 +12,7 @@ from provisor.pack.metadata import core_metadata, entry_points
 from provisor.pack.modules import generated_modules
 from provisor.pack.portable import self_contained
 from provisor.pack.product import Product
-from provisor.pack.runtime import extras, required
+from provisor.pack.runtime import extras, with_core_needs
 from provisor.pack.site import named_for_target, site_files, staged
 from provisor.planning.split import narrowed
 from provisor.planning.stage import Stage, components_of
@@ -36,7 +36,7 @@ def check_wheel(product: Product) -> None:
 
 
 def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> Path:
-    cell, project, version = product.cell, product.project, product.context.version
+    cell, version = product.cell, product.context.version
     settings = cell.settings.wheel
     components = components_of(settings.components, cell.providers)
     stem = f"{escaped(cell.wheel_name)}-{version}"
@@ -77,9 +77,8 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
 
     python_tag, abi_tag = python_tags(settings.abi, settings.pythons, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
-    with_required = replace(project, dependencies=tuple(dict.fromkeys([*project.dependencies, *required(product)])))
     offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
-    members |= dist_info(product, with_required, name, extras(product) | offered)
+    members |= dist_info(product, with_core_needs(product), name, extras(product) | offered)
     return write_wheel(folder, name, members, product.timestamp)
 
 

@@ -19,6 +19,7 @@ OBJECTS = "objects"
 _INSTALLED = ("toolchains", "environments", "wheels", "views")
 _WHOLE = {
     OBJECTS: "compiled objects",
+    "builds": "trees of editable installs",
     "downloads": "downloaded archives",
     "repodata": "conda-forge's index",
     "solutions": "versions chosen without a lock",

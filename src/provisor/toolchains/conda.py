@@ -3,10 +3,13 @@
 import asyncio
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
 from provisor.support.files import cache_dir, replacing
@@ -16,6 +19,7 @@ from provisor.toolchains.packages import Package, UnavailableError, Want
 if TYPE_CHECKING:
     from rattler import Client
 
+T = TypeVar("T")
 SUBDIRS = {
     "linux-x86_64": "linux-64",
     "linux-aarch64": "linux-aarch64",
@@ -32,6 +36,21 @@ _SYSTEMS = {
 }
 _AT_ONCE = 4
 _ATTEMPTS = 3
+
+
+def _finish(work: Coroutine[Any, Any, T]) -> T:
+    """rattler's thread is still in Python when it hands over a result, and crashes an interpreter that ends then."""
+    try:
+        return asyncio.run(work)
+    finally:
+        deadline = time.monotonic() + 1
+        while sys._current_frames().keys() - _own_threads() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.02)
+
+
+def _own_threads() -> set[int | None]:
+    return {thread.ident for thread in threading.enumerate() if not thread.name.startswith("Dummy")}
 
 
 def _client() -> "Client":
@@ -69,7 +88,7 @@ def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
     with _explained(f"look for {want.what} on conda-forge", _NETWORK_FIX):
         try:
             specs = [rattler.MatchSpec(str(spec)) for spec in want.specs]
-            records = asyncio.run(
+            records = _finish(
                 rattler.solve(
                     [channel],
                     specs,
@@ -150,7 +169,7 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
         client, turns = _client(), asyncio.Semaphore(_AT_ONCE)
         await asyncio.gather(*(one(item, client, turns) for item in packages if not archive_of(item).is_file()))
 
-    asyncio.run(every())
+    _finish(every())
 
 
 def is_intact(package: Package) -> bool:
@@ -172,7 +191,7 @@ def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:
     # Unpacked beside the prefix and then dropped, so that no half-unpacked package outlives a kill.
     unpacked = prefix.with_name("unpacked")
     with _explained(f"install into {prefix}", "Check the free space."):
-        asyncio.run(
+        _finish(
             rattler.install(
                 records,
                 prefix,

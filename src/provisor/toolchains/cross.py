@@ -66,6 +66,10 @@ class Gcc:
         }
         if is_sealed:
             variables |= {"CMAKE_FIND_ROOT_PATH": self.sysroot, "CMAKE_IGNORE_PREFIX_PATH": "/;/usr;/usr/local"}
+        # CMake cannot read these from gcc's output if the path has a space, and would load the old glibc in tests.
+        own = [*(self.sysroot / name for name in ("lib", "lib64", "usr/lib", "usr/lib64")), self.runtime]
+        own += sorted(self.prefix.glob(f"lib/gcc/{self._triple}/*"))
+        variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = ";".join(map(str, own))
         if self.target.system == "windows":
             variables |= {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "AMD64"}
             variables["CMAKE_RC_COMPILER"] = self.program("windres")

@@ -13,7 +13,7 @@ from provisor.support.locks import cache_entry, fill_once, is_complete
 from provisor.support.process import Runner
 from provisor.toolchains import conda, pypi
 from provisor.toolchains.lockfile import Lock
-from provisor.toolchains.packages import CONDA, Package, UnavailableError, Want
+from provisor.toolchains.packages import CONDA, Package, Want
 
 
 def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> Sequence[Package]:
@@ -61,9 +61,11 @@ class Fetcher:
         """For what a build can do without."""
         if self._offline:
             return self._known(want) is not None and is_complete(self._entry(want))
-        with suppress(UnavailableError):
+        try:
             return self._runner.dry_run or self._packages(want) is not None
-        return False
+        except PrerequisiteError as error:
+            self._runner.reporter.warn(error.message)
+            return False
 
     def folder(self, want: Want) -> Path:
         """Where `fetch` puts it: a conda prefix, a virtual environment or a folder of unpacked wheels."""

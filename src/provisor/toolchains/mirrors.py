@@ -51,7 +51,9 @@ def pip_settings() -> dict[str, str]:
             ) from None
         for name in sections.keys() & parser.sections():
             sections[name] |= {key.replace("_", "-"): value for key, value in parser.items(name)}
-    variables = {name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"}
+    variables = {
+        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_" and value
+    }
     return {name: value for name, value in (sections["global"] | sections["install"] | variables).items() if value}
 
 

@@ -52,7 +52,7 @@ class UnavailableError(PrerequisiteError):
 
     def __init__(self, want: Want, reason: str) -> None:
         super().__init__(
-            f"{want.what} was not found on this machine, and {want.source_name} has no {', '.join(want.specs)} for "
-            f"{want.platform}:\n{reason.strip()}\nCheck the names and versions, or install it yourself.",
+            f"{want.what} was not found: {want.source_name} has no {', '.join(want.specs)} for {want.platform}."
+            f"\n{reason.strip()}\nCheck the names and versions, or install it yourself.",
             want.where,
         )

@@ -122,7 +122,7 @@ class Wants:
     def requirements(self, python: str) -> Want:
         texts = self.cell.settings.cmake.requires or ()
         specs = [text for text in texts if canonicalize_name(Requirement(text).name) != "provisor"]
-        what = f"build requirements for {python}"
+        what = f"the build environment for {python}"
         return Want(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))
 
     def programs(self) -> Want | None:

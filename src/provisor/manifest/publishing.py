@@ -1,6 +1,7 @@
 """The sections that say where packages and documentation are published."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Annotated
@@ -13,8 +14,9 @@ INDEX_USERNAME, INDEX_PASSWORD = "TWINE_USERNAME", "TWINE_PASSWORD"
 NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD = "NUGET_API_KEY", "NUGET_FEED_USERNAME", "NUGET_FEED_PASSWORD"
 NUGET_ID_TOKEN = "NUGET_ID_TOKEN"
 NUGET_AUDIENCE = "https://www.nuget.org"
+PAGES_TOKEN = "PROVISOR_PAGES_TOKEN"
 # What each answers at /_/oidc/audience. A GitLab job must name the audience before it starts.
-_AUDIENCES = {"upload.pypi.org": "pypi", "test.pypi.org": "testpypi"}
+PYPI_AUDIENCES = {"upload.pypi.org": "pypi", "test.pypi.org": "testpypi"}
 
 
 def is_url(place: str) -> bool:
@@ -61,6 +63,15 @@ def _git_name(text: str) -> str:
     return text
 
 
+def _command_line(text: str) -> str:
+    try:
+        shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"{error}. Give one command, or a list of its words.") from None
+    return text
+
+
+CommandLine = Annotated[str, Scalar(_command_line)]
 ServerUrl = Annotated[str, Scalar(server_url)]
 Folder = Annotated[str, Scalar(folder_name)]
 UrlOrFolder = Annotated[str, Scalar(url_or_folder)]
@@ -86,11 +97,17 @@ class Publish(Destinations):
 
 @dataclass(frozen=True, kw_only=True)
 class Docs(Section):
-    command: tuple[str, ...] = key((), "The command that writes the pages into `{out}`. It may use `{version}`.")
+    command: CommandLine | tuple[str, ...] = key(
+        (), "One command, or a list of its words, that writes the pages into `{out}`. It may use `{version}`."
+    )
     requires: tuple[RequirementText, ...] = key((), "Python packages for the command's own environment.")
     directory: SourcePath = key(".", "The folder that the command runs in.")
     branch: GitName = key("gh-pages", "The branch that holds the pages.")
     remote: GitName = key("origin", "The git remote that has that branch.")
+
+    @property
+    def words(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
 
 
 def destinations_of(publish: Publish, *, nightly: bool) -> Destinations:
@@ -118,6 +135,6 @@ def id_token_name(audience: str) -> str:
 def id_tokens(publish: Publish, *, nightly: bool) -> dict[str, str]:
     """The audience of each token for trusted publishing, by its variable on GitLab."""
     chosen = destinations_of(publish, nightly=nightly)
-    audience = _AUDIENCES.get(urlsplit(chosen.index or "").hostname or "")
+    audience = PYPI_AUDIENCES.get(urlsplit(chosen.index or "").hostname or "")
     tokens = {id_token_name(audience): audience} if audience else {}
     return tokens | ({NUGET_ID_TOKEN: NUGET_AUDIENCE} if chosen.nuget_user and is_url(chosen.nuget_feed or "") else {})

@@ -1,0 +1,1 @@
+"""Takes a checked release to Python indexes, NuGet feeds and static indexes."""

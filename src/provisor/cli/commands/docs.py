@@ -1,0 +1,32 @@
+from provisor.api.documenting import docs
+from provisor.cli.parsing import Parser, add_project
+from provisor.cli.terminal import Terminal, print_json
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_project(parser)
+    add = parser.add_argument
+    add("--nightly", action="store_true", help="commit under main/, even on a release's tag")
+    add("--release", action="store_true", help="commit under the version, even without its tag")
+    add("--push", action="store_true", help="push the pages branch")
+    add("--dry-run", action="store_true", help="show the command and the folder, and change nothing")
+    add("--json", action="store_true", help="print one JSON document")
+    add("-v", "--verbose", action="store_true", help="show what the command prints")
+    args = parser.read(arguments)
+    result = docs(
+        args.project or ".",
+        manifest=args.manifest,
+        nightly=args.nightly,
+        release=args.release,
+        push=args.push,
+        dry_run=args.dry_run,
+        reporter=Terminal(verbose=args.verbose, dry_run=args.dry_run and not args.json),
+    )
+    place = f"{result.folder}/ on {result.branch}"
+    if args.json:
+        print_json(result.to_json())
+    elif result.dry_run:
+        print(f"Would commit {place}{', and push it' * args.push}.")
+    else:
+        print(f"{'Committed' if result.committed else 'Nothing changed in'} {place}.{' Pushed.' * result.pushed}")
+    return 0

@@ -53,32 +53,40 @@ def show(report: Report, *, json: bool = False, sarif: bool = False) -> None:
         print_json(report.to_json())
     else:
         _print_for_a_person(report)
+    annotate(report, beside_json=json or sarif)
+
+
+def annotate(report: Report, *, beside_json: bool) -> None:
     for line in annotations(report):
-        print(line, file=sys.stderr if json or sarif else sys.stdout)
+        print(line, file=sys.stderr if beside_json else sys.stdout)
 
 
 def _print_for_a_person(report: Report) -> None:
     """Findings of one rule with one fix are shown together, the fix once."""
     out = console()
-    for artifact in report.artifacts:
-        findings = [finding for finding in report.findings if finding.artifact == artifact.path]
+    sizes = {artifact.path: f"  {size_text(artifact.size)}" for artifact in report.artifacts}
+    # A release has findings about its folder too.
+    for path in dict.fromkeys([*sizes, *(finding.artifact for finding in (*report.findings, *report.waived))]):
+        findings = [finding for finding in report.findings if finding.artifact == path]
         counts = Counter(finding.severity for finding in findings)
         summary = ", ".join(f"{count} {severity}{'s' * (count > 1)}" for severity, count in counts.items())
         if not findings or findings[0].severity is Severity.NOTE:
             verdict = (f"ok{', ' * bool(summary)}{summary}", "green")
         else:
             verdict = (summary, _STYLES[findings[0].severity])
-        out.print(Text.assemble((printable(artifact.path), "bold"), f"  {size_text(artifact.size)}  ", verdict))
+        out.print(Text.assemble((printable(path), "bold"), f"{sizes.get(path, '')}  ", verdict))
         for (severity, rule, fix), grouped in groupby(findings, lambda item: (item.severity, item.rule, item.fix)):
             group = list(grouped)
             out.print(Text.assemble("  ", (severity.value, _STYLES[severity]), f" {rule}"))
             for finding in group[:_SHOWN_PER_GROUP]:
-                out.print(f"    {printable(finding.sentence)}")
+                # Only a folder's findings quote what a command printed.
+                first, *output = [finding.sentence] if path in sizes else finding.sentence.split("\n")
+                out.print("\n      | ".join([f"    {printable(first)}", *map(printable, output)]))
             if len(group) > _SHOWN_PER_GROUP:
                 out.print(f"    and {len(group) - _SHOWN_PER_GROUP} more, which --json lists", style="dim")
             out.print(f"    fix: {printable(fix)}")
-        waived = Counter((item.rule, item.waiver or "") for item in report.waived if item.artifact == artifact.path)
+        waived = Counter((item.rule, item.waiver or "") for item in report.waived if item.artifact == path)
         for (rule, reason), count in waived.items():
             out.print(f"  waived {rule} ({count}): {printable(reason)}", style="dim")
-    if any(finding.severity is not Severity.NOTE for finding in report.findings):
+    if any(finding.severity is not Severity.NOTE and finding.artifact in sizes for finding in report.findings):
         out.print("\n`provisor explain RULE` says more about a rule.", style="dim")

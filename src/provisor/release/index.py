@@ -1,5 +1,6 @@
 """The release index: which files a checked release has, with their hashes. It is a stored format."""
 
+import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass
@@ -44,6 +45,17 @@ class Tool:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Signing:
+    """One run of the signing command. It is kept, whatever else fails, so that nothing is signed twice."""
+
+    file: str
+    unsigned_sha256: str
+    sha256: str
+    sidecars: tuple[tuple[str, str], ...] = ()
+    """The name and the hash of each file that the command left beside the package."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Index:
     name: str
     version: str
@@ -55,6 +67,9 @@ class Index:
     toolchains: tuple[Tool, ...] = ()
     previous: str | None = None
     """The version that it was compared with."""
+    signings: tuple[Signing, ...] = ()
+    rebuilt: str | None = None
+    """The hash of the sdist that has been built into a wheel."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **json.loads(json.dumps(asdict(self)))}
@@ -63,6 +78,16 @@ class Index:
 def write_index(folder: Path, index: Index) -> Path:
     write_text(folder / INDEX_FILE, json.dumps(index.to_json(), indent=2) + "\n")
     return folder / INDEX_FILE
+
+
+def write_checksums(folder: Path, index: Index) -> None:
+    """As `sha256sum --check` reads them."""
+    write_text(folder / CHECKSUMS_FILE, "".join(f"{item.sha256}  {item.file}\n" for item in index.artifacts))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_index(folder: Path) -> Index:
@@ -104,12 +129,31 @@ def _index(document: object) -> Index:
         artifacts=tuple(map(_file, _field(document, "artifacts", list))),
         toolchains=tuple(map(_tool, _field(document, "toolchains", list, optional=True) or ())),
         previous=_field(document, "previous", str, optional=True),
+        signings=tuple(map(_signing, _field(document, "signings", list, optional=True) or ())),
+        rebuilt=_field(document, "rebuilt", str, optional=True),
     )
+
+
+def is_inner_path(file: str) -> bool:
+    """On every system, and in a line of SHA256SUMS."""
+    return file.isprintable() and not re.search(r"^[A-Za-z]:|\\", file) and not {"", ".", ".."} & set(file.split("/"))
+
+
+def _signing(entry: object) -> Signing:
+    sidecars = []
+    for pair in _field(entry, "sidecars", list):
+        match pair:
+            case [str(name), str(sha256)] if is_inner_path(name):
+                sidecars.append((name, sha256))
+            case _:
+                raise ValueError('"sidecars" does not hold names and hashes')
+    file, unsigned, signed = (_field(entry, name, str) for name in ("file", "unsigned_sha256", "sha256"))
+    return Signing(file=file, unsigned_sha256=unsigned, sha256=signed, sidecars=tuple(sidecars))
 
 
 def _file(entry: object) -> IndexedFile:
     file, sha256 = _field(entry, "file", str), _field(entry, "sha256", str)
-    if re.search(r"^[A-Za-z]:|[\\\0]", file) or {"", ".", ".."} & set(file.split("/")):
+    if not is_inner_path(file):
         raise ValueError(f"{json.dumps(file)} is not a path inside the folder")
     if not re.fullmatch("[0-9a-f]{64}", sha256):
         raise ValueError(f"the hash of {json.dumps(file)} is not a SHA-256")

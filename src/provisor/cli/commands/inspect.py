@@ -5,6 +5,7 @@ from typing import Any
 from provisor import api
 from provisor.audit.sizes import code_name
 from provisor.cli.parsing import Parser
+from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import print_json, print_table, printable
 from provisor.support.files import size_text
 
@@ -23,8 +24,13 @@ _OLDEST = {
 def run(parser: Parser, arguments: list[str]) -> int:
     parser.add_argument("file", type=Path, metavar="FILE", help="a wheel, a NuGet package or an SDK archive")
     parser.add_argument("--json", action="store_true", help="print one JSON document, with every file")
+    add_reports(parser)
     args = parser.read(arguments)
     package = api.inspect(args.file)
+    if args.html or args.summary:
+        from provisor.release.report.views import inspection_view
+
+        write_reports(args, inspection_view(args.file.name, package))
     if args.json:
         print_json(package)
         return 0

@@ -3,6 +3,7 @@ from pathlib import Path
 from provisor import api
 from provisor.cli.findings import add_checks, show, waivers
 from provisor.cli.parsing import Parser
+from provisor.cli.reports import add_reports, wants_reports, write_reports
 from provisor.cli.terminal import Terminal
 
 
@@ -16,6 +17,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print one JSON document")
     output.add_argument("--sarif", action="store_true", help="print SARIF 2.1.0")
+    add_reports(parser)
     parser.add_argument("-v", "--verbose", action="store_true", help="show what --resolve and --install run")
     args = parser.read(arguments)
     report = api.validate(
@@ -28,5 +30,9 @@ def run(parser: Parser, arguments: list[str]) -> int:
         waivers=waivers(args),
         reporter=Terminal(verbose=args.verbose),
     )
+    if wants_reports(args):
+        from provisor.release.report.views import validation_view
+
+        write_reports(args, validation_view(report))
     show(report, json=args.json, sarif=args.sarif)
     return 0 if report.ok else 1

@@ -1,0 +1,158 @@
+"""The changes between two packages that could break their users."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from packaging.utils import canonicalize_name
+
+from provisor.audit.artifact import Artifact
+from provisor.audit.inspection import describe
+from provisor.audit.registry import listed
+from provisor.audit.sizes import code_name, gpu_code
+from provisor.audit.views import native_rid
+from provisor.manifest.release import RiskKind
+from provisor.policy import gpus
+from provisor.policy.systems import is_system_library
+from provisor.release.diff.files import plain_name
+from provisor.release.diff.model import BinaryChange, Risk
+from provisor.support.files import size_text
+
+_Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
+# The linker's own marks, and the standard library's templates, which come and go with inlining.
+_INCIDENTAL = re.compile(
+    r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx)"
+)
+_BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
+_EVERY_GLIBC = "2.17"  # No system that is still served has an older one.
+
+
+def risks_of(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max_growth: str) -> Iterator[Risk]:
+    # What went with a whole platform is reported as that platform.
+    rids = {native_rid(path) for path in new.files} | {None}
+    changes = [change for change in binaries if change.old and native_rid(change.old.path) in rids]
+    found = [*_size(old.size, new.size, max_growth), *_extras(old, new)]
+    if new.kind not in ("sdist", "symbols"):
+        found += [*_floors(old, new), *_outside(old, new)]
+        for change in changes:
+            found += _architectures(old, new, change)
+            if not _BUNDLED.search(change.path):
+                found += [*_library(old, change), *_symbols(new, change)]
+    return (Risk(kind, message, tuple(subjects), (new.path.name,)) for kind, message, subjects in found)
+
+
+def _label(path: str) -> str:
+    """The same in every Python's wheel, so that one change is told once."""
+    name = re.sub(r"\.(cpython-|cp3)[\w-]+(?=\.(so|pyd)$)", "", posixpath.basename(path))
+    return f"{name} ({rid})" if (rid := native_rid(path)) else name
+
+
+def _size(old: int, new: int, max_growth: str) -> _Found:
+    allowed = old * float(max_growth[:-1]) / 100 if max_growth.endswith("%") else int(max_growth)
+    if new - old > allowed:
+        yield "size", f"The package grew by {(new - old) / old:.0%}, from {size_text(old)} to {size_text(new)}", ()
+
+
+def _extras(old: Artifact, new: Artifact) -> _Found:
+    before, after = (set(map(canonicalize_name, side.metadata.get("provides_extra", ()))) for side in (old, new))
+    if lost := sorted(before - after):
+        yield "dependency", f"The extra{'s' * (len(lost) > 1)} {listed(lost)} can no longer be installed", lost
+
+
+def _number(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(".")))
+
+
+def _floors(old: Artifact, new: Artifact) -> _Found:
+    before, after = describe(old)["oldest"], describe(new)["oldest"]
+    if before["cuda"] and after["cuda"] and before["cuda"] != after["cuda"]:
+        driver = f", and from driver {before['driver']} to {after['driver']}" * bool(
+            before["driver"] and after["driver"]
+        )
+        yield "floor", f"The package moved from CUDA {before['cuda']} to CUDA {after['cuda']}{driver}", ["cuda"]
+    for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
+        if was and after[key] and _number(after[key]) > _number(was):
+            earlier = f"{was} was enough" if before[key] else "they needed no version of it"
+            yield "floor", f"The binaries need {title} {after[key]}, where {earlier}", [key]
+    claimed = {(view.target.system, view.target.machine, view.target.libc): view.target for view in old.views}
+    for target in (view.target for view in new.views):
+        earlier_target = claimed.get((target.system, target.machine, target.libc))
+        if earlier_target and (target.oldest or ()) > (earlier_target.oldest or (999,)):
+            yield "floor", f"The tag rose from {earlier_target.label} to {target.label}", [target.libc or target.system]
+    was_level, level = (max((image.binary.isa_level for image in side.images), default=0) for side in (old, new))
+    if level > max(was_level, 1):
+        yield "floor", f"The binaries now need a processor of level x86-64-v{level}", ["x86-64"]
+    if new.kind == "wheel":
+        was_first, first = (min(side.admitted_minors(0), default=0) for side in (old, new))
+        if first > max([was_first, *(old.wheel_name.minors[:1] if old.wheel_name else ())]):
+            was_range, now = (side.metadata.get("requires_python") or "any" for side in (old, new))
+            yield "floor", f"Requires-Python rose from {was_range} to {now}", ["python"]
+
+
+def _outside(old: Artifact, new: Artifact) -> _Found:
+    systems = {(view.target.system, view.target.machine) for view in old.views}
+    before, after = (
+        {
+            use.need.name
+            for view in side.views
+            for use in view.outside
+            if (view.target.system, view.target.machine) in systems
+            and not (use.need.optional or is_system_library(use.need.name, view.target))
+        }
+        for side in (old, new)
+    )
+    known = {name.lower() for name in before}
+    if names := sorted(name for name in after if name.lower() not in known and not re.match(r"python3\w*\.dll", name)):
+        yield "dependency", f"The binaries now need {listed(names, 8)} from outside the package", names
+
+
+def _architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
+    before = gpu_code(old.files[change.old.path]) if change.old else []
+    # The code of a library that is gone may have moved to another.
+    holders = [new.files[change.path]] if change.new else new.files.values()
+    after = [item for member in holders for item in gpu_code(member)] if before else []
+    kept = {(item.kind, item.architecture) for item in after}
+    lost = [item for item in before if (item.kind, item.architecture) not in kept and item.kind != "lto"]
+    order = list(gpus.Support)
+    worse = {
+        name: now
+        for name, number in gpus.known_gpus().items()
+        if order.index(now := gpus.support(after, number)) > order.index(gpus.support(before, number))
+    }
+    has_lost_future = gpus.has_portable_ptx(before) and not gpus.has_portable_ptx(after)
+    if not (worse or has_lost_future or any(item.kind == "sass" for item in lost)):
+        return
+    names = [code_name(item.kind, item.architecture) for item in lost]
+    message = f"{_label(change.path)} lost {', '.join(names)}"
+    for support, words in ((gpus.Support.NONE, "It no longer runs on"), (gpus.Support.JIT, "It now needs JIT on")):
+        if affected := [name for name, now in worse.items() if now is support]:
+            message += f". {words} {', '.join(affected)}"
+    yield "architecture", message + ". It has no PTX for later GPUs" * has_lost_future, names
+
+
+def _library(old: Artifact, change: BinaryChange) -> _Found:
+    if change.old is None or old.files[change.old.path].binaries[0].kind == "object":
+        return
+    name = posixpath.basename(plain_name(change.path))
+    if change.new is None:
+        yield "library", f"{_label(change.path)} is gone", [name]
+    elif change.old.soname and change.new.soname and _label(change.old.soname) != _label(change.new.soname):
+        yield "library", f"Programs that link {_label(change.old.soname)} must now link {change.new.soname}", [name]
+
+
+def _symbols(new: Artifact, change: BinaryChange) -> _Found:
+    if change.new is None or new.files[change.path].binaries[0].kind != "library":
+        return
+    # On Linux a symbol is also found in the libraries that this one needs.
+    needed = [
+        image.binary.exports
+        for image in new.images
+        if image.binary.format == "elf"
+        and native_rid(image.member) == native_rid(change.path)
+        and (image.binary.soname or image.name) in change.new.needs
+    ]
+    lost = [
+        name for name in change.lost_symbols if not _INCIDENTAL.match(name) and not any(name in item for item in needed)
+    ]
+    if lost:
+        yield "symbol", f"{_label(change.path)} no longer exports {listed(lost)}", lost

@@ -1,0 +1,1 @@
+"""Finds and fetches the packages of releases that are already published."""

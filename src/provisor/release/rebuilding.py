@@ -1,0 +1,68 @@
+"""Proves an sdist by building a wheel from it, as an installer would."""
+
+import json
+import sys
+import tarfile
+import tomllib
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from provisor.audit.registry import listed
+from provisor.release.packages import Package, named, version_of
+from provisor.support.errors import WorkError
+from provisor.support.process import Command, Runner
+from provisor.toolchains.environments import uv_command
+
+_BACKEND = "provisor.backend"
+_HOOK = f"import json, sys, {_BACKEND}; {_BACKEND}.build_wheel(sys.argv[1], json.loads(sys.argv[2]))"
+
+
+def rebuild(sdist: Package, model: Package | None, settings: Mapping[str, str], runner: Runner) -> None:
+    """Raises WorkError with what went wrong. `model` is a released wheel whose Python files it must give too."""
+    with TemporaryDirectory(prefix="provisor-", ignore_cleanup_errors=True) as scratch:
+        source, out = _unpacked(sdist.fetch(), Path(scratch, "source")), Path(scratch, "out")
+        out.mkdir()
+        if _backend_of(source) == _BACKEND:
+            # This very Provisor, and not whatever an index has under its name.
+            words: list[str | Path] = [sys.executable, "-P", "-c", _HOOK, out, json.dumps(dict(settings))]
+        else:
+            words = uv_command("build", "--wheel", "--no-sources", "--python", sys.executable, "--out-dir", out, source)
+        outcome = runner.run(Command(words, cwd=source))
+        wheel = next(out.glob("*.whl"), None)
+        if not outcome.ok or wheel is None:
+            raise WorkError(f"does not build into a wheel:\n{outcome.tail or f'the build {outcome.ending}'}")
+        built = named(wheel.name, lambda: wheel)
+        if version_of(built.version) != version_of(sdist.version):
+            raise WorkError(f"builds a wheel of version {built.version}")
+        if model and (lacking := sorted(_modules(model.fetch()) - _modules(wheel))):
+            raise WorkError(f"builds a wheel without {listed(lacking)}, which {model.file} has")
+
+
+def _unpacked(sdist: Path, into: Path) -> Path:
+    try:
+        with tarfile.open(sdist) as archive:
+            # Pythons before 3.11.4 have no filters, and the validator has already refused paths that lead out.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(into)
+    except tarfile.TarError as error:
+        raise WorkError(f"cannot be unpacked: {error}") from None
+    tops = list(into.glob("*"))
+    if len(tops) != 1 or not (tops[0] / "PKG-INFO").is_file():
+        raise WorkError("does not hold one folder with a PKG-INFO")
+    return tops[0]
+
+
+def _backend_of(source: Path) -> object:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return tomllib.loads((source / "pyproject.toml").read_text(encoding="utf-8-sig"))["build-system"][
+            "build-backend"
+        ]
+    return None
+
+
+def _modules(wheel: Path) -> set[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        return {name for name in archive.namelist() if name.endswith(".py")}

@@ -1,0 +1,116 @@
+"""The report's parts about the state of things: findings, and the matrix of cells."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from provisor.audit.findings import Finding, Report, Severity
+from provisor.audit.registry import RULES, listed
+from provisor.release.diff.wording import counted
+from provisor.release.inventory import Inventory
+from provisor.release.slots import Slot
+
+STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}
+_MOST_IN_A_GROUP = 50
+
+
+@dataclass(frozen=True)
+class Said:
+    sentence: str
+    output: str
+    """What a command printed."""
+    where: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """The findings of one rule that have one fix."""
+
+    severity: str
+    rule: str
+    fix: str
+    explanation: str
+    waiver: str | None
+    said: Sequence[Said]
+    more: int
+
+
+@dataclass(frozen=True)
+class Chip:
+    label: str
+    state: str
+    title: str
+
+
+@dataclass(frozen=True)
+class Matrix:
+    platforms: Sequence[str]
+    rows: Sequence[tuple[str, str, Sequence[Sequence[Chip]]]]
+    """A flavor, its toolkit, and its chips on each platform."""
+    shared: Sequence[Chip]
+    states: Mapping[str, str]
+    """Those that are in use."""
+
+
+def groups_of(report: Report) -> list[Group]:
+    """The gravest first, and the waived last. What is said of several packages is said once."""
+    packages = {item.path for item in report.artifacts}
+    grouped: dict[tuple[str, str, str, str | None], dict[str, list[str]]] = {}
+    ordered = sorted(report.findings, key=lambda item: list(Severity).index(item.severity))
+    for finding in (*ordered, *report.waived):
+        key = ("waived" if finding.waiver else finding.severity.value, finding.rule, finding.fix, finding.waiver)
+        files = grouped.setdefault(key, {}).setdefault(finding.sentence, [])
+        files += [PurePath(finding.artifact).name] if finding.artifact in packages else []
+    groups = []
+    for (severity, rule, fix, waiver), sentences in grouped.items():
+        said = [
+            Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 3))
+            for text, files in list(sentences.items())[:_MOST_IN_A_GROUP]
+        ]
+        explanation = " ".join(RULES[rule].explanation.split()) if rule in RULES else ""
+        groups.append(Group(severity, rule, fix, explanation, waiver, said, len(sentences) - len(said)))
+    return groups
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(counted(counts[severity], severity.value) for severity in Severity if counts[severity])
+
+
+def states_of(report: Report) -> dict[str, str]:
+    """By file name. A finding about the folder counts for the file that it names."""
+    states = {PurePath(item.path).name: "ok" for item in report.artifacts}
+    for severity in (Severity.WARNING, Severity.ERROR):
+        for finding in (finding for finding in report.findings if finding.severity is severity):
+            file = PurePath(finding.artifact).name
+            states[file if file in states else finding.member or ""] = severity.value
+    return states
+
+
+def matrix_of(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
+    def chip(slot: Slot) -> Chip:
+        files = [package.file for package in inventory.filled[slot]]
+        if not files:
+            state = "skipped" if slot.need == "optional" else "missing"
+            return Chip(slot.label, state, f"{state.capitalize()}: {slot.what}")
+        worst = max((states.get(file, "ok") for file in files), key=list(STATES).index)
+        return Chip(slot.label, "error" if slot.is_single and files[1:] else worst, ", ".join(files))
+
+    places: dict[tuple[str, str], dict[str, list[Chip]]] = {}
+    shared = []
+    for slot in inventory.filled:
+        if cell := slot.cell:
+            row = places.setdefault((cell.flavor, f"CUDA {cell.cuda}" if cell.cuda else ""), {})
+            row.setdefault(cell.platform.name, []).append(chip(slot))
+        else:
+            shared.append(chip(slot))
+    shared += [Chip(file, "ok", file) for file in inventory.extras]
+    platforms = list(dict.fromkeys(platform for row in places.values() for platform in row))
+    rows = [(*key, [row.get(platform, []) for platform in platforms]) for key, row in places.items()]
+    used = {
+        item.state
+        for chips in (shared, *(chips for row in places.values() for chips in row.values()))
+        for item in chips
+    }
+    return Matrix(platforms, rows, shared, {state: mark for state, mark in STATES.items() if state in used})

@@ -1,0 +1,171 @@
+"""What each command's report says. The page and the job summary both lay out one of these."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any
+
+from provisor.audit.findings import Report
+from provisor.release.diff import wording
+from provisor.release.diff.model import Diff
+from provisor.release.diff.wording import counted
+from provisor.release.outcome import ReleaseResult
+from provisor.release.report import packages
+from provisor.release.report.changes import Changes, changes_of
+from provisor.release.report.findings import Group, Matrix, groups_of, matrix_of, states_of, tally
+from provisor.release.report.packages import GpuTable, SizeMap
+from provisor.release.verdict import RULE_PREFIX
+from provisor.support.files import size_text
+
+_MOST_FILES = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    kinds: Sequence[str]
+    """How each column is shown: path, text, number, hash or state."""
+    is_open: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """A part that is None is left out."""
+
+    kind: str
+    title: str
+    verdict: str = ""
+    state: str = "ok"
+    facts: Sequence[tuple[str, str]] = ()
+    matrix: Matrix | None = None
+    findings: Sequence[Group] | None = None
+    sizes: Sequence[SizeMap] = ()
+    gpus: GpuTable | None = None
+    changes: Changes | None = None
+    no_changes: str = ""
+    tables: Sequence[Table] = ()
+
+
+def release_view(result: ReleaseResult) -> View:
+    index, report = result.index, result.report
+    inspections = {file: facts.inspection for file, facts in result.facts.items()}
+    # A change that fails nothing is told among the changes.
+    findings = tuple(
+        item for item in report.findings if not (item.rule.startswith(RULE_PREFIX) and item.severity == "note")
+    )
+    facts = [
+        ("Files", f"{len(index.artifacts)}, {size_text(sum(item.size for item in index.artifacts))}"),
+        ("Findings", tally(findings) or "none"),
+        *([(f"Since {result.diff.old}", _risk_count(result.diff))] if result.diff else []),
+        *([("Signed", counted(signed, "package"))] if (signed := sum(item.signed for item in index.artifacts)) else []),
+        *([("Commit", index.commit[:12])] if index.commit else []),
+    ]
+    files = [
+        (item.file, item.kind + ", signed" * item.signed, size_text(item.size), item.sha256) for item in index.artifacts
+    ]
+    tools = [(tool.name, tool.version or "", f"{len(tool.files)}") for tool in index.toolchains]
+    tables = [
+        Table(
+            title="Files",
+            headings=("File", "Kind", "Size", "SHA-256"),
+            rows=files,
+            kinds=("path", "text", "number", "hash"),
+        ),
+        Table(title="Toolchains", headings=("Tool", "Version", "Wheels"), rows=tools, kinds=("text", "text", "number")),
+    ]
+    return View(
+        kind="Nightly" if index.nightly else "Release",
+        title=f"{index.name} {index.version}",
+        verdict="Ready to publish" if index.ok else "Not ready",
+        state="ok" if index.ok else "error",
+        facts=facts,
+        matrix=matrix_of(result.inventory, states_of(report)),
+        findings=groups_of(replace(report, findings=findings)),
+        sizes=packages.size_maps(inspections),
+        gpus=packages.gpu_table(inspections),
+        changes=changes_of(result.diff) if result.diff else None,
+        no_changes="" if result.diff else "It was compared with no previous release.",
+        tables=[table for table in tables if table.rows],
+    )
+
+
+def validation_view(report: Report) -> View:
+    states, names = states_of(report), [PurePath(item.path).name for item in report.artifacts]
+    rows = [
+        (item.path, states[name], item.kind, size_text(item.size), item.sha256)
+        for item, name in zip(report.artifacts, names, strict=True)
+    ]
+    headings, kinds = ("Package", "State", "Kind", "Size", "SHA-256"), ("path", "state", "text", "number", "hash")
+    return View(
+        kind="Validation",
+        title=names[0] if len(names) == 1 else counted(len(names), "package"),
+        verdict="Passed" if report.ok else "Failed",
+        state="ok" if report.ok else "error",
+        facts=[
+            ("Findings", tally(report.findings) or "none"),
+            *([("Waived", f"{len(report.waived)}")] * bool(report.waived)),
+        ],
+        findings=groups_of(report),
+        tables=[Table(title="Packages", headings=headings, rows=rows, kinds=kinds)],
+    )
+
+
+def inspection_view(file: str, inspection: Mapping[str, Any]) -> View:
+    facts = {
+        "Size": packages.size_summary(inspection),
+        "Platforms": ", ".join(inspection["platforms"]),
+        "Needs at least": packages.needs_of(inspection),
+    }
+    largest = sorted(inspection["files"], key=lambda item: -item["size"])[:_MOST_FILES]
+    tables = [
+        Table(
+            title="Binaries",
+            headings=("File", "Kind", "Size", "Needs", "GPU code"),
+            rows=packages.binary_table(inspection),
+            kinds=("path", "text", "number", "path", "path"),
+        ),
+        Table(
+            title="Dependencies",
+            headings=("Requirement",),
+            rows=[(text,) for text in inspection["dependencies"]],
+            kinds=("path",),
+        ),
+        Table(
+            title="Files" if len(largest) == len(inspection["files"]) else "Largest files",
+            headings=("File", "Packed", "Unpacked"),
+            rows=[(item["path"], size_text(item["stored_size"]), size_text(item["size"])) for item in largest],
+            kinds=("path", "number", "number"),
+            is_open=len(largest) <= 40,
+        ),
+    ]
+    return View(
+        kind="Inspection",
+        title=f"{inspection['name'] or file} {inspection['version'] or ''}".strip(),
+        facts=[(name, text) for name, text in facts.items() if text],
+        sizes=packages.size_maps({file: inspection}),
+        gpus=packages.gpu_table({file: inspection}),
+        tables=[table for table in tables if table.rows],
+    )
+
+
+def diff_view(diff: Diff) -> View:
+    old, new = (sum(getattr(item, side) for item in diff.packages) for side in ("old_size", "new_size"))
+    count = (
+        ("Files", wording.tally(diff.packages[0]))
+        if diff.is_one_package
+        else ("Packages compared", f"{len(diff.packages)}")
+    )
+    return View(
+        kind="Comparison",
+        title=diff.new,
+        verdict=_risk_count(diff).capitalize() if diff.differs else "No difference",
+        state="warning" if diff.risks else "ok",
+        facts=[("Compared with", diff.old), count, ("Size", wording.size_change(old, new))],
+        changes=changes_of(diff),
+    )
+
+
+def _risk_count(diff: Diff) -> str:
+    return f"{counted(len(diff.risks), 'change')} could break users" if diff.risks else "no risky change"

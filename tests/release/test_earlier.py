@@ -1,0 +1,129 @@
+"""`name==version`, against servers on loopback."""
+
+import base64
+import hashlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from packaging.tags import platform_tags
+
+from kit import provisor, provisor_json, write
+from kit.packages import nupkg, wheel
+
+HOST = next(iter(platform_tags()))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves `pages`, and keeps the path and the credentials of each request."""
+    pages, asked = {}, []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.path, self.headers["Authorization"]))
+            body = pages.get(self.path, 404)
+            self.send_response(body if isinstance(body, int) else 200)
+            self.end_headers()
+            self.wfile.write(b"" if isinstance(body, int) else body)
+
+        def log_message(self, *args):
+            pass
+
+    monkeypatch.setenv("PROVISOR_CACHE_DIR", str(tmp_path / "cache"))
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+        yield SimpleNamespace(url=f"http://127.0.0.1:{running.server_port}", pages=pages, asked=asked)
+        running.shutdown()
+
+
+def offer(server, files, as_json=False, yanked=()):
+    hashes = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+    server.pages |= {f"/files/{path.name}": path.read_bytes() for path in files}
+    entries = [
+        {"filename": name, "url": f"../../files/{name}", "hashes": {"sha256": digest}, "yanked": name in yanked}
+        for name, digest in hashes.items()
+    ]
+    links = "".join(f'<a href="../../files/{name}#sha256={digest}">{name}</a>' for name, digest in hashes.items())
+    server.pages["/simple/demo/"] = (json.dumps({"files": entries}) if as_json else links).encode()
+    return f"{server.url}/simple"
+
+
+def downloads(server):
+    return [path.removeprefix("/files/") for path, _ in server.asked if path.startswith("/files/")]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_two_versions_cost_one_wheel_each_and_only_once(tmp_path, server, as_json):
+    files = [wheel(tmp_path, {"demo/a.py": v}, version=v, tag=f"py3-none-{HOST}") for v in ("1.0", "2.0")]
+    others = [
+        wheel(tmp_path, tag="py3-none-linux_s390x"),
+        *(wheel(tmp_path, version=v, tag="py3-none-win32") for v in ("1.0", "2.0")),
+    ]
+    index = offer(server, [*others, *files], as_json)
+    for _ in range(2):
+        found = provisor_json("diff", "Demo==1.0.0", "demo==2.0", "--index-url", index, code=1)
+    assert "demo/a.py" in [item["path"] for item in found["changed"]]
+    assert [risk["subjects"] for risk in found["risks"]] == [["linux-s390x"]]
+    assert downloads(server) == [path.name for path in files]
+    assert len(provisor_json("diff", "demo==1.0", "demo==2.0", "--index-url", index, "--all", code=1)["packages"]) == 2
+    assert provisor_json("diff", "demo==2.0", others[2], "--index-url", index)["old"] == others[2].name
+
+
+def test_pips_settings_and_credentials_are_used_and_never_shown(tmp_path, server):
+    index = offer(server, [wheel(tmp_path)]).replace("://", "://me:s%40cret@")
+    env = {"PIP_CONFIG_FILE": write(tmp_path, {"pip.conf": f"[global]\nindex-url = {index}\n"}) / "pip.conf"}
+    provisor("diff", "demo==1.0", tmp_path / "demo-1.0-py3-none-any.whl", env=env)
+    assert {login for _, login in server.asked} == {f"Basic {base64.b64encode(b'me:s@cret').decode()}"}
+    said = provisor("diff", "demo==1.0", "demo==1.1", env=env, code=2).stderr
+    server.pages["/simple/demo/"] = 401
+    said += provisor("diff", "demo==1.0", "demo==1.1", env=env, code=3).stderr
+    assert 'Did you mean "1.0"' in said
+    assert "answers 401" in said
+    assert "cret" not in said
+
+
+def test_a_download_with_another_hash_is_refused_and_not_kept(tmp_path, server):
+    file = wheel(tmp_path)
+    index = offer(server, [file])
+    server.pages[f"/files/{file.name}"] += b"x"
+    assert "hash" in provisor("diff", "demo==1.0", file, "--index-url", index, code=1).stderr
+    offer(server, [file])
+    provisor("diff", "demo==1.0", file, "--index-url", index)
+
+
+def test_a_nuget_feed_or_folder(tmp_path, server):
+    old, new = nupkg(tmp_path / "feed", {"a.txt": "1"}), nupkg(tmp_path, {"a.txt": "2"}, version="2.0.0")
+    resources = [{"@id": f"{server.url}/flat/", "@type": "PackageBaseAddress/3.0.0"}]
+    server.pages["/v3/index.json"] = json.dumps({"resources": resources}).encode()
+    server.pages["/flat/demo/index.json"] = b'{"versions": ["1.0.0"]}'
+    server.pages["/flat/demo/1.0.0/demo.1.0.0.nupkg"] = old.read_bytes()
+    for feed in (f"{server.url}/v3/index.json", old.parent):
+        found = provisor_json("diff", "Demo==1.0", new, "--feed", feed, code=1)
+        assert [item["path"] for item in found["changed"]] == ["Demo.nuspec", "a.txt"]
+    assert "V3 feed" in provisor("diff", "Demo==1.0", new, "--feed", f"{server.url}/other", code=3).stderr
+
+
+def test_a_release_asks_an_index_only_when_told_and_takes_the_last_final_version(tmp_path, server):
+    tag, index = f"py3-none-{HOST}", f"{server.url}/simple"
+    manifest = "format: 1\nproject: {name: demo, version: '2.0'}\nwheel: {abi: none}\nrelease: {sdist: false, %s}\n"
+    wheel(tmp_path / "dist", version="2.0", tag=tag)
+
+    def previous(settings):
+        write(tmp_path, {"provisor.yaml": manifest % settings})
+        return provisor_json("release", cwd=tmp_path, env={"PIP_INDEX_URL": index})["previous"]
+
+    assert (previous(""), server.asked) == (None, [])
+    assert previous("previous: latest") is None
+    files = [wheel(tmp_path / "up", version=v, tag=tag) for v in ("0.9", "1.0", "1.1", "1.2rc1", "2.0", "3.0")]
+    offer(server, files, as_json=True, yanked=[files[2].name])
+    assert previous("previous: latest") == "1.0"
+    assert previous(f"previous: 0.9, index: '{index}'") == "0.9"
+    assert (
+        "has version 0.1" in provisor("release", "--previous", "0.1", "--index-url", index, cwd=tmp_path, code=2).stderr
+    )

@@ -36,39 +36,30 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *(session.posargs or ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]))
 
 
-@nox.session(default=False)
-def lightgbm(session: nox.Session) -> None:
-    """Builds LightGBM from its source distribution: a CPU wheel, a NuGet package and a CUDA wheel."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "tests/end_to_end/test_real_projects.py", *session.posargs)
+SLOW = {
+    "matrix": ("tinyrt's whole Linux release from a bare machine, and CUDA for Arm.", "test_release_matrix"),
+    "wasm": ("tinyrt's SDK for WebAssembly, run under Node.", "webassembly"),
+    "wine": ("The Windows packages under Wine, which must be installed.", "under_wine"),
+    "cibuildwheel": ("Wheels through cibuildwheel. Needs root, bwrap and debootstrap.", "test_cibuildwheel"),
+    "pipelines": ("tinyrt's pipelines under act and gitlab-ci-local, and Azure's steps in order.", "test_pipelines.py"),
+    "lightgbm": ("LightGBM as a CPU wheel, a NuGet package and a CUDA wheel.", "test_real_projects"),
+    "nvidia": ("Builds with CUDA 12.9 and with cuDNN, which are large downloads.", "test_nvidia"),
+    "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),
+    "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
+}
 
 
-@nox.session(default=False)
-def nvidia(session: nox.Session) -> None:
-    """Builds with CUDA 12.9 and with cuDNN, which are large downloads."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "tests/end_to_end/test_nvidia.py", *session.posargs)
+def add_slow_session(name: str, description: str, keyword: str) -> None:
+    def run(session: nox.Session) -> None:
+        install(session, "test")
+        session.run("pytest", "-m", "slow", "-k", keyword, *session.posargs)
+
+    run.__doc__ = description
+    nox.session(run, name=name, default=False)
 
 
-@nox.session(default=False)
-def pipelines(session: nox.Session) -> None:
-    """Runs tinyrt's generated pipelines: under act, under gitlab-ci-local, and Azure's script steps in order."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "tests/end_to_end/test_pipelines.py", *session.posargs)
-
-
-@nox.session(default=False)
-def corpus(session: nox.Session) -> None:
-    """Validates about a hundred public wheels (1.7 GB), and holds the readers against independent tools."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "-k", "corpus", *session.posargs)
-
-
-@nox.session(default=False)
-def fuzz(session: nox.Session) -> None:
-    """Fuzzes the readers for longer than the tests do."""
-    install(session, "test")
-    session.run("pytest", "-m", "slow", "-k", "fuzz", *session.posargs)
+for name, (description, keyword) in SLOW.items():
+    add_slow_session(name, description, keyword)
 
 
 @nox.session(default=False)

@@ -3,6 +3,7 @@
 #
 # PROVISOR_PATH_MAP        FROM=TO pairs, the narrowest last: folders whose names must not get into a binary
 # PROVISOR_STATIC_RUNTIME  link gcc's C++ library in, since the oldest target system has an older one
+# PROVISOR_SYMBOLS         keep debug information, whatever the configuration
 
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.24)
@@ -16,6 +17,16 @@ elseif(PROVISOR_STATIC_RUNTIME)
   # Not ALL, which would also hide what a project exports from static libraries of its own.
   add_link_options("$<HOST_LINK:-static-libstdc++;LINKER:--exclude-libs=libstdc++.a:libsupc++.a:libstdc++fs.a>")
 endif()
+
+function(_provisor_keep_symbols)
+  set(msvc "$<OR:$<COMPILE_LANG_AND_ID:C,MSVC>,$<COMPILE_LANG_AND_ID:CXX,MSVC>>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX,CUDA>:$<IF:${msvc},/Z7,-g>>")
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    add_link_options("$<HOST_LINK:LINKER:--build-id>")
+  endif()
+  # /DEBUG alone would switch the linker's optimisations off.
+  add_link_options("$<$<OR:$<LINK_LANG_AND_ID:C,MSVC>,$<LINK_LANG_AND_ID:CXX,MSVC>>:/DEBUG;/OPT:REF;/OPT:ICF>")
+endfunction()
 
 function(_provisor_map_paths)
   set(gnu "$<OR:$<COMPILE_LANG_AND_ID:C,GNU,AppleClang>,$<COMPILE_LANG_AND_ID:CXX,GNU,AppleClang>>")
@@ -81,6 +92,9 @@ function(_provisor_finish)
   endif()
 endfunction()
 
+if(PROVISOR_SYMBOLS)
+  _provisor_keep_symbols()
+endif()
 if(PROVISOR_PATH_MAP)
   # Installing blanks the build tree's search path, but the room that it took stays in the file.
   set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)

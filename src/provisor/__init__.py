@@ -16,6 +16,7 @@ __all__ = [
     "lock",
     "merge",
     "plan",
+    "sdist",
     "validate",
 ]
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         lock,
         merge,
         plan,
+        sdist,
         validate,
     )
 

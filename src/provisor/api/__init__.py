@@ -6,6 +6,7 @@ from provisor.api.locking import lock
 from provisor.api.merging import merge
 from provisor.api.options import BuildOptions
 from provisor.api.plans import plan
+from provisor.api.sdists import sdist
 from provisor.api.validation import inspect, validate
 from provisor.manifest.model import Waiver
 from provisor.planning.model import Selection
@@ -23,5 +24,6 @@ __all__ = [
     "lock",
     "merge",
     "plan",
+    "sdist",
     "validate",
 ]

@@ -21,7 +21,8 @@ from provisor.pack.merge import merge_packages
 from provisor.pack.nuget import check_nuget, pack_nuget
 from provisor.pack.plugins import pack_plugin_wheel
 from provisor.pack.product import Product
-from provisor.pack.sdk import pack_sdk
+from provisor.pack.sdist import pack_sdist
+from provisor.pack.sdk import pack_sdk, pack_symbols
 from provisor.pack.wheel import check_wheel, pack_wheel
 from provisor.planning.model import Plan
 from provisor.planning.stage import Stage, components_of
@@ -103,7 +104,18 @@ def build(
         held.enter_context(environment_with({"UV_OFFLINE": "1"} if options.offline else {}))
         if not options.dry_run:
             held.enter_context(in_use())
-        tools = outfit(plan, loaded, manifest_file, folder, options, toolkits, homes, reporter)
+        # An sdist alone needs no compiler.
+        compiled = [] if options.sdist and not (options.wheel or options.nuget or options.sdk) else products
+        tools = outfit(
+            replace(plan, cells=tuple(product.cell for product in compiled)),
+            loaded,
+            manifest_file,
+            folder,
+            options,
+            toolkits,
+            homes,
+            reporter,
+        )
         checks = Checks(
             resolve=options.resolve,
             install=options.install,
@@ -114,7 +126,7 @@ def build(
         for config in configs:
             packed: list[Path] = []
             managed: dict[str, list[Path]] = {}
-            for product in products:
+            for product in compiled:
                 cell, work = product.cell, build_dir / product.cell.id / config
                 runner = held.enter_context(_workspace(build_dir, work, reporter, dry_run=options.dry_run))
                 reporter.note(f"{cell.id} {config}: {plan.project.name} {plan.context.version}")
@@ -126,6 +138,13 @@ def build(
                 if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed:
                     managed[cell.managed_id] = _build_managed(product, config, tools.dotnet, work, runner)
                     packed += managed[cell.managed_id]
+            if options.sdist and config == configs[0] and not options.dry_run:
+                work = build_dir / "sdist"
+                held.enter_context(_workspace(build_dir, work, reporter, dry_run=False))
+                with reporter.step("Pack the sdist"):
+                    settings = (folder, loaded, manifest_file, plan.context, work / "pack")
+                    outputs = products[0].outputs
+                    packed.append(pack_sdist(*settings, nightly=options.nightly, outputs=outputs, reporter=reporter))
             if packed:
                 limit = int(loaded.nuget.split_above)
                 packed = merge_packages(packed, work / "pack/merged", templates, limit, reporter)
@@ -169,7 +188,7 @@ def _build_cell(
 ) -> list[Path]:
     cell = product.cell
     toolchain = assemble(tools.choices[cell.id], product.folder, tools.fetcher, runner)
-    product = replace(product, runtime=runtime_libraries(cell, toolchain.sdks))
+    product = replace(product, runtime=runtime_libraries(cell, toolchain.sdks), links_own_runtime=bool(toolchain.gcc))
     kinds = kinds_for(cell, options)
     components = (
         name for kind in kinds for name in components_of(getattr(cell.settings, kind).components, cell.providers)
@@ -204,6 +223,9 @@ def _pack(product: Product, stages: Mapping[Python, Stage], kinds: Sequence[str]
     if "sdk" in kinds:
         with step("Pack the SDK archive"):
             yield pack_sdk(product, native, into)
+    if cell.has_symbols:
+        with step("Pack the debug symbols"):
+            yield pack_symbols(product, stages.values(), into)
 
 
 def _build_managed(product: Product, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:

@@ -23,6 +23,7 @@ class BuildOptions:
     wheel: bool = False
     nuget: bool = False
     sdk: bool = False
+    sdist: bool = False
     homes: Mapping[str, Path] = field(default_factory=dict)
     """Where providers' toolkits and SDKs are installed, by name."""
     reconfigure: bool = False

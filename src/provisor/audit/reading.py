@@ -21,7 +21,14 @@ from provisor.formats.zip_reader import ZipReader
 from provisor.support.errors import UsageError
 from provisor.support.files import cache_dir, display
 
-KINDS = {".whl": "wheel", ".nupkg": "nuget", ".tar.gz": "sdk", ".zip": "sdk"}
+KINDS = {
+    "-symbols.tar.gz": "symbols",
+    "-symbols.zip": "symbols",
+    ".whl": "wheel",
+    ".nupkg": "nuget",
+    ".tar.gz": "sdk",
+    ".zip": "sdk",
+}
 RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {
     "md5",
     "sha1",
@@ -46,7 +53,8 @@ def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
     """`keep` has the names of other files whose text the rules will want."""
     kind = kind_of(path)
     if kind is None:
-        raise UsageError(f"{display(path)} is not a package. Give files that end in {', '.join(KINDS)}, or a folder.")
+        suffixes = ", ".join(suffix for suffix in KINDS if suffix.startswith("."))
+        raise UsageError(f"{display(path)} is not a package. Give files that end in {suffixes}, or a folder.")
     try:
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -77,7 +85,8 @@ def _with_members(artifact: Artifact, file: BinaryIO, keep: Collection[str]) -> 
         if entry.is_folder and not member.damage:
             folders.append(name)
             continue
-        members.append(member)
+        # Debug information comes in the shape of a binary, and is never loaded.
+        members.append(replace(member, binaries=(), binary_damage=None) if artifact.kind == "symbols" else member)
         if member.text and _RECORD.fullmatch(name):
             with suppress(FormatError):
                 rows = parse_record(member.text).items()

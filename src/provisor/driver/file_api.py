@@ -12,6 +12,7 @@ from provisor.support.files import write_text
 
 _API = Path(".cmake/api/v1")
 _CLIENT = "client-provisor"
+_COMPILERS = {("GNU", "C"): "gcc", ("GNU", "CXX"): "g++", ("GNU", "Fortran"): "gfortran", ("NVIDIA", "CUDA"): "nvcc"}
 _QUERIES = ("codemodel-v2", "cache-v2", "toolchains-v1", "cmakeFiles-v1")
 
 
@@ -25,6 +26,9 @@ class Configured:
     """What the project links to places outside the build tree."""
     inputs: tuple[Path, ...]
     """The files outside the tree that CMake read."""
+    tools: dict[str, str]
+    installed_binaries: tuple[tuple[Path, ...], ...]
+    """For each library, module or program that is installed, its file in the tree and those made with it."""
     is_current: bool
     """False once a file that CMake read has changed."""
 
@@ -63,7 +67,19 @@ def _read(tree: Path, config: str) -> Configured:
         if not folder.endswith("stubs")
     ]
     inputs = [Path(files["paths"]["source"], item["path"]) for item in files["inputs"]]
+    compilers = {item["language"]: item["compiler"] for item in toolchains["toolchains"]}
     return Configured(
+        tools={"cmake": index["cmake"]["version"]["string"]}
+        | {
+            _COMPILERS.get((compiler["id"], language), compiler["id"].lower()): compiler["version"]
+            for language, compiler in compilers.items()
+            if compiler.get("id") and compiler.get("version") and language in ("C", "CXX", "CUDA", "Fortran", "HIP")
+        },
+        installed_binaries=tuple(
+            tuple(tree / artifact["path"] for artifact in target["artifacts"])
+            for target in targets
+            if "install" in target and target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE")
+        ),
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),
         is_current=all(path.exists() and path.stat().st_mtime_ns <= written for path in inputs),
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},

@@ -49,8 +49,8 @@ def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Seq
             _undate(path)
         empty_folder(root).rmdir()
         scratch.rename(root)
-    link_dirs = tree.configured.link_dirs if tree.configured else ()
-    return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs)
+    link_dirs, tools = (tree.configured.link_dirs, tree.configured.tools) if tree.configured else ((), {})
+    return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
 
 
 def _undate(path: Path) -> None:

@@ -10,6 +10,7 @@ from provisor.driver.jobs import affordable_jobs, memory_per_job
 from provisor.driver.mounts import Mounts
 from provisor.driver.outside import stamps
 from provisor.driver.shelf import Shelf, compiler_inputs
+from provisor.driver.symbols import keep_symbols
 from provisor.driver.tree import Tree, seeds
 from provisor.driver.variables import build_environment, cmake_variables, install_prefix, library_folders
 from provisor.manifest.values import origin
@@ -118,11 +119,14 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
         if not phases.build or not job.components:
             return None
         with reporter.step("Install"):
-            strip = job.config in _STRIPPED_CONFIGS if settings.strip is None else settings.strip
+            strip = job.config in _STRIPPED_CONFIGS or cell.has_symbols if settings.strip is None else settings.strip
             known = tree.configured.components if tree.configured else job.components
             present = [name for name in job.components if name in (EVERYTHING, *known)]
             scratch = job.work / "install"
-            return install(tree, scratch, install_prefix(cell, scratch), stage_root, present, strip=strip)
+            stage = install(tree, scratch, install_prefix(cell, scratch), stage_root, present, strip=strip)
+            if cell.has_symbols:
+                keep_symbols(tree, stage, cell.platform.system)
+            return stage
 
 
 def _check_components(tree: Tree, components: Sequence[str], cell: Cell) -> None:

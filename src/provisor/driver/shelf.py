@@ -44,7 +44,9 @@ class Shelf:
             return None
         self._stages[name] = entry
         files = {component: frozenset(map(Path, paths)) for component, paths in entry["components"].items()}
-        return Stage(Path(entry["root"]), Path(entry["prefix"]), files, tuple(map(Path, entry["link_dirs"])))
+        return Stage(
+            Path(entry["root"]), Path(entry["prefix"]), files, tuple(map(Path, entry["link_dirs"])), entry["tools"]
+        )
 
     def put(self, name: str, recipe: str, stage: Stage, inputs: Iterable[Path]) -> None:
         entry = {
@@ -55,6 +57,7 @@ class Shelf:
             "prefix": str(stage.prefix),
             "components": {component: sorted(map(str, paths)) for component, paths in stage.by_component.items()},
             "link_dirs": list(map(str, stage.link_dirs)),
+            "tools": dict(stage.tools),
         }
         if not self._stages and name == self.left_with:
             self._is_unchanged = self._last["stages"].get(name) == entry

@@ -59,6 +59,8 @@ def cmake_variables(
     is_reproducible = cell.settings.cmake.reproducible
     if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
         host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
+    if cell.has_symbols:
+        host["PROVISOR_SYMBOLS"] = "ON"
     if toolchain.ninja:
         host["CMAKE_MAKE_PROGRAM"] = toolchain.ninja
     if toolchain.toolkit:

@@ -1,7 +1,9 @@
 """The typed model of provisor.yaml. The loader, the JSON Schema and the reference page all follow it."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass
+from pathlib import Path
 from typing import Literal
 
 from provisor.manifest.ci import Ci, Suite
@@ -35,7 +37,9 @@ from provisor.manifest.values import (
     SourcePath,
     Specifier,
     WheelRequirement,
+    origin,
 )
+from provisor.support.errors import UsageError
 
 FORMAT = 1
 BASE_PROVIDER = "cpu"
@@ -159,6 +163,16 @@ class Sdist(Section):
 class Sign(Section):
     binaries: tuple[str, ...] = key((), "A command that signs `{file}` in place: each binary, after repair.")
     packages: tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
+
+
+def signing_command(command: Sequence[str], file: Path) -> list[str]:
+    """One text is a whole command line. The file comes last unless `{file}` says where."""
+    try:
+        words = shlex.split(command[0]) if len(command) == 1 else list(command)
+    except ValueError as error:
+        raise UsageError(f"{error}. Give one command, or a list of its words.", origin(command[0])) from None
+    words += [] if any("{file}" in word for word in words) else ["{file}"]
+    return [word.replace("{file}", str(file)) for word in words]
 
 
 @dataclass(frozen=True, kw_only=True)

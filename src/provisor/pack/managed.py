@@ -11,6 +11,7 @@ from provisor.manifest.model import Managed
 from provisor.manifest.values import origin
 from provisor.pack.nuspec import semver, write_package
 from provisor.pack.product import Product
+from provisor.pack.signing import signed
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, empty_folder
 from provisor.support.process import Command, Runner
@@ -55,5 +56,7 @@ def pack_managed(product: Product, command: Command, work: Path, folder: Path, r
     with zipfile.ZipFile(packages[0]) as archive:
         names = archive.namelist()
         nuspec = parse_nuspec(archive.read(next(name for name in names if name.endswith(".nuspec"))))
-        files = {unquote(name): archive.read(name) for name in names if not is_packaging_part(name)}
+        unpacked = empty_folder(work / "unpacked")
+        paths = {unquote(name): Path(archive.extract(name, unpacked)) for name in names if not is_packaging_part(name)}
+    files = signed(product, paths, folder)
     return write_package(product, product.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)

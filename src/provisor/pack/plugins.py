@@ -10,6 +10,7 @@ from provisor.pack.modules import dll_folders, driver_facts, provider_facts
 from provisor.pack.portable import self_contained
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras
+from provisor.pack.sbom import sbom
 from provisor.pack.site import site_files
 from provisor.pack.wheel import dist_info
 from provisor.planning.model import PluginWheel
@@ -51,6 +52,12 @@ def pack_plugin_wheel(product: Product, stage: Stage, plugin: PluginWheel, folde
     members = {
         **files,
         f"{top}/provider.json": json.dumps(facts, indent=2).encode(),
-        **dist_info(product, project, name, {}),
+        **dist_info(
+            product,
+            project,
+            name,
+            {},
+            sbom(product, name, {member: files[member] for member in files.keys() - parts[plugin].keys()}, stage.tools),
+        ),
     }
     return write_wheel(folder, name, members, product.timestamp)

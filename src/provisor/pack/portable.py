@@ -9,6 +9,7 @@ from pathlib import Path
 from provisor.pack.binaries import Repaired
 from provisor.pack.product import Product
 from provisor.pack.runtime import external_patterns
+from provisor.pack.signing import signed
 from provisor.planning.cells import MACOS_TARGET, untyped
 from provisor.planning.stage import Stage
 from provisor.policy.platforms import is_shared_library
@@ -31,7 +32,7 @@ def self_contained(
     untouched: Sequence[Path] = (),
     beside: Mapping[str, Path] | None = None,
 ) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """The files, repaired, and their wheel platform tags.
+    """The files, repaired and signed, and their wheel platform tags.
 
     `in_site` says that other wheels will be beside them, and `beside` has the files of those from this release.
     """
@@ -51,7 +52,7 @@ def self_contained(
             f"no manylinux policy fits these binaries, so the wheel is tagged {plain_tag}, which PyPI refuses. "
             "Build with --portable, and with no -march flag."
         )
-    return repaired.files, tags
+    return signed(product, repaired.files, scratch.parent), tags
 
 
 def _repaired(

@@ -25,6 +25,8 @@ class Product:
     """For each provider, the libraries that it adds to what must be there at run time."""
     templates: Templates
     reporter: Reporter
+    links_own_runtime: bool = False
+    """The compiler's C++ library is linked into the binaries."""
 
     @property
     def timestamp(self) -> int:

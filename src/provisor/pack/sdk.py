@@ -1,14 +1,17 @@
-"""Packs the install prefix as an archive for C and C++ users: headers, libraries and CMake package files."""
+"""Packs the plain archives: the install prefix for C and C++ users, and the debug symbols."""
 
 import posixpath
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from provisor.formats.writing import write_tar, write_zip
 from provisor.pack.contents import license_files, without
 from provisor.pack.portable import warn_of_paths
 from provisor.pack.product import Product
-from provisor.planning.stage import Stage, components_of
+from provisor.pack.signing import signed
+from provisor.planning.stage import SYMBOLS, Stage, components_of
 from provisor.support.errors import WorkError
+from provisor.support.files import walk_files
 
 _PYTHON_FILES = ("*.cpython-*.so", "*.abi3.so", "*.pyd", "*.pyi", "__pycache__/")
 
@@ -28,9 +31,26 @@ def pack_sdk(product: Product, stage: Stage, folder: Path) -> Path:
     if cell.glibc:
         warn_of_paths(product, files)
     top = f"{cell.sdk_name}-{product.context.version}-{cell.platform.name}"
-    members = {f"{top}/{name}": path for name, path in (license_files(product.folder, product.project) | files).items()}
-    if cell.platform.system == "windows":
-        write_zip(folder / f"{top}.zip", members, product.timestamp)
+    files = license_files(product.folder, product.project) | files
+    return _write(product, {f"{top}/{name}": path for name, path in files.items()}, folder, top)
+
+
+def pack_symbols(product: Product, stages: Iterable[Stage], folder: Path) -> Path:
+    """Each Python's stage has the core's symbols, and those of its own extension."""
+    top = f"{product.cell.sdk_name}-{product.context.version}-{product.cell.platform.name}-symbols"
+    roots = [stage.root / SYMBOLS for stage in stages]
+    members = {f"{top}/{path.relative_to(root).as_posix()}": path for root in roots for path in walk_files(root)}
+    if not members:
+        raise WorkError("CMake installed no shared library, module or program to keep symbols of. Turn `symbols` off.")
+    return _write(product, members, folder, top, is_signed=False)
+
+
+def _write(product: Product, members: Mapping[str, Path], folder: Path, top: str, *, is_signed: bool = True) -> Path:
+    def finished(files: Mapping[str, Path]) -> Mapping[str, Path]:
+        return signed(product, files, folder) if is_signed else files
+
+    if product.cell.platform.system == "windows":
+        write_zip(folder / f"{top}.zip", finished(members), product.timestamp)
         return folder / f"{top}.zip"
 
     real = {path.resolve(): name for name, path in members.items() if not path.is_symlink()}
@@ -41,7 +61,7 @@ def pack_sdk(product: Product, stage: Stage, folder: Path) -> Path:
     }
     write_tar(
         folder / f"{top}.tar.gz",
-        {n: p for n, p in members.items() if n not in links},
+        finished({n: p for n, p in members.items() if n not in links}),
         links,
         product.timestamp,
     )

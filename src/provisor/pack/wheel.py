@@ -13,6 +13,8 @@ from provisor.pack.modules import generated_modules
 from provisor.pack.portable import self_contained
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras, with_core_needs
+from provisor.pack.sbom import MEMBER, sbom
+from provisor.pack.signing import signed
 from provisor.pack.site import named_for_target, site_files, staged
 from provisor.planning.split import narrowed
 from provisor.planning.stage import Stage, components_of
@@ -49,7 +51,10 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
     site = named_for_target(product, site_files(product, stage)[None], python)
     scripts = staged(product, stage, "scripts", f"{stem}.data/scripts/")
     data = staged(product, stage, "data", f"{stem}.data/data/")
-    members: dict[str, Source] = {**data, **staged(product, stage, "headers", f"{stem}.data/headers/")}
+    members: dict[str, Source] = {
+        **signed(product, data, folder),
+        **staged(product, stage, "headers", f"{stem}.data/headers/"),
+    }
     members |= staged(product, stage, "metadata", f"{stem}.dist-info/")
     members.pop(f"{stem}.dist-info/RECORD", None)
     product = replace(product, cell=narrowed(cell, None))
@@ -64,6 +69,7 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
         else:
             members[script] = _with_portable_shebang(path)
 
+    own = set(site)
     site, platforms = self_contained(
         product,
         stage,
@@ -78,16 +84,23 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
     python_tag, abi_tag = python_tags(settings.abi, settings.pythons, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
     offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
-    members |= dist_info(product, with_core_needs(product), name, extras(product) | offered)
+    members |= dist_info(
+        product,
+        with_core_needs(product),
+        name,
+        extras(product) | offered,
+        sbom(product, name, {member: site[member] for member in site.keys() - own}, stage.tools),
+    )
     return write_wheel(folder, name, members, product.timestamp)
 
 
 def dist_info(
-    product: Product, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]]
+    product: Product, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]], materials: bytes
 ) -> dict[str, Source]:
     lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}", "Root-Is-Purelib: false"]
     files: dict[str, Source] = {
         **{f"licenses/{path}": file for path, file in license_files(product.folder, project).items()},
+        MEMBER: materials,
         "METADATA": core_metadata(project, product.folder, name.name, product.context.version, own_extras),
         "WHEEL": "".join(f"{line}\n" for line in [*lines, *(f"Tag: {tag}" for tag in name.tags)]).encode(),
     }

@@ -42,4 +42,6 @@ def _artifacts(plan: Plan, cell: Cell) -> list[dict[str, Any]]:
             artifacts.append({"kind": "nuget", "name": cell.managed_id, "version": semver, "rid": None})
     if "sdk" in plan.kinds_of(cell):
         artifacts.append({"kind": "sdk", "name": cell.sdk_name, "version": str(version)})
+    if cell.has_symbols:
+        artifacts.append({"kind": "symbols", "name": cell.sdk_name, "version": str(version)})
     return artifacts

@@ -105,6 +105,10 @@ class Cell:
         return (*([] if self.core_cell else [self.wheel_name]), *plugins)
 
     @property
+    def has_symbols(self) -> bool:
+        return self.settings.symbols and not self.platform.is_custom
+
+    @property
     def glibc(self) -> str | None:
         """The glibc that it is compiled against, if that is not the host's."""
         tools = self.settings.toolchain

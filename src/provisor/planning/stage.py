@@ -1,12 +1,14 @@
 """What the driver hands to the packers."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 PLATLIB = "platlib"
 TREES = (PLATLIB, "data", "headers", "scripts", "metadata", "null")
 """The folders of a stage, each named by a SKBUILD_<TREE>_DIR variable. The install prefix is in `platlib`."""
+SYMBOLS = "symbols"
+"""Beside those, the folder of debug information."""
 EVERYTHING = ""
 """Stands for an installation that names no component."""
 
@@ -20,6 +22,8 @@ class Stage:
     by_component: Mapping[str, frozenset[Path]]
     link_dirs: tuple[Path, ...]
     """Where the linker found libraries, which the installed files no longer remember."""
+    tools: Mapping[str, str] = field(default_factory=dict)
+    """The versions of CMake and the compilers that built it."""
 
     def files(self, components: Iterable[str], below: Path) -> dict[str, Path]:
         """The files of those components, by their paths relative to the folder `below`."""

@@ -35,6 +35,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
         wheel=args.wheel,
         nuget=args.nuget,
         sdk=args.sdk,
+        sdist=args.sdist,
         homes={name[5:]: path for name, path in vars(args).items() if name.startswith("home:") and path},
         reconfigure=args.update,
         clean=args.clean,
@@ -79,6 +80,7 @@ def _add_arguments(parser: Parser) -> None:
     add("--wheel", "--build_wheel", action="store_true", help="a wheel for each Python")
     add("--nuget", "--build_nuget", action="store_true", help="the NuGet packages")
     add("--sdk", action="store_true", help="the C SDK archive")
+    add("--sdist", action="store_true", help="the source distribution; alone, nothing is compiled")
     add(
         "--python",
         action="append",

@@ -1,0 +1,40 @@
+"""Copies the debug information of what was built into the stage, whose own binaries are stripped."""
+
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
+from provisor.driver.tree import Tree
+from provisor.planning.stage import SYMBOLS, Stage
+from provisor.support.errors import PrerequisiteError
+from provisor.support.process import Command, ask
+
+
+def keep_symbols(tree: Tree, stage: Stage, system: str) -> None:
+    """An ELF file's go under its build id, where gdb and debuginfod look. Others go under its name and hash."""
+    if tree.configured is None:
+        return
+    cache, folder = tree.configured.cache, stage.root / SYMBOLS
+    for files in tree.configured.installed_binaries:
+        binary = files[0]
+        if not binary.is_file():
+            continue  # Not among the targets that were built.
+        with binary.open("rb") as file:
+            target = folder / binary.name / hashlib.file_digest(file, "sha256").hexdigest()[:16] / binary.name
+        notes = ask(cache.get("CMAKE_READELF", "readelf"), "--notes", binary) if system == "linux" else None
+        if match := re.search(r"Build ID: (\w\w)(\w+)", notes or ""):
+            target = folder / ".build-id" / match[1] / match[2]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if database := next((path for path in files if path.suffix == ".pdb" and path.is_file()), None):
+            shutil.copyfile(database, target.with_name(database.name))
+        else:
+            tree.run("Keeping debug symbols", _extraction(binary, target, system, cache.get("CMAKE_OBJCOPY", "")))
+
+
+def _extraction(binary: Path, target: Path, system: str, objcopy: str) -> Command:
+    if system == "macos":
+        return Command(["dsymutil", binary, "-o", f"{target}.dSYM"])
+    if not objcopy or objcopy.endswith("NOTFOUND"):
+        raise PrerequisiteError("`symbols` needs objcopy, which CMake did not find. Install binutils.")
+    return Command([objcopy, "--only-keep-debug", binary, f"{target}.debug"])

@@ -12,13 +12,21 @@ pytestmark = [pytest.mark.slow, linux_only]
 TINYRT = "examples/tinyrt"
 CPU, GPU, OPENVINO = "cpu-linux-x86_64", "gpu-linux-x86_64-cuda13.0", "openvino-linux-x86_64"
 PROVIDER_SOURCE = f"{TINYRT}/src/providers/openvino/network.cpp"
+GATE = {
+    ".github/workflows/signed.yml": """
+        name: signed
+        on: workflow_call
+        jobs: {signed: {runs-on: ubuntu-24.04, steps: [{run: grep Signed examples/tinyrt/README.md}]}}
+    """,
+    "signed.yml": "signed: {script: [grep Signed examples/tinyrt/README.md]}",
+}
 
 
 @pytest.fixture
 def repository(tmp_path, has_gpu):
     """Makes a repository like Provisor's own, in which tinyrt is narrowed to one platform, CUDA and Python."""
 
-    def make(*flavors):
+    def make(*flavors, gated=False):
         root = tmp_path / "repository"
         for name in ("src", "ci", "cmake", "packaging", TINYRT):
             shutil.copytree(
@@ -39,6 +47,9 @@ def repository(tmp_path, has_gpu):
                 r"^ {6}gpu: true\n": "",
             }
             edits |= {r"when: \{platform: linux-x86_64,": "when: {flavor: gpu,"}
+        if gated:
+            write(root, GATE)
+            edits[r"^ci:"] = "ci:\n  gates: {signed: {github: .github/workflows/signed.yml, gitlab: signed.yml}}"
         text = (root / TINYRT / "provisor.yaml").read_text()
         for pattern, replacement in edits.items():
             text, count = re.subn(pattern, replacement, text, flags=re.M)
@@ -114,6 +125,23 @@ def test_act_stops_at_drift(repository, tmp_path):
     run = act_on_pull_request(root, tmp_path / "run", base)
     assert (run.ok, run.jobs) == (False, {"plan": False, "provisor required": False}), run.log
     assert "-# By hand." in run.log
+
+
+def test_a_hand_written_job_decides_under_act_though_every_cell_was_skipped(repository, tmp_path):
+    root = repository("cpu", gated=True)
+    run = act_on_pull_request(root, tmp_path / "run", change(root, f"{TINYRT}/README.md", "More words."))
+    # act gives up on the whole run when a called workflow fails.
+    assert (run.ok, run.jobs) == (False, {"plan": True, "signed": False}), run.log
+    run = act_on_pull_request(root, tmp_path / "again", change(root, f"{TINYRT}/README.md", "Signed."))
+    assert (run.ok, run.jobs) == (True, {"plan": True, "signed": True, "provisor required": True}), run.log
+
+
+def test_a_hand_written_job_keeps_gitlab_ci_local_from_gathering(repository, tmp_path):
+    run = runners.gitlab_ci_local(repository("cpu", gated=True), tmp_path / "run", CI_COMMIT_TAG="v1.4.0")
+    assert not run.ok
+    assert [(name.partition(":")[0], ok) for name, ok in sorted(run.jobs.items())] == [
+        *(("release_build", True), ("release_plan", True), ("release_test", True), ("signed", False))
+    ], run.log
 
 
 def test_a_failing_suite_keeps_act_from_gathering(repository, tmp_path):

@@ -113,7 +113,7 @@ def act(root, folder, pipeline, event, payload=None):
     )
     records = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     jobs = {
-        re.sub(r"-\d+$", "", record["job"].partition("/")[2].strip()): record["jobResult"] == "success"
+        re.sub(r"-\d+$", "", record["job"].rpartition("/")[2].strip()): record["jobResult"] == "success"
         for record in records
         if record.get("jobResult") in ("success", "failure")
     }

@@ -94,6 +94,15 @@ def test_a_project_replaces_a_template(tmp_path):
     assert "azure.yml.j2:2:1: 'nope' is undefined" in generate(tmp_path, code=2).stderr
 
 
+def test_what_would_gate_nothing_is_warned_of(tmp_path):
+    text = manifest("gates: {legal: {}}", "azure")["provisor.yaml"] + "platforms: [linux-x86_64, linux-aarch64]\n"
+    text += "tests: {unit: {command: a}, kernels: {command: b, gpu: true}}\n"
+    warnings = generate(write(tmp_path, {"provisor.yaml": text})).stderr
+    assert "no runner to test unit on linux-aarch64" in warnings
+    assert 'suite "kernels" is for no cell' in warnings
+    assert 'gate "legal" has no file for Azure Pipelines' in warnings
+
+
 def test_an_action_that_does_not_exist():
     assert 'Did you mean "generate"' in provisor("ci", "generat", code=2).stderr
     assert "generate, select" in provisor("ci", code=2).stderr

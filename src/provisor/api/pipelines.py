@@ -7,6 +7,7 @@ from pathlib import Path
 from provisor.api.changes import affected_cells, changed_since, manifest_path, relative
 from provisor.manifest.ci import PIPELINES, SYSTEMS, System
 from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin
 from provisor.pipelines import azure, files, github, gitlab
 from provisor.pipelines.files import Change
@@ -67,8 +68,7 @@ def generate_pipelines(
                     f"there is no hand-written {display(root / file)}. Give a path from the top of the repository.",
                     origin(file),
                 )
-        if untested := dict.fromkeys(item for pipeline in pipelines for item in pipeline.untested):
-            reporter.warn(f"{renderer.dialect.title} has no runner to test {', '.join(untested)}. See ci.runners.")
+        _warn_of_what_gates_nothing(source.manifest, renderer.dialect, pipelines, reporter)
     if rendered:
         _warn_of_what_jobs_lack(root, source, reporter)
     changes = files.changes(root, source.manifest_file, rendered, looked_at)
@@ -121,6 +121,18 @@ def _load(project: Path, manifest: Path | str | None) -> tuple[Path, Source, Tem
     templates = Templates("ci", folder / loaded.templates if loaded.templates else None)
     templates.check(origin(loaded.templates))
     return root, source, templates
+
+
+def _warn_of_what_gates_nothing(
+    manifest: Manifest, dialect: Dialect, pipelines: Sequence[Pipeline], reporter: Reporter
+) -> None:
+    if untested := dict.fromkeys(item for pipeline in pipelines for item in pipeline.untested):
+        reporter.warn(f"{dialect.title} has no runner to test {', '.join(untested)}. See ci.runners.")
+    running = {leg.suite for pipeline in pipelines for job in pipeline.jobs for leg in job.legs}
+    for name in [name for name in manifest.tests if name not in running]:
+        reporter.warn(f'suite "{name}" is for no cell, so {dialect.title} never runs it. See its `when` and `gpu`.')
+    for name in [name for name, gate in manifest.ci.gates.items() if not getattr(gate, dialect.system)]:
+        reporter.warn(f'gate "{name}" has no file for {dialect.title}, whose pipelines will not wait for it.')
 
 
 def _warn_of_what_jobs_lack(root: Path, source: Source, reporter: Reporter) -> None:

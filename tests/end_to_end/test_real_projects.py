@@ -1,12 +1,14 @@
 """Projects that we did not write, from their unmodified source distributions."""
 
+import re
+from collections import Counter
 from email import message_from_bytes
 
 import pytest
 
 from kit import EXAMPLES, clean_python, evaluate, linux_only, members, only, provisor, run, snapshot
 from kit.dotnet import run_consumer
-from kit.downloads import cuda_wheels, unpacked_sdist
+from kit.downloads import cuda_wheels, from_conda_forge, unpacked_sdist
 
 pytestmark = linux_only
 
@@ -87,3 +89,18 @@ def test_lightgbm_cuda_wheel_has_gpu_code_and_leaves_the_cpu_flavor_alone(lightg
     assert "sm_80" in run(cuda_wheels() / "nvidia/cu13/bin/cuobjdump", "-lelf", library).stdout
     # Both flavors link to the same file in the source folder.
     assert only(lightgbm("--wheel"), "lightgbm-4.7.0-*.whl").read_bytes() == cpu_wheel
+
+
+@pytest.mark.slow
+def test_soxr_is_compiled_once_for_three_pythons_and_is_portable(tmp_path):
+    source = unpacked_sdist(*SOXR, tmp_path)
+    pythons = {"3.12": "python=3.12", "3.13": "python=3.13", "3.14t": "python-freethreading=3.14"}
+    flags = ["--manifest", EXAMPLES / "soxr/provisor.yaml", "--portable", *(f"--python={name}" for name in pythons)]
+    assert "this machine's path" not in provisor("build", source, "--wheel", *flags).stderr
+    compiled = Counter(re.findall(r"Building C\w* object (\S+)", only(source, "build/*/*/build.log").read_text()))
+    core = {name: count for name, count in compiled.items() if "/soxr.dir/" in name}
+    assert (len(core) > 5, set(core.values())) == (True, {1})
+    for name, spec in pythons.items():
+        wheel = only(source, f"dist/*-cp{name.replace('.', '')}-manylinux_2_28_x86_64.whl")
+        python = clean_python(tmp_path / name, wheel, python=from_conda_forge(spec) / "bin/python3")
+        assert evaluate(python, "import numpy, soxr; print(len(soxr.resample(numpy.ones(100), 1, 2)))") == "200"

@@ -16,7 +16,7 @@ GATE = {
     ".github/workflows/signed.yml": """
         name: signed
         on: workflow_call
-        jobs: {signed: {runs-on: ubuntu-24.04, steps: [{run: grep Signed examples/tinyrt/README.md}]}}
+        jobs: {signed: {runs-on: ubuntu-24.04, steps: [{uses: actions/checkout@v7}, {run: grep Signed examples/tinyrt/README.md}]}}
     """,
     "signed.yml": "signed: {script: [grep Signed examples/tinyrt/README.md]}",
 }

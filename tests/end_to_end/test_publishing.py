@@ -15,7 +15,7 @@ import yaml
 
 from kit import TINYRT, clean_python, commit, evaluate, git, linux_only, provisor, provisor_json, run
 from kit.dotnet import run_consumer
-from kit.registries import AMBIENT, file_server, passed, pypiserver, registry_double, serving
+from kit.registries import AMBIENT, file_server, pypiserver, registry_double, serving
 
 pytestmark = linux_only
 
@@ -53,8 +53,9 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def dist(project, dotnet):
     out = project.parent / "dist"
-    provisor("build", project, "--wheel", "--nuget", "--out", out, env=dotnet)
-    return passed(out)
+    provisor("build", project, "--wheel", "--nuget", "--sdist", "--out", out, env=dotnet)
+    provisor("release", out, "--project", project, "--no-rebuild")
+    return out
 
 
 def install(tool, folder, index):
@@ -80,6 +81,7 @@ def test_pypiserver(dist, tmp_path):
         assert set(states(dist, "--index", url)) == {"present"}
         for tool in ("pip", "uv"):
             assert evaluate(install(tool, tmp_path / tool, f"{url}simple/"), PYTHON) == "[[2.0, 8.0]]"
+        assert sorted(path.suffix for path in (tmp_path / "store").iterdir()) == [".gz", ".whl"]
         next((tmp_path / "store").glob("*.whl")).write_bytes(b"other")
         assert "with another hash" in provisor("publish", dist, "--index", url, code=1).stderr
 

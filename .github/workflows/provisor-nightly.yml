@@ -70,6 +70,7 @@ jobs:
         with:
           path: |
             ${{ runner.temp }}/provisor/*
+            !${{ runner.temp }}/provisor/downloads
             !${{ runner.temp }}/provisor/objects
           key: toolchains-${{ matrix.cell }}@${{ hashFiles('examples/tinyrt/provisor.yaml') }}
       - name: Cache the compiled objects

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, astuple
+from functools import partial
 from pathlib import Path
 
 from provisor.support.errors import PrerequisiteError, UsageError
@@ -87,7 +88,13 @@ class Fetcher:
         missing = [want for entry, want in by_entry.items() if not is_complete(entry)]
         self._announce([want for want in missing if want.specs])
         for entry, want in () if self._runner.dry_run else by_entry.items():
-            fill_once(entry, lambda want=want: self._install(want), reporter, want.what)  # type: ignore[misc]
+            try:
+                fill_once(entry, partial(self._install, want), reporter, want.what)
+            except PrerequisiteError:
+                # The index may no longer have what was chosen, so the next build chooses afresh.
+                if not self._offline:
+                    self._solution(want).unlink(missing_ok=True)
+                raise
 
     def _pinned(self, want: Want) -> Sequence[Package] | None:
         return self._lock.pins.get(want) if self._lock else None

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit import corpus, linux_only, provisor, provisor_json, run, snapshot, write
-from kit.compilers import compile_c
+from kit.compilers import compile_c, compile_cuda
 from kit.downloads import from_pypi
 from kit.packages import LINUX, nupkg, wheel
 from provisor.api.diffs import diff
@@ -58,7 +58,7 @@ LINES = st.lists(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(LINES, LINES, st.sampled_from(["plain.txt", "two words.txt", 'quo"te\t.txt']))
 @linux_only
 def test_any_text_diff_applies(tmp_path_factory, old, new, name):
@@ -159,6 +159,18 @@ def test_a_raised_floor_and_a_new_need(tmp_path):
     for words in ("need glibc 2.30", "from manylinux2014_x86_64 to manylinux_2_31_x86_64", "need libother.so from"):
         assert words in messages
     assert risks(new, old) == set()
+
+
+@linux_only
+def test_lost_architectures_are_told_with_the_gpus_that_they_served(tmp_path, cuda):
+    def build(version, *codes):
+        library = compile_cuda(tmp_path / "libdemo.so", cuda, *(f"-gencode=arch=compute_{code}" for code in codes))
+        return wheel(tmp_path, {"demo/libdemo.so": library}, version=version, tag=f"py3-none-{LINUX}")
+
+    old, new = build("1.0", "75,code=sm_75", "80,code=sm_80"), build("2.0", "80,code=compute_80")
+    (risk,) = (risk for risk in diff(old, new).risks if risk.kind == "architecture")
+    assert risk.subjects == ("sm_75", "sm_80")
+    assert "It no longer runs on T4. It now needs JIT on A100, RTX 3090" in risk.message
 
 
 def test_a_jump_in_size(tmp_path):

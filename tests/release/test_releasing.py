@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 import sys
+import textwrap
 import zipfile
 
 import pytest
@@ -178,6 +179,48 @@ def test_the_index_has_extra_files_cuda_majors_and_toolchains(tmp_path):
     }
     assert [item.file for item in index.artifacts if item.kind == "extra"] == ["docs-1.0.zip", "notes/a b.md"]
     assert [(tool.name, tool.version, tool.files) for tool in index.toolchains] == [("nvcc", "13", (file.name,))]
+
+
+def test_the_split_layout_and_symbols_ask_for_what_the_plan_says(tmp_path):
+    manifest = """
+        wheel: {layout: split, pythons: [3.12]}
+        providers: {cuda: {libraries: [demo_cuda]}}
+        flavors: {cpu: {}, gpu: {providers: [cuda], cuda: [12.9, 13.0]}}
+        overrides: [{when: {flavor: cpu, platform: windows-*}, symbols: true}]
+    """
+    project = by_hand(tmp_path, textwrap.dedent(manifest), [])
+    for cell in provisor_json("plan", project)["cells"]:
+        for item in (item for item in cell["artifacts"] if item["kind"] == "wheel"):
+            python = "py3-none" if item["abi"] == "none" else "cp312-cp312"
+            wheel(
+                project / "dist",
+                name=item["name"],
+                tag=f"{python}-{LINUX if 'linux' in cell['platform'] else 'win_amd64'}",
+            )
+    assert [error for error in errors(project) if error.startswith("release-")] == [
+        "release-missing: The folder lacks the archive demo-1.0-windows-x86_64-symbols.zip."
+    ]
+    majors = {item.name: item.cuda for item in read_index(project / "dist").artifacts}
+    assert majors.pop("demo") is None
+    assert sorted(majors.values()) == [12, 13]
+
+
+def test_an_sdist_of_another_backend_is_built_by_that_backend(tmp_path):
+    project = by_hand(tmp_path)
+    backend = "import shutil\ndef build_wheel(out, *rest):\n    shutil.copy(%r, out)\n    return %r\n"
+    write(project, {"pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['.']\n"})
+    for version, found in (("1.0", []), ("0.1", ["release-sdist: demo-1.0.tar.gz builds a wheel of version 0.1."])):
+        made = wheel(tmp_path / "build", version=version)
+        write(project, {"own.py": backend % (str(made), made.name)})
+        sdist(project)
+        assert errors(project) == found
+
+
+def test_of_a_folder_with_several_releases_the_last_is_taken(tmp_path):
+    for version in ("0.8", "0.9", "0.10rc1", "1.1"):
+        wheel(tmp_path / "all", version=version, tag=TAGS[0])
+    result = release(by_hand(tmp_path) / "dist", options=ReleaseOptions(previous=tmp_path / "all"))
+    assert (result.index.previous, result.diff.removed) == ("0.9", ())
 
 
 def test_a_nightly(tmp_path):

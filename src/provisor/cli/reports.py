@@ -48,6 +48,7 @@ def write_reports(args: argparse.Namespace, view: "View") -> None:
     from provisor.release.report.output import page, summary
 
     github, azure = _job_page()
+    is_document = args.json or getattr(args, "sarif", False)
     if args.html:
         write_text(args.html, page(view))
         print(f"Wrote {printable(display(args.html))}", file=sys.stderr)
@@ -58,9 +59,11 @@ def write_reports(args: argparse.Namespace, view: "View") -> None:
             with Path(github).open("a", encoding="utf-8", newline="\n") as file:
                 file.write(summary(view))
         elif azure:
-            # Azure takes the section's title from the file's name.
             path = Path(azure, uuid4().hex, f"{view.kind}.md").absolute()
             write_text(path, summary(view))
-            print(f"##vso[task.uploadsummary]{str(path).replace('%', '%AZP25')}", file=sys.stderr)
+            print(
+                f"##vso[task.uploadsummary]{str(path).replace('%', '%AZP25')}",
+                file=sys.stderr if is_document else sys.stdout,
+            )
     except OSError as error:
         print(f"warning: the job's summary cannot be written: {error.strerror}.", file=sys.stderr)

@@ -7,9 +7,8 @@ from pathlib import Path
 from provisor.audit.findings import Finding, Severity
 from provisor.audit.registry import listed
 from provisor.planning.model import Plan
-from provisor.planning.versions import from_nuget
 from provisor.release.index import is_inner_path
-from provisor.release.packages import Package, in_folder, version_of
+from provisor.release.packages import Package, in_folder
 from provisor.release.slots import Slot, meta_slot
 from provisor.support.files import display, walk_files
 from provisor.support.globs import matcher
@@ -100,8 +99,7 @@ def _other_runtimes(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> I
 
 
 def _unexpected(folder: Path, package: Package, plan: Plan) -> Finding:
-    planned = plan.context.version
-    version = from_nuget(package.version) if package.kind == "nuget" else version_of(package.version)
+    planned, version = plan.context.version, package.meaning
     message = "is not in the plan"
     fix = "Remove it, or list it under release.extra-files."
     if version and version != planned:

@@ -13,6 +13,7 @@ from provisor.formats.archive import FormatError
 from provisor.formats.nupkg import parse_nuspec
 from provisor.formats.wheel import WheelName, parse_name
 from provisor.formats.zip_reader import ZipReader
+from provisor.planning.versions import from_nuget
 from provisor.policy.targets import wheel_targets
 from provisor.release.index import OWN_FILES
 
@@ -39,11 +40,22 @@ class Package:
     def family(self) -> tuple[str, str]:
         return self.kind, canonicalize_name(self.name) if self.name else self.file
 
+    @property
+    def meaning(self) -> Version | None:
+        """Its version as PEP 440 has it, whatever its ecosystem."""
+        return from_nuget(self.version) if self.kind == "nuget" else version_of(self.version)
+
 
 def version_of(text: str) -> Version | None:
     with suppress(InvalidVersion):
         return Version(text)
     return None
+
+
+def last_before(versions: Iterable[Version | None], limit: Version) -> Version | None:
+    """The last final version, or with none the last pre-release."""
+    earlier = (version for version in versions if version and version < limit)
+    return max(earlier, key=lambda version: (not version.is_prerelease, version), default=None)
 
 
 def named(file: str, fetch: Callable[[], Path]) -> Package:

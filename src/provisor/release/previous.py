@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from provisor.manifest.values import origin
 from provisor.planning.model import Plan
@@ -14,7 +15,7 @@ from provisor.release.diff.compare import compare_releases
 from provisor.release.diff.model import Diff
 from provisor.release.earlier.published import Published, parse_pin
 from provisor.release.index import read_index
-from provisor.release.packages import Package, in_folder, version_of
+from provisor.release.packages import Package, in_folder, last_before, version_of
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
@@ -42,7 +43,7 @@ class Previous:
 def find_previous(given: str, base: Path, plan: Plan, published: Published) -> Previous | None:
     """`given` is a folder from `base`, name==version, a version, or "latest". None if that holds no release."""
     if (base / given).is_dir():
-        return _in_folder(base / given)
+        return _in_folder(base / given, plan.context.version)
     pin, wanted = parse_pin(given), version_of(given)
     if pin and canonicalize_name(pin[0]) != canonicalize_name(plan.project.name or ""):
         packages = published.pinned(*pin)
@@ -72,13 +73,16 @@ def find_previous(given: str, base: Path, plan: Plan, published: Published) -> P
     return Previous(str(version), packages, kinds) if packages else None
 
 
-def _in_folder(folder: Path) -> Previous | None:
+def _in_folder(folder: Path, before: Version) -> Previous | None:
+    """Of a folder that keeps several releases, the last."""
     packages = in_folder(folder)
-    versions = {package.version for package in packages if package.kind not in ("extra", "nuget")}
-    label = versions.pop() if len(versions) == 1 else display(folder)
+    versions = {package.meaning for package in packages if package.kind in ("wheel", "nuget") and package.meaning}
+    if len(versions) > 1 and (last := last_before(versions, before)):
+        packages = [package for package in packages if package.meaning in (last, None)]
+        versions = {last}
+    label = str(versions.pop()) if len(versions) == 1 else display(folder)
     with suppress(UsageError):
-        index = read_index(folder)
         # Signatures differ from release to release, and are no news.
-        signatures = {item.file for item in index.artifacts if item.signature_of}
-        label, packages = index.version, [package for package in packages if package.file not in signatures]
+        signatures = {item.file for item in read_index(folder).artifacts if item.signature_of}
+        packages = [package for package in packages if package.file not in signatures]
     return Previous(label, packages) if any(package.kind != "extra" for package in packages) else None

@@ -74,7 +74,7 @@ def _of_cell(plan: Plan, cell: Cell, need: str) -> Iterator[Slot]:
     stem, suffix = f"{cell.sdk_name}-{version}-{platform.name}", ".zip" if platform.system == "windows" else ".tar.gz"
     if "sdk" in kinds:
         yield slot(kind="sdk", label="SDK", what=f"the SDK archive {stem}{suffix}", takes=partial(_is, stem + suffix))
-    if cell.settings.symbols:
+    if cell.has_symbols:
         file = f"{stem}-symbols{suffix}"
         yield slot(kind="symbols", label="symbols", what=f"the archive {file}", takes=partial(_is, file))
 

@@ -93,7 +93,7 @@ def _compare(old_package: Package, new_package: Package, max_growth: str) -> tup
         before = reading.result()
         old, new = before.artifact, after.artifact
         paired = pair_members(old, new, (old_package.version, new_package.version))
-        changed = []
+        changed, has_code = [], new.kind not in ("sdist", "symbols")
         for path, was in sorted(paired.items()):
             if not is_same(old.files[was], new.files[path]):
                 old_text, new_text = before.text(was), after.text(path)
@@ -110,6 +110,6 @@ def _compare(old_package: Package, new_package: Package, max_growth: str) -> tup
             unchanged=len(paired) - len(changed),
             metadata=tuple(compare_fields(before, after)),
             dependencies=tuple(compare_dependencies(before, after)),
-            binaries=tuple(compare_binaries(old, new, pair_binaries(old, new, paired))),
+            binaries=tuple(compare_binaries(old, new, pair_binaries(old, new, paired))) if has_code else (),
         )
     return package, list(risks_of(old, new, package.binaries, max_growth)) if package.differs else []

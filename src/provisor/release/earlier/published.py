@@ -11,7 +11,7 @@ from provisor.planning.versions import from_nuget
 from provisor.release.earlier.downloading import Downloader
 from provisor.release.earlier.nuget_feed import list_versions
 from provisor.release.earlier.python_index import list_files, users_places
-from provisor.release.packages import Package, on_disk, version_of
+from provisor.release.packages import Package, last_before, on_disk, version_of
 from provisor.support.errors import UsageError, suggest
 from provisor.toolchains.mirrors import without_secrets
 
@@ -55,9 +55,7 @@ class Published:
         ]
         if wanted is None:
             standing = [version_of(item.package.version) for item in listed if not item.is_yanked]
-            known = standing if listed else [version for version, _ in on_feed]
-            earlier = [version for version in known if version and version < before]
-            wanted = max(earlier, key=lambda version: (not version.is_prerelease, version), default=None)
+            wanted = last_before(standing if listed else [version for version, _ in on_feed], before)
         if wanted is None:
             return None, []
         packages = [item.package for item in listed if version_of(item.package.version) == wanted]

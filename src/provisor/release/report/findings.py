@@ -12,7 +12,7 @@ from provisor.release.inventory import Inventory
 from provisor.release.slots import Slot
 
 STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}
-_MOST_IN_A_GROUP = 50
+_MOST_IN_A_GROUP = 200
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def groups_of(report: Report) -> list[Group]:
     groups = []
     for (severity, rule, fix, waiver), sentences in grouped.items():
         said = [
-            Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 3))
+            Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
             for text, files in list(sentences.items())[:_MOST_IN_A_GROUP]
         ]
         explanation = " ".join(RULES[rule].explanation.split()) if rule in RULES else ""

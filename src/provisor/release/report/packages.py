@@ -15,7 +15,7 @@ Inspection = Mapping[str, Any]
 SUPPORT = {
     "native": ("●", "runs natively"),
     "jit": ("○", "compiled from PTX at first use"),
-    "none": ("·", "does not run"),
+    "none": ("\N{EN DASH}", "does not run"),
 }
 _OLDEST = {"glibc": "glibc {}", "macos": "macOS {}", "cuda": "CUDA {}", "driver": "driver {}"}
 _MOST_MAPS = 40

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from provisor.audit.findings import Report
@@ -10,6 +10,7 @@ from provisor.release.diff import wording
 from provisor.release.diff.model import Diff
 from provisor.release.diff.wording import counted
 from provisor.release.outcome import ReleaseResult
+from provisor.release.packages import named
 from provisor.release.report import packages
 from provisor.release.report.changes import Changes, changes_of
 from provisor.release.report.findings import Group, Matrix, groups_of, matrix_of, states_of, tally
@@ -159,12 +160,19 @@ def diff_view(diff: Diff) -> View:
     )
     return View(
         kind="Comparison",
-        title=diff.new,
+        title=_title(diff),
         verdict=_risk_count(diff).capitalize() if diff.differs else "No difference",
         state="warning" if diff.risks else "ok",
         facts=[("Compared with", diff.old), count, ("Size", wording.size_change(old, new))],
         changes=changes_of(diff),
     )
+
+
+def _title(diff: Diff) -> str:
+    old, new = named(diff.old, Path), named(diff.new, Path)
+    if not (diff.is_one_package and old.name and new.name):
+        return f"{diff.old} → {diff.new}"
+    return f"{old.name} {old.version} → {f'{new.name} ' * (old.family != new.family)}{new.version}"
 
 
 def _risk_count(diff: Diff) -> str:

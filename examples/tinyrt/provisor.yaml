@@ -43,6 +43,10 @@ nuget:
   managed: {project: csharp/TinyRT.Managed.csproj}
 sdk:
   components: [runtime, development]
+waivers:
+  - rule: library-missing
+    path: "*tinyrt_providers_openvino.*"
+    reason: The extra "openvino" installs it for Python, and other users install OpenVINO themselves.
 tests:
   python:
     command: python -m pytest -q -p no:cacheprovider tests

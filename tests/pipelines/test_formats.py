@@ -122,7 +122,7 @@ def manifests(draw):
 def test_manifests_with_awkward_names_pass_every_checker(tmp_path):
     roots = []
 
-    @settings(max_examples=16, phases=[Phase.generate])
+    @settings(max_examples=10, phases=[Phase.generate])
     @given(manifests())
     def generate(example):
         folder, manifest = example

@@ -64,7 +64,7 @@ def test_the_jobs_follow(project):
 
 
 def test_the_flag_the_packages_and_the_checks_follow(project, tmp_path, dotnet):
-    provisor("build", project, "--use_openvino", "--wheel", "--nuget", env=dotnet)
+    provisor("build", project, "--use_openvino", "--wheel", "--nuget", "--strict", env=dotnet)
     python = clean_python(tmp_path / "env", f"{only(project / 'dist', 'tinyrt_openvino-*.whl')}[openvino]")
     assert run(python.with_name("tinyrt-info")).stdout in TUTORIAL
     assert "5 passed" in provisor("test", project, "--flavor", "openvino").stderr

@@ -50,6 +50,10 @@ def test_one_command_builds_it_and_each_wheel_runs_in_its_own_python(tmp_path):
 
 def test_cuda_is_cross_compiled_for_arm(tmp_path):
     project = checkout(tmp_path / "tinyrt")
+    with (project / "src/providers/cuda/CMakeLists.txt").open("a") as lists:
+        lists.write(
+            "find_package(CUDAToolkit REQUIRED)\ntarget_link_libraries(tinyrt_providers_cuda PRIVATE CUDA::cudart)\n"
+        )
     flags = ["--use_cuda", "--platform", "linux-aarch64", "--python", "3.12", "--wheel", "--strict"]
     for version in ("12.9", "13.0"):
         provisor("build", project, *flags, "--cuda", version, "--out", tmp_path / version)

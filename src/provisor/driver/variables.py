@@ -142,7 +142,10 @@ def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> d
     A project that expects an SDK in a system folder often forgets its headers for some target.
     """
     includes = [found.root / "include" for found in toolchain.sdks.values() if found.site]
-    base = toolchain.environment
+    base = dict(toolchain.environment)
+    if toolchain.gcc and toolchain.cuda_host_compiler:
+        # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
+        base["NVCC_CCBIN"] = str(toolchain.cuda_host_compiler)
     return {
         **base,
         "SOURCE_DATE_EPOCH": str(timestamp),

@@ -160,6 +160,10 @@ def test_a_raised_floor_and_a_new_need(tmp_path):
         assert words in messages
     assert risks(new, old) == set()
 
+    windows = {"runtimes/win-x64/native/a.txt": ""}
+    wider = nupkg(tmp_path, windows | {"runtimes/linux-x64/native/libdemo.so": library}, version="2.0.0")
+    assert risks(nupkg(tmp_path, windows), wider) == set()
+
 
 @linux_only
 def test_lost_architectures_are_told_with_the_gpus_that_they_served(tmp_path, cuda):

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from kit import commit, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
+from kit import commit, git, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
 from kit.packages import LINUX, nupkg, wheel
 from provisor.api.releasing import ReleaseOptions, release
 from provisor.api.sdists import sdist
@@ -21,6 +21,8 @@ SIGNER = """
     mode, file = sys.argv[1:]
     with open("calls", "a") as calls:
         calls.write(os.path.basename(file) + "\\n")
+    if os.path.exists("kill") and "win" in os.path.basename(file):
+        os.kill(os.getppid(), 9)
     if mode == "detached":
         open(file + ".asc", "w").write("signature")
     elif mode == "inside":
@@ -54,7 +56,7 @@ def errors(project, **options):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     project = small_project(
-        tmp_path_factory.mktemp("built"), "nuget: {id: Demo}\nsdk: {}\n", files={".gitignore": "dist\n"}
+        tmp_path_factory.mktemp("built"), "nuget: {id: Demo}\nsdk: {}\nsymbols: true\n", files={".gitignore": "dist\n"}
     )
     commit(project)
     provisor("build", project, "--wheel", "--nuget", "--sdk")
@@ -68,11 +70,12 @@ def test_a_built_release_passes_and_a_second_run_changes_nothing(built, tmp_path
     first = provisor("release", dist, "--project", built)
     assert "Rebuild the sdist" in first.stderr
     assert "nothing is compared" in first.stderr
-    assert run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=dist).stdout.count(": OK") == 4
+    assert run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=dist).stdout.count(": OK") == 5
     index = read_index(dist)
     assert (index.ok, index.name, index.version) == (True, "demo", "1.0.0")
     assert index.commit == run("git", "rev-parse", "HEAD", cwd=built).stdout.strip()
-    assert sorted(item.kind for item in index.artifacts) == ["nuget", "sdist", "sdk", "wheel"]
+    assert sorted(item.kind for item in index.artifacts) == ["nuget", "sdist", "sdk", "symbols", "wheel"]
+    assert {"cmake", "provisor"} < {tool.name for tool in index.toolchains}
     before = snapshot(dist)
     assert "Rebuild" not in provisor("release", dist, "--project", built).stderr
     assert snapshot(dist) == before
@@ -81,6 +84,16 @@ def test_a_built_release_passes_and_a_second_run_changes_nothing(built, tmp_path
     assert "lacks a package Demo with linux" in provisor("release", dist, "--project", built, code=1).stdout
     assert not read_index(dist).ok
     assert not (dist / "SHA256SUMS").exists()
+
+
+@linux_only
+def test_packages_of_another_commit_are_pointed_out(built, tmp_path):
+    project = shutil.copytree(built, tmp_path / "later", ignore=shutil.ignore_patterns("build"))
+    earlier = git(project, "rev-parse", "HEAD")
+    commit(project)
+    result = release(project / "dist", project=project, options=ReleaseOptions(rebuild=False))
+    assert [item.rule for item in result.report.findings if item.severity == "warning"] == ["release-commit"] * 2
+    assert result.index.commit == earlier
 
 
 @linux_only
@@ -282,6 +295,18 @@ def test_packages_are_signed_once_and_the_checksums_are_of_the_signed_bytes(tmp_
     wheel(dist, {"demo/new.py": ""}, tag=TAGS[1])
     assert errors(project) == []
     assert (project / "calls").read_text().split()[2:] == [f"demo-1.0-{TAGS[1]}.whl"]
+
+
+@linux_only
+def test_a_run_that_is_killed_while_signing_is_finished_by_the_next(tmp_path):
+    project = by_hand(tmp_path, f"wheel: {{abi: none}}\nsign: {signing('inside')}\n")
+    assert errors(project, sign=False) == []
+    provisor("release", cwd=write(project, {"kill": ""}), code=-9)
+    assert not read_index(project / "dist").ok
+    (project / "kill").unlink()
+    assert errors(project) == []
+    assert [path.read_bytes().count(b"signed") for path in (project / "dist").glob("*.whl")] == [1, 1]
+    assert list((project / "dist").glob(".*")) == []
 
 
 def test_a_lost_signature_is_made_again_and_only_for_the_cells_that_ask(tmp_path):

@@ -20,7 +20,7 @@ from provisor.planning.model import Cell, Plan, Selection
 from provisor.release.diff.model import Diff
 from provisor.release.earlier.downloading import Downloader
 from provisor.release.earlier.published import Published
-from provisor.release.facts import Facts, read_facts, toolchains_of
+from provisor.release.facts import Facts, commit_of, other_commits, read_facts, toolchains_of
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, sha256_of, write_checksums
 from provisor.release.inventory import Inventory, take_inventory
@@ -113,22 +113,23 @@ class _Run:
         sdist = self.manifest.release.sdist and self.options.sdist
         slots = slots_of(self.plan, self._is_excluded, sdist=sdist)
         inventory = take_inventory(folder.path, self.plan, slots, self.manifest.release.extra_files, folder.sidecars)
-        validated = self._validate(inventory)
-        own = [*inventory.findings, *self._rebuild(inventory, validated)]
+        validated, facts = self._validate(inventory)
+        own = [*inventory.findings, *other_commits(facts, context.commit, display(folder.path))]
+        own += self._rebuild(inventory, validated)
         diff = self._compare(previous, inventory, validated)
         if self._joined(validated, own, diff).ok:
             own += self._sign(inventory, _hashes(validated))
             signed = {item.file: item.sha256 for item in folder.index.signings}
             if any(signed.get(file, sha256) != sha256 for file, sha256 in _hashes(validated).items()):
-                validated = self._validate(inventory)
+                validated, facts = self._validate(inventory)
                 diff = self._compare(previous, inventory, validated)
             own += folder.wrong_sidecars(_hashes(validated))
         report = self._joined(validated, own, diff)
 
         with self.reporter.step("Write the report"):
-            facts = {package.file: read_facts(package.fetch()) for package in inventory.packages}
             files = sorted(self._indexed(inventory, _hashes(validated), facts), key=lambda item: item.file)
             index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=toolchains_of(facts))
+            index = replace(index, commit=commit_of(facts, context.commit))
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
             write_text(folder.path / REPORT_FILE, page(release_view(result), templates.replacements))
             if report.ok:
@@ -178,9 +179,10 @@ class _Run:
             self.reporter.note(f'No previous release is to be found for "{given}", so nothing is compared.')
         return previous
 
-    def _validate(self, inventory: Inventory) -> Report:
+    def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, Facts]]:
         with self.reporter.step("Validate"):
-            return check([package.fetch() for package in inventory.packages], self.plan, self._checks, self.reporter)
+            paths = [package.fetch() for package in inventory.packages]
+            return check(paths, self.plan, self._checks, self.reporter), {path.name: read_facts(path) for path in paths}
 
     def _rebuild(self, inventory: Inventory, validated: Report) -> Iterator[Finding]:
         sdist = next((package for package in inventory.packages if package.kind == "sdist"), None)
@@ -271,7 +273,7 @@ class _Run:
                 size=inspection["size"],
                 sha256=hashes[package.file],
                 cuda=int(built_for) if is_guess and (built_for := inspection["oldest"]["cuda"]) else slot.cuda,
-                signed=signing is not None,
+                signed=bool(signing and (signing.sidecars or signing.sha256 != signing.unsigned_sha256)),
             )
             names = [name for name, _ in signing.sidecars] if signing else []
             yield from (extra(name, package.file) for name in names if (self.folder.path / name).is_file())

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from provisor.audit.artifact import Artifact
+from provisor.audit.findings import Finding, Severity
 from provisor.audit.inspection import describe
 from provisor.audit.reading import read_artifact
 from provisor.audit.views import images_of, views_of
+from provisor.pack.sdist import ORIGIN_FILE
 from provisor.release.index import Tool
 
 _SBOM = "provisor.cdx.json"
+_UNSTATED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,14 @@ class Facts:
     inspection: Mapping[str, Any]
     """As `provisor inspect --json` prints it."""
     tools: tuple[Tool, ...]
+    commit: str | None
+    """The one that it says it was built from."""
 
 
 def read_facts(path: Path) -> Facts:
-    artifact = read_artifact(path, [_SBOM])
+    artifact = read_artifact(path, [_SBOM, ORIGIN_FILE])
     artifact = replace(artifact, images=images_of(artifact))
-    return Facts(describe(replace(artifact, views=views_of(artifact))), tuple(_tools(artifact)))
+    return Facts(describe(replace(artifact, views=views_of(artifact))), tuple(_tools(artifact)), _commit(artifact))
 
 
 def toolchains_of(facts: Mapping[str, Facts]) -> tuple[Tool, ...]:
@@ -38,9 +43,39 @@ def toolchains_of(facts: Mapping[str, Facts]) -> tuple[Tool, ...]:
     return tuple(replace(tool, files=tuple(users[tool])) for tool in ordered)
 
 
+def commit_of(facts: Mapping[str, Facts], checked_out: str | None) -> str | None:
+    """The packages' own word where they agree, since the project may have moved on."""
+    stated = {item.commit for item in facts.values() if item.commit}
+    return stated.pop() if len(stated) == 1 else checked_out
+
+
+def other_commits(facts: Mapping[str, Facts], checked_out: str | None, folder: str) -> Iterator[Finding]:
+    stated = {file: item.commit for file, item in facts.items() if item.commit}
+    expected = checked_out or next(iter(stated.values()), "")
+    for file, commit in stated.items():
+        if commit != expected:
+            message = f"was built from commit {commit[:12]}, and not from {expected[:12]}"
+            fix = "Build every package from the commit that is being released."
+            yield Finding("release-commit", Severity.WARNING, folder, file, message, fix)
+
+
+def _sbom(artifact: Artifact) -> Any:
+    return json.loads(artifact.text(artifact.dist_info(f"sboms/{_SBOM}")) or b"")
+
+
+def _commit(artifact: Artifact) -> str | None:
+    with suppress(*_UNSTATED):
+        if artifact.kind == "sdist":
+            path = next(path for path in artifact.files if path.partition("/")[2] == ORIGIN_FILE)
+            commit = json.loads(artifact.text(path) or b"")["commit"]
+        else:
+            commit = _sbom(artifact)["metadata"]["component"]["pedigree"]["commits"][0]["uid"]
+        return commit if isinstance(commit, str) else None
+    return None
+
+
 def _tools(artifact: Artifact) -> Iterator[Tool]:
-    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        sbom = json.loads(artifact.text(artifact.dist_info(f"sboms/{_SBOM}")) or b"")
-        for tool in sbom["metadata"]["tools"]["components"]:
+    with suppress(*_UNSTATED):
+        for tool in _sbom(artifact)["metadata"]["tools"]["components"]:
             version = str(tool["version"]) if tool.get("version") else None
             yield Tool(name=str(tool["name"]), version=version, type=str(tool.get("type", "application")))

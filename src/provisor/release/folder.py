@@ -87,7 +87,7 @@ class Folder:
                 for finding in (item for item in validate(copy.path).findings if item.severity is Severity.ERROR):
                     raise WorkError(f"the signed copy breaks the rule {finding.rule}: {finding.sentence[:-1]}")
             elif not signing.sidecars:
-                runner.reporter.warn(f"the signing command neither changed {file} nor left a file beside it.")
+                runner.reporter.note(f"The signing command left {file} as it was, with no file beside it.")
             copy.replace(self.path / file, self._record)
 
     def _record(self, signing: Signing) -> None:

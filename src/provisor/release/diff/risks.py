@@ -3,11 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.inspection import describe
+from provisor.audit.native import View
 from provisor.audit.registry import listed
 from provisor.audit.sizes import code_name, gpu_code
 from provisor.audit.views import native_rid
@@ -70,23 +72,31 @@ def _floors(old: Artifact, new: Artifact) -> _Found:
             before["driver"] and after["driver"]
         )
         yield "floor", f"The package moved from CUDA {before['cuda']} to CUDA {after['cuda']}{driver}", ["cuda"]
-    for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
-        if was and after[key] and _number(after[key]) > _number(was):
-            earlier = f"{was} was enough" if before[key] else "they needed no version of it"
-            yield "floor", f"The binaries need {title} {after[key]}, where {earlier}", [key]
-    claimed = {(view.target.system, view.target.machine, view.target.libc): view.target for view in old.views}
-    for target in (view.target for view in new.views):
-        earlier_target = claimed.get((target.system, target.machine, target.libc))
-        if earlier_target and (target.oldest or ()) > (earlier_target.oldest or (999,)):
-            yield "floor", f"The tag rose from {earlier_target.label} to {target.label}", [target.libc or target.system]
-    was_level, level = (max((image.binary.isa_level for image in side.images), default=0) for side in (old, new))
-    if level > max(was_level, 1):
-        yield "floor", f"The binaries now need a processor of level x86-64-v{level}", ["x86-64"]
+    # System by system, since one that is new has no users to break.
+    earlier = {(view.target.system, view.target.machine, view.target.libc): view for view in old.views}
+    for view in new.views:
+        if was := earlier.get((view.target.system, view.target.machine, view.target.libc)):
+            yield from _system_floors(old, was, view)
     if new.kind == "wheel":
         was_first, first = (min(side.admitted_minors(0), default=0) for side in (old, new))
         if first > max([was_first, *(old.wheel_name.minors[:1] if old.wheel_name else ())]):
             was_range, now = (side.metadata.get("requires_python") or "any" for side in (old, new))
             yield "floor", f"Requires-Python rose from {was_range} to {now}", ["python"]
+
+
+def _system_floors(artifact: Artifact, old: View, new: View) -> _Found:
+    before, after = (describe(replace(artifact, members=(), images=(), views=(view,)))["oldest"] for view in (old, new))
+    where = f" for {new.target.label}" * (artifact.kind == "nuget")
+    for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
+        if was and after[key] and _number(after[key]) > _number(was):
+            earlier = f"{before[key]} was enough" if before[key] else "they needed no version of it"
+            yield "floor", f"The binaries{where} need {title} {after[key]}, where {earlier}", [key]
+    if (new.target.oldest or ()) > (old.target.oldest or (999,)):
+        subject = "macos" if new.target.system == "macos" else new.target.libc or ""
+        yield "floor", f"The tag rose from {old.target.label} to {new.target.label}", [subject]
+    was_level, level = (max((image.binary.isa_level for image in view.images), default=0) for view in (old, new))
+    if level > max(was_level, 1):
+        yield "floor", f"The binaries{where} now need a processor of level x86-64-v{level}", ["x86-64"]
 
 
 def _outside(old: Artifact, new: Artifact) -> _Found:

@@ -174,11 +174,48 @@ jobs:
           path: build/packages
       - name: Merge the cells' packages
         run: provisor merge build/packages --out dist --manifest examples/tinyrt/provisor.yaml
-      - name: Validate them together
-        run: provisor validate dist --manifest examples/tinyrt/provisor.yaml
+      - name: Pack the sdist
+        run: provisor build examples/tinyrt --sdist --out dist
+      - name: Check the release as a whole
+        run: provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: release
           path: dist
           if-no-files-found: error
           retention-days: 30
+
+  publish:
+    name: publish
+    needs: [gather]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: release
+          path: dist
+      - name: Publish
+        run: provisor publish dist --manifest examples/tinyrt/provisor.yaml
+
+  docs:
+    name: docs
+    needs: [publish]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    permissions: {contents: write}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with: {python-version: '3.12'}
+      - run: python -m pip install .
+      - name: Build and push the docs
+        run: provisor docs examples/tinyrt --release --push
+        env:
+          PROVISOR_PAGES_TOKEN: ${{ github.token }}

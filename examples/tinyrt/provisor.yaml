@@ -57,6 +57,12 @@ tests:
     gpu: true
     pythons: [3.12]
     when: {platform: linux-x86_64, pipeline: [nightly, release]}
+publish:  # A real project would name an index and a feed.
+  static-index: dist/whl
+  nightly: {static-index: dist/nightly}
+docs:
+  command: sphinx-build -W docs {out}
+  requires: [sphinx>=8]
 ci:
   systems: [github, azure, gitlab]
   provisor: ../..

@@ -1,5 +1,6 @@
 """tinyrt's generated pipelines, really run for Linux on x86-64."""
 
+import json
 import re
 import shutil
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from kit import ROOT, commit, git, linux_only, provisor, provisor_json, runners, write
+from kit import run as run_program
 
 pytestmark = [pytest.mark.slow, linux_only]
 TINYRT = "examples/tinyrt"
@@ -28,6 +30,7 @@ def repository(tmp_path, has_gpu):
 
     def make(*flavors, gated=False):
         root = tmp_path / "repository"
+        git(tmp_path, "init", "-q", "--bare", "pages.git")
         for name in ("src", "ci", "cmake", "packaging", TINYRT):
             shutil.copytree(
                 ROOT / name, root / name, ignore=shutil.ignore_patterns("build", "dist", "__pycache__", "*.lock")
@@ -37,6 +40,9 @@ def repository(tmp_path, has_gpu):
         edits = {
             r"^platforms: .*": "platforms: [linux-x86_64]",
             r"pythons: \[[^\]]*\]": f"pythons: [3.{sys.version_info.minor}]",
+            r"static-index: dist/": f"static-index: {tmp_path}/published/",
+            r"^docs:": "docs:\n  remote: pages",
+            r"^ci:": f"ci:\n  before: {{run: git remote add pages {tmp_path}/pages.git, jobs: docs}}",
             r"^  exclude: .*": f"  exclude: [{{cuda: 12}}{''.join(f', {{flavor: {name}}}' for name in {'cpu', 'gpu', 'openvino'} - set(flavors))}]",
         }
         if not has_gpu:
@@ -49,7 +55,7 @@ def repository(tmp_path, has_gpu):
             edits |= {r"when: \{platform: linux-x86_64,": "when: {flavor: gpu,"}
         if gated:
             write(root, GATE)
-            edits[r"^ci:"] = "ci:\n  gates: {signed: {github: .github/workflows/signed.yml, gitlab: signed.yml}}"
+            edits[r"^ci:"] += "\n  gates: {signed: {github: .github/workflows/signed.yml, gitlab: signed.yml}}"
         text = (root / TINYRT / "provisor.yaml").read_text()
         for pattern, replacement in edits.items():
             text, count = re.subn(pattern, replacement, text, flags=re.M)
@@ -77,7 +83,15 @@ def validated(root, folder):
     """The names of the packages, which must pass here too."""
     report = provisor_json("validate", folder, "--manifest", root / TINYRT / "provisor.yaml")
     assert report["ok"]
-    return sorted(path.name for path in folder.iterdir())
+    assert json.loads((folder / "release.json").read_text())["ok"]
+    run_program("sha256sum", "--check", "SHA256SUMS", cwd=folder)
+    return sorted({path.name for path in folder.iterdir()} - {"release.json", "report.html", "SHA256SUMS"})
+
+
+def published(folder):
+    """The projects in the static index, and the folders on the pages branch."""
+    projects = sorted(path.parent.name for path in folder.glob("published/*/tinyrt*/index.html"))
+    return projects, git(folder / "pages.git", "ls-tree", "-d", "--name-only", "gh-pages").split()
 
 
 def act_on_pull_request(root, folder, base):
@@ -90,7 +104,7 @@ def test_act_releases(repository, tmp_path):
     assert run.ok, run.log
     cells = (CPU, GPU, OPENVINO)
     assert set(run.jobs) == {
-        *("plan", "gather", f"test kernels on {GPU}"),
+        *("plan", "gather", "publish", "docs", f"test kernels on {GPU}"),
         *(f"{job} {cell}" for job in ("build", "test python on") for cell in cells),
     }
     tag = f"cp3{sys.version_info.minor}"
@@ -98,9 +112,11 @@ def test_act_releases(repository, tmp_path):
     assert [name.partition("manylinux")[0] for name in names] == [
         *(f"TinyRT.{name}1.4.0.nupkg" for name in ("", "Gpu.Cuda13.", "Managed.", "Openvino.")),
         f"tinyrt-1.4.0-{tag}-{tag}-",
-        *(f"tinyrt-{name}1.4.0-linux-x86_64.tar.gz" for name in ("", "gpu-cu13-", "openvino-")),
+        *("tinyrt-1.4.0-linux-x86_64.tar.gz", "tinyrt-1.4.0.tar.gz"),
+        *(f"tinyrt-{name}-1.4.0-linux-x86_64.tar.gz" for name in ("gpu-cu13", "openvino")),
         *(f"tinyrt_{name}-1.4.0-{tag}-{tag}-" for name in ("gpu_cu13", "openvino")),
     ]
+    assert published(tmp_path) == (["tinyrt", "tinyrt-gpu-cu13", "tinyrt-openvino"], ["1.4.0", "stable"])
 
 
 def test_act_builds_what_a_pull_request_affects(repository, tmp_path):
@@ -155,9 +171,10 @@ def test_gitlab_ci_local_makes_a_nightly(repository, tmp_path):
     root = repository("cpu", "gpu")
     run = runners.gitlab_ci_local(root, tmp_path / "run", CI_PIPELINE_SOURCE="schedule")
     assert run.ok, run.log
-    assert len(run.jobs) == 7, run.log
+    assert len(run.jobs) == 9, run.log
     names = validated(root, run.store / "nightly_gather/dist")
-    assert len(names) == 7
+    assert len(names) == 8
+    assert published(tmp_path) == (["tinyrt", "tinyrt-gpu-cu13"], ["main"])
     assert all(re.search(r"1\.4\.0(\.dev|-0\.dev\.)20261225", name) for name in names)
 
 
@@ -190,8 +207,9 @@ def test_a_broken_source_turns_gitlab_ci_local_red(repository, tmp_path):
 def test_azure_s_scripts_in_order(repository, tmp_path):
     root = repository("cpu", "openvino")
     run = runners.azure_in_order(root, tmp_path / "nightly", ["nightly", "nightly_gather"])
-    assert (run.ok, len(run.jobs)) == (True, 6), run.log
-    assert len(validated(root, run.store / "nightly")) == 7
+    assert (run.ok, len(run.jobs)) == (True, 8), run.log
+    assert len(validated(root, run.store / "nightly")) == 8
+    assert published(tmp_path) == (["tinyrt", "tinyrt-openvino"], ["main"])
 
     change(root, PROVIDER_SOURCE, "not C++")
     run = runners.azure_in_order(

@@ -1,11 +1,12 @@
 """tinyrt's whole Linux release from one command, on a machine that has no compiler, CUDA, CMake or .NET."""
 
+import json
 import sys
 
 import pytest
 
-from kit import clean_python, evaluate, linux_only, only, provisor, provisor_json, run
-from kit.tinyrt import ANSWER, CHECK, checkout, skipped
+from kit import clean_python, evaluate, linux_only, members, only, provisor, provisor_json, run
+from kit.tinyrt import ANSWER, CHECK, ONE_ARCHITECTURE, checkout, skipped
 
 pytestmark = [linux_only, pytest.mark.slow]
 NAMES = {"tinyrt": None, "tinyrt_gpu_cu12": "12", "tinyrt_gpu_cu13": "13"}
@@ -60,3 +61,11 @@ def test_cuda_is_cross_compiled_for_arm(tmp_path):
         binaries = provisor_json("inspect", only(tmp_path / version, "*manylinux_2_28_aarch64.whl"))["binaries"]
         (plugin,) = (binary for binary in binaries if binary["gpu"])
         assert ("90" in plugin["gpu"]["sass"], f"libcudart.so.{version[:2]}" in plugin["needs"]) == (True, True)
+
+
+def test_an_older_cuda_gets_a_gcc_that_it_takes(tmp_path):
+    flags = ["--use_tensorrt", "--cuda", "12.4", ONE_ARCHITECTURE, "--wheel"]
+    provisor("build", project := checkout(tmp_path / "tinyrt"), *flags, env={"PATH": tmp_path / "nothing"})
+    (sbom,) = (text for name, text in members(only(project, "dist/*")).items() if name.endswith(".cdx.json"))
+    tools = {tool["name"]: tool["version"] for tool in json.loads(sbom)["metadata"]["tools"]["components"]}
+    assert (tools["nvcc"][:5], tools["g++"][:3]) == ("12.4.", "13.")

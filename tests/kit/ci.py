@@ -84,7 +84,7 @@ def check_graphs(root):
             include = job.get("strategy", {}).get("matrix", {}).get("include", [None])
             assert isinstance(include, str) or 1 <= len(include) <= 256
         last = jobs["required" if pipeline == "pull-request" else "gather"]
-        assert set(last["needs"]) >= jobs.keys() - {"plan", "required", "gather"}
+        assert set(last["needs"]) >= jobs.keys() - {"plan", "required", "gather", "publish", "docs"}
 
     stages = load(root / AZURE)["stages"]
     for number, stage in enumerate(stages):

@@ -52,10 +52,11 @@ def test_tinyrt_passes_every_checker(tmp_path):
     child = select_jobs(tmp_path / "examples/tinyrt", system="gitlab")
     ci.check_schema("gitlab", [write(tmp_path, {"child.yml": child.encode()}) / "child.yml"])
     ci.check_gitlab_graph(child)
-    for path in (tmp_path / ".github/workflows").iterdir():
-        assert path.read_text() == (ROOT / ".github/workflows" / path.name).read_text(), (
-            "run `provisor ci generate examples/tinyrt --system github`"
+    for path in (*(tmp_path / ".github/workflows").iterdir(), tmp_path / ci.AZURE, tmp_path / ci.GITLAB):
+        assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text(), (
+            "run `provisor ci generate examples/tinyrt`"
         )
+    for path in (tmp_path / ".github/workflows").iterdir():
         assert len(path.read_text().splitlines()) < 250
     assert {"windows-2022", "macos-15"} <= {row["runner"] for row in ci.rows(tmp_path, "release", "build")}
 
@@ -69,7 +70,7 @@ def manifests(draw):
         for number, name in enumerate(draw(names))
     }
     when = st.sampled_from([{}, {"platform": "linux-*"}, {"pipeline": "release"}, {"flavor": next(iter(flavors))}])
-    jobs = st.lists(st.sampled_from(["plan", "build", "test", "gather"]), min_size=1, unique=True)
+    jobs = st.lists(st.sampled_from(["plan", "build", "test", "gather", "publish", "docs"]), min_size=1, unique=True)
     script = st.lists(text, min_size=1, max_size=2).map(lambda lines: "\n".join(f"echo {line}" for line in lines))
     steps = st.lists(
         st.fixed_dictionaries(
@@ -102,6 +103,10 @@ def manifests(draw):
             *draw(st.sets(st.sampled_from(["linux-aarch64", "windows-x86_64", "macos-arm64"])).map(sorted)),
         ],
         "tests": suites,
+        "publish": draw(
+            st.sampled_from([{}, {"index": "https://upload.pypi.org/legacy/", "nightly": {"static-index": draw(text)}}])
+        ),
+        "docs": draw(st.sampled_from([{}, {"command": [draw(text), "{out}"]}])),
         "ci": {
             "systems": ["github", "azure", "gitlab"],
             "provisor": draw(

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from kit import TINYRT, ci, commit, git, snapshot, write
+from kit import TINYRT, ci, commit, git, small_project, snapshot, write
 from provisor.api.pipelines import generate_pipelines, select_jobs
 from provisor.support.errors import UsageError
 
@@ -300,3 +300,47 @@ def test_settings_that_cannot_work(tmp_path, manifest, settings, message):
     with pytest.raises(UsageError, match=rf"provisor.yaml:\d+:\d+: .*{message}"):
         ci.generated(tmp_path, manifest, settings)
     assert [path.name for path in snapshot(tmp_path)] == ["provisor.yaml"]
+
+
+RELEASING = """
+publish:
+  index: https://upload.pypi.org/legacy/
+  nuget-feed: https://api.nuget.org/v3/index.json
+docs: {command: "make {out}"}
+overrides:
+  - when: {pipeline: release}
+    sign: {binaries: [sign, "{file}"], packages: [sign, "{file}"], secrets: [KEY]}
+ci: {systems: [github, azure, gitlab], provisor: ./tool}
+"""
+
+
+def test_only_the_jobs_that_need_them_get_secrets_and_permissions(tmp_path):
+    (small_project(tmp_path, RELEASING) / ".git").mkdir()
+    generate_pipelines(tmp_path)
+    ci.check_with_the_real_tools([tmp_path])
+    ci.check_graphs(tmp_path)
+    jobs = ci.workflow(tmp_path, "release")["jobs"]
+    assert {name: (job.get("needs"), job["permissions"]) for name, job in jobs.items() if "permissions" in job} == {
+        "publish": (["gather"], {"contents": "read", "id-token": "write"}),
+        "docs": (["publish"], {"contents": "write"}),
+    }
+    given = {
+        name: {variable for step in job["steps"] for variable in step.get("env", ())} for name, job in jobs.items()
+    }
+    assert (given["plan"], given["build"], given["gather"], given["docs"]) == (
+        set(),
+        {"KEY"},
+        {"KEY"},
+        {"PROVISOR_PAGES_TOKEN"},
+    )
+    assert given["publish"] > {"TWINE_PASSWORD", "NUGET_API_KEY"}
+    # Nightlies have no destination here, and nothing is signed outside a release.
+    assert list(ci.workflow(tmp_path, "nightly")["jobs"]) == ["plan", "build", "gather", "docs"]
+    for name in ("nightly", "pull-request"):
+        assert "secrets." not in (tmp_path / f".github/workflows/provisor-{name}.yml").read_text()
+    publish = ci.gitlab_jobs(tmp_path / ci.GITLAB)["release_publish"]
+    assert (publish["id_tokens"], publish["dependencies"]) == ({"PYPI_ID_TOKEN": {"aud": "pypi"}}, ["release_gather"])
+    assert (
+        ci.azure_jobs(tmp_path, "release_gather")["publish"]["steps"][-1]["env"]["TWINE_PASSWORD"]
+        == "$(TWINE_PASSWORD)"
+    )

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from packaging.version import Version
+
 from provisor.driver.mounts import Mounts
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
@@ -146,6 +148,8 @@ def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> d
     if toolchain.gcc and toolchain.cuda_host_compiler:
         # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
         base["NVCC_CCBIN"] = str(toolchain.cuda_host_compiler)
+        if toolchain.toolkit and Version(toolchain.toolkit.version) < Version("12.6"):  # It ignores that variable.
+            base["NVCC_PREPEND_FLAGS"] = f"-ccbin={base['NVCC_CCBIN']} {os.environ.get('NVCC_PREPEND_FLAGS', '')}"
     return {
         **base,
         "SOURCE_DATE_EPOCH": str(timestamp),

@@ -21,7 +21,7 @@ from provisor.manifest.values import (
 
 System = Literal["github", "azure", "gitlab"]
 PipelineName = Literal["pull-request", "nightly", "release"]
-JobKind = Literal["plan", "build", "test", "gather"]
+JobKind = Literal["plan", "build", "test", "gather", "publish", "docs"]
 SYSTEMS: tuple[System, ...] = get_args(System)
 PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)
 USUAL_PLATFORM = "linux-x86_64"
@@ -206,7 +206,9 @@ class Timeouts(Section):
     plan: Minutes = key("15", "For the drift check, in minutes or as `1h 30m`.")
     build: Minutes = key("180", "For one cell.")
     test: Minutes = key("60", "For one suite on one cell.")
-    gather: Minutes = key("60", "For merging and validating a release.")
+    gather: Minutes = key("60", "For merging and checking a release.")
+    publish: Minutes = key("60", "For uploading it.")
+    docs: Minutes = key("30", "For building and pushing the documentation.")
 
 
 @dataclass(frozen=True, kw_only=True)

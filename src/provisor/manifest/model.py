@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Literal
 
-from provisor.manifest.ci import Ci, Suite
+from provisor.manifest.ci import Ci, Suite, Variable
 from provisor.manifest.project import Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
@@ -163,6 +163,7 @@ class Sdist(Section):
 class Sign(Section):
     binaries: tuple[str, ...] = key((), "A command that signs `{file}` in place: each binary, after repair.")
     packages: tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
+    secrets: tuple[Variable, ...] = key((), "Secrets that pipelines pass to the steps that sign.")
 
 
 def signing_command(command: Sequence[str], file: Path) -> list[str]:

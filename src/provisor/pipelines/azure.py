@@ -62,7 +62,7 @@ def selection(source: Source, pipeline: Pipeline, legs: Mapping[str, Sequence[Le
 def _stages(source: Source, pipeline: Pipeline) -> Iterator[dict[str, object]]:
     """A template's jobs have names that are not known here, so each gate is a stage that the last one can wait for."""
     own = legal_id(pipeline.name)
-    jobs = [job for job in pipeline.jobs if job.kind != "gather"]
+    jobs = [job for job in pipeline.jobs if not job.follows_gates]
     if (count := sum(len(job.legs) for job in jobs)) > _JOBS_IN_A_STAGE:
         raise UsageError(
             f"the {pipeline.name} pipeline has {count} jobs, and a stage of Azure Pipelines takes "
@@ -74,7 +74,7 @@ def _stages(source: Source, pipeline: Pipeline) -> Iterator[dict[str, object]]:
     gates = [f"{own}_{gate.id}" for gate in pipeline.gates]
     for name, gate in zip(gates, pipeline.gates, strict=True):
         yield stage | {"id": name, "needs": [own], "template": gate.file}
-    if last := [job for job in pipeline.jobs if job.kind == "gather"]:
+    if last := [job for job in pipeline.jobs if job.follows_gates]:
         yield stage | {"id": f"{own}_gather", "needs": [own, *gates], "jobs": _jobs(last, pipeline)}
 
 

@@ -82,6 +82,7 @@ def _job(job: Job, pipeline: Pipeline) -> dict[str, object]:
         "image": job.machine.image,
         "gpu": job.machine.gpu,
         "minutes": job.minutes,
+        "permissions": _permissions(job),
         "env": {name: Expanding(f"${name}") for name in variables},
         "outputs": {
             other.id: _expression(f"steps.select.outputs.{other.id}")
@@ -90,6 +91,13 @@ def _job(job: Job, pipeline: Pipeline) -> dict[str, object]:
         },
         "steps": job.steps,
     }
+
+
+def _permissions(job: Job) -> dict[str, str]:
+    """Empty for a job that needs no more than the workflow's."""
+    if any(step.is_trusted for step in job.runs):
+        return {"contents": "read", "id-token": "write"}
+    return {"contents": "write"} if any(step.push_token for step in job.runs) else {}
 
 
 def _row(leg: Leg) -> dict[str, object]:

@@ -79,7 +79,9 @@ def _render(
             name = name or (legal_id(f"{pipeline.name} {job.id}", recipes) if usual in recipes else usual)
             recipes[name] = recipe
             downloads = any(isinstance(step, Download) for step in job.steps)
-            builds = [other.id for other in pipeline.jobs if other.kind == "build" and other.id in job.needs]
+            builds = [
+                other.id for other in pipeline.jobs if other.kind in ("build", "gather") and other.id in job.needs
+            ]
             jobs.append(
                 {
                     "name": f"{legal_id(pipeline.name)}_{job.id}",
@@ -144,6 +146,7 @@ def _recipe(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[str, Any]:
             **({"PROVISOR_CACHE_DIR": f"$CI_PROJECT_DIR/{_CACHE}"} if cached else {}),
             **(_DOCKER if docker else {}),
         },
+        "id_tokens": {name: {"aud": audience} for step in job.runs for name, audience in step.id_tokens},
         "services": ["docker:dind"] * docker,
         "cache": _CACHE if cached else None,
         # The machine's own before_script installs Provisor, and has to be replaced to get steps in front of that.

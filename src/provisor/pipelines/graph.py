@@ -90,8 +90,16 @@ def make_pipeline(source: Source, dialect: Dialect, name: PipelineName, plan: Pl
     jobs = [first, *builds, *tests]
     if not selects:
         needs = (*(job.id for job in (*builds, *tests)), *gates)
-        minutes = int(ci.timeouts.gather)
-        jobs.append(Job(id="gather", kind="gather", steps=steps.gather(), minutes=minutes, legs=alone, needs=needs))
+        last: dict[JobKind, tuple[Step, ...]] = {
+            "gather": steps.gather(plan),
+            "publish": steps.publish(),
+            "docs": steps.docs(),
+        }
+        for kind, work in last.items():
+            if work:
+                minutes = int(getattr(ci.timeouts, kind))
+                jobs.append(Job(id=kind, kind=kind, steps=work, minutes=minutes, legs=alone, needs=needs))
+                needs = (kind,)
     return Pipeline(name=name, jobs=tuple(jobs), gates=tuple(gates.values()), untested=untested)
 
 

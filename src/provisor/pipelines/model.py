@@ -71,6 +71,13 @@ class Run:
     """It works in the folder that the Cache step keeps."""
     remote_cache: bool = False
     containers: bool = False
+    secrets: tuple[str, ...] = ()
+    id_tokens: tuple[tuple[str, str], ...] = ()
+    """For trusted publishing: the variable that GitLab is to put each token in, and its audience."""
+    is_trusted: bool = False
+    """It may prove the job's identity to a registry."""
+    push_token: str | None = None
+    """The variable in which it gets a token that may write to the repository."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +143,14 @@ class Job:
     @property
     def is_matrix(self) -> bool:
         return self.legs[0].cell is not None
+
+    @property
+    def runs(self) -> list[Run]:
+        return [step for step in self.steps if isinstance(step, Run)]
+
+    @property
+    def follows_gates(self) -> bool:
+        return self.kind in ("gather", "publish", "docs")
 
     @property
     def machine(self) -> Machine:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from provisor.manifest import publishing
 from provisor.manifest.ci import Ci, ExtraStep, JobKind, Suite, System
 from provisor.manifest.project import VersionSource
 from provisor.pipelines.model import (
@@ -22,7 +23,7 @@ from provisor.pipelines.model import (
     Upload,
 )
 from provisor.planning.filters import chooses
-from provisor.planning.model import Cell
+from provisor.planning.model import Cell, Plan
 from provisor.support.errors import UsageError
 
 _PACKAGES = "build/packages"
@@ -86,9 +87,10 @@ class Steps:
             *["--builder", "cibuildwheel"] * containers,
             *("--out", _OWN_PACKAGES),
         )
-        cached = reuses and ci.cache
+        cached, sign = reuses and ci.cache, cell.settings.sign
+        signing = sign.secrets if sign.binaries else ()
         work: list[Step] = [Cache(self._key_files)] if cached else []
-        work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers))
+        work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers, signing))
         uploads = [Upload(Expanding("packages-$CELL"), _OWN_PACKAGES, _DAYS_BETWEEN_JOBS)] if kinds else []
         if carried:
             work.append(Run("Collect the test files", (*self._test, "--export", _OWN_FILES)))
@@ -106,18 +108,44 @@ class Steps:
             words += ("--files", _OWN_FILES)
         return self._around("test", cell, [*work, Run("Run the suite", words)])
 
-    def gather(self) -> tuple[Step, ...]:
-        manifest = ("--manifest", _as_argument(self.source.manifest_file))
-        project = ("--project", _as_argument(self.source.folder)) * self.source.names_manifest
+    def gather(self, plan: Plan) -> tuple[Step, ...]:
+        nightly = ("--nightly",) * (self.pipeline == "nightly")
         work: list[Step] = [
             Download(Expanding("packages-*"), Expanding(_PACKAGES)),
-            Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *manifest, *project)),
-            Run("Validate them together", ("provisor", "validate", _RELEASE, *manifest, *project)),
+            Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *self._settings)),
         ]
+        if self.source.manifest.release.sdist and any("wheel" in plan.kinds_of(cell) for cell in plan.cells):
+            words = ("provisor", "build", *self._project, "--sdist", *nightly, "--out", _RELEASE)
+            work.append(Run("Pack the sdist", words))
+        signs = [cell.settings.sign for cell in plan.cells if cell.settings.sign.packages]
+        words = ("provisor", "release", _RELEASE, *self._settings, "--pipeline", self.pipeline, *nightly)
+        secrets = tuple(dict.fromkeys(name for sign in signs for name in sign.secrets))
+        work.append(Run("Check the release as a whole", words, secrets=secrets))
         return (
             *self._around("gather", None, work),
             Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE),
         )
+
+    def publish(self) -> tuple[Step, ...]:
+        """No steps if the manifest names no destination for this pipeline."""
+        settings, nightly = self.source.manifest.publish, self.pipeline == "nightly"
+        if not publishing.has_destination(settings, nightly=nightly):
+            return ()
+        chosen = publishing.destinations_of(settings, nightly=nightly)
+        upload = Run(
+            "Publish",
+            ("provisor", "publish", _RELEASE, *self._settings),
+            secrets=publishing.secret_names(settings, nightly=nightly),
+            id_tokens=tuple(publishing.id_tokens(settings, nightly=nightly).items()),
+            is_trusted=bool(chosen.index or chosen.nuget_user),
+        )
+        return self._around("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
+
+    def docs(self) -> tuple[Step, ...]:
+        if not self.source.manifest.docs.command:
+            return ()
+        words = ("provisor", "docs", *self._project, f"--{self.pipeline}", "--push")
+        return self._around("docs", None, [Run("Build and push the docs", words, push_token=publishing.PAGES_TOKEN)])
 
     def _around(
         self, kind: JobKind, cell: Cell | None, work: Sequence[Step], *, history: bool = False
@@ -154,6 +182,12 @@ class Steps:
     def _project(self) -> tuple[str, ...]:
         folder = [_as_argument(self.source.folder)] if self.source.folder != "." else []
         return (*folder, *["--manifest", _as_argument(self.source.manifest_file)] * self.source.names_manifest)
+
+    @property
+    def _settings(self) -> tuple[str, ...]:
+        """For the commands that take a folder of packages."""
+        project = ("--project", _as_argument(self.source.folder)) * self.source.names_manifest
+        return ("--manifest", _as_argument(self.source.manifest_file), *project)
 
     @property
     def _test(self) -> tuple[str, ...]:

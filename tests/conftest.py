@@ -19,7 +19,11 @@ def _own_environment():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROVISOR_CACHE_DIR", str(downloads.CACHE / "provisor"))
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-        for name in ("SOURCE_DATE_EPOCH", "GITHUB_ACTIONS", "TF_BUILD", "FORCE_COLOR"):
+        # Every test starts Provisor afresh, and without its bytecode that takes twice as long.
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+            patch.setenv("PYTHONPYCACHEPREFIX", str(downloads.CACHE / "bytecode"))
+        for name in ("SOURCE_DATE_EPOCH", "GITHUB_ACTIONS", "TF_BUILD", "FORCE_COLOR", "GITHUB_STEP_SUMMARY"):
             patch.delenv(name, raising=False)
         yield
 

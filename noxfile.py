@@ -44,6 +44,7 @@ SLOW = {
     "pipelines": ("tinyrt's pipelines under act and gitlab-ci-local, and Azure's steps in order.", "test_pipelines.py"),
     "lightgbm": ("LightGBM as a CPU wheel, a NuGet package and a CUDA wheel.", "lightgbm"),
     "nvidia": ("Builds with CUDA 12.9 and with cuDNN, which are large downloads.", "test_nvidia"),
+    "diff": ("provisor diff on two releases of onnxruntime-gpu (500 MB).", "test_diff.py"),
     "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),
     "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
 }

@@ -2,45 +2,17 @@
 
 from typing import TYPE_CHECKING
 
+from provisor import api
 from provisor.support.about import __version__
 
-__all__ = [
-    "BuildOptions",
-    "ProvisorError",
-    "Selection",
-    "Waiver",
-    "__version__",
-    "build",
-    "doctor",
-    "inspect",
-    "lock",
-    "merge",
-    "plan",
-    "sdist",
-    "validate",
-]
+__all__ = ["__version__"]
+__all__ += api.__all__
 
 if TYPE_CHECKING:
-    from provisor.api import (
-        BuildOptions,
-        ProvisorError,
-        Selection,
-        Waiver,
-        build,
-        doctor,
-        inspect,
-        lock,
-        merge,
-        plan,
-        sdist,
-        validate,
-    )
+    from provisor.api import *  # noqa: F403
 
 
 def __getattr__(name: str) -> object:
-    # Lazy, so that `provisor --help` does not pay for the whole tool.
-    if name in __all__:
-        from provisor import api
-
+    if name in api.__all__:
         return getattr(api, name)
     raise AttributeError(f"module 'provisor' has no attribute {name!r}")

@@ -97,7 +97,9 @@ def test_binaries_are_signed_after_repair_in_every_package(outside, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("command", "cause"), [("'false'", "ended with exit code 1"), ("rm", "left no binary there")])
+@pytest.mark.parametrize(
+    ("command", "cause"), [("'false {file}'", "ended with exit code 1"), ("'rm {file}'", "left no binary there")]
+)
 def test_a_signer_that_fails_stops_the_build(command, cause, tmp_path):
     message = provisor("build", "--wheel", cwd=small_project(tmp_path, f"sign: {{binaries: {command}}}"), code=1).stderr
     assert f"provisor.yaml:4:8: signing demo/lib/libdemo.so {cause}" in message

@@ -9,7 +9,7 @@ import pytest
 
 from kit import commit, git, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
 from kit.packages import LINUX, nupkg, wheel
-from provisor.api.releasing import ReleaseOptions, release
+from provisor.api.releasing import ReleaseOptions, check_release
 from provisor.api.sdists import sdist
 from provisor.planning.model import Selection
 from provisor.release.index import read_index
@@ -47,7 +47,7 @@ def signing(mode):
 
 
 def errors(project, **options):
-    result = release(project / "dist", project=project, options=ReleaseOptions(**options))
+    result = check_release(project / "dist", project=project, options=ReleaseOptions(**options))
     found = [f"{item.rule}: {item.sentence}" for item in result.report.findings if item.severity == "error"]
     assert read_index(project / "dist").ok == result.ok == (not found) == (project / "dist/SHA256SUMS").exists()
     return found
@@ -91,7 +91,7 @@ def test_packages_of_another_commit_are_pointed_out(built, tmp_path):
     project = shutil.copytree(built, tmp_path / "later", ignore=shutil.ignore_patterns("build"))
     earlier = git(project, "rev-parse", "HEAD")
     commit(project)
-    result = release(project / "dist", project=project, options=ReleaseOptions(rebuild=False))
+    result = check_release(project / "dist", project=project, options=ReleaseOptions(rebuild=False))
     assert [item.rule for item in result.report.findings if item.severity == "warning"] == ["release-commit"] * 2
     assert result.index.commit == earlier
 
@@ -232,7 +232,7 @@ def test_an_sdist_of_another_backend_is_built_by_that_backend(tmp_path):
 def test_of_a_folder_with_several_releases_the_last_is_taken(tmp_path):
     for version in ("0.8", "0.9", "0.10rc1", "1.1"):
         wheel(tmp_path / "all", version=version, tag=TAGS[0])
-    result = release(by_hand(tmp_path) / "dist", options=ReleaseOptions(previous=tmp_path / "all"))
+    result = check_release(by_hand(tmp_path) / "dist", options=ReleaseOptions(previous=tmp_path / "all"))
     assert (result.index.previous, result.diff.removed) == ("0.9", ())
 
 

@@ -30,7 +30,6 @@ from provisor.release.previous import Previous, find_previous
 from provisor.release.rebuilding import rebuild
 from provisor.release.report.output import page
 from provisor.release.report.views import release_view
-from provisor.release.signing import check_command
 from provisor.release.slots import slots_of
 from provisor.release.verdict import check_accepted, judge
 from provisor.support.errors import UsageError, WorkError
@@ -60,7 +59,7 @@ class ReleaseOptions:
     waivers: tuple[Waiver, ...] = ()
 
 
-def release(
+def check_release(
     folder: Path | str = "dist",
     *,
     project: Path | str | None = None,
@@ -145,8 +144,6 @@ class _Run:
         check_filters(manifest)
         check_waivers(self._checks.waivers)
         check_accepted(manifest.release.accept)
-        for settings in (manifest, *manifest.overrides):
-            check_command(settings.sign.packages)
         templates = Templates("packaging", self.project / manifest.templates if manifest.templates else None)
         templates.check(origin(manifest.templates))
         return templates

@@ -1,11 +1,11 @@
 """The sections that say how a project is tested, and how its pipelines run."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Literal, get_args
 
+from provisor.manifest.commands import CommandLine
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import (
     CudaPattern,
@@ -28,7 +28,6 @@ USUAL_PLATFORM = "linux-x86_64"
 """Where jobs run that belong to no cell, and what a manifest that lists no platform is built for."""
 
 _ANY_SCALAR = {"type": ["string", "number", "boolean"]}
-_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
 
 
 def _shaped(pattern: str, advice: str, schema: Mapping[str, object] = _ANY_SCALAR) -> Scalar:
@@ -50,16 +49,6 @@ def _script(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
     return _text(text).strip()
-
-
-def _command_line(text: str) -> str:
-    try:
-        words = shlex.split(_script(text))
-    except ValueError as error:
-        raise ValueError(f"{str(error).rstrip('.')}. Give one command, or a list of its words.") from None
-    if "\n" in text.strip() or any(word in _OPERATORS and word in text.split() for word in words):
-        raise ValueError("no shell runs this command. Put the commands in a script, or give each a suite.")
-    return text
 
 
 def _minutes(text: str) -> str:
@@ -112,7 +101,6 @@ def _repository_file(text: str) -> str:
 
 FreeText = Annotated[str, Scalar(_text, _ANY_SCALAR)]
 FilledText = Annotated[str, Scalar(_script, _ANY_SCALAR)]
-CommandLine = Annotated[str, Scalar(_command_line)]
 Minutes = Annotated[str, Scalar(_minutes, {"type": ["string", "integer"]})]
 Cron = Annotated[str, Scalar(_cron)]
 ProvisorSource = Annotated[str, Scalar(_source, {"type": ["string", "number"]})]

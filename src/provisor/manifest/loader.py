@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from provisor.manifest.commands import words_of
 from provisor.manifest.decode import decode
 from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Provider
 from provisor.manifest.nodes import Node, parse_toml, parse_yaml
@@ -49,6 +50,7 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     )
     _check_project(manifest.project)
     _check_names(manifest)
+    _check_signing(manifest)
     return manifest
 
 
@@ -119,6 +121,14 @@ def _check_project(project: Project) -> None:
     source = project.version
     if isinstance(source, VersionSource) and bool(source.file) == source.git:
         raise UsageError("the version needs one source. Write {file: PATH} or {git: true}.", project.origins["version"])
+
+
+def _check_signing(manifest: Manifest) -> None:
+    for settings in (manifest, *manifest.overrides):
+        for key, command in (("binaries", settings.sign.binaries), ("packages", settings.sign.packages)):
+            if command and not any("{file}" in word for word in words_of(command)):
+                where = origin(command if isinstance(command, str) else command[0])
+                raise UsageError(f'sign.{key} does not name the file. Add "{{file}}" to its words.', where)
 
 
 def _check_names(manifest: Manifest) -> None:

@@ -1,12 +1,11 @@
 """The typed model of provisor.yaml. The loader, the JSON Schema and the reference page all follow it."""
 
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
-from pathlib import Path
 from typing import Literal
 
 from provisor.manifest.ci import Ci, Suite, Variable
+from provisor.manifest.commands import CommandLine
 from provisor.manifest.project import Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
@@ -37,9 +36,7 @@ from provisor.manifest.values import (
     SourcePath,
     Specifier,
     WheelRequirement,
-    origin,
 )
-from provisor.support.errors import UsageError
 
 FORMAT = 1
 BASE_PROVIDER = "cpu"
@@ -161,19 +158,11 @@ class Sdist(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Sign(Section):
-    binaries: tuple[str, ...] = key((), "A command that signs `{file}` in place: each binary, after repair.")
-    packages: tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
+    binaries: CommandLine | tuple[str, ...] = key(
+        (), "A command that signs `{file}` in place: each binary, after repair."
+    )
+    packages: CommandLine | tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
     secrets: tuple[Variable, ...] = key((), "Secrets that pipelines pass to the steps that sign.")
-
-
-def signing_command(command: Sequence[str], file: Path) -> list[str]:
-    """One text is a whole command line. The file comes last unless `{file}` says where."""
-    try:
-        words = shlex.split(command[0]) if len(command) == 1 else list(command)
-    except ValueError as error:
-        raise UsageError(f"{error}. Give one command, or a list of its words.", origin(command[0])) from None
-    words += [] if any("{file}" in word for word in words) else ["{file}"]
-    return [word.replace("{file}", str(file)) for word in words]
 
 
 @dataclass(frozen=True, kw_only=True)

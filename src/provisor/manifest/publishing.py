@@ -1,12 +1,12 @@
 """The sections that say where packages and documentation are published."""
 
 import re
-import shlex
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
 
+from provisor.manifest.commands import CommandLine, words_of
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import RequirementText, Scalar, SourcePath
 
@@ -63,15 +63,6 @@ def _git_name(text: str) -> str:
     return text
 
 
-def _command_line(text: str) -> str:
-    try:
-        shlex.split(text)
-    except ValueError as error:
-        raise ValueError(f"{error}. Give one command, or a list of its words.") from None
-    return text
-
-
-CommandLine = Annotated[str, Scalar(_command_line)]
 ServerUrl = Annotated[str, Scalar(server_url)]
 Folder = Annotated[str, Scalar(folder_name)]
 UrlOrFolder = Annotated[str, Scalar(url_or_folder)]
@@ -107,7 +98,7 @@ class Docs(Section):
 
     @property
     def words(self) -> list[str]:
-        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+        return words_of(self.command)
 
 
 def destinations_of(publish: Publish, *, nightly: bool) -> Destinations:

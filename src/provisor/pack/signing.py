@@ -7,7 +7,7 @@ from pathlib import Path
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
-from provisor.manifest.model import signing_command
+from provisor.manifest.commands import for_file
 from provisor.pack.binaries import writable_copy
 from provisor.pack.product import Product
 from provisor.support.errors import WorkError
@@ -23,7 +23,7 @@ def signed(product: Product, files: Mapping[str, Path], folder: Path) -> dict[st
         with path.open("rb") as file:
             copy = folder / "signed" / hashlib.file_digest(file, "sha256").hexdigest()[:16] / Path(name).name
         if not copy.exists():
-            command = Command(signing_command(settings.binaries, writable_copy(path, copy)), cwd=product.folder)
+            command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=product.folder)
             outcome = Runner(product.reporter).run(command)
             if not outcome.ok or not _is_loaded(copy):
                 cause = f"{outcome.ending}:\n{outcome.tail}\n" if not outcome.ok else "left no binary there. "

@@ -1,9 +1,9 @@
 """Which test suites a cell has, and which packages they need."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
+from provisor.manifest import commands
 from provisor.manifest.ci import Cells, Suite
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin
@@ -27,7 +27,7 @@ def check_suites(manifest: Manifest) -> None:
 
 
 def command_of(suite: Suite) -> list[str]:
-    return shlex.split(suite.command) if isinstance(suite.command, str) else list(suite.command)
+    return commands.words_of(suite.command)
 
 
 def needs_gpu(manifest: Manifest, suite: Suite) -> bool:

@@ -11,7 +11,6 @@ from urllib.parse import quote
 from packaging.version import InvalidVersion, Version
 
 from provisor.release.branches import Entry, Repository, Tree
-from provisor.release.publishing.markup import render_page
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import walk_files
@@ -72,7 +71,7 @@ def _with_edition(repository: Repository, tree: Tree, edition: Edition, template
     tree["versions.json"] = repository.store((json.dumps(versions, indent=2) + "\n").encode())
     for name, forward in (("versions.html", None), ("index.html", f"{quote(STABLE if stable else names[0])}/")):
         if name not in tree or _OWN_PAGE in (repository.ask("cat-file", "blob", tree[name].id) or ""):
-            page = render_page(templates, "versions.html", name=edition.project, versions=versions, forward=forward)
+            page = templates.render("versions.html", name=edition.project, versions=versions, forward=forward)
             tree[name] = repository.store(page)
     return tree
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.manifest.values import origin
+from provisor.manifest.commands import for_file
 from provisor.release.index import OWN_FILES, Signing, is_inner_path, sha256_of
-from provisor.support.errors import UsageError, WorkError
+from provisor.support.errors import WorkError
 from provisor.support.process import Command, Runner
 
 _SCRATCH = ".signing-"
@@ -27,11 +27,6 @@ class SignedCopy:
             self.path.with_name(name).replace(original.with_name(name))
         if self.signing.sha256 != self.signing.unsigned_sha256:
             self.path.replace(original)
-
-
-def check_command(words: Sequence[str]) -> None:
-    if words and not any("{file}" in word for word in words):
-        raise UsageError('sign.packages does not name the package. Add "{file}" to its words.', origin(words[0]))
 
 
 def lost_sidecars(signing: Signing, folder: Path) -> list[str]:
@@ -53,7 +48,7 @@ def signed_copy(path: Path, words: Sequence[str], project: Path, runner: Runner)
         copy = Path(scratch, path.name).absolute()
         shutil.copyfile(path, copy)
         unsigned = sha256_of(copy)
-        outcome = runner.run(Command([word.replace("{file}", str(copy)) for word in words], cwd=project))
+        outcome = runner.run(Command(for_file(words, copy), cwd=project))
         if not outcome.ok:
             raise WorkError(f"the command {outcome.ending}" + (f":\n{outcome.tail}" if outcome.tail else ""))
         if not copy.is_file():

@@ -30,6 +30,7 @@ def msbuild_escape(value: object) -> str:
 _ESCAPES: dict[str, Callable[[object], str]] = {
     ".nuspec": _xml,
     ".config": _xml,
+    ".html": _xml,
     ".cs": json.dumps,
     ".csproj": lambda value: _xml(msbuild_escape(value)),
     ".props": lambda value: _xml(msbuild_escape(value)),

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from provisor.api.releasing import ReleaseOptions, release
+from provisor.api.releasing import ReleaseOptions, check_release
 from provisor.cli.findings import add_checks, annotate, show, waivers
 from provisor.cli.parsing import Parser, add_selection, selected
 from provisor.cli.reports import add_reports, wants_reports, write_reports
@@ -50,7 +50,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
         waivers=waivers(args),
     )
     folder = args.folder or Path(args.project or "", "dist")
-    result = release(
+    result = check_release(
         folder, project=args.project, manifest=args.manifest, options=options, reporter=Terminal(verbose=args.verbose)
     )
     if wants_reports(args):

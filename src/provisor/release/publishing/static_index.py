@@ -16,7 +16,6 @@ from urllib.parse import quote
 from packaging.metadata import parse_email
 
 from provisor.release.publishing.delivery import Presence
-from provisor.release.publishing.markup import render_page
 from provisor.release.publishing.packages import Package, sha256_of
 from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
@@ -154,7 +153,7 @@ class StaticIndex:
 
     def _write_pages(self, folder: Path, projects: Mapping[str, Sequence[Record]], views: Sequence[str]) -> None:
         def write_html(place: Path, title: str, links: Sequence[object], views: Sequence[str] = ()) -> None:
-            page = render_page(self._templates, "simple.html", title=title, links=links, views=views)
+            page = self._templates.render("simple.html", title=title, links=links, views=views)
             _write(place / "index.html", page)
 
         for name, records in projects.items():

@@ -148,6 +148,33 @@ def test_a_header_that_differs_is_kept_for_each_platform_and_stale_files_are_ref
     assert list((tmp_path / "dist").iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("platform", "tag", "module", "library"),
+    [
+        ("windows-x86_64", "cp312-abi3-win_amd64", "demo/ext.pyd", b"python3.dll"),
+        ("linux-aarch64", "cp312-abi3-manylinux_2_28_aarch64", "demo/ext.abi3.so", b"PyModule_Create2"),
+    ],
+)
+def test_an_abi3_extension_gets_its_targets_name(platform, tag, module, library, tmp_path):
+    cmake = """
+        find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+        Python_add_library(ext MODULE USE_SABI 3.12 ext.c)
+        set_target_properties(ext PROPERTIES SUFFIX .abi3.so)  # As a binding library that asks this machine's Python does.
+        install(TARGETS ext DESTINATION .)
+    """
+    source = """
+        #include <Python.h>
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ext"};
+        PyMODINIT_FUNC PyInit_ext(void) { return PyModule_Create(&definition); }
+    """
+    project = small_project(
+        tmp_path, "wheel: {abi: abi3, install-dir: demo, pythons: [3.12, 3.13]}", cmake, {"ext.c": source}
+    )
+    provisor("build", project, "--all", "--platform", platform, "--wheel")
+    assert only(project, "dist/*").name == f"demo-1.0.0-{tag}.whl"
+    assert library in members(only(project, "dist/*"))[module]
+
+
 def test_windows_builds_in_two_folders_give_the_same_bytes(tmp_path):
     for name in ("a", "b/longer"):
         provisor("build", small_project(tmp_path / name), "--platform", "windows-x86_64", "--wheel", "--nuget", "--sdk")

@@ -121,6 +121,8 @@ def test_a_path_that_the_project_itself_embeds_is_pointed_out(tmp_path):
     cmake = 'target_compile_definitions(demo PRIVATE DATA="${PROJECT_SOURCE_DIR}/data")'
     project = small_project(tmp_path, cmake=cmake, files={"demo.c": "const char *data = DATA;"})
     assert f"holds this machine's path '{tmp_path}/data'" in provisor("build", project, "--portable", "--wheel").stderr
+    write(project, {"demo.c": 'const char *data = "relative" DATA;'})
+    assert "this machine's path" not in provisor("build", project, "--portable", "--wheel").stderr
 
 
 def test_a_machine_with_no_compiler_gets_one(tmp_path):

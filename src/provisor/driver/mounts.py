@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.support.files import cache_dir, write_text
+from provisor.toolchains.cache import INSTALLED
 
 FOLDER = "_provisor"
 
@@ -36,9 +37,10 @@ class Mounts:
 
     def cached(self, path: Path) -> Path:
         """An entry of the cache is named after its contents, so its name is the same on every machine."""
-        if not path.is_relative_to(cache_dir()):
+        parts = path.relative_to(cache_dir()).parts if path.is_relative_to(cache_dir()) else ()
+        if len(parts) < 2 or parts[0] not in INSTALLED:  # PROVISOR_CACHE_DIR may hold other things.
             return path
-        kind, entry, *rest = path.relative_to(cache_dir()).parts
+        kind, entry, *rest = parts
         return self.link(entry, cache_dir() / kind / entry).joinpath(*rest)
 
     def headers(self, include: Path, identity: str) -> Path:

@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -120,10 +121,19 @@ def warn_of_paths(product: Product, files: Mapping[str, Path]) -> None:
             if file.read(4) not in _MAGICS:
                 continue
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                for at in (at for folder in folders if (at := content.find(folder)) >= 0):
+                for at in (at for folder in folders for at in _starts(content, folder)):
                     text = content[at : at + 200].partition(b"\0")[0].decode(errors="replace")
                     product.reporter.warn(
                         f"{name} holds this machine's path {text!r}, so another checkout gives other bytes. "
                         "Find the define or the generated source that has it."
                     )
                     break
+
+
+def _starts(content: mmap.mmap, folder: bytes) -> Iterator[int]:
+    """A project in /src is not named by third_party/src/file.c."""
+    at = content.find(folder)
+    while at >= 0:
+        if not re.fullmatch(rb"[\w.]", content[at - 1 : at]) or content[at - 2 : at] in (b"-I", b"-L"):
+            yield at
+        at = content.find(folder, at + 1)

@@ -16,7 +16,7 @@ from provisor.support.locks import label_of, locked
 
 OBJECTS = "objects"
 # PROVISOR_CACHE_DIR may hold other things, so only these folders are Provisor's.
-_INSTALLED = ("toolchains", "environments", "wheels", "views")
+INSTALLED = ("toolchains", "environments", "wheels", "views")
 _WHOLE = {
     OBJECTS: "compiled objects",
     "builds": "trees of editable installs",
@@ -51,7 +51,7 @@ def _measure(folder: Path) -> tuple[int, int]:
 
 def entries() -> list[Entry]:
     found = []
-    for folder in (path for kind in _INSTALLED for path in sorted(cache_dir().glob(f"{kind}/*")) if path.is_dir()):
+    for folder in (path for kind in INSTALLED for path in sorted(cache_dir().glob(f"{kind}/*")) if path.is_dir()):
         size, changed = _measure(folder)
         label = label_of(folder)
         what, used = label or ("unfinished", changed)

@@ -36,7 +36,8 @@ def test_pip_installs_tinyrt_and_only_reads_its_folder(tinyrt, links, tmp_path):
     assert snapshot(tinyrt) == before
 
 
-def test_an_editable_tinyrt_shows_edits_and_uninstalls_whole(tinyrt, links, tmp_path):
+def test_an_editable_tinyrt_shows_edits_and_uninstalls_whole(tinyrt, links, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)  # pip would look for bytecode where `-I` puts none.
     python = clean_python(tmp_path / "user")
     pip(python, "install", *links, "-e", tinyrt, f"-Cbuild-dir={tmp_path / 'build'}", "-Cdefine.TINYRT_BUILD_TESTS=OFF")
     assert evaluate(python, INFER) == "[[7.0]]"

@@ -78,11 +78,15 @@ def test_the_arm_wheel_runs_under_qemu(cells, project, tmp_path):
 
 def test_the_windows_packages_hold_real_dlls(cells):
     files = members(only(cells, "*/*-cp312-cp312-win_amd64.whl"))
-    (extension,) = (pefile.PE(data=content) for name, content in files.items() if name.endswith(".pyd"))
+    (extension,) = (
+        pefile.PE(data=content, fast_load=False) for name, content in files.items() if name.endswith(".pyd")
+    )
     needs = {entry.dll.decode().lower() for entry in extension.DIRECTORY_ENTRY_IMPORT}
     assert {name for name in needs if not name.startswith("api-ms-")} == {"python312.dll", "tinyrt.dll", "kernel32.dll"}
     package = members(cells / "windows-x86_64/TinyRT.1.4.0.nupkg")
-    exports = pefile.PE(data=package["runtimes/win-x64/native/tinyrt.dll"]).DIRECTORY_ENTRY_EXPORT.symbols
+    exports = pefile.PE(
+        data=package["runtimes/win-x64/native/tinyrt.dll"], fast_load=False
+    ).DIRECTORY_ENTRY_EXPORT.symbols
     assert b"tinyrt_session_run" in {symbol.name for symbol in exports}
     assert "tinyrt-1.4.0-windows-x86_64/lib/tinyrt.lib" in members(only(cells, "*/*.zip"))
 
@@ -130,6 +134,18 @@ def test_past_the_limit_they_become_a_meta_package(cells, project, dotnet, tmp_p
     assert provisor_json("validate", tmp_path / "dist", *settings, "--strict")["findings"] == []
     packages = {"TinyRT": "1.4.0", "TinyRT.Managed": "1.4.0"}
     assert run_consumer(tmp_path / "app", dotnet, tmp_path / "dist", packages, CSHARP) == "7"
+
+
+@pytest.mark.parametrize("limit", ["250 MB", "100 kB"])
+def test_the_merged_folder_is_a_whole_release(limit, cells, project, tmp_path):
+    manifest = (project / "provisor.yaml").read_text().replace("nuget:\n", f"nuget:\n  split-above: {limit}\n")
+    manifest = manifest.replace("[3.10, 3.11, 3.12, 3.13]", "[3.12]")
+    settings = ["--project", project, "--manifest", write(tmp_path, {"m.yaml": manifest}) / "m.yaml"]
+    provisor("merge", cells, "--out", tmp_path / "dist", *settings)
+    release = ["release", tmp_path / "dist", *settings, "--flavor", "cpu", "--no-sdist"]
+    assert provisor_json(*release, "--platform", ",".join(PLATFORMS))["ok"]
+    lacking = [item["message"] + str(item["member"]) for item in provisor_json(*release, code=1)["findings"]]
+    assert (len(lacking), all("macos" in text or "osx" in text for text in lacking)) == (3, True), lacking
 
 
 def test_a_header_that_differs_is_kept_for_each_platform_and_stale_files_are_refused(tmp_path):

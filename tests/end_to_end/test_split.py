@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 from itertools import combinations
 
@@ -29,7 +30,8 @@ def project(tmp_path_factory):
     manifest = (
         checkout(tmp_path_factory.mktemp("split") / "tinyrt", "wheel:\n", "wheel:\n  layout: split\n") / "provisor.yaml"
     )
-    manifest.write_text(re.sub(r"architectures: \[.*?\]", "architectures: [80+ptx]", manifest.read_text()))
+    text = re.sub(r"architectures: \[.*?\]", "architectures: [80+ptx]", manifest.read_text())
+    manifest.write_text(re.sub(r"pythons: \[.*?\]", f"pythons: [3.{sys.version_info.minor}]", text))
     return manifest.parent
 
 
@@ -53,6 +55,16 @@ def test_no_two_wheels_share_a_file(dist, project):
     assert all("-py3-none-" in only(dist, f"{name}-*").name for name in plugins)
     report = provisor_json("validate", dist, "--project", project, "--strict")
     assert not {"release-overlap", "plan-unknown"} & {finding["rule"] for finding in report["findings"]}
+
+
+def test_a_release_misses_no_wheel_but_one_that_is_taken_away(dist, project, tmp_path):
+    only(shutil.copytree(dist, tmp_path / "dist"), "tinyrt_cuda12-*").unlink()
+    findings = provisor_json("release", tmp_path / "dist", "--project", project, "--platform", "linux-x86_64", code=1)[
+        "findings"
+    ]
+    told = [f"{item['member']} {item['message']}" for item in findings if item["rule"].startswith("release-")]
+    wheels = [text for text in told if ("wheel" in text or ".whl" in text) and "openvino" not in text]
+    assert (len(wheels), "cuda12" in wheels[0]) == (1, True), told
 
 
 def test_an_extra_adds_a_plugin(dist, tmp_path):

@@ -37,12 +37,12 @@ def tests(session: nox.Session) -> None:
 
 
 SLOW = {
-    "matrix": ("tinyrt's Linux release from a bare machine, CUDA for Arm, and soxr.", "release_matrix or soxr"),
+    "matrix": ("tinyrt's Linux release from a bare machine, CUDA for Arm, and soxr.", "release_matrix or test_soxr"),
     "wasm": ("tinyrt's SDK for WebAssembly, run under Node.", "webassembly"),
     "wine": ("The Windows packages under Wine, which must be installed.", "under_wine"),
     "cibuildwheel": ("Wheels through cibuildwheel. Needs root, bwrap and debootstrap.", "test_cibuildwheel"),
     "pipelines": ("tinyrt's pipelines under act and gitlab-ci-local, and Azure's steps in order.", "test_pipelines.py"),
-    "lightgbm": ("LightGBM as a CPU wheel, a NuGet package and a CUDA wheel.", "lightgbm"),
+    "lightgbm": ("LightGBM as a CPU wheel, a NuGet package and a CUDA wheel.", "test_lightgbm"),
     "nvidia": ("Builds with CUDA 12.9 and with cuDNN, which are large downloads.", "test_nvidia"),
     "diff": ("provisor diff on two releases of onnxruntime-gpu (500 MB).", "test_diff.py"),
     "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),

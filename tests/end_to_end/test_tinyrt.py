@@ -126,6 +126,8 @@ def test_gpu_wheel_declares_nvidia_libraries_and_carries_none(gpu_flavor, projec
         'nvidia-cuda-runtime<14,>=13.0; extra == "tensorrt"',
         'tensorrt-dispatch-cu13-libs==11.*; extra == "tensorrt"',
     ]
+    tools = json.loads(files["tinyrt_gpu_cu13-1.4.0.dist-info/sboms/provisor.cdx.json"])["metadata"]["tools"]
+    assert [tool["version"][:5] for tool in tools["components"] if tool["name"] == "nvcc"] == ["13.0."]
     info = {
         node.targets[0].id: ast.literal_eval(node.value) for node in ast.parse(files["tinyrt/_build_info.py"]).body[1:]
     }

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,14 +67,10 @@ def _read(tree: Path, config: str) -> Configured:
         if not folder.endswith("stubs")
     ]
     inputs = [Path(files["paths"]["source"], item["path"]) for item in files["inputs"]]
-    compilers = {item["language"]: item["compiler"] for item in toolchains["toolchains"]}
     return Configured(
-        tools={"cmake": index["cmake"]["version"]["string"]}
-        | {
-            _COMPILERS.get((compiler["id"], language), compiler["id"].lower()): compiler["version"]
-            for language, compiler in compilers.items()
-            if compiler.get("id") and compiler.get("version") and language in ("C", "CXX", "CUDA", "Fortran", "HIP")
-        },
+        tools=_tools(
+            tree, index["cmake"]["version"]["string"], [item["language"] for item in toolchains["toolchains"]]
+        ),
         installed_binaries=tuple(
             tuple(tree / artifact["path"] for artifact in target["artifacts"])
             for target in targets
@@ -88,6 +84,18 @@ def _read(tree: Path, config: str) -> Configured:
         link_dirs=tuple(dict.fromkeys([*(path for t in targets for path in _link_dirs(t, tree)), *implicit])),
         outside_outputs=tuple(path for path in outputs if not path.is_relative_to(tree.resolve())),
     )
+
+
+def _tools(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:
+    """The File API says nothing of a compiler whose language is enabled in a subfolder, as CUDA often is."""
+    tools = {"cmake": cmake}
+    for language in languages:
+        file = tree / "CMakeFiles" / cmake / f"CMake{language}Compiler.cmake"
+        text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+        facts = dict(re.findall(rf'^set\(CMAKE_{language}_COMPILER_(ID|VERSION) "(.+)"\)', text, re.M))
+        if len(facts) == 2:
+            tools[_COMPILERS.get((facts["ID"], language), facts["ID"].lower())] = facts["VERSION"]
+    return tools
 
 
 def _link_dirs(target: dict[str, Any], tree: Path) -> Iterator[Path]:

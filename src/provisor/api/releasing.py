@@ -22,7 +22,7 @@ from provisor.release.earlier.downloading import Downloader
 from provisor.release.earlier.published import Published
 from provisor.release.facts import Facts, commit_of, other_commits, read_facts, toolchains_of
 from provisor.release.folder import Folder
-from provisor.release.index import REPORT_FILE, IndexedFile, sha256_of, write_checksums
+from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
 from provisor.release.inventory import Inventory, take_inventory
 from provisor.release.outcome import ReleaseResult
 from provisor.release.packages import Package, on_disk
@@ -34,7 +34,7 @@ from provisor.release.slots import slots_of
 from provisor.release.verdict import check_accepted, judge
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import display, write_text
+from provisor.support.files import display, sha256_of, write_text
 from provisor.support.locks import cache_entry, locked
 from provisor.support.process import Runner
 from provisor.support.templates import Templates

@@ -1,6 +1,5 @@
 """Copies the debug information of what was built into the stage, whose own binaries are stripped."""
 
-import hashlib
 import re
 import shutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from provisor.driver.tree import Tree
 from provisor.planning.stage import SYMBOLS, Stage
 from provisor.support.errors import PrerequisiteError
+from provisor.support.files import sha256_of
 from provisor.support.process import Command, ask
 
 
@@ -20,8 +20,7 @@ def keep_symbols(tree: Tree, stage: Stage, system: str) -> None:
         binary = files[0]
         if not binary.is_file():
             continue  # Not among the targets that were built.
-        with binary.open("rb") as file:
-            target = folder / binary.name / hashlib.file_digest(file, "sha256").hexdigest()[:16] / binary.name
+        target = folder / binary.name / sha256_of(binary)[:16] / binary.name
         notes = ask(cache.get("CMAKE_READELF", "readelf"), "--notes", binary) if system == "linux" else None
         if match := re.search(r"Build ID: (\w\w)(\w+)", notes or ""):
             target = folder / ".build-id" / match[1] / match[2]

@@ -1,7 +1,6 @@
 """Makes a set of Linux binaries stand on their own, before they are packed."""
 
 import glob
-import hashlib
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from provisor.pack.contents import store_once
 from provisor.policy.cuda import RuntimeLibrary
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import PrerequisiteError
+from provisor.support.files import sha256_of
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 
@@ -77,8 +77,7 @@ def repair(
 
 def _unique_name(path: Path) -> str:
     """A name with the content's hash in it, so that two packages' copies never stand in for each other."""
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    digest = sha256_of(path)[:8]
     stem, dot, rest = path.name.partition(".")
     return f"{stem}-{digest}{dot}{rest}"
 

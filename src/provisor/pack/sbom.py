@@ -1,6 +1,5 @@
 """A wheel's CycloneDX bill of materials: what it carries of others' code, and what built it."""
 
-import hashlib
 import json
 import posixpath
 import re
@@ -16,6 +15,7 @@ from provisor.formats.wheel import WheelName
 from provisor.pack.metadata import license_expression
 from provisor.pack.product import Product
 from provisor.support.about import __version__
+from provisor.support.files import sha256_of
 
 MEMBER = "sboms/provisor.cdx.json"
 """Below .dist-info, where PEP 770 puts it."""
@@ -64,8 +64,7 @@ def sbom(product: Product, name: WheelName, bundled: Mapping[str, Path], tools: 
 
 def _carried(member: str, path: Path) -> dict[str, object]:
     stem, _, rest = posixpath.basename(member).partition(".")
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = sha256_of(path)
     version = re.search(r"\d+(\.\d+)*", rest)
     return {
         "type": "library",

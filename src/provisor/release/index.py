@@ -1,6 +1,5 @@
 """The release index: which files a checked release has, with their hashes. It is a stored format."""
 
-import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass
@@ -83,11 +82,6 @@ def write_index(folder: Path, index: Index) -> Path:
 def write_checksums(folder: Path, index: Index) -> None:
     """As `sha256sum --check` reads them."""
     write_text(folder / CHECKSUMS_FILE, "".join(f"{item.sha256}  {item.file}\n" for item in index.artifacts))
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_index(folder: Path) -> Index:

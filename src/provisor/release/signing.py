@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.manifest.commands import for_file
-from provisor.release.index import OWN_FILES, Signing, is_inner_path, sha256_of
+from provisor.release.index import OWN_FILES, Signing, is_inner_path
 from provisor.support.errors import WorkError
+from provisor.support.files import sha256_of
 from provisor.support.process import Command, Runner
 
 _SCRATCH = ".signing-"

@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -89,6 +90,18 @@ def walk_files(root: Path) -> list[Path]:
         subfolders[:] = [name for name in subfolders if not real.is_relative_to((real / name).resolve())]
         found += [path for name in names if (path := Path(folder, name)).is_file()]
     return sorted(found)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def local_path(url: str) -> Path | None:
+    """The path that a file:// URL names, or None for any other text."""
+    from urllib.request import url2pathname
+
+    return Path(url2pathname(url.removeprefix("file://"))) if url.startswith("file://") else None
 
 
 def cache_dir() -> Path:

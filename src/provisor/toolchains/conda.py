@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
-from provisor.support.files import cache_dir, replacing
+from provisor.support.files import cache_dir, local_path, replacing, sha256_of
 from provisor.toolchains.mirrors import conda_channel, without_secrets
 from provisor.toolchains.packages import Package, UnavailableError, Want
 
@@ -131,8 +131,6 @@ class _Sink:
 
 def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinned_by: str) -> None:
     """Fetches the archives that the cache lacks, and keeps none whose hash is not the one from `pinned_by`."""
-    from urllib.request import url2pathname
-
     from rattler.package_streaming import download_to_writer
 
     channel = conda_channel()
@@ -143,8 +141,8 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
             with partial.open("wb") as file:
                 sink = _Sink(file, on_bytes)
                 try:
-                    if channel.startswith("file://"):
-                        with Path(url2pathname(channel.removeprefix("file://")), package.file).open("rb") as source:
+                    if folder := local_path(channel):
+                        with (folder / package.file).open("rb") as source:
                             shutil.copyfileobj(source, sink)
                     else:
                         await download_to_writer(client, f"{channel}/{package.file}", sink)
@@ -173,8 +171,7 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
 
 
 def is_intact(package: Package) -> bool:
-    with archive_of(package).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() in package.sha256
+    return sha256_of(archive_of(package)) in package.sha256
 
 
 def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from provisor.support.errors import Location, UsageError
-from provisor.support.files import display, read_text
+from provisor.support.files import display, local_path, read_text
 
 _CHANNEL = "conda-forge"
 _DEFAULT_ALIAS = "https://conda.anaconda.org"
@@ -73,10 +73,8 @@ def hand_to_uv(pip: dict[str, str]) -> None:
 
 def is_there(place: str) -> bool:
     """pip only warns of a local index or folder that is missing, and uv would stop."""
-    from urllib.request import url2pathname
-
-    if place.startswith("file://"):
-        return Path(url2pathname(place.removeprefix("file://"))).exists()
+    if path := local_path(place):
+        return path.exists()
     return "://" in place or Path(place).exists()
 
 

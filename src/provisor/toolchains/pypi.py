@@ -1,6 +1,5 @@
 """Resolves and installs PyPI's packages with uv."""
 
-import hashlib
 import re
 import sys
 import tomllib
@@ -11,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from provisor.support.errors import PrerequisiteError, WorkError
-from provisor.support.files import write_text
+from provisor.support.files import local_path, sha256_of, write_text
 from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import uv_command, uv_pip
 from provisor.toolchains.mirrors import without_secrets
@@ -81,19 +80,12 @@ def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: 
     for file in files:
         if "sha256" in file.get("hashes", {}):
             hashes.append(file["hashes"]["sha256"])
-        elif (path := _local(url_of(file))) and path.is_file():
-            with path.open("rb") as content:
-                hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
-    size, licence = (0, "") if offline and not _local(url_of(files[0])) else facts_of(url_of(files[0]))
+        elif (path := local_path(url_of(file))) and path.is_file():
+            hashes.append(sha256_of(path))
+    size, licence = (0, "") if offline and not local_path(url_of(files[0])) else facts_of(url_of(files[0]))
     return Package(
         name, version, url_of(own) if own else "", tuple(sorted(set(hashes))), files[0].get("size", size), licence
     )
-
-
-def _local(url: str) -> Path | None:
-    from urllib.request import url2pathname
-
-    return Path(url2pathname(url.removeprefix("file://"))) if url.startswith("file://") else None
 
 
 def make_environment(python: str, root: Path, runner: Runner) -> None:

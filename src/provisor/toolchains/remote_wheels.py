@@ -6,9 +6,11 @@ import zipfile
 from contextlib import suppress
 from http.client import HTTPException
 from typing import IO
-from urllib.request import Request, url2pathname, urlopen
+from urllib.request import Request, urlopen
 
 from packaging.metadata import parse_email
+
+from provisor.support.files import local_path
 
 _SECONDS = 15
 _BLOCK = 256 * 1024
@@ -49,8 +51,8 @@ class _Ranges(io.RawIOBase):
 def facts_of(url: str) -> tuple[int, str]:
     """The size and the licence, as far as they can be told."""
     with suppress(OSError, ValueError, HTTPException, zipfile.BadZipFile, StopIteration):
-        is_local = url.startswith("file://")
-        file: IO[bytes] = io.BufferedReader(io.FileIO(url2pathname(url[7:])) if is_local else _Ranges(url), _BLOCK)
+        path = local_path(url)
+        file: IO[bytes] = io.BufferedReader(io.FileIO(path) if path else _Ranges(url), _BLOCK)
         with file, zipfile.ZipFile(file) as archive:
             name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             fields = parse_email(archive.read(name))[0]

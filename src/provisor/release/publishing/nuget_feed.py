@@ -11,9 +11,10 @@ from provisor.formats.zip_reader import ZipReader
 from provisor.manifest.publishing import NUGET_API_KEY, NUGET_PASSWORD, NUGET_USERNAME
 from provisor.release.publishing.credentials import Renewed, nuget_key, variable
 from provisor.release.publishing.delivery import Presence
-from provisor.release.publishing.packages import Package, sha256_of
+from provisor.release.publishing.packages import Package
 from provisor.release.publishing.transport import Headers, Session, form_body, same_host
 from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.files import sha256_of
 
 _PUSH, _CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
 _SIGNATURE = ".signature.p7s"

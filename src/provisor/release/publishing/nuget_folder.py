@@ -5,9 +5,9 @@ import hashlib
 from pathlib import Path
 
 from provisor.release.publishing.delivery import Presence
-from provisor.release.publishing.packages import Package, sha256_of
+from provisor.release.publishing.packages import Package
 from provisor.support.events import Reporter
-from provisor.support.files import display, replacing, write_text
+from provisor.support.files import display, replacing, sha256_of, write_text
 from provisor.support.locks import cache_entry, locked
 
 

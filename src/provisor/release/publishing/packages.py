@@ -17,7 +17,7 @@ from provisor.formats.tar_reader import tar_entries
 from provisor.formats.zip_reader import ZipReader
 from provisor.release.index import INDEX_FILE, Index, IndexedFile
 from provisor.support.errors import WorkError
-from provisor.support.files import display, replacing
+from provisor.support.files import display, replacing, sha256_of
 
 _METADATA = {"wheel": r"[^/]+\.dist-info/METADATA", "sdist": r"[^/]+/PKG-INFO", "nuget": r"[^/]+\.nuspec"}
 _AGAIN = "Run `provisor release` on the folder again."
@@ -62,11 +62,6 @@ class Package:
             stale.unlink(missing_ok=True)
         with replacing(target) as partial, partial.open("wb") as file:
             file.writelines(self.chunks())
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def checked_packages(folder: Path, index: Index) -> list[Package]:

@@ -12,9 +12,10 @@ from provisor.formats.wheel import parse_name
 from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
 from provisor.release.publishing.credentials import Renewed, index_token, variable
 from provisor.release.publishing.delivery import Presence
-from provisor.release.publishing.packages import Package, sha256_of
+from provisor.release.publishing.packages import Package
 from provisor.release.publishing.transport import Answer, Headers, Session, form_body, same_host, shown
 from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.files import sha256_of
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _CREDENTIALS = (

@@ -16,10 +16,10 @@ from urllib.parse import quote
 from packaging.metadata import parse_email
 
 from provisor.release.publishing.delivery import Presence
-from provisor.release.publishing.packages import Package, sha256_of
+from provisor.release.publishing.packages import Package
 from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
-from provisor.support.files import display, replacing
+from provisor.support.files import display, replacing, sha256_of
 from provisor.support.locks import cache_entry, locked
 from provisor.support.templates import Templates
 

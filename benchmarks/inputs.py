@@ -1,0 +1,33 @@
+"""The inputs that several rows share. Public files are pinned by hash, and kept in the tests' cache."""
+
+import shutil
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+sys.path.append(str(REPOSITORY / "tests"))
+
+from kit.downloads import from_pypi  # noqa: E402
+
+BIG_LIBRARY = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
+
+
+def big_wheel() -> Path:
+    """192 MB, of which BIG_LIBRARY unpacks to 542 MB."""
+    return from_pypi(
+        "onnxruntime_gpu-1.17.0-cp311-cp311-manylinux_2_28_x86_64.whl",
+        "be0314afe399943904de7c1ca797cbcc63e6fad60eb85d3df6422f81dd94e79e",
+    )
+
+
+def next_big_wheel() -> Path:
+    return from_pypi(
+        "onnxruntime_gpu-1.17.1-cp311-cp311-manylinux_2_28_x86_64.whl",
+        "b2cd54f2b0a05e6bc9ab30182b859364d30115a19c31be24aa2edef40be00277",
+    )
+
+
+def emptied(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)

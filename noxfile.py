@@ -49,6 +49,7 @@ SLOW = {
     "nvidia": ("Builds with CUDA 12.9 and with cuDNN, which are large downloads.", "test_nvidia"),
     "diff": ("provisor diff on two releases of onnxruntime-gpu (500 MB).", "test_diff.py"),
     "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),
+    "archives": ("Archives past 4 GB and 65,535 members. Needs 10 GB of free disk.", "test_writing_large"),
     "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
 }
 
@@ -64,6 +65,13 @@ def add_slow_session(name: str, description: str, keyword: str) -> None:
 
 for name, (description, keyword) in SLOW.items():
     add_slow_session(name, description, keyword)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Times each row of docs/speed.md beside its peer. Arguments after -- go to benchmarks/run.py."""
+    install(session, "bench")
+    session.run("python", "benchmarks/run.py", *session.posargs)
 
 
 @nox.session(default=False)

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from provisor.manifest.commands import CommandLine, words_of
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import RequirementText, Scalar, SourcePath
+from provisor.support.urls import is_loopback as is_loopback
 
 INDEX_USERNAME, INDEX_PASSWORD = "TWINE_USERNAME", "TWINE_PASSWORD"
 NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD = "NUGET_API_KEY", "NUGET_FEED_USERNAME", "NUGET_FEED_PASSWORD"
@@ -21,13 +21,6 @@ PYPI_AUDIENCES = {"upload.pypi.org": "pypi", "test.pypi.org": "testpypi"}
 
 def is_url(place: str) -> bool:
     return "://" in place
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def server_url(text: str) -> str:

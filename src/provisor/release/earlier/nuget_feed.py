@@ -10,7 +10,7 @@ from provisor.formats.nupkg import normal_version
 from provisor.release.earlier.downloading import Downloader, local_path
 from provisor.release.packages import named
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.toolchains.mirrors import without_secrets
+from provisor.support.urls import without_secrets
 
 NUGET_ORG = "https://api.nuget.org/v3/index.json"
 

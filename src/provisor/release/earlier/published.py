@@ -13,7 +13,7 @@ from provisor.release.earlier.nuget_feed import list_versions
 from provisor.release.earlier.python_index import list_files, users_places
 from provisor.release.packages import Package, last_before, on_disk, version_of
 from provisor.support.errors import UsageError, suggest
-from provisor.toolchains.mirrors import without_secrets
+from provisor.support.urls import without_secrets
 
 
 def parse_pin(text: str) -> tuple[str, str] | None:

@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 from provisor.release.earlier.downloading import Downloader, local_path
 from provisor.release.packages import Package, named
 from provisor.support.errors import PrerequisiteError
-from provisor.toolchains.mirrors import pip_settings, without_secrets
+from provisor.support.urls import without_secrets
+from provisor.toolchains.mirrors import pip_settings
 
 _PYPI = "https://pypi.org/simple"
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote, urljoin, urlsplit
 
-from provisor.manifest.publishing import NUGET_ID_TOKEN, PYPI_AUDIENCES, id_token_name, is_loopback
-from provisor.release.publishing.transport import Answer, Session, json_body, shown
+from provisor.manifest.publishing import NUGET_ID_TOKEN, PYPI_AUDIENCES, id_token_name
+from provisor.release.publishing.transport import Answer, Session, json_body
 from provisor.support.errors import PrerequisiteError
+from provisor.support.urls import is_loopback, shown
 
 _GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 # PyPI's tokens last for 15 minutes, and nuget.org's keys for an hour.

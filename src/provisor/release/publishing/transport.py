@@ -1,40 +1,37 @@
 """HTTP as publishing needs it: streamed bodies, retries, and credentials that stay with their host."""
 
-import base64
-import http.client
 import json
 import re
 import ssl
 import time
-import urllib.error
-import urllib.request
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.message import Message
 from email.utils import parsedate_to_datetime
+from http.client import HTTPException, InvalidURL
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.error import URLError
+from urllib.parse import quote, urlsplit
 
 from provisor.formats.archive import CHUNK
-from provisor.manifest.publishing import is_loopback
 from provisor.manifest.values import origin
 from provisor.release.publishing.packages import Package
-from provisor.support.about import __version__
+from provisor.support import http
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
+from provisor.support.http import Headers as Headers
+from provisor.support.urls import is_loopback
+from provisor.support.urls import same_host as same_host
+from provisor.support.urls import shown as shown
 
-Headers = Mapping[str, str]
 _SILENCE_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
-_MAX_REDIRECTS = 10
-_MAX_PAGE_BYTES = 64 * 1024**2
 _PASSING = (408, 429, 500, 502, 503, 504)
-_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 @dataclass(frozen=True)
@@ -90,15 +87,6 @@ class Answer:
         return None
 
 
-def shown(url: str) -> str:
-    """Without the parts in which servers put secrets."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*|[^!-~]", "", url)
-
-
-def same_host(url: str, other: str) -> bool:
-    return urlsplit(url).netloc.lower() == urlsplit(other).netloc.lower()
-
-
 def check_secure(url: str, *, allow_http: bool) -> None:
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and (allow_http or is_loopback(parts.hostname or ""))):
@@ -119,28 +107,6 @@ def asked_wait(answer: Answer) -> float | None:
     return float(match[1]) if match else None
 
 
-class _Connection(http.client.HTTPConnection):
-    def request(self, *arguments: Any, **options: Any) -> None:
-        """A server may refuse a large upload and hang up before its end. Its answer can still be read."""
-        try:
-            super().request(*arguments, **options)
-        except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-            if self.sock is None:
-                raise
-
-
-class _SecureConnection(_Connection, http.client.HTTPSConnection):
-    pass
-
-
-class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-    def http_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(_Connection, req)
-
-    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(_SecureConnection, req)
-
-
 class Session:
     """Knows every secret of a run, so that it can keep them out of what servers say back."""
 
@@ -153,7 +119,7 @@ class Session:
         return text
 
     def basic(self, user: str, password: str) -> Headers:
-        pair = base64.b64encode(f"{user}:{self.secret(password)}".encode(errors="surrogateescape")).decode()
+        pair = http.encoded_login(user, self.secret(password))
         return {"Authorization": f"Basic {self.secret(pair)}"}
 
     def quoted(self, text: str) -> str:
@@ -169,14 +135,14 @@ class Session:
 
     def describe(self, answer: Answer) -> str:
         said = f"{answer.status} {answer.reason}: {answer.text}"
-        if answer.status in _REDIRECTS:
+        if answer.status in http.REDIRECTS:
             said = f"{answer.status}, pointing to {shown(answer.headers.get('Location', ''))}"
         return f"{shown(answer.url)} answered {self.quoted(said).rstrip(':. ')}"
 
     def refusal(self, answer: Answer, what: str, credentials: str) -> WorkError | PrerequisiteError:
         if answer.status in (401, 403):
             return PrerequisiteError(f"cannot {what}: {self.describe(answer)}. {credentials}")
-        fix = "Check the URL." if answer.status in (*_REDIRECTS, 404, 405) else "Run again once that is put right."
+        fix = "Check the URL." if answer.status in (*http.REDIRECTS, 404, 405) else "Run again once that is put right."
         return WorkError(f"cannot {what}: {self.describe(answer)}. {fix}")
 
     def pause(self, attempt: int, cause: str, asked: float | None = None) -> None:
@@ -190,18 +156,12 @@ class Session:
 
     def get(self, url: str, headers: Headers, *, into: Path | None = None, stay: bool = False) -> Answer:
         """Follows redirects, without `headers` once one leaves the host. With `stay`, that one is returned."""
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(http.MAX_REDIRECTS):
             answer = self.send("GET", url, headers, into=into)
-            if answer.status not in _REDIRECTS or "Location" not in answer.headers:
+            target = http.redirect_target(url, answer.status, answer.headers["Location"])
+            if target is None or (stay and not same_host(url, target)):
                 return answer
-            try:
-                target = urljoin(url, answer.headers["Location"])
-            except ValueError:
-                raise WorkError(f"{shown(url)} redirects to something that is no URL. Check the server.") from None
-            if stay and not same_host(url, target):
-                return answer
-            if not same_host(url, target) or (url.startswith("https:") and not target.startswith("https:")):
-                headers = {}
+            headers = headers if http.keeps_credentials(url, target) else {}
             url = target
         raise WorkError(f"{shown(url)} redirects without end. Check the URL.")
 
@@ -219,14 +179,14 @@ class Session:
         for attempt in count():
             try:
                 answer = self._once(method, url, headers() if callable(headers) else headers, body, into)
-            except (OSError, http.client.HTTPException, ValueError) as error:
-                reason = getattr(error, "reason", None) if type(error) is urllib.error.URLError else error
+            except (OSError, HTTPException, ValueError) as error:
+                reason = getattr(error, "reason", None) if type(error) is URLError else error
                 if isinstance(reason, ssl.SSLCertVerificationError):
                     raise PrerequisiteError(
                         f"the certificate of {shown(url)} is not trusted: {reason.verify_message}. "
                         "Check the URL, or name your authority's certificates in SSL_CERT_FILE."
                     ) from None
-                if isinstance(reason, ValueError | http.client.InvalidURL):
+                if isinstance(reason, ValueError | InvalidURL):
                     # Python's own message would quote the URL or the header.
                     raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None
                 self.pause(attempt, f"{shown(url)} gave no answer: {self.quoted(str(reason))}")
@@ -239,20 +199,14 @@ class Session:
         return answer
 
     def _once(self, method: str, url: str, headers: Headers, body: Body | None, into: Path | None) -> Answer:
-        headers = {"User-Agent": f"provisor/{__version__}", **headers}
         if body:
-            headers |= {"Content-Type": body.content_type, "Content-Length": str(body.size)}
-        opener = urllib.request.OpenerDirector()
-        opener.add_handler(urllib.request.ProxyHandler({} if is_loopback(urlsplit(url).hostname or "") else None))
-        opener.add_handler(_Handler())
-        request = urllib.request.Request(url, body.chunks() if body else None, headers, method=method)
-        with opener.open(request, timeout=_SILENCE_SECONDS) as response:
+            headers = {**headers, "Content-Type": body.content_type, "Content-Length": str(body.size)}
+        chunks = body.chunks() if body else None
+        proxies: dict[str, str] | None = {} if is_loopback(urlsplit(url).hostname or "") else None
+        with http.ask(method, url, headers, chunks, seconds=_SILENCE_SECONDS, proxies=proxies) as response:
             content = b""
             if into and response.status == 200:
-                with into.open("wb") as file:
-                    file.writelines(iter(lambda: response.read(CHUNK), b""))
+                http.save_body(response, into, self.reporter, "the published file")
             else:
-                content = response.read(_MAX_PAGE_BYTES)
-            if response.length and response.status == 200:
-                raise http.client.IncompleteRead(b"", response.length)
+                content = http.read_body(response)
             return Answer(url, response.status, response.reason, response.headers, content)

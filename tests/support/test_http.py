@@ -1,0 +1,71 @@
+"""The HTTP client, against servers on loopback."""
+
+import hashlib
+import time
+
+import pytest
+
+from kit.registries import basic, serving
+from provisor.support import http
+from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.events import Reporter
+
+
+def test_a_login_follows_a_redirect_on_its_own_host_only():
+    logins = {}
+
+    def answer(request):
+        logins[request.path] = request.headers["Authorization"]
+        target = {"/first": "/second", "/second": f"{other}/third"}.get(request.path)
+        return (302, "", {"Location": target}) if target else (200, "end", {})
+
+    with serving(answer) as other, serving(answer) as url:
+        assert http.Client({}).page(url.replace("//", "//ada:s%40@") + "/first", "*/*") == (b"end", f"{other}/third")
+    assert logins == {"/first": basic("ada", "s@"), "/second": basic("ada", "s@"), "/third": None}
+    assert not http.keeps_credentials("https://index.example/a", "http://index.example/b")
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "said"),
+    [
+        ((200, "half", {"Content-Length": 8}), PrerequisiteError, "cut short"),
+        ((200, b"x" * (2**20 + 1), {}), PrerequisiteError, "past the limit"),
+        ((302, "", {"Location": "/"}), PrerequisiteError, "without end"),
+        ((302, "", {"Location": "file:///absent"}), WorkError, "no URL of a server"),
+    ],
+    ids=["short", "long", "circle", "file"],
+)
+def test_a_bad_answer_is_no_page(reply, error, said, monkeypatch):
+    monkeypatch.setattr(http, "_MAX_PAGE_MIB", 1)
+    with serving(lambda request: reply) as url, pytest.raises(error, match=said):
+        http.Client({}).page(url, "*/*")
+
+
+def test_a_busy_server_is_asked_again(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    statuses = [503, 429, 200, 500, 500, 500, 200]
+    with serving(lambda request: (statuses.pop(0), "page", {})) as url:
+        assert http.Client({}).page(url, "*/*")[0] == b"page"
+        with pytest.raises(PrerequisiteError, match="answers 500"):
+            http.Client({}).page(url, "*/*")
+
+
+def test_an_address_may_hold_any_letter():
+    with serving(lambda request: (200, request.target, {})) as url:
+        assert http.Client({}).page(f"{url}/grö ße%21", "*/*")[0] == b"/gr%C3%B6%20%C3%9Fe%21"
+
+
+def test_pips_proxy_is_used(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with serving(lambda request: (200, "direct", {})) as url, serving(lambda asked: (200, asked.target, {})) as proxy:
+        assert http.Client({"proxy": proxy}).page(f"{url}/a", "*/*")[0] == f"{url}/a".encode()
+
+
+def test_a_download_with_another_hash_leaves_the_earlier_file(tmp_path):
+    bodies, wanted = [b"right", b"wrong"], hashlib.sha256(b"right").hexdigest()
+    with serving(lambda request: (200, bodies.pop(0), {})) as url:
+        http.Client({}).download(url, tmp_path / "file", wanted, Reporter())
+        with pytest.raises(WorkError, match=hashlib.sha256(b"wrong").hexdigest()):
+            http.Client({}).download(url, tmp_path / "file", wanted, Reporter())
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"right"]

@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from kit import downloads, run
 from provisor.toolchains.cuda import find_toolkits
 
+_INHERITED = ("SOURCE_DATE_EPOCH", "GITHUB_ACTIONS", "TF_BUILD", "FORCE_COLOR", "NO_COLOR", "GITHUB_STEP_SUMMARY")
+
 settings.register_profile(
     "quick", max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -23,7 +25,7 @@ def _own_environment():
         if os.environ.get("PYTHONDONTWRITEBYTECODE"):
             patch.delenv("PYTHONDONTWRITEBYTECODE")
             patch.setenv("PYTHONPYCACHEPREFIX", str(downloads.CACHE / "bytecode"))
-        for name in ("SOURCE_DATE_EPOCH", "GITHUB_ACTIONS", "TF_BUILD", "FORCE_COLOR", "GITHUB_STEP_SUMMARY"):
+        for name in _INHERITED:
             patch.delenv(name, raising=False)
         yield
 

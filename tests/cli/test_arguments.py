@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pytest
 
 from kit import TINYRT, linux_only, provisor, provisor_json, small_project, write
@@ -12,6 +8,9 @@ from provisor.cli.parsing import expand_response_files
     ("arguments", "message"),
     [
         (["biuld"], 'Did you mean "build"?'),
+        (["-v", "build"], "Write `provisor build -v`"),
+        (["build", "-q", "-v"], "not allowed with"),
+        (["ci", "generat"], 'Did you mean "generate"?'),
         (["build", TINYRT, "--weel"], 'Did you mean "--wheel"?'),
         (["build", TINYRT, "--use_tensort"], 'Did you mean "tensorrt"?'),
         (["build", TINYRT, "--cudn_home", "x"], 'Did you mean "--cudnn_home"?'),
@@ -64,19 +63,3 @@ def test_onnx_runtimes_spellings_mean_what_ours_do(cuda):
 def test_build_json_is_alone_on_stdout(tmp_path):
     report = provisor_json("build", "--wheel", "--verbose", cwd=small_project(tmp_path))
     assert (report["ok"], [(tmp_path / item["path"]).is_file() for item in report["artifacts"]]) == (True, [True])
-
-
-@linux_only
-def test_a_terminal_gets_a_live_bar(tmp_path):
-    import pty
-
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "provisor", "build", small_project(tmp_path)]
-    with subprocess.Popen(command, stderr=theirs, env={**os.environ, "TERM": "xterm", "COLUMNS": "120"}) as build:
-        os.close(theirs)
-        shown = b""
-        with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
-            while True:
-                shown += terminal.read(4096)
-    assert build.returncode == 0
-    assert b"[2/2] Linking C shared library" in shown

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from provisor.audit.findings import Finding, Report, Severity
-from provisor.cli.terminal import printable
+from provisor.cli.output import printable
 
 _GITHUB_TEXT = {"%": "%25"}
 _GITHUB_PROPERTY = {**_GITHUB_TEXT, ":": "%3A", ",": "%2C"}

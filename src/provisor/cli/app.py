@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from types import ModuleType
 
 from provisor.cli.parsing import Parser, expand_response_files
 from provisor.support.about import __version__
@@ -62,24 +63,45 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
     return code
 
 
+def whole_parser() -> Parser:
+    """Every command with its arguments, for completion and the manual. It is slow, since it imports them all."""
+    parser = _top_parser()
+    for name, command in parser.commands.items():
+        _module(name).add_arguments(command)
+    return parser
+
+
+def _top_parser() -> Parser:
+    parser = Parser(
+        prog="provisor",
+        description="Build, pack and validate native libraries with hardware back ends, from one manifest.",
+    )
+    parser.add_argument("--version", action="version", version=f"provisor {__version__}", help="print the version")
+    parser.add_commands("command", COMMANDS)
+    return parser
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"provisor.cli.commands.{command.replace('-', '_')}")
+
+
 def _run(arguments: list[str], defaults: Mapping[str, object]) -> int:
+    parser = _top_parser()
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     if not arguments or arguments[0].startswith("-"):
-        parser = Parser(
-            prog="provisor",
-            usage="provisor COMMAND [options]",
-            description="Build, pack and validate native libraries with hardware back ends, from one manifest.",
-            epilog="commands:\n" + "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
-        )
-        parser.add_argument("--version", action="version", version=f"provisor {__version__}")
+        if command := next((word for word in arguments if word in COMMANDS), None):
+            if arguments[0] not in ("-h", "--help"):
+                raise UsageError(f"the command comes first. Write `provisor {command} {arguments[0]}`.")
+            return _run([command, "--help"], defaults)
         parser.parse_args(arguments)
         parser.print_help(sys.stderr)
         return UsageError.exit_code
     name, *rest = arguments
     if name not in COMMANDS:
         raise UsageError(f'there is no command "{name}". {suggest(name, COMMANDS)}')
-    parser = Parser(prog=f"provisor {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.")
-    parser.set_defaults(launcher=defaults)
-    code: int = import_module(f"provisor.cli.commands.{name.replace('-', '_')}").run(parser, rest)
+    parser.commands[name].set_defaults(launcher=defaults)
+    code: int = _module(name).run(parser.commands[name], rest)
     return code
 
 

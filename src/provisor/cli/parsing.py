@@ -2,11 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
+from provisor.cli.examples import example_lines
 from provisor.support.errors import Location, UsageError, suggest
 from provisor.support.files import display, read_text
 
@@ -14,14 +15,54 @@ _QUOTED = r"\"[^\"]*\"|'[^']*'"
 _WORD = re.compile(rf"(?:{_QUOTED}|[^\s\"'])+|[\"']")
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def _format_action(self, action: argparse.Action) -> str:
+        """One line for each command. argparse would fold them under a heading of their own."""
+        if isinstance(action, argparse._SubParsersAction):
+            return "".join(f"  {command.dest:<12}{command.help}\n" for command in action._get_subactions())
+        return super()._format_action(action)
+
+
 class Parser(argparse.ArgumentParser):
     """Takes `--a_b` for `--a-b` and the reverse, and offers the nearest flag for a mistyped one."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **settings)
+        super().__init__(formatter_class=_Formatter, allow_abbrev=False, **settings)
+        self.commands: dict[str, Parser] = {}
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def add_commands(self, word: str, summaries: Mapping[str, str]) -> None:
+        """Fills `commands`, whose parsers read the arguments after their names."""
+        chooser = self.add_subparsers(title=f"{word}s", metavar=word.upper(), prog=self.prog)
+        for name, text in summaries.items():
+            self.commands[name] = chooser.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+
+    def walk(self) -> Iterator["Parser"]:
+        yield self
+        for command in self.commands.values():
+            yield from command.walk()
+
+    def groups(self) -> dict[str, list[argparse.Action]]:
+        """The arguments under each heading of the help."""
+        found: dict[str, list[argparse.Action]] = {}
+        for group in self._action_groups:
+            found.setdefault(group.title or "", []).extend(group._group_actions)
+        return found
+
+    def synopsis(self) -> str:
+        """Shorter than argparse's, which repeats every option."""
+        words = [self.prog]
+        for action in self._get_positional_actions():
+            name = str(action.metavar or "|".join(action.choices or ()))
+            words.append({"?": f"[{name}]", "+": f"{name}..."}.get(str(action.nargs), name))
+        return " ".join([*words, "[options]"])
+
+    def format_help(self) -> str:
+        self.usage = self.usage or self.synopsis()
+        examples = "".join(f"  {line}\n" for line in example_lines(self.prog))
+        return super().format_help() + (f"\nexamples:\n{examples}" if examples else "")
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         flags = {flag.replace("_", "-"): flag for flag in self._option_string_actions}
@@ -33,6 +74,7 @@ class Parser(argparse.ArgumentParser):
                     raise UsageError(f"there is no option {flag}. {suggest(flag, flags.values())}")
                 flag = flags[flag.replace("_", "-")]
             respelled.append(flag + equals + value)
+        self.usage = self.usage or self.synopsis()  # While it parses, argparse hides the positional arguments.
         return self.parse_intermixed_args(respelled)
 
 
@@ -41,6 +83,20 @@ def add_project(parser: Parser) -> None:
     parser.add_argument(
         "--manifest", type=Path, metavar="FILE", help="the manifest, if it is not PROJECT/provisor.yaml"
     )
+
+
+def add_optional_project(parser: Parser, purpose: str) -> None:
+    """For the commands that work on packages, and can do without a project."""
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help=purpose)
+    parser.add_argument("--project", type=Path, metavar="DIR", help="the source folder (default: the manifest's, or .)")
+
+
+def add_verbosity(parser: Parser, *, runs_commands: bool = True) -> None:
+    level = parser.add_mutually_exclusive_group()
+    level.add_argument("-q", "--quiet", action="store_true", help="print only results, warnings and errors")
+    if runs_commands:
+        level.add_argument("-v", "--verbose", action="store_true", help="show each command that is run, and its output")
+    parser.set_defaults(verbose=False)
 
 
 def add_selection(parser: Parser) -> None:

@@ -8,8 +8,8 @@ from tempfile import gettempdir
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
+from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
-from provisor.cli.terminal import printable
 from provisor.support.errors import UsageError
 from provisor.support.files import display, write_text
 

@@ -1,107 +1,131 @@
-"""Shows progress on standard error, and results on standard output."""
+"""Shows progress on standard error."""
 
-import json
-import re
+import argparse
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
-from rich.text import Text
-
+from provisor.cli.activity import Activity
+from provisor.cli.output import Part, console, is_terminal, print_json, print_line, print_table, printable, styled
 from provisor.support.events import Reporter
 
+if TYPE_CHECKING:
+    from rich.live import Live
+
+__all__ = ["Terminal", "console", "print_json", "print_table", "printable", "terminal"]
+
 _HEARTBEAT_SECONDS = 10
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]|#(?=#(vso)?\[)|^:(?=:)")
-
-
-def console(*, stderr: bool = False) -> Console:
-    """Users' text is never markup, and a line in a log is never folded."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 100_000
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width)
-
-
-def printable(text: str) -> str:
-    """Text from inside a package, with nothing in it that a terminal or a CI system would obey."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
-
-
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    out = console()
-    with out.capture() as capture:
-        out.print(table, soft_wrap=False)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+_PATIENCE_SECONDS = 0.5
 
 
 class Terminal(Reporter):
     """A live bar on a terminal; in a log, a line for each step and a sign of life in long ones."""
 
-    def __init__(self, *, verbose: bool = False, dry_run: bool = False) -> None:
-        self._console = console(stderr=True)
+    def __init__(self, *, verbose: bool = False, dry_run: bool = False, quiet: bool = False) -> None:
         self._verbose = verbose
         self._dry_run = dry_run
-        self._bar: Progress | None = None
+        self._quiet = quiet
+        self._draws = is_terminal(stderr=True) and not (verbose or dry_run or quiet)
+        self._lock = threading.RLock()
+        self._activities = [Activity("")]
+        self._live: Live | None = None
         self._last_line = time.monotonic()
+
+    @contextmanager
+    def working(self, title: str) -> Iterator[Self]:
+        """Brackets a command's work. Its bar comes only if that takes a while, and is gone before the results."""
+        patience = threading.Timer(_PATIENCE_SECONDS, self._draw)
+        with self._during(title):
+            if self._draws:
+                patience.start()
+            try:
+                yield self
+            finally:
+                patience.cancel()
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         start = self._last_line = time.monotonic()
-        outcome, outer = Text("failed", "red"), self._bar
+        outcome = ("failed", "red")
         try:
-            with ExitStack() as live:
-                if sys.stderr.isatty() and not (self._verbose or self._dry_run or outer):
-                    self._bar = live.enter_context(self._new_bar())
-                    self._bar.add_task(printable(title), total=None, detail="")
+            with self._during(title):
+                self._draw()
                 yield
-            outcome = Text("ok", "green")
+            outcome = ("ok", "green")
         finally:
-            self._bar = outer
-            if not self._dry_run:
-                self._console.print(
-                    Text.assemble(f"  {printable(title):<28}{time.monotonic() - start:7.1f} s  ", outcome)
-                )
-
-    def _new_bar(self) -> Progress:
-        detail = TextColumn("{task.fields[detail]}", markup=False, table_column=Column(no_wrap=True, ratio=1))
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            BarColumn(20),
-            TimeElapsedColumn(),
-            detail,
-        )
-        return Progress(*columns, console=self._console, transient=True, expand=True)
+            if not (self._dry_run or self._quiet):
+                self._say(f"  {printable(title):<28}{time.monotonic() - start:7.1f} s  ", outcome)
 
     def progress(self, done: int, total: int, text: str) -> None:
-        detail = printable(f"[{done}/{total}] {text}")
-        if self._bar:
-            self._bar.update(self._bar.task_ids[0], completed=done, total=total, detail=detail)
-        elif not self._verbose and time.monotonic() - self._last_line > _HEARTBEAT_SECONDS:
+        activity = self._activities[-1]
+        activity.progress = (done, total, text)
+        if (
+            not (self._draws or self._verbose or self._quiet)
+            and time.monotonic() - self._last_line > _HEARTBEAT_SECONDS
+        ):
             self._last_line = time.monotonic()
-            self._console.print(f"    {detail}", style="dim")
+            self._say((f"    {activity.detail}", "dim"))
 
     def command(self, line: str) -> None:
         if self._dry_run:
             print(line, flush=True)
         elif self._verbose:
-            self._console.print(f"$ {line}", style="bold")
+            self._say((f"$ {line}", "bold"))
 
     def output(self, line: str) -> None:
         if self._verbose:
             print(line, file=sys.stderr)
 
     def note(self, text: str) -> None:
-        self._console.print(text)
+        if not self._quiet:
+            self._say(text)
 
     def warn(self, text: str) -> None:
-        self._console.print(Text.assemble(("warning: ", "yellow"), text))
+        self._say(("warning: ", "yellow"), text)
+
+    @contextmanager
+    def _during(self, title: str) -> Iterator[None]:
+        activity = Activity(title)
+        with self._lock:
+            self._activities.append(activity)
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._live and len(self._activities) == 2:
+                    self._live.stop()
+                    self._live = None
+                elif self._live:
+                    self._live.refresh()
+                self._activities.remove(activity)
+
+    def _draw(self) -> None:
+        with self._lock:
+            if self._draws and self._live is None and len(self._activities) > 1:
+                from rich.live import Live
+
+                self._live = Live(
+                    get_renderable=lambda: self._activities[-1].drawn(),
+                    console=console(stderr=True),
+                    refresh_per_second=8,
+                    transient=True,
+                    redirect_stdout=False,
+                )
+                self._live.start(refresh=True)
+
+    def _say(self, *parts: Part) -> None:
+        with self._lock:
+            if self._live:
+                self._live.console.print(styled(*parts))
+            else:
+                print_line(*parts, stderr=True)
+
+
+def terminal(
+    args: argparse.Namespace, title: str = "Working", *, dry_run: bool = False
+) -> AbstractContextManager[Terminal]:
+    """The reporter that `add_verbosity`'s flags ask for."""
+    return Terminal(verbose=args.verbose, quiet=args.quiet, dry_run=dry_run).working(title)

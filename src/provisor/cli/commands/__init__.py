@@ -1,1 +1,1 @@
-"""One module for each command, with a `run(parser, arguments)` that returns the exit code."""
+"""One module for each command: `add_arguments(parser)`, and a `run(parser, arguments)` that returns the exit code."""

@@ -6,20 +6,27 @@ from pathlib import Path
 
 from provisor import api
 from provisor.api.building import ValidationError
-from provisor.cli.findings import add_checks, show, waivers
-from provisor.cli.parsing import Parser, add_project, add_selection, selected
-from provisor.cli.terminal import Terminal
+from provisor.cli.checks import add_checks, waivers
+from provisor.cli.findings import show
+from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
+from provisor.cli.terminal import terminal
 from provisor.driver.run import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest
-from provisor.manifest.model import BASE_PROVIDER
+from provisor.manifest.model import BASE_PROVIDER, Provider
 from provisor.planning.names import flag_name
 from provisor.support.errors import ProvisorError, UsageError
 
 _HELP = ("-h", "--help")
 
 
+def add_arguments(parser: Parser) -> None:
+    """With the built-in providers' flags. A project's own are known only when the command runs."""
+    _add_fixed_flags(parser)
+    _offer_providers(parser, builtin_providers())
+
+
 def run(parser: Parser, arguments: list[str]) -> int:
-    _add_arguments(parser)
+    _add_fixed_flags(parser)
     args = _read(parser, arguments)
     # A launcher's folders go with its project, and not with one that the user names.
     launcher = {} if args.project else args.launcher
@@ -58,23 +65,24 @@ def run(parser: Parser, arguments: list[str]) -> int:
         dry_run=args.dry_run,
     )
     project = args.project or launcher.get("project", ".")
-    reporter = Terminal(verbose=args.verbose, dry_run=args.dry_run)
     try:
-        show(api.build(project, manifest=args.manifest, options=options, reporter=reporter).report, json=args.json)
+        with terminal(args, "Build", dry_run=args.dry_run) as reporter:
+            report = api.build(project, manifest=args.manifest, options=options, reporter=reporter).report
     except ValidationError as error:
-        show(error.report, json=args.json)
+        show(error.report, json=args.json, quiet=args.quiet)
         raise
+    show(report, json=args.json, quiet=args.quiet)
     return 0
 
 
-def _add_arguments(parser: Parser) -> None:
+def _add_fixed_flags(parser: Parser) -> None:
     add_project(parser)
     add_selection(parser)
     parser.add_argument("--all", action="store_true", help="build every cell that this machine can")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--dry-run", action="store_true", help="print the commands, and change nothing")
     output.add_argument("--json", action="store_true", help="print what was packed and found as `validate --json` does")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show every command and all that it prints")
+    add_verbosity(parser)
 
     add = parser.add_argument_group("what to pack").add_argument
     add("--wheel", "--build_wheel", action="store_true", help="a wheel for each Python")
@@ -86,7 +94,7 @@ def _add_arguments(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="VERSION_OR_PATH",
-        help="repeatable (default: this Python)",
+        help="a Python to build for; repeatable (default: this one)",
     )
     add("--out", type=Path, metavar="DIR", help="where the packages go (default: PROJECT/dist)")
     add("--wheel_name_suffix", metavar="TEXT", help="add -TEXT to the wheel's name")
@@ -124,14 +132,14 @@ def _add_arguments(parser: Parser) -> None:
     )
     add("--parallel", nargs="?", const="0", metavar="N", help="as --jobs; alone, or with 0, the default")
     add("--nvcc_threads", metavar="N", help="architectures that each nvcc compiles at once")
-    add("--cmake_generator", default="Ninja", metavar="NAME", help="(default: Ninja)")
+    add("--cmake_generator", default="Ninja", metavar="NAME", help="CMake's generator (default: Ninja)")
     add(
         "--cmake_extra_defines",
         nargs="+",
         action="extend",
         default=[],
         metavar="K=V",
-        help="these win over the manifest",
+        help="CMake defines, which win over the manifest's",
     )
     add("-D", action="append", dest="cmake_extra_defines", metavar="K=V", help="one such define")
     add("--build_shared_lib", action="store_true", help="set BUILD_SHARED_LIBS")
@@ -158,15 +166,20 @@ def _read(parser: Parser, arguments: list[str]) -> argparse.Namespace:
         providers = dict(builtin_providers())
         with suppress(ProvisorError):
             providers |= load_manifest(args.project or args.launcher.get("project", Path()), args.manifest).providers
-        del providers[BASE_PROVIDER]
-        names = [flag_name(name) for own, provider in providers.items() for name in (own, *provider.sdks)]
-        described = {
-            flag_name(name): item.description for name, item in providers.items() if flag_name(name) not in uses
-        }
-        _add_provider_flags(parser, described, [name for name in names if name not in homes])
+        _offer_providers(parser, providers, uses, homes)
         parser.print_help()
         parser.exit()
     return args
+
+
+def _offer_providers(
+    parser: Parser, providers: Mapping[str, Provider], uses: Sequence[str] = (), homes: Sequence[str] = ()
+) -> None:
+    """Adds their flags, but for the `uses` and `homes` that the parser has already."""
+    offered = {flag_name(name): item for name, item in providers.items() if name != BASE_PROVIDER}
+    names = [flag_name(name) for own, provider in offered.items() for name in (own, *provider.sdks)]
+    described = {name: item.description for name, item in offered.items() if name not in uses}
+    _add_provider_flags(parser, described, [name for name in names if name not in homes])
 
 
 def _add_provider_flags(parser: Parser, uses: Mapping[str, str], homes: Sequence[str]) -> None:

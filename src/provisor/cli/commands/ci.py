@@ -2,8 +2,9 @@ import argparse
 import sys
 
 from provisor.api.pipelines import generate_pipelines, select_jobs
-from provisor.cli.parsing import Parser, add_project
-from provisor.cli.terminal import Terminal, printable
+from provisor.cli.output import printable
+from provisor.cli.parsing import Parser, add_project, add_verbosity
+from provisor.cli.terminal import terminal
 from provisor.manifest.ci import SYSTEMS
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display
@@ -15,33 +16,42 @@ _ACTIONS = {
 }
 
 
+def add_arguments(parser: Parser) -> None:
+    parser.add_commands("action", _ACTIONS)
+    for action in parser.commands.values():
+        add_project(action)
+        add_verbosity(action, runs_commands=False)
+    add = parser.commands["generate"].add_argument
+    add("--check", action="store_true", help="write nothing, and exit 1 with a diff if they differ")
+    add("--system", action="append", default=[], choices=SYSTEMS, help="only this one's files")
+    add = parser.commands["select"].add_argument
+    add("--system", required=True, choices=SYSTEMS, help="whose form to print (required)")
+    add("--since", metavar="REV", help="the base of the change (default, or if empty: every cell)")
+
+
 def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     if not arguments or arguments[0].startswith("-"):
-        parser.usage = "provisor ci ACTION [options]"
-        parser.epilog = "actions:\n" + "\n".join(f"  {name:<10}{text}" for name, text in _ACTIONS.items())
-        parser.parse_known_args(arguments)
+        parser.parse_known_args([word for word in arguments if word.startswith("-")])
         raise UsageError(f"an action comes first. {suggest('', _ACTIONS)}")
     action, *rest = arguments
     if action not in _ACTIONS:
         raise UsageError(f'there is no action "{action}". {suggest(action, _ACTIONS)}')
-    parser = Parser(prog=f"provisor ci {action}", description=f"{_ACTIONS[action].capitalize()}.")
-    add_project(parser)
-    return _generate(parser, rest) if action == "generate" else _select(parser, rest)
+    args = parser.commands[action].read(rest)
+    return _generate(args) if action == "generate" else _select(args)
 
 
-def _generate(parser: Parser, arguments: list[str]) -> int:
-    parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 with a diff if they differ")
-    parser.add_argument("--system", action="append", default=[], choices=SYSTEMS, help="only this one's files")
-    args = parser.read(arguments)
-    result = generate_pipelines(
-        args.project or ".", manifest=args.manifest, systems=args.system, check=args.check, reporter=Terminal()
-    )
-    if not result.changes:
+def _generate(args: argparse.Namespace) -> int:
+    with terminal(args, "Generate") as reporter:
+        result = generate_pipelines(
+            args.project or ".", manifest=args.manifest, systems=args.system, check=args.check, reporter=reporter
+        )
+    if not result.changes and not args.quiet:
         print(f"Up to date: {', '.join(result.files) or 'ci.systems names no system'}")
     for change in result.changes:
         if args.check:
             print("\n".join(map(printable, change.diff.removesuffix("\n").split("\n"))))
-        else:
+        elif not args.quiet:
             print(f"{'Removed' if change.new is None else 'Wrote'} {display(result.root / change.name)}")
     if args.check and result.changes:
         sys.stdout.flush()
@@ -59,12 +69,10 @@ def _repeated(args: argparse.Namespace) -> str:
     return quote([*words, *(["--manifest", args.manifest] if args.manifest else [])])
 
 
-def _select(parser: Parser, arguments: list[str]) -> int:
-    parser.add_argument("--system", required=True, choices=SYSTEMS, help="whose form to print")
-    parser.add_argument("--since", metavar="REV", help="the base of the change (default, or if empty: every cell)")
-    args = parser.read(arguments)
-    text = select_jobs(
-        args.project or ".", system=args.system, manifest=args.manifest, since=args.since, reporter=Terminal()
-    )
+def _select(args: argparse.Namespace) -> int:
+    with terminal(args, "Select") as reporter:
+        text = select_jobs(
+            args.project or ".", system=args.system, manifest=args.manifest, since=args.since, reporter=reporter
+        )
     sys.stdout.buffer.write(text.encode())
     return 0

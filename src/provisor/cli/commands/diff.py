@@ -1,12 +1,13 @@
 from provisor.api.diffs import diff
 from provisor.cli.changes import show_diff
-from provisor.cli.parsing import Parser
+from provisor.cli.output import print_json
+from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, wants_reports, write_reports
-from provisor.cli.terminal import Terminal, print_json
+from provisor.cli.terminal import terminal
 from provisor.manifest.release import USUAL_GROWTH
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD", help="a package, a folder of them, or name==version on an index")
     add("new", metavar="NEW", help="the same")
@@ -23,17 +24,23 @@ def run(parser: Parser, arguments: list[str]) -> int:
     add("--stat", action="store_true", help="leave out the changed lines of text")
     add("--json", action="store_true", help="print one JSON document")
     add_reports(parser)
+    add_verbosity(parser, runs_commands=False)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    found = diff(
-        args.old,
-        args.new,
-        index=args.index_url,
-        feed=args.feed,
-        only=args.only,
-        every=args.all,
-        max_growth=args.max_growth,
-        reporter=Terminal(),
-    )
+    with terminal(args, "Compare") as reporter:
+        found = diff(
+            args.old,
+            args.new,
+            index=args.index_url,
+            feed=args.feed,
+            only=args.only,
+            every=args.all,
+            max_growth=args.max_growth,
+            reporter=reporter,
+        )
     if wants_reports(args):
         from provisor.release.report.views import diff_view
 

@@ -1,28 +1,33 @@
 from dataclasses import asdict
 
-from rich.text import Text
-
 from provisor import api
-from provisor.cli.parsing import Parser, add_project
-from provisor.cli.terminal import print_json, print_table
+from provisor.cli.output import print_json, print_table
+from provisor.cli.parsing import Parser, add_project, add_verbosity
+from provisor.cli.terminal import terminal
 from provisor.support.errors import PrerequisiteError
 
 _STATES = {
-    "found": Text("found", "green"),
-    "automatic": Text("on demand", "cyan"),
-    "optional": Text("not found", "yellow"),
-    "missing": Text("missing", "bold red"),
+    "found": ("found", "green"),
+    "automatic": ("on demand", "cyan"),
+    "optional": ("not found", "yellow"),
+    "missing": ("missing", "bold red"),
 }
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add_project(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_verbosity(parser, runs_commands=False)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    checks = api.doctor(args.project or ".", manifest=args.manifest)
+    with terminal(args, "Look at this machine"):
+        checks = api.doctor(args.project or ".", manifest=args.manifest)
     ok = all(check.state != "missing" for check in checks)
     if args.json:
         print_json({"format": 1, "ok": ok, "checks": [asdict(check) for check in checks]})
-    else:
-        print_table(["What", "State", "Detail"], [(c.name, _STATES[c.state], c.detail) for c in checks])
+    elif rows := [(c.name, _STATES[c.state], c.detail) for c in checks if c.state == "missing" or not args.quiet]:
+        print_table(["What", "State", "Detail"], rows)
     return 0 if ok else PrerequisiteError.exit_code

@@ -1,13 +1,17 @@
 import textwrap
 
 from provisor.audit.rules import RULES
+from provisor.cli.output import print_table
 from provisor.cli.parsing import Parser
-from provisor.cli.terminal import print_table
 from provisor.support.errors import UsageError, suggest
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     parser.add_argument("rule", nargs="?", metavar="RULE", help="such as library-missing (default: list them all)")
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     name = parser.read(arguments).rule
     if name is None:
         print_table(

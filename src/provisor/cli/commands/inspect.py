@@ -4,9 +4,10 @@ from typing import Any
 
 from provisor import api
 from provisor.audit.sizes import code_name
-from provisor.cli.parsing import Parser
+from provisor.cli.output import print_json, print_table, printable
+from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports
-from provisor.cli.terminal import print_json, print_table, printable
+from provisor.cli.terminal import terminal
 from provisor.support.files import size_text
 
 _LARGEST = 10
@@ -21,12 +22,18 @@ _OLDEST = {
 }
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a wheel, a NuGet package or an SDK archive")
     parser.add_argument("--json", action="store_true", help="print one JSON document, with every file")
     add_reports(parser)
+    add_verbosity(parser, runs_commands=False)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    package = api.inspect(args.file)
+    with terminal(args, "Inspect"):
+        package = api.inspect(args.file)
     if args.html or args.summary:
         from provisor.release.report.views import inspection_view
 

@@ -1,10 +1,11 @@
 from provisor import api
-from provisor.cli.parsing import Parser, add_project
-from provisor.cli.terminal import Terminal, print_table
+from provisor.cli.output import print_table
+from provisor.cli.parsing import Parser, add_project, add_verbosity
+from provisor.cli.terminal import terminal
 from provisor.support.files import display, size_text
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add_project(parser)
     add = parser.add_argument
     add("--host", action="append", default=[], metavar="PLATFORM", help="lock for these machines only; repeatable")
@@ -12,16 +13,24 @@ def run(parser: Parser, arguments: list[str]) -> int:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--upgrade", action="store_true", help="pin the newest versions, and keep no earlier pin")
     mode.add_argument("--check", action="store_true", help="change nothing, and exit 1 if the lock is stale")
+    add_verbosity(parser)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    result = api.lock(
-        args.project or ".",
-        manifest=args.manifest,
-        hosts=args.host,
-        pythons=args.python,
-        upgrade=args.upgrade,
-        check=args.check,
-        reporter=Terminal(),
-    )
+    with terminal(args, "Lock") as reporter:
+        result = api.lock(
+            args.project or ".",
+            manifest=args.manifest,
+            hosts=args.host,
+            pythons=args.python,
+            upgrade=args.upgrade,
+            check=args.check,
+            reporter=reporter,
+        )
+    if args.quiet:
+        return 0
     rows = [
         (want.platform, want.what, str(len(packages)), size_text(sum(item.size for item in packages)))
         for want in sorted(result.changed, key=lambda want: want.platform)

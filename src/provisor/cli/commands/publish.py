@@ -2,19 +2,19 @@ from collections import Counter
 from pathlib import Path
 
 from provisor.api.publishing import DEFAULT_RETRIES, publish
-from provisor.cli.parsing import Parser
-from provisor.cli.terminal import Terminal, print_json, print_table, printable
+from provisor.cli.output import print_json, print_table, printable
+from provisor.cli.parsing import Parser, add_optional_project, add_verbosity
+from provisor.cli.terminal import terminal
 
 _STATES = {"published": "published", "present": "already there", "pending": "would be published"}
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add(
         "folder", nargs="?", type=Path, default=Path("dist"), metavar="FOLDER", help="a checked release (default: dist)"
     )
-    add("--project", type=Path, metavar="DIR", help="the source folder (default: the manifest's, or this one)")
-    add("--manifest", type=Path, metavar="FILE", help="for its publish section")
+    add_optional_project(parser, "the manifest, for its publish section")
     add("--retries", type=int, default=DEFAULT_RETRIES, metavar="N", help="for each request (default: %(default)s)")
     add("--dry-run", action="store_true", help="look at the destinations, and change nothing")
     add("--json", action="store_true", help="print one JSON document")
@@ -26,26 +26,33 @@ def run(parser: Parser, arguments: list[str]) -> int:
     add("--check-url", metavar="URL", help="the index's simple API (default: worked out from its upload URL)")
     add("--nuget-user", metavar="NAME", help="the account for the feed's trusted publishing")
     add("--allow-http", action="store_true", help="talk to other machines without TLS")
+    add_verbosity(parser, runs_commands=False)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    result = publish(
-        args.folder,
-        project=args.project,
-        manifest=args.manifest,
-        index=args.index,
-        check_url=args.check_url,
-        nuget_feed=args.nuget_feed,
-        nuget_user=args.nuget_user,
-        static_index=args.static_index,
-        allow_http=args.allow_http,
-        retries=args.retries,
-        dry_run=args.dry_run,
-        reporter=Terminal(),
-    )
+    with terminal(args, "Publish") as reporter:
+        result = publish(
+            args.folder,
+            project=args.project,
+            manifest=args.manifest,
+            index=args.index,
+            check_url=args.check_url,
+            nuget_feed=args.nuget_feed,
+            nuget_user=args.nuget_user,
+            static_index=args.static_index,
+            allow_http=args.allow_http,
+            retries=args.retries,
+            dry_run=args.dry_run,
+            reporter=reporter,
+        )
     if args.json:
         print_json(result.to_json())
         return 0
     rows = [(item.file, printable(item.place), _STATES[item.state]) for item in result.files]
-    print_table(["File", "Destination", "State"], rows)
+    if not args.quiet:
+        print_table(["File", "Destination", "State"], rows)
     counts = ", ".join(f"{number} {state}" for state, number in Counter(row[2] for row in rows).items())
     print(printable(f"{result.name} {result.version}: {counts}."))
     return 0

@@ -1,6 +1,10 @@
+from provisor.cli.output import print_json
 from provisor.cli.parsing import Parser
-from provisor.cli.terminal import print_json
 from provisor.manifest.schema import json_schema
+
+
+def add_arguments(parser: Parser) -> None:
+    """It takes none."""
 
 
 def run(parser: Parser, arguments: list[str]) -> int:

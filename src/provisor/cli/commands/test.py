@@ -2,8 +2,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from provisor.api.suites import SuiteOptions, export_suite_files, run_suites
-from provisor.cli.parsing import Parser, add_project, add_selection, selected
-from provisor.cli.terminal import Terminal, print_json, print_table
+from provisor.cli.output import print_json, print_table
+from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
+from provisor.cli.terminal import Terminal
 from provisor.planning.model import Selection
 from provisor.support.files import display
 
@@ -15,21 +16,44 @@ class _Echoing(Terminal):
         self.note(line)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add_project(parser)
     add_selection(parser)
     add = parser.add_argument
     add("--cell", metavar="ID", help="one cell, as `provisor plan` names it (default: each that has packages)")
-    add("--suite", action="append", default=[], metavar="NAME", help="repeatable; one that cannot run is an error")
-    add("--python", action="append", default=[], metavar="VERSION_OR_PATH", help="repeatable (default: each wheel's)")
-    add("--packages", action="append", default=[], type=Path, metavar="DIR", help="(default: PROJECT/dist)")
+    add(
+        "--suite",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only this suite, which must be able to run; repeatable",
+    )
+    add(
+        "--python",
+        action="append",
+        default=[],
+        metavar="VERSION_OR_PATH",
+        help="only this Python; repeatable (default: each wheel's)",
+    )
+    add(
+        "--packages",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="where they are; repeatable (default: PROJECT/dist)",
+    )
     add("--json", action="store_true", help="print one JSON document")
-    add("-v", "--verbose", action="store_true", help="show every command")
+    add_verbosity(parser)
     add = parser.add_argument_group("the files that suites take from the build").add_argument
     add("--build-dir", "--build_dir", type=Path, metavar="DIR", help="where the trees are (default: PROJECT/build)")
-    add("--config", default="Release", metavar="NAME", help="(default: Release)")
+    add("--config", default="Release", metavar="NAME", help="the tree's configuration (default: Release)")
     add("--export", type=Path, metavar="DIR", help="run nothing, and pack them there for another machine")
     add("--files", type=Path, metavar="DIR", help="take them from what --export wrote")
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
     options = SuiteOptions(
         selection=Selection(**selected(args)),
@@ -41,12 +65,13 @@ def run(parser: Parser, arguments: list[str]) -> int:
         build_dir=args.build_dir,
         config=args.config,
     )
-    project, reporter = args.project or ".", _Echoing(verbose=args.verbose)
+    project = args.project or "."
     if args.export:
         archive = display(export_suite_files(project, args.export, manifest=args.manifest, options=options))
         print_json({"format": 1, "files": archive}) if args.json else print(f"Wrote {archive}")
         return 0
-    results = run_suites(project, manifest=args.manifest, options=options, reporter=reporter)
+    with _Echoing(verbose=args.verbose, quiet=args.quiet).working("Test") as reporter:
+        results = run_suites(project, manifest=args.manifest, options=options, reporter=reporter)
     ok = all(result.state != "failed" for result in results)
     if args.json:
         print_json({"format": 1, "ok": ok, "results": [asdict(result) for result in results]})

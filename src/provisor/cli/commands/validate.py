@@ -1,38 +1,41 @@
 from pathlib import Path
 
 from provisor import api
-from provisor.cli.findings import add_checks, show, waivers
-from provisor.cli.parsing import Parser
+from provisor.cli.checks import add_checks, waivers
+from provisor.cli.findings import show
+from provisor.cli.parsing import Parser, add_optional_project, add_verbosity
 from provisor.cli.reports import add_reports, wants_reports, write_reports
-from provisor.cli.terminal import Terminal
+from provisor.cli.terminal import terminal
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="FILE_OR_DIR", help="packages, or folders of them")
-    parser.add_argument("--manifest", type=Path, metavar="FILE", help="also hold them against this manifest's plan")
-    parser.add_argument(
-        "--project", type=Path, metavar="DIR", help="the source folder (default: the manifest's, or this one)"
-    )
+    add_optional_project(parser, "also hold them against this manifest's plan")
     add_checks(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print one JSON document")
     output.add_argument("--sarif", action="store_true", help="print SARIF 2.1.0")
     add_reports(parser)
-    parser.add_argument("-v", "--verbose", action="store_true", help="show what --resolve and --install run")
+    add_verbosity(parser)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
-    report = api.validate(
-        args.paths,
-        manifest=args.manifest,
-        project=args.project,
-        resolve=args.resolve,
-        install=args.install,
-        strict=args.strict,
-        waivers=waivers(args),
-        reporter=Terminal(verbose=args.verbose),
-    )
+    with terminal(args, "Validate") as reporter:
+        report = api.validate(
+            args.paths,
+            manifest=args.manifest,
+            project=args.project,
+            resolve=args.resolve,
+            install=args.install,
+            strict=args.strict,
+            waivers=waivers(args),
+            reporter=reporter,
+        )
     if wants_reports(args):
         from provisor.release.report.views import validation_view
 
         write_reports(args, validation_view(report))
-    show(report, json=args.json, sarif=args.sarif)
+    show(report, json=args.json, sarif=args.sarif, quiet=args.quiet)
     return 0 if report.ok else 1

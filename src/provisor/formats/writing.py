@@ -1,83 +1,179 @@
 """Writes zip and tar archives whose bytes depend only on their contents and one timestamp."""
 
-import gzip
 import hashlib
-import io
-import stat
-import tarfile
-import time
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from struct import pack
 from typing import BinaryIO
 
-from provisor.support.files import replacing
-
-Source = Path | bytes
-"""A member's content: a file to copy, or the bytes themselves."""
+from provisor.formats import deflating, piece_cache, zip_records
+from provisor.formats.deflating import LAST_BLOCK, Content, Piece, Span, content_of
+from provisor.formats.deflating import Source as Source
+from provisor.formats.piece_cache import PieceCache
+from provisor.support.errors import WorkError
+from provisor.support.events import Reporter
+from provisor.support.files import cache_dir, replacing
 
 DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to take a date from.
-_ZIP_TIMES = (315532800, 4354819198)  # 1980 to 2107
-_CHUNK = 1024 * 1024
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no name, time or system.
 
 
-def _opened(source: Source) -> tuple[BinaryIO, int, int]:
-    """The content, its size, and the one of two modes that it gets."""
-    if isinstance(source, bytes):
-        return io.BytesIO(source), len(source), 0o755 if source.startswith(b"#!") else 0o644
-    status = source.stat()
-    return source.open("rb"), status.st_size, 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+class _Output:
+    """The file that becomes an archive, and the means to fill it."""
 
+    def __init__(self, file: BinaryIO, name: str, reporter: Reporter | None, threads: int | None) -> None:
+        self.file = file
+        self.cache = PieceCache(cache_dir() / piece_cache.FOLDER)
+        self._name, self._reporter, self._threads = name, reporter or Reporter(), threads
 
-class ZipWriter:
-    def __init__(self, archive: zipfile.ZipFile, timestamp: int) -> None:
-        self._archive = archive
-        self._date = time.gmtime(min(max(timestamp, _ZIP_TIMES[0]), _ZIP_TIMES[1]))[:6]
+    @contextmanager
+    def pieces(self, contents: list[Content], *, as_one: bool) -> Iterator[Iterator[tuple[Span, Piece]]]:
+        """Each piece with its first span. `as_one` makes one stream of all, in which small contents share pieces."""
 
-    def add(self, name: str, source: Source) -> tuple[bytes, int]:
-        """Returns the member's SHA-256 and size."""
-        content, size, mode = _opened(source)
-        info = zipfile.ZipInfo(name, self._date)
-        info.create_system = 3  # Unix, on every host, so that the mode is read.
-        info.external_attr = (stat.S_IFREG | mode) << 16
-        info.compress_type = zipfile.ZIP_DEFLATED
-        info.file_size = size
-        digest = hashlib.sha256()
-        with content, self._archive.open(info, "w") as member:
-            while chunk := content.read(_CHUNK):
-                digest.update(chunk)
-                member.write(chunk)
-        return digest.digest(), info.file_size
+        def work(batch: list[Span]) -> list[Piece]:
+            if batch[0].is_of_large:
+                return [deflating.large_piece(batch[0], self.cache)]
+            datas = [deflating.read(span) for span in batch]
+            return [deflating.open_piece(b"".join(datas))] if as_one else list(map(deflating.whole_piece, datas))
+
+        def reported() -> Iterator[tuple[Span, Piece]]:
+            done, total = 0, sum(content.size for content in contents)
+            for batch, pieces in results:
+                yield from zip(batch, pieces, strict=False)
+                done += sum(len(piece.data) for piece in pieces)
+                self._reporter.progress(done, total, f"bytes of {self._name}")
+
+        with closing(deflating.in_order(work, deflating.batches(contents), self._threads)) as results:
+            yield reported()
 
 
 @contextmanager
-def new_zip(path: Path, timestamp: int) -> Iterator[ZipWriter]:
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        yield ZipWriter(archive, timestamp)
+def _output(path: Path, reporter: Reporter | None, threads: int | None) -> Iterator[_Output]:
+    with replacing(path) as partial, partial.open("wb", buffering=deflating.LARGE) as file:
+        output = _Output(file, path.name, reporter, threads)
+        try:
+            yield output
+        finally:
+            output.cache.trim()
 
 
-def write_zip(path: Path, members: Mapping[str, Source], timestamp: int) -> None:
-    with new_zip(path, timestamp) as archive:
-        for name in sorted(members):
-            archive.add(name, members[name])
+class ZipWriter:
+    """Made by `new_zip`."""
+
+    def __init__(self, archive: _Output, timestamp: int) -> None:
+        self._output = archive
+        self._moment = zip_records.dos_time(timestamp)
+        self._directory = bytearray()
+        self._count = self._offset = 0
+
+    def add(self, name: str, source: Source) -> tuple[bytes, int]:
+        """Returns the member's SHA-256 and size."""
+        return self.add_all({name: source})[name]
+
+    def add_all(self, members: Mapping[str, Source]) -> dict[str, tuple[bytes, int]]:
+        """As `add` for each in turn, but with all the threads busy from the first to the last."""
+        added = {}
+        with self._output.pieces(list(map(content_of, members.values())), as_one=False) as pieces:
+            for name in members:
+                span, piece = next(pieces)
+                content = span.content
+                entry = zip_records.Entry(
+                    _encoded(name),
+                    content.mode,
+                    self._moment,
+                    self._offset,
+                    content.size,
+                    piece.crc,
+                    len(piece.deflated),
+                )
+                header, digest = zip_records.local_header(entry), hashlib.sha256(piece.data)
+                file = self._output.file
+                file.writelines([header, piece.deflated])
+                if span.is_of_large:
+                    crc, deflated_size = piece.crc, len(piece.deflated)
+                    while span.end < content.size:
+                        span, piece = next(pieces)
+                        digest.update(piece.data)
+                        crc = deflating.joined_crc(crc, piece)
+                        deflated_size += file.write(piece.deflated)
+                    entry = entry._replace(crc=crc, deflated_size=deflated_size + file.write(LAST_BLOCK))
+                    # Rather than a data descriptor, which a reader of a stream learns of too late.
+                    file.seek(entry.offset)
+                    file.write(zip_records.local_header(entry))
+                    file.seek(entry.offset + len(header) + entry.deflated_size)
+                self._directory += zip_records.central_header(entry)
+                self._count += 1
+                self._offset += len(header) + entry.deflated_size
+                added[name] = digest.digest(), content.size
+            next(pieces, None)  # Reports the end.
+        return added
+
+    def _finish(self) -> None:
+        end = zip_records.end_records(self._count, self._offset, len(self._directory))
+        self._output.file.writelines([self._directory, end])
 
 
-def write_tar(path: Path, members: Mapping[str, Source], links: Mapping[str, str], timestamp: int) -> None:
+def _encoded(name: str) -> bytes:
+    try:
+        return name.encode()
+    except UnicodeEncodeError:
+        raise WorkError(f"the name {name!a} is not UTF-8, so no package can hold it. Rename that file.") from None
+
+
+@contextmanager
+def new_zip(
+    path: Path, timestamp: int, *, reporter: Reporter | None = None, threads: int | None = None
+) -> Iterator[ZipWriter]:
+    with _output(path, reporter, threads) as output:
+        archive = ZipWriter(output, timestamp)
+        yield archive
+        archive._finish()
+
+
+def write_zip(
+    path: Path,
+    members: Mapping[str, Source],
+    timestamp: int,
+    *,
+    reporter: Reporter | None = None,
+    threads: int | None = None,
+) -> None:
+    with new_zip(path, timestamp, reporter=reporter, threads=threads) as archive:
+        archive.add_all({name: members[name] for name in sorted(members)})
+
+
+def write_tar(
+    path: Path,
+    members: Mapping[str, Source],
+    links: Mapping[str, str],
+    timestamp: int,
+    *,
+    reporter: Reporter | None = None,
+    threads: int | None = None,
+) -> None:
     """A .tar.gz, in which `links` are symbolic links to the relative paths that they map to."""
-    with (
-        replacing(path) as partial,
-        partial.open("wb") as file,
-        gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream,
-        tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as archive,
-    ):
-        for name in sorted([*members, *links]):
-            info = tarfile.TarInfo(name)
-            info.mtime = timestamp
-            if name in links:
-                info.type, info.linkname, info.mode = tarfile.SYMTYPE, links[name], 0o777
-                archive.addfile(info)
-            else:
-                content, info.size, info.mode = _opened(members[name])
-                with content:
-                    archive.addfile(info, content)
+    contents = list(_tar_stream(members, links, timestamp))
+    with _output(path, reporter, threads) as output, output.pieces(contents, as_one=True) as pieces:
+        output.file.write(_GZIP_HEADER)
+        crc = 0
+        for _, piece in pieces:
+            output.file.write(piece.deflated)
+            crc = deflating.joined_crc(crc, piece)
+        output.file.write(LAST_BLOCK + pack("<2I", crc, sum(content.size for content in contents) % 2**32))
+
+
+def _tar_stream(members: Mapping[str, Source], links: Mapping[str, str], timestamp: int) -> Iterator[Content]:
+    import tarfile
+
+    length = 0
+    for name in sorted([*members, *links]):
+        info, content = tarfile.TarInfo(name), content_of(b"" if name in links else members[name])
+        info.mtime, info.size, info.mode = timestamp, content.size, content.mode
+        if name in links:
+            info.type, info.linkname, info.mode = tarfile.SYMTYPE, links[name], 0o777
+        header = bytes(-length % tarfile.BLOCKSIZE) + info.tobuf(tarfile.PAX_FORMAT, "utf-8")
+        yield from (content_of(header), content)
+        length += len(header) + content.size
+    end = -length % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE
+    yield content_of(bytes(end + -(length + end) % tarfile.RECORDSIZE))

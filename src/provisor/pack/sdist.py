@@ -82,7 +82,7 @@ def pack_sdist(
     stem = f"{escaped(project.name)}-{context.version}"
     path = into / f"{stem}.tar.gz"
     timestamp = DEFAULT_TIMESTAMP if context.timestamp is None else context.timestamp
-    write_tar(path, {f"{stem}/{name}": source for name, source in members.items()}, {}, timestamp)
+    write_tar(path, {f"{stem}/{name}": source for name, source in members.items()}, {}, timestamp, reporter=reporter)
     return path
 
 

@@ -50,7 +50,7 @@ def _write(product: Product, members: Mapping[str, Path], folder: Path, top: str
         return signed(product, files, folder) if is_signed else files
 
     if product.cell.platform.system == "windows":
-        write_zip(folder / f"{top}.zip", finished(members), product.timestamp)
+        write_zip(folder / f"{top}.zip", finished(members), product.timestamp, reporter=product.reporter)
         return folder / f"{top}.zip"
 
     real = {path.resolve(): name for name, path in members.items() if not path.is_symlink()}
@@ -64,5 +64,6 @@ def _write(product: Product, members: Mapping[str, Path], folder: Path, top: str
         finished({n: p for n, p in members.items() if n not in links}),
         links,
         product.timestamp,
+        reporter=product.reporter,
     )
     return folder / f"{top}.tar.gz"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+from provisor.formats import piece_cache
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir
@@ -20,6 +21,7 @@ INSTALLED = ("toolchains", "environments", "wheels", "views")
 _WHOLE = {
     OBJECTS: "compiled objects",
     "builds": "trees of editable installs",
+    piece_cache.FOLDER: "deflated parts of libraries",
     "downloads": "downloaded archives",
     "repodata": "conda-forge's index",
     "solutions": "versions chosen without a lock",

@@ -12,6 +12,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from provisor.api.context import gather
+from provisor.api.projects import templates_of
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import PAGES_TOKEN, Docs
 from provisor.manifest.values import origin
@@ -22,7 +23,6 @@ from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
 from provisor.support.process import Command, Runner, environment_with, prepended
-from provisor.support.templates import Templates
 from provisor.toolchains.environments import environment_at
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PYPI, Want
@@ -87,7 +87,7 @@ def docs(
             return DocsResult(settings.branch, folder, dry_run=True)
         if not (files := pages_in(out)):
             raise WorkError("the command wrote nothing into {out}. Check its arguments.", settings.origins["command"])
-        templates = Templates("packaging", source / loaded.templates if loaded.templates else None)
+        templates = templates_of(source, loaded)
         with reporter.step(f"Update {settings.branch}"):
             edition = Edition(loaded.project.name or "", folder, repository.store_files(out, files), context.commit)
             done = update(repository, edition, settings.branch, remote, templates, reporter, push=push)

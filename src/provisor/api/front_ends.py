@@ -7,6 +7,7 @@ from pathlib import Path
 from provisor.api.building import BuildResult, build
 from provisor.api.choosing import choose_cells, choose_homes
 from provisor.api.options import BuildOptions
+from provisor.api.projects import templates_of
 from provisor.formats.wheel import escaped
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.model import Manifest
@@ -16,7 +17,6 @@ from provisor.pack.product import Product
 from provisor.pack.runtime import extras, with_core_needs
 from provisor.planning.model import Plan
 from provisor.support.events import Reporter
-from provisor.support.templates import Templates
 from provisor.toolchains.toolchain import runtime_libraries
 
 
@@ -71,6 +71,6 @@ def _product(folder: Path, manifest: Manifest, plan: Plan, reporter: Reporter) -
         context=plan.context,
         cell=cell,
         runtime=runtime_libraries(cell, {}),
-        templates=Templates("packaging", folder / manifest.templates if manifest.templates else None),
+        templates=templates_of(folder, manifest),
         reporter=reporter,
     )

@@ -5,15 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.api.validation import project_of
+from provisor.api.projects import optional_project, templates_of
 from provisor.audit.reading import kind_of
-from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import NuGet
 from provisor.pack.merge import merge_packages
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import deliver, display, walk_files
-from provisor.support.templates import Templates
 
 
 def merge(
@@ -37,15 +35,12 @@ def merge(
         files += [file for file in found if not (is_above and file.resolve().is_relative_to(out.resolve()))]
     if not files:
         raise UsageError("there is no wheel, NuGet package or archive to merge. Check the paths.")
-    settings, replacements = NuGet(), None
-    folder = Path(project) if project else project_of(Path(manifest)) if manifest else Path()
-    if manifest or project or find_manifest(folder):
-        loaded = load_manifest(folder, Path(manifest) if manifest else None)
-        settings, replacements = loaded.nuget, folder / loaded.templates if loaded.templates else None
+    folder, loaded = optional_project(project, manifest)
+    limit = int((loaded.nuget if loaded else NuGet()).split_above)
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".merge-") as name:
-        scratch, templates = Path(name), Templates("packaging", replacements)
-        merged = merge_packages(files, scratch, templates, int(settings.split_above), reporter or Reporter())
+        scratch = Path(name)
+        merged = merge_packages(files, scratch, templates_of(folder, loaded), limit, reporter or Reporter())
         for path in merged:
             if path.parent != scratch:
                 shutil.copyfile(path, scratch / path.name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.api.changes import affected_cells, changed_since, manifest_path, relative
+from provisor.api.projects import templates_of
 from provisor.manifest.ci import PIPELINES, SYSTEMS, System
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Manifest
@@ -118,7 +119,7 @@ def _load(project: Path, manifest: Path | str | None) -> tuple[Path, Source, Tem
     )
     if not (source.folder + source.manifest_file).isprintable():
         raise UsageError(f"a pipeline cannot name {str(file)!r}, which holds a control character. Rename it.")
-    templates = Templates("ci", folder / loaded.templates if loaded.templates else None)
+    templates = templates_of(folder, loaded, "ci")
     templates.check(origin(loaded.templates))
     return root, source, templates
 

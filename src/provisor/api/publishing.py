@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from provisor.api.validation import project_of
-from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.api.projects import optional_project, templates_of
 from provisor.manifest.publishing import Destinations, destinations_of, folder_name, is_url, server_url, url_or_folder
 from provisor.manifest.values import origin
 from provisor.release.index import read_index
@@ -64,13 +63,10 @@ def publish(
         static_index=_parsed("--static-index", static_index, folder_name),
     )
     release = read_index(folder)
-    source = Path(project) if project else project_of(Path(manifest)) if manifest else Path()
-    chosen, base, replacements = given, Path(), None
-    if manifest or project or find_manifest(source):
-        loaded = load_manifest(source, Path(manifest) if manifest else None)
-        replacements = source / loaded.templates if loaded.templates else None
-        if given == Destinations():
-            chosen, base = destinations_of(loaded.publish, nightly=release.nightly), source
+    source, loaded = optional_project(project, manifest)
+    chosen, base = given, Path()
+    if loaded and given == Destinations():
+        chosen, base = destinations_of(loaded.publish, nightly=release.nightly), source
     if not (chosen.index or chosen.nuget_feed or chosen.static_index):
         section = "publish.nightly" if release.nightly else "publish"
         raise UsageError(
@@ -83,7 +79,7 @@ def publish(
         nuget_user=nuget_user or chosen.nuget_user,
     )
     session = Session(reporter, retries=retries, allow_http=allow_http or chosen.allow_http)
-    targets = list(_destinations(chosen, base, Templates("packaging", replacements), session))
+    targets = list(_destinations(chosen, base, templates_of(source, loaded), session))
     with reporter.step("Check the folder"):
         packages = checked_packages(folder, release)
     if not any(package.kind in target.takes for package in packages for target in targets):

@@ -23,7 +23,7 @@ def test_settings_take_each_front_ends_spelling():
             "test": "False",
             "jobs": "3",
             "tensorrt_home": "/opt/trt",
-            "waive": "debug-info:*.so=wanted",
+            "waive": "debug-info:lib\\*.so=wanted",
         }
     )
     options = settings.options
@@ -31,7 +31,7 @@ def test_settings_take_each_front_ends_spelling():
     assert options.selection.defines == {"A_B": "x=y;z", "C": "1", "D:BOOL": "ON"}
     assert (options.build_dir, options.configs, options.jobs) == (Path("b"), ("Debug",), 3)
     assert (options.portable, options.test, options.homes) == (True, False, {"tensorrt": Path("/opt/trt")})
-    assert options.waivers[0].path == ("*.so",)
+    assert options.waivers[0].path == ("lib/*.so",)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from provisor.pack.sdist import read_origin
 from provisor.support.errors import ProvisorError
 from provisor.support.files import deliver, replacing
 from provisor.support.locks import cache_entry
+from provisor.support.process import environment_with
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _INTERRUPTED = 130
@@ -101,11 +102,6 @@ def _as_the_sdist_was_made(settings: Settings) -> Iterator[Settings]:
         return
     # A front end repeats its settings here, where the manifest that they named has become provisor.yaml.
     manifest = settings.manifest if settings.manifest and settings.manifest.exists() else None
-    own = os.environ.get(_EPOCH)
-    if origin.timestamp is not None and (origin.nightly or not own):
-        os.environ[_EPOCH] = str(origin.timestamp)
-    try:
+    is_dated = origin.timestamp is not None and (origin.nightly or not os.environ.get(_EPOCH))
+    with environment_with({_EPOCH: str(origin.timestamp)} if is_dated else {}):
         yield Settings(manifest, replace(settings.options, nightly=origin.nightly or settings.options.nightly))
-    finally:
-        os.environ.pop(_EPOCH, None)
-        os.environ.update({_EPOCH: own} if own is not None else {})

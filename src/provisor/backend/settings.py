@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.api import BuildOptions, Selection, Waiver
+from provisor.api import BuildOptions, Selection
+from provisor.api.spellings import parse_count, parse_define, parse_waiver
+from provisor.manifest.ci import PIPELINES
 from provisor.support.errors import UsageError, suggest
 
 KEYS = (
@@ -57,10 +59,7 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
         return written is not None and _SWITCHES[written.lower()]
 
     def count(key: str) -> int | None:
-        written = text(key)
-        if written is not None and not re.fullmatch("[0-9]{1,6}", written):
-            raise UsageError(f'the config-setting {key} is "{written}". Give a whole number.')
-        return None if written is None else int(written)
+        return parse_count(text(key), f"the config-setting {key}")
 
     selection = Selection(
         flavor=text("flavor"),
@@ -68,7 +67,7 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
         platform=text("platform"),
         cuda=text("cuda"),
         pipeline=_pipeline(text("pipeline")),
-        defines=dict(map(_define, values.get("defines", ()))),
+        defines=dict(parse_define(item, f"{_DEFINE}NAME=VALUE") for item in values.get("defines", ())),
     )
     options = BuildOptions(
         selection=selection,
@@ -84,7 +83,7 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
         portable=switch("portable"),
         offline=switch("offline"),
         locked=switch("locked"),
-        waivers=tuple(map(_waiver, values.get("waive", ()))),
+        waivers=tuple(parse_waiver(item, "the config-setting waive") for item in values.get("waive", ())),
     )
     return Settings(path("manifest"), options)
 
@@ -106,21 +105,6 @@ def _by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
 
 
 def _pipeline(name: str | None) -> str | None:
-    known = ("pull-request", "nightly", "release")
-    if name and name not in known:
-        raise UsageError(f'there is no pipeline "{name}". {suggest(name, known)}')
+    if name and name not in PIPELINES:
+        raise UsageError(f'there is no pipeline "{name}". {suggest(name, PIPELINES)}')
     return name
-
-
-def _define(text: str) -> tuple[str, str]:
-    name, equals, value = text.removeprefix("-D").partition("=")
-    if not name or not equals:
-        raise UsageError(f'"{text}" is not a CMake define. Write the config-setting as {_DEFINE}NAME=VALUE.')
-    return name, value
-
-
-def _waiver(text: str) -> Waiver:
-    match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
-    if not match:
-        raise UsageError(f'the waiver "{text}" has no reason. Write it as waive=RULE=REASON or waive=RULE:PATH=REASON.')
-    return Waiver(rule=match[1], path=(match[2],) if match[2] else (), reason=match[3])

@@ -13,6 +13,10 @@ from packaging.tags import platform_tags
 
 from kit import provisor, provisor_json, write
 from kit.packages import nupkg, wheel
+from provisor.release.earlier.downloading import Downloader
+from provisor.release.earlier.python_index import list_files
+from provisor.support.errors import PrerequisiteError
+from provisor.support.events import Reporter
 
 HOST = next(iter(platform_tags()))
 
@@ -95,6 +99,21 @@ def test_a_download_with_another_hash_is_refused_and_not_kept(tmp_path, server):
     assert "hash" in provisor("diff", "demo==1.0", file, "--index-url", index, code=1).stderr
     offer(server, [file])
     provisor("diff", "demo==1.0", file, "--index-url", index)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '{"files": [{"url": "demo-1.0-py3-none-any.whl", "hashes": {"sha256": 5}}]}',
+        '{"files": 5}',
+        '<a href="http://[">x</a>',
+    ],
+)
+def test_a_damaged_page_is_named(tmp_path, server, page):
+    server.pages["/simple/demo/"] = page.encode()
+    for index in (f"{server.url}/simple", str(write(tmp_path / "simple", {"demo/index.html": page}))):
+        with pytest.raises(PrerequisiteError, match="demo/ is not a page of a simple index"):
+            list_files("demo", index, Downloader(tmp_path, Reporter()))
 
 
 def test_a_nuget_feed_or_folder(tmp_path, server):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from provisor.formats.nupkg import normal_version
 from provisor.release.earlier.downloading import Downloader, local_path
+from provisor.release.listings import NUGET_CONTENT, nuget_resources
 from provisor.release.packages import named
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.urls import without_secrets
@@ -25,13 +26,12 @@ def list_versions(identifier: str, feed: str, downloader: Downloader) -> dict[st
         packages = [named(path.name, path.absolute) for path in paths]
         return {normal_version(item.version) or "": item.fetch for item in packages if item.name.lower() == lower}
     try:
-        resources = json.loads((downloader.page(feed, "application/json") or (b"",))[0])["resources"]
-        base = next(item["@id"] for item in resources if "PackageBaseAddress/3.0.0" in item["@type"]).rstrip("/")
-        listing = downloader.page(f"{base}/{lower}/index.json", "application/json")
-        versions = list(filter(None, map(normal_version, json.loads(listing[0])["versions"] if listing else ())))
+        base = nuget_resources(*(downloader.page(feed, "application/json") or (b"", feed)))[NUGET_CONTENT].rstrip("/")
         if not re.match("https?://", base):
             raise ValueError
-    except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
+        listing = downloader.page(f"{base}/{lower}/index.json", "application/json")
+        versions = list(filter(None, map(normal_version, json.loads(listing[0])["versions"] if listing else ())))
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise PrerequisiteError(
             f"{without_secrets(feed)} is not a NuGet V3 feed. Give the address of its index.json."
         ) from None

@@ -4,19 +4,20 @@ import hashlib
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, urlsplit
 
 from provisor.formats.archive import FormatError
 from provisor.formats.zip_reader import ZipReader
 from provisor.manifest.publishing import NUGET_API_KEY, NUGET_PASSWORD, NUGET_USERNAME
+from provisor.release.listings import NUGET_CONTENT, NUGET_PUSH, nuget_resources
 from provisor.release.publishing.credentials import Renewed, nuget_key, variable
 from provisor.release.publishing.delivery import Presence
 from provisor.release.publishing.packages import Package
-from provisor.release.publishing.transport import Headers, Session, form_body, same_host
+from provisor.release.publishing.transport import Headers, Session, form_body
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import sha256_of
+from provisor.support.urls import same_host
 
-_PUSH, _CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
 _SIGNATURE = ".signature.p7s"
 _CREDENTIALS = (
     f"Set {NUGET_API_KEY} to a key that may push this package, and {NUGET_USERNAME} and {NUGET_PASSWORD} if the feed "
@@ -55,20 +56,15 @@ class NuGetFeed:
         self.place, self._session = url, session
         self._own_key, password = session.secret(variable(NUGET_API_KEY)), variable(NUGET_PASSWORD)
         self._login = session.basic(variable(NUGET_USERNAME) or "provisor", password) if password else {}
-        self._traded_key = Renewed(lambda: nuget_key(session, self._resources[_PUSH], user) if user else None)
+        self._traded_key = Renewed(lambda: nuget_key(session, self._resources[NUGET_PUSH], user) if user else None)
 
     @cached_property
     def _resources(self) -> dict[str, str]:
         answer = self._session.get(self.place, self._login)
         if not answer.ok:
             raise self._session.refusal(answer, "read the feed's service index", _CREDENTIALS)
-        listed, found = answer.field("resources"), {}
-        for item in reversed(listed) if isinstance(listed, list) else ():
-            if isinstance(item, dict) and isinstance(item.get("@id"), str):
-                kinds = item.get("@type")
-                for kind in kinds if isinstance(kinds, list) else [kinds]:
-                    found[str(kind)] = urljoin(answer.url, item["@id"])
-        if lacking := [kind for kind in (_PUSH, _CONTENT) if kind not in found]:
+        found = nuget_resources(answer.content, answer.url)
+        if lacking := [kind for kind in (NUGET_PUSH, NUGET_CONTENT) if kind not in found]:
             raise UsageError(
                 f"{self.place} offers no {lacking[0]}. Give the URL of a feed that takes uploads, "
                 "such as https://api.nuget.org/v3/index.json."
@@ -80,11 +76,11 @@ class NuGetFeed:
 
     def _writing(self) -> Headers:
         key = self._own_key or self._traded_key()
-        return {**self._reading(self._resources[_PUSH]), **({"X-NuGet-ApiKey": key} if key else {})}
+        return {**self._reading(self._resources[NUGET_PUSH]), **({"X-NuGet-ApiKey": key} if key else {})}
 
     def find(self, package: Package) -> Presence:
         name, version = quote(package.name), package.version
-        url = f"{self._resources[_CONTENT].rstrip('/')}/{name}/{version}/{name}.{version}.nupkg"
+        url = f"{self._resources[NUGET_CONTENT].rstrip('/')}/{name}/{version}/{name}.{version}.nupkg"
         with TemporaryDirectory(prefix="provisor-") as scratch:
             served = Path(scratch, "served.nupkg")
             answer = self._session.get(url, self._reading(url), into=served)
@@ -103,7 +99,7 @@ class NuGetFeed:
         # The official client adds the slash, and nuget.org asks other clients for this header.
         answer = self._session.send(
             "PUT",
-            self._resources[_PUSH].rstrip("/") + "/",
+            self._resources[NUGET_PUSH].rstrip("/") + "/",
             lambda: {"X-NuGet-Protocol-Version": "4.1.0", **self._writing()},
             form_body((), "package", package, self._session.reporter),
         )

@@ -1,23 +1,24 @@
 """A Python index: the upload API (https://docs.pypi.org/api/upload/) to write, and the simple API to read."""
 
 import re
-from html.parser import HTMLParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urlsplit
 
 from packaging.metadata import parse_email
 
+from provisor.formats.archive import FormatError
 from provisor.formats.wheel import parse_name
 from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
+from provisor.release.listings import SIMPLE_TYPES, Link, links_on
 from provisor.release.publishing.credentials import Renewed, index_token, variable
 from provisor.release.publishing.delivery import Presence
 from provisor.release.publishing.packages import Package
-from provisor.release.publishing.transport import Answer, Headers, Session, form_body, same_host, shown
+from provisor.release.publishing.transport import Headers, Session, form_body
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import sha256_of
+from provisor.support.urls import same_host, shown
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _CREDENTIALS = (
     f"Set {INDEX_PASSWORD} to a token that may upload this project, and {INDEX_USERNAME} if the index needs a name. "
     'For trusted publishing, give the job "id-token: write" on GitHub, or `id_tokens` on GitLab.'
@@ -53,35 +54,6 @@ def form_fields(package: Package) -> list[tuple[str, str]]:
     return fields
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.targets: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (target := dict(attrs).get("href")):
-            self.targets.append(target)
-
-
-def _files_on(page: Answer) -> dict[str, tuple[str, str | None]]:
-    """The URL and the SHA-256 of each file, from either form of a project's page."""
-    try:
-        if "json" in page.headers.get_content_type():
-            return {
-                item["filename"]: (urljoin(page.url, item["url"]), item["hashes"].get("sha256"))
-                for item in page.field("files")
-            }
-        links, files = _Links(), {}
-        links.feed(page.text)
-        for target in links.targets:
-            url, fragment = urldefrag(urljoin(page.url, target))
-            digest = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            files[unquote(urlsplit(url).path.rpartition("/")[2])] = (url, digest)
-    except (TypeError, KeyError, AttributeError, ValueError):
-        raise WorkError(f"{shown(page.url)} is not a page of the simple API. Name that with --check-url.") from None
-    return files
-
-
 class PythonIndex:
     kind = "index"
     takes: tuple[str, ...] = ("wheel", "sdist")
@@ -89,7 +61,7 @@ class PythonIndex:
     def __init__(self, url: str, check_url: str | None, session: Session) -> None:
         self.place, self._session = url, session
         self._simple = (check_url or simple_url(url)).rstrip("/") + "/"
-        self._pages: dict[str, dict[str, tuple[str, str | None]]] = {}
+        self._pages: dict[str, dict[str, Link]] = {}
         self._is_stale = False
         self._first_sent: Package | None = None
         password = variable(INDEX_PASSWORD)
@@ -102,23 +74,27 @@ class PythonIndex:
     def _writing(self) -> Headers:
         return self._own or (self._session.basic("__token__", token) if (token := self._token()) else {})
 
-    def _files(self, name: str) -> dict[str, tuple[str, str | None]]:
+    def _files(self, name: str) -> dict[str, Link]:
         url = f"{self._simple}{name}/"
-        page = self._session.get(url, {"Accept": _ACCEPT, "Cache-Control": "no-cache", **self._reading(url)}, stay=True)
+        page = self._session.get(
+            url, {"Accept": SIMPLE_TYPES, "Cache-Control": "no-cache", **self._reading(url)}, stay=True
+        )
         # Private indexes redirect to PyPI for a project that they lack, and PyPI's files are not theirs.
         if page.status == 404 or 300 <= page.status < 400:
             return {}
         if not page.ok:
             raise self._session.refusal(page, f"see which files of {name} the index has", _CREDENTIALS)
-        return _files_on(page)
+        try:
+            return {link.file: link for link in links_on(page.content, page.url)}
+        except FormatError as error:
+            raise WorkError(f"{shown(page.url)} {error}. Name that with --check-url.") from None
 
     def find(self, package: Package) -> Presence:
         if self._is_stale or package.name not in self._pages:
             self._pages[package.name] = self._files(package.name)
-        if package.file not in self._pages[package.name]:
+        if (link := self._pages[package.name].get(package.file)) is None:
             return Presence.ABSENT
-        url, digest = self._pages[package.name][package.file]
-        return Presence.SAME if str(digest or self._download(url)).lower() == package.sha256 else Presence.OTHER
+        return Presence.SAME if (link.sha256 or self._download(link.url)).lower() == package.sha256 else Presence.OTHER
 
     def _download(self, url: str) -> str:
         with TemporaryDirectory(prefix="provisor-") as scratch:

@@ -1,0 +1,73 @@
+"""Reads what registries list: a project's page of the simple API (PEP 503, PEP 691), and a NuGet service index."""
+
+import json
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from provisor.formats.archive import FormatError
+
+SIMPLE_TYPES = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
+
+
+@dataclass(frozen=True)
+class Link:
+    file: str
+    url: str
+    sha256: str | None = None
+    is_yanked: bool = False
+
+
+def links_on(page: bytes, base: str) -> list[Link]:
+    """From either form of the page. Raises FormatError if it is neither."""
+    try:
+        if page.lstrip().startswith(b"{"):
+            return [_entry(entry, base) for entry in json.loads(page)["files"]]
+        anchors = _Anchors(base)
+        anchors.feed(page.decode(errors="replace"))
+    # HTMLParser raises AssertionError at a "<![" that it does not know.
+    except (ValueError, LookupError, TypeError, RecursionError, AssertionError):
+        raise FormatError("is not a page of the simple API") from None
+    return anchors.links
+
+
+def _entry(entry: object, base: str) -> Link:
+    match entry:
+        case {"url": str(url), **rest} if isinstance(hashes := rest.get("hashes", {}), dict):
+            file, sha256 = rest.get("filename") or _file_of(url), hashes.get("sha256")
+            if isinstance(file, str) and isinstance(sha256, str | None):
+                return Link(file, urljoin(base, url), sha256, bool(rest.get("yanked")))
+    raise ValueError
+
+
+def _file_of(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, base: str) -> None:
+        super().__init__()
+        self._base = base
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = dict(attrs)
+        if tag == "a" and (href := given.get("href")):
+            url, fragment = urldefrag(urljoin(self._base, href))
+            sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
+            self.links.append(Link(_file_of(url), url, sha256, "data-yanked" in given))
+
+
+def nuget_resources(index: bytes, base: str) -> dict[str, str]:
+    """The first URL of each type of resource. What is no service index has none."""
+    found: dict[str, str] = {}
+    try:
+        for item in json.loads(index)["resources"]:
+            match item:
+                case {"@id": str(url), "@type": kinds}:
+                    for kind in kinds if isinstance(kinds, list) else [kinds]:
+                        found.setdefault(str(kind), urljoin(base, url))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    return found

@@ -7,6 +7,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parent.parent
 sys.path.append(str(REPOSITORY / "tests"))
 
+from kit.corpus import wheels as corpus_wheels  # noqa: E402, F401
 from kit.downloads import from_pypi  # noqa: E402
 
 BIG_LIBRARY = "onnxruntime/capi/libonnxruntime_providers_cuda.so"

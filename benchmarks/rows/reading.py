@@ -1,12 +1,14 @@
 """Validating and comparing."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness import BenchmarkError, Side, row
-from inputs import BIG_LIBRARY, big_wheel, emptied, next_big_wheel
-from targets import faster, within
+from inputs import BIG_LIBRARY, big_wheel, corpus_wheels, emptied, from_pypi, next_big_wheel
+from made import wheel_of_files, wheel_with_library
+from targets import faster, flat_memory, in_proportion, within
 
 # The least that any reader of the library must do: no checksum, no hash, and nothing kept.
 INFLATE = """
@@ -65,6 +67,40 @@ def validate_big(work: Path) -> dict[str, Side]:
         "ours": _validate(work, [wheel]),
         "floor": Side("inflating its library", [[sys.executable, "-c", INFLATE, wheel, BIG_LIBRARY]]),
         "peer": _chain(work, [wheel]),
+    }
+
+
+@row("validate-release", "Validating 22 public wheels", faster(10))
+def validate_release(work: Path) -> dict[str, Side]:
+    """The healthy wheels for x86-64 Linux in the tests' corpus, less those that would each decide the row."""
+    past_50_megabytes = ("cupy", "onnxruntime_gpu", "pyarrow", "xgboost")
+    wheels = [
+        from_pypi(file, sha256)
+        for file, sha256 in corpus_wheels("healthy")
+        if re.search(r"manylinux\w+x86_64", file) and not file.startswith(past_50_megabytes)
+    ]
+    return {"ours": _validate(work, wheels), "peer": _chain(work, wheels)}
+
+
+@row("validate-files", "Validating a wheel of 20,000 small files", faster(10))
+def validate_files(work: Path) -> dict[str, Side]:
+    wheels = [wheel_of_files(work, 20_000)]
+    return {"ours": _validate(work, wheels), "peer": _chain(work, wheels)}
+
+
+@row("validate-files-10x", "Validating a wheel of 200,000 small files", in_proportion(10, to="tenth"))
+def validate_many_files(work: Path) -> dict[str, Side]:
+    return {
+        "ours": _validate(work, [wheel_of_files(work, 200_000)]),
+        "tenth": _validate(work, [wheel_of_files(work, 20_000)], "20,000 files"),
+    }
+
+
+@row("validate-library-10x", "Validating a wheel with a 5 GB library", in_proportion(10, "tenth"), flat_memory("tenth"))
+def validate_large_library(work: Path) -> dict[str, Side]:
+    return {
+        "ours": _validate(work, [wheel_with_library(work, 5000)]),
+        "tenth": _validate(work, [wheel_with_library(work, 500)], "a 500 MB library"),
     }
 
 

@@ -62,9 +62,9 @@ def diff(
                 return compare_releases(_met(before, after), _met(after, before), labels, max_growth, reporter)
             one, other = _best_pair(before, after)
             if sources != {"index"}:
-                return compare_packages(one, other, max_growth)
+                return compare_packages(one, other, max_growth, reporter=reporter)
             kin = ([item for item in side.packages if item.kind == one.kind] for side in (before, after))
-            return compare_packages(one, other, max_growth, lost_within(*kin))
+            return compare_packages(one, other, max_growth, lost_within(*kin), reporter)
 
 
 def _side(given: Path | str, published: Published, only: str | None) -> _Side:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from provisor.api.plans import plan as make_plan
 from provisor.api.validation import project_of
-from provisor.audit.check import Checks, check
+from provisor.audit.check import Checks, check, examine_all, run_rules
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.rules.archive import UNREADABLE
 from provisor.audit.waivers import check_waivers
@@ -20,7 +20,7 @@ from provisor.planning.model import Cell, Plan, Selection
 from provisor.release.diff.model import Diff
 from provisor.release.earlier.downloading import Downloader
 from provisor.release.earlier.published import Published
-from provisor.release.facts import Facts, commit_of, other_commits, read_facts, toolchains_of
+from provisor.release.facts import FACT_FILES, Facts, commit_of, facts_of, other_commits, toolchains_of
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
 from provisor.release.inventory import Inventory, take_inventory
@@ -179,7 +179,9 @@ class _Run:
     def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, Facts]]:
         with self.reporter.step("Validate"):
             paths = [package.fetch() for package in inventory.packages]
-            return check(paths, self.plan, self._checks, self.reporter), {path.name: read_facts(path) for path in paths}
+            artifacts = examine_all(paths, self.plan, self.reporter, FACT_FILES)
+            report = run_rules(artifacts, self.plan, self._checks, self.reporter)
+            return report, {artifact.path.name: facts_of(artifact) for artifact in artifacts}
 
     def _rebuild(self, inventory: Inventory, validated: Report) -> Iterator[Finding]:
         sdist = next((package for package in inventory.packages if package.kind == "sdist"), None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from provisor.api.context import gather
-from provisor.audit.check import Checks, check, examine
+from provisor.audit.check import Checks, check, examine_all
 from provisor.audit.findings import Report
 from provisor.audit.inspection import describe
 from provisor.audit.reading import kind_of
@@ -45,11 +45,10 @@ def validate(
     return check(files, plan, checks, reporter or Reporter())
 
 
-def inspect(path: Path | str) -> dict[str, Any]:
+def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
     """What is in a package, what it runs on and what it needs, as `provisor inspect --json` prints it."""
-    artifact = examine(Path(path))
-    damaged = [f"{member.path} {member.damage}" for member in artifact.members if member.damage]
-    for damage in filter(None, [artifact.damage and f"it {artifact.damage}", *damaged]):
+    (artifact,) = examine_all([Path(path)], None, reporter or Reporter())
+    if damage := artifact.first_damage:
         raise WorkError(f"cannot inspect {display(artifact.path)}: {damage}. `provisor validate` says more.")
     return describe(artifact)
 

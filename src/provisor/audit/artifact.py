@@ -17,7 +17,7 @@ from provisor.audit.trials import Setback, Supply
 from provisor.formats.archive import FormatError, Oddity
 from provisor.formats.binary import Binary
 from provisor.formats.nupkg import Nuspec, parse_nuspec
-from provisor.formats.wheel import WheelName, escaped, parse_name
+from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
 from provisor.planning.model import Cell
 
 _FAR_MINOR = 40
@@ -36,6 +36,7 @@ class Member:
     """The content, for the few small files that describe the package."""
     binaries: tuple[Binary, ...] = ()
     binary_damage: str | None = None
+    is_folder: bool = False
 
     @property
     def name(self) -> str:
@@ -69,6 +70,12 @@ class Artifact:
     def files(self) -> dict[str, Member]:
         return {member.path: member for member in self.members}
 
+    @property
+    def first_damage(self) -> str | None:
+        """With its subject, for a message."""
+        damaged = (f"{member.path} {member.damage}" for member in self.members if member.damage)
+        return f"it {self.damage}" if self.damage else next(damaged, None)
+
     def text(self, path: str) -> bytes | None:
         return self.files[path].text if path in self.files else None
 
@@ -88,6 +95,13 @@ class Artifact:
 
     def dist_info(self, name: str) -> str:
         return f"{self.dist_infos[0] if self.dist_infos else '*.dist-info'}/{name}"
+
+    @cached_property
+    def record(self) -> dict[str, RecordRow]:
+        """Raises FormatError if RECORD cannot be parsed."""
+        rows, files = parse_record(self.text(self.dist_info("RECORD")) or b""), self.files
+        # Some Windows tools write the rows with backslashes, and installers take them.
+        return {path if path in files else path.replace("\\", "/"): row for path, row in rows.items()}
 
     @cached_property
     def metadata(self) -> RawMetadata:

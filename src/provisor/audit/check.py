@@ -1,17 +1,18 @@
 """Runs every rule over a set of artifacts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Checked, Finding, Report, Severity
 from provisor.audit.matching import cells_of
-from provisor.audit.reading import read_artifact
+from provisor.audit.members import Wanted
+from provisor.audit.reading import read_artifacts
 from provisor.audit.registry import Release
 from provisor.audit.rules import RULES
 from provisor.audit.rules.archive import UNREADABLE
-from provisor.audit.views import images_of, views_of
+from provisor.audit.views import with_views
 from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.manifest.model import Waiver
 from provisor.planning.model import Plan
@@ -32,19 +33,26 @@ class Checks:
 
 def examine(path: Path, plan: Plan | None = None) -> Artifact:
     """All that can be learnt by reading the file."""
+    return examine_all([path], plan, Reporter())[0]
+
+
+def examine_all(
+    paths: Sequence[Path], plan: Plan | None, reporter: Reporter, keep: Collection[str] = ()
+) -> list[Artifact]:
+    """`keep` has the names of other files whose text the caller will want."""
     modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
-    artifact = read_artifact(path, modules)
-    cells = tuple(cells_of(artifact, plan)) if plan and not artifact.damage else ()
-    artifact = replace(artifact, cells=cells, images=images_of(artifact))
-    return replace(artifact, views=views_of(artifact))
+    return [
+        with_views(replace(artifact, cells=tuple(cells_of(artifact, plan)) if plan and not artifact.damage else ()))
+        for artifact in read_artifacts(paths, Wanted(keep={*modules, *keep}), reporter)
+    ]
 
 
 def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
     check_waivers(checks.waivers)
-    artifacts = []
-    for done, path in enumerate(paths):
-        reporter.progress(done, len(paths), path.name)
-        artifacts.append(examine(path, plan))
+    return run_rules(examine_all(paths, plan, reporter), plan, checks, reporter)
+
+
+def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
     if checks.resolve or checks.install:
         from provisor.audit.proofs.prove import prove
 
@@ -69,7 +77,7 @@ def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Re
         for rule in RULES.values()
         for artifact, problem in rule.check(everything if rule.id in UNREADABLE else readable)
     ]
-    order = {str(path): index for index, path in enumerate(paths)}
+    order = {str(artifact.path): index for index, artifact in enumerate(artifacts)}
     findings.sort(key=lambda item: (order[item.artifact], list(Severity).index(item.severity), item.rule, item.fix))
     standing, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
     checked = (Checked(str(item.path), item.kind, item.size, item.sha256) for item in artifacts)

@@ -1,25 +1,28 @@
-"""Reads an artifact's facts in one pass, inflating each member once."""
+"""Reads artifacts' facts in one pass, on several threads, inflating each member once."""
 
 import hashlib
+import os
 import re
-from collections.abc import Collection, Iterable
-from contextlib import ExitStack, suppress
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from io import BytesIO
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import BinaryIO
 from urllib.parse import unquote
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.symbols import wanted_prefixes
-from provisor.formats.archive import Entry, FormatError, LimitError
-from provisor.formats.binaries import is_binary, read_binary
-from provisor.formats.tar_reader import tar_entries
+from provisor.audit.crew import Crew
+from provisor.audit.members import MAX_DESCRIPTION_BYTES, Wanted, read_member
+from provisor.formats.archive import CHUNK, Entry, FormatError, LimitError
 from provisor.formats.wheel import parse_record
 from provisor.formats.zip_reader import ZipReader
 from provisor.support.errors import UsageError
-from provisor.support.files import cache_dir, display
+from provisor.support.events import Reporter
+from provisor.support.files import display
+
+__all__ = ["KINDS", "MAX_DESCRIPTION_BYTES", "RECORD_ALGORITHMS", "kind_of", "read_artifact", "read_artifacts"]
 
 KINDS = {
     "-symbols.tar.gz": "symbols",
@@ -37,12 +40,9 @@ RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {
     "shake_128",
     "shake_256",
 }
-MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
-_SPOOLED_IN_MEMORY = 16 * 1024 * 1024
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-_DESCRIPTIONS = re.compile(
-    r"[^/]+\.dist-info/(METADATA|WHEEL|RECORD|entry_points\.txt)|(?i:[^/]+\.nuspec|build\w*/.+\.(props|targets))"
-)
+_WORTH_A_THREAD = CHUNK // 4
+_OPEN_AT_ONCE = 8
 
 
 def kind_of(path: Path) -> str | None:
@@ -51,85 +51,176 @@ def kind_of(path: Path) -> str | None:
 
 def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
     """`keep` has the names of other files whose text the rules will want."""
-    kind = kind_of(path)
-    if kind is None:
-        suffixes = ", ".join(suffix for suffix in KINDS if suffix.startswith("."))
-        raise UsageError(f"{display(path)} is not a package. Give files that end in {suffixes}, or a folder.")
+    return read_artifacts([path], Wanted(keep=keep), Reporter())[0]
+
+
+def read_artifacts(
+    paths: Sequence[Path], wanted: Wanted, reporter: Reporter, threads: int | None = None
+) -> list[Artifact]:
+    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs."""
+    total = 0
+    for path in paths:
+        if kind_of(path) is None:
+            suffixes = ", ".join(suffix for suffix in KINDS if suffix.startswith("."))
+            raise UsageError(f"{display(path)} is not a package. Give files that end in {suffixes}, or a folder.")
+        with _opened(path) as file:
+            total += file.seek(0, os.SEEK_END)
+    artifacts: list[Artifact] = []
+    started: deque[tuple[BinaryIO, Callable[[], Artifact]]] = deque()
+
+    def finish_one() -> None:
+        file, finish = started.popleft()
+        artifacts.append(finish())
+        file.close()
+
+    with ExitStack() as files, Crew(reporter, total, threads) as crew:
+        run = _Run(wanted, crew)
+        for path in paths:
+            file = files.enter_context(_opened(path))
+            started.append((file, run.start(path, file)))
+            if len(started) == _OPEN_AT_ONCE:
+                finish_one()
+        while started:
+            finish_one()
+    return artifacts
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        with path.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            artifact = Artifact(path, kind, file.tell(), sha256, ())
-            file.seek(0)
-            try:
-                artifact = _with_members(artifact, file, keep)
-            except FormatError as error:
-                return replace(artifact, damage=str(error), is_past_limit=isinstance(error, LimitError))
+        file = path.open("rb", buffering=CHUNK // 32)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise UsageError(f"cannot read {display(path)}: {error.strerror}. Check the path.") from None
-    is_sdist = kind == "sdk" and any(re.fullmatch("[^/]+/PKG-INFO", name) for name in artifact.files)
-    return replace(artifact, kind="sdist") if is_sdist else artifact
+    with file:
+        yield file
 
 
-def _with_members(artifact: Artifact, file: BinaryIO, keep: Collection[str]) -> Artifact:
-    reader = None if artifact.path.name.lower().endswith(".tar.gz") else ZipReader(file)
-    # RECORD comes first, to learn which hash each member needs.
-    entries: Iterable[Entry] = (
-        sorted(reader.entries, key=lambda entry: not _RECORD.fullmatch(entry.name)) if reader else tar_entries(file)
-    )
-    members, folders = [], []
-    algorithms: dict[str, str] = {}
-    for entry in entries:
-        name = unquote(entry.name) if artifact.kind == "nuget" else entry.name
-        wanted = bool(_DESCRIPTIONS.fullmatch(name)) or name.rpartition("/")[2] in keep
-        member = _read_member(entry, name, algorithms.get(name, "sha256"), wanted)
-        if entry.is_folder and not member.damage:
-            folders.append(name)
-            continue
-        # Debug information comes in the shape of a binary, and is never loaded.
-        members.append(replace(member, binaries=(), binary_damage=None) if artifact.kind == "symbols" else member)
-        if member.text and _RECORD.fullmatch(name):
+class _Run:
+    """Each method that starts some work returns the function that waits for its result."""
+
+    def __init__(self, wanted: Wanted, crew: Crew) -> None:
+        self._wanted, self._crew = wanted, crew
+        self._firsts: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
+
+    def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
+        bare = Artifact(path, kind_of(path) or "", file.seek(0, os.SEEK_END), "", ())
+        is_tar = path.name.lower().endswith(".tar.gz")
+        filled = self._crew.start(path.name, partial(self._tar, bare, file)) if is_tar else self._zip(bare, file)
+        sha256 = self._crew.start(path.name, partial(self._hash, path)) if self._wanted.archive_hash else str
+        return lambda: replace(filled(), sha256=sha256())
+
+    def _hash(self, path: Path) -> str:
+        digest, buffer = hashlib.sha256(), memoryview(bytearray(CHUNK))
+        with path.open("rb", buffering=0) as file:
+            while size := file.readinto(buffer):
+                digest.update(buffer[:size])
+                self._crew.advance(0)
+        return digest.hexdigest()
+
+    def _tar(self, bare: Artifact, file: BinaryIO) -> Artifact:
+        from provisor.formats.tar_reader import tar_entries
+
+        position = 0
+
+        def advance(_: float) -> None:
+            nonlocal position
+            before, position = position, file.tell()
+            self._crew.advance(position - before)
+
+        try:
+            members = [read_member(entry, entry.name, "sha256", self._wanted, advance) for entry in tar_entries(file)]
+        except FormatError as error:
+            return _unreadable(bare, error)
+        return _filled(bare, members)
+
+    def _zip(self, bare: Artifact, file: BinaryIO) -> Callable[[], Artifact]:
+        try:
+            reader = ZipReader(file)
+        except FormatError as error:
+            return partial(_unreadable, bare, error)
+        entries, wanted, crew, label = reader.entries, self._wanted, self._crew, bare.path.name
+        names = [unquote(entry.name) if bare.kind == "nuget" else entry.name for entry in entries]
+        # RECORD comes first, to learn which hash each member needs.
+        read = {
+            index: read_member(entries[index], name, "sha256", wanted, crew.advance)
+            for index, name in enumerate(names)
+            if name.endswith("/RECORD") and _RECORD.fullmatch(name)
+        }
+        algorithms = _other_algorithms([member.text or b"" for member in read.values()])
+        large = [index for index, entry in enumerate(entries) if entry.size >= _WORTH_A_THREAD and index not in read]
+        waiting = {
+            index: self._large(bare.path, entries[index], names[index], algorithms.get(names[index], "sha256"))
+            for index in sorted(large, key=lambda index: -entries[index].size)
+        }
+
+        def finish() -> Artifact:
+            for index, (entry, name) in enumerate(zip(entries, names, strict=True)):
+                if index not in read and index not in waiting:
+                    read[index] = read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance)
+                if not index % 100:
+                    crew.report(label)
+            read.update((index, result()) for index, result in waiting.items())
+            members = [read[index] for index in range(len(entries))]
+            # The entries point back at their reader, so they would outlive it until the next full collection.
+            entries.clear()
+            return replace(_filled(bare, members), oddities=tuple(reader.oddities))
+
+        return finish
+
+    def _large(self, path: Path, entry: Entry, name: str, algorithm: str) -> Callable[[], Member]:
+        """A release's packages often hold one library, and comparing its stored bytes is cheaper than inflating."""
+        crew = self._crew
+        read = partial(read_member, entry, name, algorithm, self._wanted, crew.advance)
+        try:
+            stored = entry.locate() if entry.locate else None
+        except FormatError:
+            stored = None
+        if stored is None or self._wanted.describes(name):
+            return crew.start(path.name, read)
+        key = (stored.method, stored.crc, entry.size, entry.stored_size, algorithm)
+        if key not in self._firsts:
+            self._firsts[key] = (path, stored.offset, crew.start(path.name, read))
+            return self._firsts[key][2]
+        first_path, first_offset, first = self._firsts[key]
+
+        def read_if_other() -> Member | None:
+            if not _are_same(first_path, first_offset, path, stored.offset, entry.stored_size):
+                return read()
+            crew.advance(entry.stored_size)
+            return None
+
+        other = crew.start(path.name, read_if_other)
+        return lambda: other() or replace(first(), path=name, is_folder=entry.is_folder)
+
+
+def _are_same(path: Path, offset: int, other_path: Path, other_offset: int, size: int) -> bool:
+    with path.open("rb") as one, other_path.open("rb") as other:
+        one.seek(offset)
+        other.seek(other_offset)
+        steps = (min(CHUNK, size - at) for at in range(0, size, CHUNK))
+        return all(one.read(step) == other.read(step) for step in steps)
+
+
+def _other_algorithms(records: Sequence[bytes]) -> Mapping[str, str]:
+    """The members that RECORD hashes with something other than SHA-256."""
+    others = RECORD_ALGORITHMS - {"sha256"}
+    found: dict[str, str] = {}
+    for text in records:
+        if any(algorithm.encode() in text for algorithm in others):
             with suppress(FormatError):
-                rows = parse_record(member.text).items()
-                algorithms |= {
-                    path: row.algorithm for path, row in rows if row.algorithm in RECORD_ALGORITHMS - {"sha256"}
-                }
-    oddities = tuple(reader.oddities) if reader else ()
-    return replace(artifact, members=tuple(members), folders=tuple(folders), oddities=oddities)
+                found |= {path: row.algorithm for path, row in parse_record(text).items() if row.algorithm in others}
+    return found
 
 
-def _read_member(entry: Entry, name: str, algorithm: str, keep_text: bool) -> Member:
-    """A binary is spooled as it goes by, since what says where to look in it may come last."""
-    hashes = {kind: hashlib.new(kind) for kind in {"sha256", algorithm}}
-    text, spool = bytearray(), None
-    with ExitStack() as cleanup:
-        try:
-            if keep_text and entry.size > MAX_DESCRIPTION_BYTES:
-                raise FormatError(f"is past the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB for a metadata file")
-            for number, chunk in enumerate(entry.chunks()):
-                if number == 0 and is_binary(chunk[:4096]):
-                    spool = cleanup.enter_context(BytesIO() if entry.size <= _SPOOLED_IN_MEMORY else _spool_file())
-                for running in hashes.values():
-                    running.update(chunk)
-                if spool:
-                    spool.write(chunk)
-                if keep_text:
-                    text += chunk
-        except FormatError as error:
-            return Member(name, entry.size, entry.stored_size, damage=str(error))
-        digests = {kind: running.digest() for kind, running in hashes.items()}
-        member = Member(
-            name, entry.size, entry.stored_size, digests, link=entry.link, text=bytes(text) if keep_text else None
-        )
-        try:
-            return replace(member, binaries=read_binary(spool, wanted_prefixes())) if spool else member
-        except FormatError as error:
-            return replace(member, binary_damage=str(error))
+def _unreadable(bare: Artifact, error: FormatError) -> Artifact:
+    return replace(bare, damage=str(error), is_past_limit=isinstance(error, LimitError))
 
 
-def _spool_file() -> BinaryIO:
-    """In the cache where that can be written, since /tmp is often in memory."""
-    try:
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        return TemporaryFile(dir=cache_dir())
-    except OSError:
-        return TemporaryFile()
+def _filled(bare: Artifact, members: Sequence[Member]) -> Artifact:
+    files = [member for member in members if member.damage or not member.is_folder]
+    folders = [member.path for member in members if member.is_folder and not member.damage]
+    if bare.kind == "symbols":
+        # Debug information comes in the shape of a binary, and is never loaded.
+        files = [replace(member, binaries=(), binary_damage=None) for member in files]
+    is_sdist = bare.kind == "sdk" and any(re.fullmatch("[^/]+/PKG-INFO", member.path) for member in files)
+    return replace(bare, kind="sdist" if is_sdist else bare.kind, members=tuple(files), folders=tuple(folders))

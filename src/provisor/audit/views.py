@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.native import Image, View, installed_path, view
@@ -10,6 +11,11 @@ from provisor.planning.model import Cell
 from provisor.policy.platforms import is_shared_library
 from provisor.policy.python_abi import is_extension
 from provisor.policy.targets import Target, own_target, rid_target, wheel_targets
+
+
+def with_views(artifact: Artifact) -> Artifact:
+    artifact = replace(artifact, images=images_of(artifact))
+    return replace(artifact, views=views_of(artifact))
 
 
 def images_of(artifact: Artifact) -> tuple[Image, ...]:

@@ -29,6 +29,15 @@ def check_limits(members: int, unpacked: int, packed: int) -> None:
 
 
 @dataclass(frozen=True, slots=True)
+class Stored:
+    """Where a zip member's bytes lie, and all else that decides what they unpack to."""
+
+    offset: int
+    method: int
+    crc: int
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One member of an archive, not yet read."""
 
@@ -38,6 +47,8 @@ class Entry:
     chunks: Callable[[], Iterator[bytes]]
     """Yields the content, and raises FormatError if it is damaged."""
     link: str | None = None
+    locate: Callable[[], Stored] | None = None
+    """Checks the member's header. Only an entry that can be read again, in any order and on any thread, has it."""
 
     @property
     def is_folder(self) -> bool:

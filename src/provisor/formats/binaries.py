@@ -1,13 +1,12 @@
 """Tells a binary's format by its content, and hands it to that format's reader."""
 
 import os
-from typing import BinaryIO
 
 from provisor.formats.binary import Binary
 from provisor.formats.elf import is_elf, read_elf
 from provisor.formats.macho import is_macho, read_macho
 from provisor.formats.pe import is_pe, read_pe
-from provisor.formats.region import Region, Source
+from provisor.formats.region import Region, Seekable, Source
 
 _HEAD = 4096
 
@@ -17,7 +16,7 @@ def is_binary(head: bytes) -> bool:
     return is_elf(head) or is_macho(head) or is_pe(head)
 
 
-def read_binary(file: BinaryIO, prefixes: tuple[str, ...] = ()) -> tuple[Binary, ...]:
+def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary, ...]:
     """One Binary, one for each slice of a universal file, or none if the file is in another format.
 
     Only symbols that start with one of `prefixes` are kept, and with no prefixes no symbol table is read.

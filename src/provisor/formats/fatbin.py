@@ -17,6 +17,9 @@ _ENTRY = Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architectur
 _KINDS = {1: "ptx", 2: "sass", 8: "lto"}
 _ONLY_THIS_GPU, _ONLY_THIS_FAMILY = 0x100000, 0x200000
 _MAX_TARGETS = 1024
+_LOOKAHEAD = 256
+_OPENING = Struct("<I2H").pack(_MAGIC, 1, _CONTAINER.size)  # With the version and header size that nvcc writes.
+_WORTH_SKIPPING = 8 * 1024
 
 
 def read_fatbins(sections: Iterable[Region]) -> tuple[GpuCode, ...]:
@@ -36,10 +39,42 @@ def read_fatbins(sections: Iterable[Region]) -> tuple[GpuCode, ...]:
     )
 
 
+class PayloadFinder:
+    """Guesses where the GPU code itself lies as a file goes by, before the table of its sections has come."""
+
+    def __init__(self) -> None:
+        self._next = self._container_end = self._seen = 0
+        self._held = b""
+
+    def found_in(self, chunk: bytes) -> Iterator[range]:
+        """Ranges of the file that `read_fatbins` does not read. None starts before this chunk."""
+        data, self._held, self._seen = self._held + chunk, b"", self._seen + len(chunk)
+        base = self._seen - len(data)
+        while (at := max(0, self._next - base)) < len(data):
+            is_inside = self._next < self._container_end
+            if not is_inside and (at := data.find(_OPENING, at)) < 0:
+                return
+            start = self._next = base + at
+            if at + _ENTRY.size > len(data):
+                self._held = data[at:]
+                return
+            if not is_inside:
+                self._next += _CONTAINER.size
+                self._container_end = self._next + _CONTAINER.unpack_from(data, at)[2]
+                continue
+            _, header, payload, _, _ = _ENTRY.unpack_from(data, at)
+            if header < _ENTRY.size or start + header + payload > self._container_end:
+                self._container_end = 0
+                continue
+            self._next += header + payload
+            if payload >= _WORTH_SKIPPING:
+                yield range(start + _LOOKAHEAD, self._next)
+
+
 def _containers(section: Region) -> Iterator[Region]:
     at = 0
     while at < section.size:
-        ahead = section.read(at, min(256, section.size - at))
+        ahead = section.read(at, min(_LOOKAHEAD, section.size - at))
         # Each object file brings its own container, and linkers pad between them.
         if padding := len(ahead) - len(ahead.lstrip(b"\0")):
             at += padding

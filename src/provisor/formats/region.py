@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from struct import Struct
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 from provisor.formats.archive import CHUNK, FormatError
 
@@ -18,10 +18,16 @@ MAX_TEXT = 128 * CHUNK
 _LEAST_CHARGE = 64
 
 
+class Seekable(Protocol):
+    def seek(self, offset: int, whence: int = 0, /) -> int: ...
+
+    def read(self, size: int, /) -> bytes: ...
+
+
 class Source:
     """A file with an allowance of work, so that tables which point into each other cannot multiply it."""
 
-    def __init__(self, file: BinaryIO, length: int) -> None:
+    def __init__(self, file: Seekable, length: int) -> None:
         self._file = file
         self._allowance = min(MAX_WORK, CHUNK + 16 * length)
         self._room_for_text = MAX_TEXT

@@ -1,22 +1,23 @@
 """Reads a .tar.gz from start to end, once."""
 
-import gzip
 import os
 import tarfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
+from zlib_ng import gzip_ng
+
 from provisor.formats.archive import CHUNK, Entry, FormatError, check_limits
+from provisor.formats.zip_reader import InflateError
 
 
 @contextmanager
 def _as_format_error() -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, OverflowError) as error:
+    except (tarfile.TarError, gzip_ng.BadGzipFile, InflateError, EOFError, ValueError, OverflowError) as error:
         raise FormatError(f"is not a whole .tar.gz archive: {error}") from None
 
 
@@ -26,8 +27,8 @@ def tar_entries(file: BinaryIO) -> Iterator[Entry]:
     file.seek(0)
     with (
         _as_format_error(),
-        gzip.GzipFile(fileobj=file) as stream,
-        tarfile.open(fileobj=stream, mode="r|") as archive,
+        gzip_ng.GzipNGFile(fileobj=file) as stream,  # type: ignore[no-untyped-call]
+        tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK // 16) as archive,
     ):
         for count, info in enumerate(archive, 1):
             unpacked += info.size

@@ -2,31 +2,41 @@
 
 The standard library's reader goes by the central directory alone, so it cannot tell when a streaming
 reader, such as uv's, would see other files. Offsets are those of PKWARE's APPNOTE.TXT, section 4.3.
+
+zlib-ng inflates, since it refuses the same streams as the zlib in pip. ISA-L is a little faster, but takes Huffman
+codes that are incomplete.
 """
 
 import os
+import re
 import struct
-import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import BinaryIO
+from operator import attrgetter
+from threading import Lock
+from typing import BinaryIO, NamedTuple, cast
 
-from provisor.formats.archive import CHUNK, Entry, FormatError, Oddity, check_limits
+from zlib_ng import zlib_ng
+
+from provisor.formats.archive import CHUNK, Entry, FormatError, Oddity, Stored, check_limits
 
 _END = struct.Struct("<4s4H2LH")
 _END64 = struct.Struct("<4sQ2H2L4Q")
 _LOCATOR64 = struct.Struct("<4sLQL")
-_CENTRAL = struct.Struct("<4s6H3L5H2L")
-_LOCAL = struct.Struct("<4s5H3L2H")
+_CENTRAL = struct.Struct("<4s4x2H4x3L3H8xL")
+_LOCAL = struct.Struct("<4s2x2H4x3L2H")
 _STORED, _DEFLATED = 0, 8
 _ENCRYPTED, _HAS_DESCRIPTOR, _UTF8 = 0x1, 0x8, 0x800
 _IN_ZIP64 = 0xFFFFFFFF
+_CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
+_LONGEST_RECORD = _CENTRAL.size + 2 * 0xFFFF
+InflateError = cast(type[Exception], zlib_ng.error)  # Its stub says an instance.
+_FED = CHUNK // 4  # The inflater copies what it leaves unread, so it is given about as much as fills one chunk.
 
 
-@dataclass(frozen=True, slots=True)
-class _Header:
+class _Header(NamedTuple):
     name: bytes
+    text: str
     flags: int
     method: int
     crc: int
@@ -34,35 +44,42 @@ class _Header:
     size: int
     offset: int
 
-    @property
-    def text(self) -> str:
-        return self.name.decode("utf-8" if self.flags & _UTF8 else "cp437", errors="replace")
-
 
 class ZipReader:
     """Raises FormatError at once if the directory cannot be read; a damaged member raises when it is read."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self._lock = file, Lock()
         self._length = file.seek(0, os.SEEK_END)
-        self.oddities: list[Oddity] = []
+        self._oddities: list[Oddity] = []
+        self._local_oddities: dict[int, Oddity] = {}
         count, start, size = self._find_directory()
         check_limits(count, 0, self._length)
-        headers = sorted(self._read_directory(count, start, size), key=lambda header: header.offset)
+        headers = sorted(self._read_directory(count, start, size), key=attrgetter("offset"))
         check_limits(len(headers), sum(header.size for header in headers), self._length)
         if headers and headers[0].offset:
-            self.oddities.append(Oddity(None, "has bytes before its first member"))
+            self._oddities.append(Oddity(None, "has bytes before its first member"))
         ends = [*(header.offset for header in headers[1:]), start]
+        chunks, locate = self._chunks, self._locate
         self.entries = [
-            Entry(header.text, header.size, header.stored_size, partial(self._chunks, header, end))
-            for header, end in zip(headers, ends, strict=False)
+            Entry(item.text, item.size, item.stored_size, partial(chunks, item, end), None, partial(locate, item, end))
+            for item, end in zip(headers, ends, strict=False)
         ]
+
+    @property
+    def oddities(self) -> list[Oddity]:
+        """The directory's, and those of the members read so far, in an order that does not depend on the reading."""
+        return [*self._oddities, *(self._local_oddities[offset] for offset in sorted(self._local_oddities))]
 
     def _read(self, offset: int, size: int) -> bytes:
         if offset < 0 or offset + size > self._length:
             raise FormatError("points past the end of the file")
-        self._file.seek(offset)
-        return self._file.read(size)
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(size)
+        if len(data) != size:
+            raise FormatError("was cut short while it was being read")
+        return data
 
     def _find_directory(self) -> tuple[int, int, int]:
         tail_start = max(0, self._length - _END.size - 0xFFFF)
@@ -74,7 +91,7 @@ class ZipReader:
         _, _, _, _, count, size, start, comment = _END.unpack_from(tail, at)
         end = tail_start + at
         if (trailing := self._length - end - _END.size - comment) > 0:
-            self.oddities.append(Oddity(None, f"has {trailing} bytes after its end"))
+            self._oddities.append(Oddity(None, f"has {trailing} bytes after its end"))
         elif trailing < 0:
             raise FormatError("is cut short in its comment")
         if end >= _LOCATOR64.size + _END64.size and self._read(end - _LOCATOR64.size, 4) == b"PK\6\7":
@@ -88,110 +105,104 @@ class ZipReader:
             raise FormatError("has a directory that is not where its last record says")
         return count, start + self._shift, size
 
-    def _read_directory(self, count: int, at: int, size: int) -> Iterator[_Header]:
-        end, seen = at + size, 0
-        while at < end:
-            (
-                magic,
-                _,
-                _,
-                flags,
-                method,
-                _,
-                _,
-                crc,
-                stored,
-                length,
-                names,
-                extras,
-                comments,
-                _,
-                _,
-                _,
-                offset,
-            ) = _CENTRAL.unpack(self._read(at, _CENTRAL.size))
-            if magic != b"PK\1\2":
-                raise FormatError("has a damaged directory")
-            rest = self._read(at + _CENTRAL.size, names + extras)
-            length, stored, offset = _widened([length, stored, offset], rest[names:])
-            header = _Header(rest[:names], flags, method, crc, stored, length, offset + self._shift)
-            if comments:
-                self.oddities.append(Oddity(header.text, "has a comment"))
-            if any(byte < 0x20 or byte == 0x7F for byte in header.name):
-                self.oddities.append(Oddity(header.text, "has a control character in its name"))
-            yield header
-            at += _CENTRAL.size + names + extras + comments
-            seen += 1
+    def _read_directory(self, count: int, start: int, size: int) -> Iterator[_Header]:
+        end, seen = start + size, 0
+        while start < end:
+            block = self._read(start, min(CHUNK + _LONGEST_RECORD, self._length - start))
+            at, stop = 0, min(CHUNK, end - start)
+            while at < stop:
+                header, at = self._record(block, at)
+                yield header
+                seen += 1
+            start += at
             check_limits(seen, 0, self._length)
         # Writers with no Zip64 let the count wrap around.
-        if at != end or count not in (seen, seen & 0xFFFF):
+        if start != end or count not in (seen, seen & 0xFFFF):
             raise FormatError(f"has a directory of {seen} members that claims {count}")
+
+    def _record(self, block: bytes, at: int) -> tuple[_Header, int]:
+        """One record of the directory, and where the next starts."""
+        name_at = at + _CENTRAL.size
+        if name_at > len(block):
+            raise FormatError("points past the end of the file")
+        magic, flags, method, crc, stored, size, names, extras, comments, offset = _CENTRAL.unpack_from(block, at)
+        if magic != b"PK\1\2":
+            raise FormatError("has a damaged directory")
+        extra_at = name_at + names
+        if extra_at + extras > len(block):
+            raise FormatError("points past the end of the file")
+        if _IN_ZIP64 in (size, stored, offset):
+            size, stored, offset = _widened([size, stored, offset], block[extra_at : extra_at + extras])
+        name = block[name_at:extra_at]
+        text = name.decode("utf-8" if flags & _UTF8 or name.isascii() else "cp437", "replace")
+        if comments:
+            self._oddities.append(Oddity(text, "has a comment"))
+        if _CONTROL.search(name):
+            self._oddities.append(Oddity(text, "has a control character in its name"))
+        return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
 
     def _data_offset(self, header: _Header, end: int) -> int:
         """Checks the local header against the directory's, and that the member keeps to its own bytes."""
-        magic, _, flags, method, _, _, crc, stored, size, names, extras = _LOCAL.unpack(
-            self._read(header.offset, _LOCAL.size)
-        )
+        magic, flags, method, crc, stored, size, names, extras = _LOCAL.unpack(self._read(header.offset, _LOCAL.size))
         if magic != b"PK\3\4":
             raise FormatError("has no local header where the directory says")
         rest = self._read(header.offset + _LOCAL.size, names + extras)
-        claims: dict[str, tuple[object, object]] = {
-            "name": (rest[:names], header.name),
-            "method": (method, header.method),
-        }
         if flags & _HAS_DESCRIPTOR:
-            self.oddities.append(Oddity(header.text, "has a data descriptor"))
-        else:
-            claims["checksum"] = (crc, header.crc)
-            claims["size"] = (_widened([size, stored], rest[names:]), [header.size, header.stored_size])
-        for what, (local, central) in claims.items():
-            if local != central:
-                raise FormatError(f"has a local header whose {what} disagrees with the directory")
+            self._local_oddities[header.offset] = Oddity(header.text, "has a data descriptor")
+            crc, size, stored = header.crc, header.size, header.stored_size
+        elif _IN_ZIP64 in (size, stored):
+            size, stored = _widened([size, stored], rest[names:])
+        local = (rest[:names], method, crc, size, stored)
+        central = (header.name, header.method, header.crc, header.size, header.stored_size)
+        if local != central:
+            fields = zip(("name", "method", "checksum", "size", "size"), local, central, strict=True)
+            what = next(what for what, one, other in fields if one != other)
+            raise FormatError(f"has a local header whose {what} disagrees with the directory")
         start: int = header.offset + _LOCAL.size + names + extras
-        spare = end - start - header.stored_size
+        spare = end - start - stored
         if spare < 0:
             raise FormatError("overlaps the member after it")
         if spare and not flags & _HAS_DESCRIPTOR:
-            self.oddities.append(Oddity(header.text, f"is followed by {spare} bytes that the directory leaves out"))
-        return start
-
-    def _chunks(self, header: _Header, end: int) -> Iterator[bytes]:
-        start = self._data_offset(header, end)
+            what = f"is followed by {spare} bytes that the directory leaves out"
+            self._local_oddities[header.offset] = Oddity(header.text, what)
         if header.flags & _ENCRYPTED:
             raise FormatError("is encrypted")
-        if header.method not in (_STORED, _DEFLATED):
-            raise FormatError(f"uses compression method {header.method}; indexes take only stored and deflated members")
-        stop = start + header.stored_size
-        stored = (self._read(at, min(CHUNK, stop - at)) for at in range(start, stop, CHUNK))
-        crc = size = 0
-        for chunk in _inflated(stored) if header.method == _DEFLATED and header.stored_size else stored:
-            crc, size = zlib.crc32(chunk, crc), size + len(chunk)
+        if method not in (_STORED, _DEFLATED):
+            raise FormatError(f"uses compression method {method}; indexes take only stored and deflated members")
+        return start
+
+    def _locate(self, header: _Header, end: int) -> Stored:
+        return Stored(self._data_offset(header, end), header.method, header.crc)
+
+    def _chunks(self, header: _Header, end: int) -> Iterator[bytes]:
+        at = self._data_offset(header, end)
+        stop, crc, size = at + header.stored_size, 0, 0
+        inflater = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS) if header.method == _DEFLATED and at < stop else None
+        data = b""
+        while not inflater.eof if inflater else at < stop:
+            if not data and at < stop:
+                data = self._read(at, min(_FED, stop - at))
+                at += len(data)
+            try:
+                chunk = inflater.decompress(data, CHUNK) if inflater else data
+            except InflateError as error:
+                raise FormatError(f"cannot be inflated: {str(error).rpartition(': ')[2]}") from None
+            data = inflater.unconsumed_tail if inflater else b""
+            crc, size = zlib_ng.crc32(chunk, crc), size + len(chunk)
             if size > header.size:
                 break
-            yield chunk
+            if chunk:
+                yield chunk
+            elif inflater and not inflater.eof and at == stop:
+                raise FormatError("has compressed data that is cut short")
         if size != header.size:
             raise FormatError(f"is not the {header.size} bytes long that the directory says")
         if crc != header.crc:
             raise FormatError("does not match its checksum")
 
 
-def _inflated(stored: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-    try:
-        for data in stored:
-            while not inflater.eof and (chunk := inflater.decompress(data, CHUNK)):
-                yield chunk
-                data = inflater.unconsumed_tail
-    except zlib.error as error:
-        raise FormatError(f"cannot be inflated: {str(error).rpartition(': ')[2]}") from None
-    if not inflater.eof:
-        raise FormatError("has compressed data that is cut short")
-
-
 def _widened(values: list[int], extra: bytes) -> list[int]:
     """The values, with those that did not fit in 32 bits taken from the Zip64 extra field."""
-    if _IN_ZIP64 not in values:
-        return values
     at = 0
     while at + 4 <= len(extra):
         kind, size = struct.unpack_from("<2H", extra, at)

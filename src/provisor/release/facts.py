@@ -11,11 +11,12 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Finding, Severity
 from provisor.audit.inspection import describe
 from provisor.audit.reading import read_artifact
-from provisor.audit.views import images_of, views_of
+from provisor.audit.views import with_views
 from provisor.pack.sdist import ORIGIN_FILE
 from provisor.release.index import Tool
 
 _SBOM = "provisor.cdx.json"
+FACT_FILES = (_SBOM, ORIGIN_FILE)
 _UNSTATED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
@@ -29,9 +30,12 @@ class Facts:
 
 
 def read_facts(path: Path) -> Facts:
-    artifact = read_artifact(path, [_SBOM, ORIGIN_FILE])
-    artifact = replace(artifact, images=images_of(artifact))
-    return Facts(describe(replace(artifact, views=views_of(artifact))), tuple(_tools(artifact)), _commit(artifact))
+    return facts_of(read_artifact(path, FACT_FILES))
+
+
+def facts_of(artifact: Artifact) -> Facts:
+    """It must have been read with the texts of FACT_FILES."""
+    return Facts(describe(with_views(replace(artifact, cells=()))), tuple(_tools(artifact)), _commit(artifact))
 
 
 def toolchains_of(facts: Mapping[str, Facts]) -> tuple[Tool, ...]:

@@ -7,15 +7,9 @@ from provisor.audit.findings import Severity
 from provisor.audit.reading import RECORD_ALGORITHMS
 from provisor.audit.registry import Problem, rule
 from provisor.formats.archive import FormatError
-from provisor.formats.wheel import RecordRow, encode_digest, parse_record
+from provisor.formats.wheel import encode_digest
 
 _REPACK = "Change files before the wheel is packed, or write RECORD again with `wheel pack`."
-
-
-def _rows(artifact: Artifact) -> dict[str, RecordRow]:
-    rows = parse_record(artifact.text(artifact.dist_info("RECORD")) or b"")
-    # Some Windows tools write the rows with backslashes, and installers take them.
-    return {path if path in artifact.files else path.replace("\\", "/"): row for path, row in rows.items()}
 
 
 def _unhashed(artifact: Artifact) -> set[str]:
@@ -32,7 +26,7 @@ def record_lists_every_member(artifact: Artifact) -> Iterator[Problem]:
     if artifact.text(record) is None:
         return
     try:
-        rows = _rows(artifact)
+        rows = artifact.record
     except FormatError as error:
         yield Problem(record, str(error), _REPACK)
         return
@@ -48,7 +42,7 @@ def members_match_their_hashes(artifact: Artifact) -> Iterator[Problem]:
     """A member changed after `RECORD` was written, often by signing or stripping, or its row has no hash
     as strong as SHA-256."""
     try:
-        rows = _rows(artifact)
+        rows = artifact.record
     except FormatError:
         return
     exempt = _unhashed(artifact)

@@ -32,8 +32,8 @@ def add_arguments(parser: Parser) -> None:
 def run(parser: Parser, arguments: list[str]) -> int:
     add_arguments(parser)
     args = parser.read(arguments)
-    with terminal(args, "Inspect"):
-        package = api.inspect(args.file)
+    with terminal(args, "Inspect") as reporter:
+        package = api.inspect(args.file, reporter=reporter)
     if args.html or args.summary:
         from provisor.release.report.views import inspection_view
 

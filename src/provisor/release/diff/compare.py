@@ -2,15 +2,12 @@
 
 import filecmp
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
-from threading import Thread
-from typing import BinaryIO
 
+from provisor.formats.spool import scratch_file
 from provisor.manifest.release import RISK_KINDS
 from provisor.release.diff.binaries import compare_binaries
-from provisor.release.diff.contents import Contents, read_contents, scratch_file
+from provisor.release.diff.contents import read_all_contents
 from provisor.release.diff.coverage import lost_between, lost_within
 from provisor.release.diff.files import is_same, pair_binaries, pair_members
 from provisor.release.diff.metadata import compare_dependencies, compare_fields
@@ -21,9 +18,11 @@ from provisor.release.packages import Package, pair_up
 from provisor.support.events import Reporter
 
 
-def compare_packages(old: Package, new: Package, max_growth: str, lost: Iterable[Risk] | None = None) -> Diff:
+def compare_packages(
+    old: Package, new: Package, max_growth: str, lost: Iterable[Risk] | None = None, reporter: Reporter | None = None
+) -> Diff:
     """`lost` is what the releases that the two come from have lost, where those are known."""
-    package, risks = _compare(old, new, max_growth)
+    package, risks = _compare(old, new, max_growth, reporter or Reporter())
     risks += lost_within([old], [new]) if lost is None else lost
     return Diff(old=old.file, new=new.file, risks=_gathered(risks), packages=(package,), is_one_package=True)
 
@@ -39,7 +38,7 @@ def compare_releases(
         if after.kind == "extra":
             changed += _compare_files(before, after)
         else:
-            package, found = _compare(before, after, max_growth)
+            package, found = _compare(before, after, max_growth, Reporter() if len(pairs) > 1 else reporter)
             packages.append(package)
             risks += found
     kept, followers = {before.file for before, _ in pairs}, {after.file for _, after in pairs}
@@ -71,26 +70,12 @@ def _compare_files(old: Package, new: Package) -> list[FileChange]:
     return [FileChange(new.file, old.file, *sizes, text)]
 
 
-def _in_background(path: Path, kind: str, texts: BinaryIO) -> Future[Contents]:
-    """Inflating and hashing let other threads run. This one is a daemon, so that Ctrl-C need not wait for it."""
-    future: Future[Contents] = Future()
-
-    def read() -> None:
-        try:
-            future.set_result(read_contents(path, kind, texts))
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=read, daemon=True).start()
-    return future
-
-
-def _compare(old_package: Package, new_package: Package, max_growth: str) -> tuple[PackageDiff, list[Risk]]:
-    old_path, new_path = old_package.fetch(), new_package.fetch()
-    with scratch_file() as old_texts, scratch_file() as new_texts:
-        reading = _in_background(old_path, old_package.kind, old_texts)
-        after = read_contents(new_path, new_package.kind, new_texts)
-        before = reading.result()
+def _compare(
+    old_package: Package, new_package: Package, max_growth: str, reporter: Reporter
+) -> tuple[PackageDiff, list[Risk]]:
+    packages = [(package.fetch(), package.kind) for package in (old_package, new_package)]
+    with scratch_file() as texts:
+        before, after = read_all_contents(packages, texts, reporter)
         old, new = before.artifact, after.artifact
         paired = pair_members(old, new, (old_package.version, new_package.version))
         changed, has_code = [], new.kind not in ("sdist", "symbols")

@@ -25,7 +25,8 @@ def pair_members(old: Artifact, new: Artifact, versions: tuple[str, str]) -> dic
 def pair_binaries(old: Artifact, new: Artifact, paired: dict[str, str]) -> dict[str, str]:
     """Also those whose names changed with a version, a Python or the hash that repair adds."""
     both = {path: was for path, was in paired.items() if new.files[path].binaries and old.files[was].binaries}
-    left = [path for path, member in old.files.items() if member.binaries and path not in set(both.values())]
+    taken = set(both.values())
+    left = [path for path, member in old.files.items() if member.binaries and path not in taken]
     right = [path for path, member in new.files.items() if member.binaries and path not in both]
     old_top, new_top = _top(old), _top(new)
     return both | pair_by(
@@ -55,7 +56,7 @@ def plain_name(path: str) -> str:
 
 
 def is_same(old: Member, new: Member) -> bool:
-    return (old.digests, old.link) == (new.digests, new.link)
+    return (old.digests.get("sha256"), old.link) == (new.digests.get("sha256"), new.link)
 
 
 def _top(artifact: Artifact) -> str:

@@ -1,0 +1,104 @@
+"""Reads one member of an archive: its hashes, its text if that is wanted, and its facts if it is a binary."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from io import BytesIO
+from typing import BinaryIO
+
+from provisor.audit.artifact import Member
+from provisor.audit.crew import ahead
+from provisor.audit.symbols import wanted_prefixes
+from provisor.formats.archive import CHUNK, Entry, FormatError
+from provisor.formats.binaries import is_binary, read_binary
+from provisor.formats.region import Seekable
+from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
+
+MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
+_SPOOLED_IN_MEMORY = 4 * CHUNK
+_WORTH_TWO_THREADS = 32 * CHUNK
+_DESCRIPTIONS = re.compile(
+    r"[^/]+\.dist-info/(METADATA|WHEEL|RECORD|entry_points\.txt)|(?i:[^/]+\.nuspec|build\w*/.+\.(props|targets))"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """What to keep as the bytes go by. The defaults are what the rules need."""
+
+    keep: Collection[str] = ()
+    """The names of files whose text stays with the member, besides those that describe the package."""
+    every_symbol: bool = False
+    archive_hash: bool = True
+    take_text: Callable[[bytes, bytes], None] | None = None
+    """Gets the SHA-256 and the content of each member that has no zero byte, on any thread."""
+    longest_text: int = 0
+    """The size past which `take_text` gets no member."""
+
+    def describes(self, name: str) -> bool:
+        return bool(_DESCRIPTIONS.fullmatch(name)) or name.rpartition("/")[2] in self.keep
+
+
+def read_member(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: Callable[[float], None]) -> Member:
+    """`advance` is told of the stored bytes that are done."""
+    is_kept = wanted.describes(name)
+    try:
+        if is_kept and entry.size > MAX_DESCRIPTION_BYTES:
+            raise FormatError(f"is past the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB for a metadata file")
+        if entry.size > _SPOOLED_IN_MEMORY and not is_kept and entry.size > wanted.longest_text:
+            return _streamed(entry, name, algorithm, wanted, advance)
+        content = b"".join(entry.chunks())
+    except FormatError as error:
+        return Member(name, entry.size, entry.stored_size, damage=str(error))
+    digests = {"sha256": hashlib.sha256(content).digest()}
+    if algorithm not in digests:
+        digests[algorithm] = hashlib.new(algorithm, content).digest()
+    if wanted.take_text and entry.size <= wanted.longest_text and b"\0" not in content:
+        wanted.take_text(digests["sha256"], content)
+    advance(entry.stored_size)
+    text = content if is_kept else None
+    member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, is_folder=entry.is_folder)
+    return _with_binaries(member, BytesIO(content), wanted) if is_binary(content[:4096]) else member
+
+
+def _streamed(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: Callable[[float], None]) -> Member:
+    """A binary is spooled as it goes by, since what says where to look in it may come last."""
+    hashes = {kind: hashlib.new(kind) for kind in {"sha256", algorithm}}
+    spool: BinaryIO | SkippingSpool | None = None
+    with ExitStack() as stack:
+        chunks: Iterable[bytes] = entry.chunks()
+        if entry.size >= _WORTH_TWO_THREADS:
+            chunks = stack.enter_context(closing(ahead(chunks)))
+        for number, chunk in enumerate(chunks):
+            if number == 0 and is_binary(chunk[:4096]):
+                file = stack.enter_context(scratch_file())
+                spool = SkippingSpool(file) if entry.locate else file
+            for running in hashes.values():
+                running.update(chunk)
+            if spool:
+                spool.write(chunk)
+            advance(len(chunk) * entry.stored_size / entry.size)
+        digests = {kind: running.digest() for kind, running in hashes.items()}
+        member = Member(name, entry.size, entry.stored_size, digests, link=entry.link, is_folder=entry.is_folder)
+        with suppress(SkippedError):
+            return _with_binaries(member, spool, wanted) if spool else member
+    # What looked like GPU code held something else, so the member is read once more, and kept whole.
+    with scratch_file() as whole:
+        for chunk in entry.chunks():
+            whole.write(chunk)
+            advance(0)
+        return _with_binaries(member, whole, wanted)
+
+
+def _with_binaries(member: Member, content: Seekable, wanted: Wanted) -> Member:
+    try:
+        return replace(member, binaries=read_binary(content, ("",) if wanted.every_symbol else wanted_prefixes()))
+    except FormatError as error:
+        member = replace(member, binary_damage=str(error))
+    if wanted.every_symbol:
+        # It may be only the symbols that are too many.
+        with suppress(FormatError):
+            return replace(member, binaries=read_binary(content))
+    return member

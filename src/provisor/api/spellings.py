@@ -19,8 +19,14 @@ def parse_define(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
     return name, value
 
 
-def parse_waiver(text: str, named: str) -> Waiver:
+def with_reason(text: str, named: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
+    """The three parts of WHAT[:WHERE]=REASON."""
     match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
     if not match:
-        raise UsageError(f'{named} "{text}" has no reason. Write it as RULE=REASON or RULE:PATH=REASON.')
-    return Waiver(rule=match[1], path=(match[2].replace("\\", "/"),) if match[2] else (), reason=match[3])
+        raise UsageError(f'{named} "{text}" has no reason. Write it as {what}=REASON or {what}:{where}=REASON.')
+    return match[1], (match[2],) if match[2] else (), match[3]
+
+
+def parse_waiver(text: str, named: str) -> Waiver:
+    rule, paths, reason = with_reason(text, named, "RULE", "PATH")
+    return Waiver(rule=rule, path=tuple(path.replace("\\", "/") for path in paths), reason=reason)

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from provisor.formats.archive import FormatError
 from provisor.formats.writing import Source, write_zip
+from provisor.support.events import Reporter
 
 _LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
 _VERSION = re.compile(
@@ -75,7 +76,15 @@ def parse_nuspec(data: bytes) -> Nuspec:
     return Nuspec(identifier, version, description, authors, tags, groups)
 
 
-def write_nupkg(folder: Path, identifier: str, version: str, members: Mapping[str, Source], timestamp: int) -> Path:
+def write_nupkg(
+    folder: Path,
+    identifier: str,
+    version: str,
+    members: Mapping[str, Source],
+    timestamp: int,
+    *,
+    reporter: Reporter | None = None,
+) -> Path:
     """`members` has the .nuspec; the two parts that the packaging conventions ask for are added here."""
     # NuGet unescapes each name as a URI.
     parts = {quote(name, safe="/+@=,"): source for name, source in members.items()}
@@ -95,5 +104,5 @@ def write_nupkg(folder: Path, identifier: str, version: str, members: Mapping[st
     for name, element in (("_rels/.rels", relationships), ("[Content_Types].xml", types)):
         parts[name] = ElementTree.tostring(element, "utf-8", xml_declaration=True)
     path = folder / f"{identifier}.{version}.nupkg"
-    write_zip(path, parts, timestamp)
+    write_zip(path, parts, timestamp, reporter=reporter)
     return path

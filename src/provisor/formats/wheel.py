@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.formats.archive import FormatError
 from provisor.formats.writing import Source, new_zip
+from provisor.support.events import Reporter
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,28 @@ def parse_record(data: bytes) -> dict[str, RecordRow]:
     return rows
 
 
-def write_wheel(folder: Path, name: WheelName, members: Mapping[str, Source], timestamp: int) -> Path:
-    """Adds the RECORD, and puts .dist-info last, where an installer can read it without the rest."""
+def write_wheel(
+    folder: Path,
+    name: WheelName,
+    members: Mapping[str, Source],
+    timestamp: int,
+    *,
+    reporter: Reporter | None = None,
+    describe: Callable[[Mapping[str, str]], Mapping[str, Source]] = lambda hashes: {},
+) -> Path:
+    """Adds the RECORD, and puts .dist-info last, where an installer can read it without the rest.
+
+    `describe` gets the SHA-256, in hex, of each member outside .dist-info, and returns more members for that folder.
+    """
     dist_info = f"{name.stem}.dist-info/"
     record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
-    with new_zip(folder / name.file, timestamp) as archive:
-        for member in sorted(members, key=lambda member: (member.startswith(dist_info), member)):
-            digest, size = archive.add(member, members[member])
-            rows.writerow([member, f"sha256={encode_digest(digest)}", size])
+    with new_zip(folder / name.file, timestamp, reporter=reporter) as archive:
+        added = archive.add_all({path: members[path] for path in sorted(members) if not path.startswith(dist_info)})
+        last = {path: source for path, source in members.items() if path not in added}
+        last.update(describe({path: digest.hex() for path, (digest, _) in added.items()}))
+        added |= archive.add_all({path: last[path] for path in sorted(last)})
+        rows = csv.writer(record, lineterminator="\n")
+        rows.writerows((path, f"sha256={encode_digest(digest)}", size) for path, (digest, size) in added.items())
         rows.writerow([f"{dist_info}RECORD", "", ""])
         archive.add(f"{dist_info}RECORD", record.getvalue().encode())
     return folder / name.file

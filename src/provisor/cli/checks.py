@@ -1,11 +1,10 @@
 """The flags that say how to validate."""
 
 import argparse
-import re
 
+from provisor.api.spellings import parse_waiver
 from provisor.cli.parsing import Parser
 from provisor.manifest.model import Waiver
-from provisor.support.errors import UsageError
 
 
 def add_checks(parser: Parser) -> None:
@@ -17,16 +16,4 @@ def add_checks(parser: Parser) -> None:
 
 
 def waivers(args: argparse.Namespace) -> tuple[Waiver, ...]:
-    parts = [with_reason(text, "--waive", "RULE", "PATH") for text in args.waive]
-    return tuple(
-        Waiver(rule=rule, path=tuple(path.replace("\\", "/") for path in paths), reason=reason)
-        for rule, paths, reason in parts
-    )
-
-
-def with_reason(text: str, flag: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
-    """The three parts of WHAT[:WHERE]=REASON."""
-    match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
-    if not match:
-        raise UsageError(f'{flag} "{text}" has no reason. Write it as {what}=REASON or {what}:{where}=REASON.')
-    return match[1], (match[2],) if match[2] else (), match[3]
+    return tuple(parse_waiver(text, "--waive") for text in args.waive)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from provisor import api
 from provisor.api.building import ValidationError
+from provisor.api.spellings import parse_count, parse_define
 from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import show
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
@@ -14,7 +15,7 @@ from provisor.driver.run import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest
 from provisor.manifest.model import BASE_PROVIDER, Provider
 from provisor.planning.names import flag_name
-from provisor.support.errors import ProvisorError, UsageError
+from provisor.support.errors import ProvisorError
 
 _HELP = ("-h", "--help")
 
@@ -51,8 +52,8 @@ def run(parser: Parser, arguments: list[str]) -> int:
         sync_submodules=(args.update or not phased) and not args.skip_submodule_sync,
         targets=tuple(args.target),
         generator=args.cmake_generator,
-        jobs=_count(args.jobs, "--jobs") or _count(args.parallel, "--parallel"),
-        nvcc_threads=_count(args.nvcc_threads, "--nvcc_threads"),
+        jobs=parse_count(args.jobs, "--jobs") or parse_count(args.parallel, "--parallel"),
+        nvcc_threads=parse_count(args.nvcc_threads, "--nvcc_threads"),
         compiler_cache=args.use_cache,
         portable=args.portable,
         offline=args.offline,
@@ -208,15 +209,4 @@ def _reclaim_project(args: argparse.Namespace) -> None:
 
 def _defines(args: argparse.Namespace) -> dict[str, str]:
     defines = {"BUILD_SHARED_LIBS": "ON"} if args.build_shared_lib else {}
-    for text in args.cmake_extra_defines:
-        name, equals, value = text.removeprefix("-D").partition("=")
-        if not name or not equals:
-            raise UsageError(f'"{text}" is not a CMake define. Write it as NAME=VALUE.')
-        defines[name] = value
-    return defines
-
-
-def _count(text: str | None, flag: str) -> int | None:
-    if text is not None and not re.fullmatch("[0-9]{1,6}", text):
-        raise UsageError(f'{flag} is "{text}". Give a whole number.')
-    return None if text is None else int(text)
+    return defines | dict(map(parse_define, args.cmake_extra_defines))

@@ -1,7 +1,8 @@
 from pathlib import Path
 
 from provisor.api.releasing import ReleaseOptions, check_release
-from provisor.cli.checks import add_checks, waivers, with_reason
+from provisor.api.spellings import with_reason
+from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import annotate, show
 from provisor.cli.output import print_json, printable
 from provisor.cli.parsing import Parser, add_optional_project, add_selection, add_verbosity, selected

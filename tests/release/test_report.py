@@ -161,7 +161,7 @@ def test_a_project_may_replace_a_template(tmp_path):
     write(tmp_path, {"provisor.yaml": manifest, "own/report.css.j2": "h1 { color: teal }", "dist/.keep": ""})
     provisor("release", cwd=tmp_path, code=1)
     assert "teal" in (tmp_path / "dist/report.html").read_text(encoding="utf-8")
-    write(tmp_path, {"own/report.css.j2": "a {}\n{{ colour }}"})
+    (tmp_path / "own/report.css.j2").write_text("a {}\n{{ colour }}", encoding="utf-16")
     assert "report.css.j2:2:1: 'colour' is undefined" in provisor("release", cwd=tmp_path, code=2).stderr
 
 

@@ -15,7 +15,7 @@ from provisor.backend import ConfigSettings
 from provisor.backend.log import Log, say, show_findings
 from provisor.backend.settings import Settings, read_settings
 from provisor.pack.sdist import read_origin
-from provisor.support.errors import ProvisorError
+from provisor.support.errors import ProvisorError, explained
 from provisor.support.files import deliver, replacing
 from provisor.support.locks import cache_entry
 from provisor.support.process import environment_with
@@ -82,13 +82,10 @@ def _session(given: ConfigSettings) -> Iterator[Settings]:
         show_findings(error.report)
         say("error: the wheel failed validation. Mend that, or accept a finding with the setting waive=RULE=REASON.")
         raise SystemExit(error.exit_code) from None
-    except ProvisorError as error:
-        say(str(error) if error.where else f"error: {error}")
-        raise SystemExit(error.exit_code) from None
-    except OSError as error:
-        place = f"{error.filename2 or error.filename}: " if error.filename else ""
-        say(f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
-        raise SystemExit(1) from None
+    except (ProvisorError, OSError) as caught:
+        failure = explained(caught)
+        say(failure.line)
+        raise SystemExit(failure.exit_code) from None
     except KeyboardInterrupt:
         raise SystemExit(_INTERRUPTED) from None
 

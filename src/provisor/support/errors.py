@@ -12,6 +12,11 @@ class Location:
     line: int = 1
     column: int = 1
 
+    @classmethod
+    def at(cls, file: str, text: str, position: int) -> "Location":
+        """The line of `text` that holds `position`."""
+        return cls(file, text.count("\n", 0, position) + 1)
+
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
 
@@ -25,6 +30,11 @@ class ProvisorError(Exception):
         super().__init__(f"{where}: {message}" if where else message)
         self.message = message
         self.where = where
+
+    @property
+    def line(self) -> str:
+        """As a front end prints it."""
+        return str(self) if self.where else f"error: {self}"
 
 
 class WorkError(ProvisorError):
@@ -41,6 +51,14 @@ class PrerequisiteError(ProvisorError):
     """The machine lacks something that the work needs."""
 
     exit_code = 3
+
+
+def explained(error: ProvisorError | OSError) -> ProvisorError:
+    """What a front end tells of an error that reaches it."""
+    if isinstance(error, ProvisorError):
+        return error
+    place = f"{error.filename2 or error.filename}: " if error.filename else ""
+    return WorkError(f"{place}{error.strerror or error}. Check the path, its permissions and the free space.")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

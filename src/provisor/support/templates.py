@@ -62,16 +62,19 @@ class Templates:
             if path.name not in known:
                 raise UsageError(f"{display(path)} replaces no template. {suggest(path.name, known)}", named_at)
 
+    def _source(self, file: str) -> tuple[str, str, None] | None:
+        """For Jinja's loader: the text, and the name that errors give."""
+        paths = (folder / file for folder in (self.replacements, data_dir(self.kind)) if folder)
+        return next(((read_text(path), display(path), None) for path in paths if path.is_file()), None)
+
     def render(self, name: str, /, **values: object) -> bytes:
         import jinja2
 
-        path = data_dir(self.kind) / (name + _SUFFIX)
-        if self.replacements and (self.replacements / path.name).is_file():
-            path = self.replacements / path.name
         escape = _ESCAPES[Path(name).suffix]
         # The CI systems' own expressions are in double braces.
         start, end = ("<<", ">>") if name.endswith(".yml") else ("{{", "}}")
         environment = jinja2.Environment(
+            loader=jinja2.FunctionLoader(self._source),
             variable_start_string=start,
             variable_end_string=end,
             undefined=jinja2.StrictUndefined,
@@ -86,12 +89,10 @@ class Templates:
             "verbatim": yaml_text.Verbatim,
         }
         try:
-            return environment.from_string(read_text(path)).render(values).encode()
+            return environment.get_template(name + _SUFFIX).render(values).encode()
         except jinja2.TemplateError as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
-            line = getattr(error, "lineno", None) or (lines and lines[-1]) or 1
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(_SUFFIX)]
             raise UsageError(
                 f"{str(error.message).rstrip('.')}. This template can use: {', '.join(values)}.",
-                Location(display(path), line),
+                Location(frames[-1].filename, frames[-1].lineno or 1) if frames else None,
             ) from None

@@ -1,12 +1,13 @@
 """Turns located nodes into the typed model, guided by the model's own type hints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from provisor.manifest.nodes import Node, given_twice
 from provisor.manifest.section import Section, keys_of
-from provisor.manifest.values import PLATFORMS, PlatformScalar, Scalar, Text, truth
+from provisor.manifest.values import PLATFORMS, PlatformScalar, Scalar, Text, dashed, truth
 from provisor.support.errors import Location, UsageError, suggest
 
 _SHAPES: dict[type, str] = {str: "a single value", list: "a list", dict: "a mapping", NoneType: "nothing"}
@@ -53,30 +54,39 @@ def decode(node: Node, hint: Any, path: str, platforms: Sequence[str] = PLATFORM
             return _section(entries, node.key_where or node.where, hint, path, platforms)
         case dict(entries):
             key_hint, value_hint = get_args(hint)
+            identity = get_args(key_hint)[1].identity if get_origin(key_hint) is Annotated else str
             return {
                 _scalar(name, True, child.key_where or child.where, key_hint, path, platforms): decode(
                     child, value_hint, f"{path}.{name}", platforms
                 )
-                for name, child in entries.items()
+                for name, child in _distinct(entries, identity).values()
             }
     return None
 
 
-def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, platforms: Sequence[str]) -> Any:
-    keys = keys_of(hint)
-    seen: dict[str, Node] = {}
-    values, origins = {}, {}
+def _distinct(entries: dict[str, Node], identity: Callable[[str], str]) -> dict[str, tuple[str, Node]]:
+    """Each key once, whatever its spellings, with the spelling that counts."""
+    found: dict[str, tuple[str, Node]] = {}
     for written, child in entries.items():
-        name = written.replace("_", "-")
+        name = identity(written)
+        if name in found and child.is_merged and not found[name][1].is_merged:
+            continue
+        if name in found and not found[name][1].is_merged:
+            raise given_twice(name, found[name][1], child.key_where or child.where)
+        found[name] = (written, child)
+    return found
+
+
+def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, platforms: Sequence[str]) -> Any:
+    keys, seen = keys_of(hint), _distinct(entries, dashed)
+    values, origins = {}, {}
+    for name, (written, child) in seen.items():
         key_where = child.key_where or child.where
         if not path and name.startswith("x-"):
             continue  # A home for YAML anchors, as in Compose files.
         if name not in keys:
             inside = f" in {path}" if path else ""
             raise UsageError(f'unknown key "{written}"{inside}. {suggest(name, keys)}', key_where)
-        if name in seen:
-            raise given_twice(name, seen[name], key_where)
-        seen[name] = child
         values[keys[name].attribute] = decode(child, keys[name].hint, f"{path}.{name}".lstrip("."), platforms)
         origins[keys[name].attribute] = key_where
     for name, item in keys.items():
@@ -85,14 +95,23 @@ def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, pl
     return hint(origins=origins, **values)
 
 
+def _whole_characters(text: str, where: Location) -> str:
+    """An escape can give what no file or command line can hold. JSON writes an emoji as two such halves."""
+    with suppress(UnicodeError):
+        if "\0" not in text:
+            return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+    raise UsageError("a backslash here gives a null or half a character. Use single quotes or forward slashes.", where)
+
+
 def _scalar(text: str, quoted: bool, where: Location, hint: Any, path: str, platforms: Sequence[str]) -> object:
+    text = _whole_characters(text, where)
     if hint is bool:
         if (value := truth(text)) is None:
             raise UsageError(f'{path} is "{text}". Write true or false.', where)
         return value
     if get_origin(hint) is Literal:
         choices = {str(choice): choice for choice in get_args(hint)}
-        if (spelling := text.lower().replace("_", "-")) not in choices:
+        if (spelling := dashed(text.lower())) not in choices:
             raise UsageError(f'{path} cannot be "{text}". {suggest(text, choices)}', where)
         return choices[spelling]
     if get_origin(hint) is Annotated:

@@ -1,7 +1,9 @@
 """YAML and TOML as one tree of text that remembers where each piece was written."""
 
 import re
-import tomllib
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,9 @@ from provisor.support.errors import Location, UsageError
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 10_000_000
+_TOO_DEEP = f"values are nested past the limit of {MAX_DEPTH} levels. Flatten them."
+_BACKSLASH = "a backslash starts an escape inside double quotes. Use single quotes or forward slashes."
 _NO_BREAK_SPACE = "there is a no-break space (U+00A0) here. Replace it with a plain space."
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -23,25 +28,39 @@ class Node:
     where: Location
     quoted: bool = False
     key_where: Location | None = None
+    is_merged: bool = False
+    """It came with `<<`, so it gives way to the mapping's own key in any spelling."""
 
-    def under(self, key_where: Location) -> "Node":
-        return Node(self.value, self.where, self.quoted, key_where)
+    def under(self, key_where: Location | None, *, is_merged: bool = False) -> "Node":
+        return Node(self.value, self.where, self.quoted, key_where, is_merged)
 
 
 def parse_yaml(text: str, file: str) -> Node:
+    # PyYAML refuses a tab at the end of a line, which YAML allows and editors leave behind.
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    # libyaml is ten times as fast. It says less about an error, and can take a tab-indented line for more text.
+    if yaml.__with_libyaml__ and not re.search(r"^ *\t", text, re.M):
+        with suppress(yaml.YAMLError):
+            return _YamlReader(yaml.parse(text, yaml.CSafeLoader), file).document()
     try:
-        return _YamlReader(text, file).document()
+        return _YamlReader(yaml.parse(text, yaml.SafeLoader), file).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = Location(file, mark.line + 1, mark.column + 1) if mark else Location(file)
         raise _pasting_slip(text, where) or UsageError(_syntax_advice(error), where) from None
     except yaml.reader.ReaderError as error:
-        where = Location(file, text.count("\n", 0, error.position) + 1)
+        where = Location.at(file, text, error.position)
         raise UsageError("this line holds a control character. Save the file as UTF-8 text.", where) from None
+    except (ValueError, OverflowError):  # PyYAML's answer to an escape that is past the last character.
+        raise UsageError(_BACKSLASH, Location.at(file, text, max(0, text.find("\\U")))) from None
 
 
 def _pasting_slip(text: str, where: Location) -> UsageError | None:
-    """What text from a web page brings with it, on the line where parsing stopped or the one before."""
+    """What git or a web page leaves in a file: anywhere, or on the line where parsing stopped or the one before."""
+    if conflict := re.search("^<{7} ", text, re.M):
+        return UsageError(
+            "a merge left a conflict here. Keep one side of it.", Location.at(where.file, text, conflict.start())
+        )
     for number, line in list(enumerate(text.split("\n"), 1))[max(0, where.line - 2) : where.line]:
         if "\xa0" in line:
             return UsageError(_NO_BREAK_SPACE, Location(where.file, number, line.index("\xa0") + 1))
@@ -57,7 +76,7 @@ def _syntax_advice(error: yaml.MarkedYAMLError) -> str:
     if "alias" in (error.context or ""):
         return 'a value that starts with "*" is a YAML alias. Put a pattern in quotes.'
     if "escape" in problem:
-        return "a backslash starts an escape inside double quotes. Use single quotes or forward slashes."
+        return _BACKSLASH
     start = f" that starts on line {error.context_mark.line + 1}" if error.context_mark else ""
     context = f" ({error.context}{start})" if error.context else ""
     return (
@@ -69,12 +88,12 @@ def _syntax_advice(error: yaml.MarkedYAMLError) -> str:
 class _YamlReader:
     """Builds nodes from the parser's events, so that depth and aliases are bounded as they are met."""
 
-    def __init__(self, text: str, file: str) -> None:
-        # PyYAML refuses a tab at the end of a line, which YAML allows and editors leave behind.
-        self._events = yaml.parse(re.sub(r"(?<![ \t])[ \t]+$", "", text, flags=re.M), yaml.SafeLoader)
+    def __init__(self, events: Iterator[Any], file: str) -> None:
+        self._events = events
         self._file = file
-        self._anchors: dict[str, tuple[Node, int]] = {}
-        self._count = 0
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        """Each anchor's node, with the values, the characters and the levels that it expands to."""
+        self._values = self._characters = self._deepest = 0
 
     def document(self) -> Node:
         root: Node | None = None
@@ -88,33 +107,44 @@ class _YamlReader:
 
     def _node(self, event: Any, depth: int) -> Node:
         where = Location(self._file, event.start_mark.line + 1, event.start_mark.column + 1)
-        before = self._count
-        self._count += 1
-        if depth > MAX_DEPTH:
-            raise UsageError(f"values are nested past the limit of {MAX_DEPTH} levels. Flatten them.", where)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        self._count(1, len(getattr(event, "value", "")), depth, where)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise UsageError(
-                    f'"*{event.anchor}" names no earlier anchor. If it is a pattern, put it in quotes.', where
-                )
-            node, size = self._anchors[event.anchor]
-            self._count += size
-        elif event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
-            raise UsageError('a value that starts with "!" is a YAML tag. Put it in quotes.', where)
-        elif isinstance(event, yaml.ScalarEvent):
-            quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
-            node = Node(None if not quoted and event.value in _NULLS else event.value, where, quoted)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node(self._children(depth), where)
+            node = self._alias(event.anchor or "", depth, where)
         else:
-            node = Node(_mapping(self._children(depth)), where)
-        if self._count > MAX_VALUES:
-            raise UsageError(
-                f"the file is past the limit of {MAX_VALUES:,} values, aliases expanded. Shorten it.", where
-            )
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._anchors[event.anchor] = (node, self._count - before)
+            node = self._written(event, depth, where)
+            if event.anchor:
+                sizes = (self._values - values, self._characters - characters, self._deepest - depth)
+                self._anchors[event.anchor] = (node, *sizes)
+        self._deepest = max(deepest, self._deepest)
         return node
+
+    def _alias(self, anchor: str, depth: int, where: Location) -> Node:
+        if anchor not in self._anchors:
+            raise UsageError(f'"*{anchor}" names no earlier anchor. If it is a pattern, put it in quotes.', where)
+        node, values, characters, levels = self._anchors[anchor]
+        self._count(values, characters, depth + levels, where)
+        return node
+
+    def _written(self, event: Any, depth: int, where: Location) -> Node:
+        if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
+            raise UsageError('a value that starts with "!" is a YAML tag. Put it in quotes.', where)
+        if isinstance(event, yaml.ScalarEvent):
+            quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
+            return Node(None if not quoted and event.value in _NULLS else event.value, where, quoted)
+        children = self._children(depth)
+        return Node(children if isinstance(event, yaml.SequenceStartEvent) else _mapping(children), where)
+
+    def _count(self, values: int, characters: int, depth: int, where: Location) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise UsageError(_TOO_DEEP, where)
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"
+            raise UsageError(f"the file is past the limit of {limit}, aliases expanded. Shorten it.", where)
 
     def _children(self, depth: int) -> list[Node]:
         children = []
@@ -132,15 +162,25 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
         if "\xa0" in key.value and not key.quoted:
             raise UsageError(_NO_BREAK_SPACE, key.where)
         if key.value == "<<" and not key.quoted:
-            for source in node.value if isinstance(node.value, list) else [node]:
-                if not isinstance(source.value, dict):
-                    raise UsageError('"<<" merges mappings only. Give it the alias of a mapping.', key.where)
-                merged = source.value | merged
+            entries = _merged(node, key.where)
+            if any(merged[name].value != entries[name].value for name in entries if name in merged):
+                raise UsageError('"<<" is given twice, and the two disagree. Write "<<: [*a, *b]"; a wins.', key.where)
+            merged |= entries
         elif key.value in own:
             raise given_twice(key.value, own[key.value], key.where)
         else:
             own[key.value] = node.under(key.where)
     return merged | own
+
+
+def _merged(node: Node, where: Location) -> dict[str, Node]:
+    """The earlier of several mappings wins, and so comes last."""
+    entries: dict[str, Node] = {}
+    for source in reversed(node.value) if isinstance(node.value, list) else [node]:
+        if not isinstance(source.value, dict):
+            raise UsageError('"<<" merges mappings only. Give it the alias of a mapping.', where)
+        entries |= {name: child.under(child.key_where, is_merged=True) for name, child in source.value.items()}
+    return entries
 
 
 def given_twice(key: str, first: Node, where: Location) -> UsageError:
@@ -150,28 +190,65 @@ def given_twice(key: str, first: Node, where: Location) -> UsageError:
 
 def parse_toml(text: str, file: str, tables: tuple[str, ...]) -> dict[str, Node]:
     """The named top-level tables that the file has."""
+    import tomllib
+
+    # tomllib takes time and memory by the square of a dotted key's length.
+    if dotted := re.search(rf"(?:\.[\w\"' \t-]++){{{MAX_DEPTH * 8}}}", text):
+        raise UsageError(_TOO_DEEP, Location.at(file, text, dotted.start()))
     try:
         document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError:
+        nested = re.search(r"(?:[\[{][^\[\]{}]*+){8}", text)
+        raise UsageError(_TOO_DEEP, Location.at(file, text, nested.start() if nested else 0)) from None
+    except ValueError as error:
         place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
         where = Location(file, *map(int, place.groups())) if place else Location(file, text.count("\n") + 1)
-        problem = str(error).partition(" (at ")[0]
-        invalid = UsageError(f"this is not valid TOML: {problem}. Correct this line.", where)
-        raise _pasting_slip(text, where) or invalid from None
+        raise _pasting_slip(text, where) or UsageError(_toml_advice(str(error).partition(" (at ")[0]), where) from None
+    reader, found = _TomlReader(text, file), {}
+    for written, table in document.items():
+        if (name := written.replace("_", "-")) in tables and (name == written or name not in document):
+            header = re.search(rf"^[ \t]*+\[?[ \t]*+({re.escape(written)})\b", text, re.M)
+            found[name] = reader.node(table, header.start(1) if header else 0, 0)
+    return found
 
-    # tomllib keeps no positions, so each key and string is looked for from where its parent was found.
-    def find(pattern: str, start: int) -> tuple[int, Location]:
-        match = re.compile(pattern, re.M).search(text, start)
-        at = match.start(1) if match else start
-        return at, Location(file, text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at))
 
-    def convert(value: object, start: int) -> Node:
+def _toml_advice(problem: str) -> str:
+    if re.match("Cannot (overwrite|declare)|Duplicate", problem):
+        return "this key or table is given twice. Keep one of them."
+    if re.match("Unescaped|Invalid hex", problem):
+        return _BACKSLASH
+    return f"this is not valid TOML: {problem}. Correct this line."
+
+
+class _TomlReader:
+    """tomllib keeps no positions, so each key and value is looked up from where the one before it was found."""
+
+    def __init__(self, text: str, file: str) -> None:
+        self._file = file
+        self._lines = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._places: dict[str, list[int]] = {}
+        for match in re.finditer(r"""#.*|"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)'|([\w-]+)""", text):
+            if match.lastindex:
+                self._places.setdefault(match[match.lastindex], []).append(match.start(match.lastindex))
+
+    def node(self, value: object, start: int, depth: int) -> Node:
+        if depth > MAX_DEPTH:
+            raise UsageError(_TOO_DEEP, self._location(start))
         if isinstance(value, dict):
-            keys = {key: find(rf"(?:^|[\s.{{,\"'])({re.escape(key)})[\"']?\s*[=.\]]", start) for key in value}
-            entries = {key: convert(value[key], at).under(where) for key, (at, where) in keys.items()}
-            return Node(entries, find("()", start)[1])
+            entries, at = {}, start
+            for key, item in value.items():
+                at = self._find(key, at)
+                entries[key] = self.node(item, at, depth + 1).under(self._location(at))
+            return Node(entries, self._location(start))
         if isinstance(value, list):
-            return Node([convert(item, start) for item in value], find("()", start)[1])
-        return Node(str(value), find(f"({re.escape(str(value))})", start)[1], quoted=True)
+            return Node([self.node(item, start, depth + 1) for item in value], self._location(start))
+        return Node(str(value), self._location(self._find(str(value), start)), quoted=True)
 
-    return {name: convert(document[name], find(rf"^\s*\[?\s*({name})\b", 0)[0]) for name in tables if name in document}
+    def _find(self, word: str, after: int) -> int:
+        places = self._places.get(word, ())
+        index = bisect_right(places, after)
+        return places[index] if index < len(places) else after
+
+    def _location(self, position: int) -> Location:
+        line = bisect_right(self._lines, position)
+        return Location(self._file, line, position - self._lines[line - 1] + 1)

@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 from typing import Annotated, Self
 
 from provisor.support.errors import Location, suggest
-from provisor.support.globs import matcher
+from provisor.support.globs import is_pattern
 
 
 class Text(str):
@@ -33,6 +33,8 @@ class Scalar:
     parse: Callable[[str], str]
     schema: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
     unquoted_only: bool = False
+    identity: Callable[[str], str] = str
+    """The same for two spellings of one key in a mapping."""
 
 
 _TEXT_OR_NUMBER = {"type": ["string", "number"]}
@@ -43,13 +45,17 @@ def truth(text: str) -> bool | None:
     return _TRUTHS.get(text.lower())
 
 
-def _matching(pattern: str, advice: str) -> Scalar:
+def dashed(text: str) -> str:
+    return text.replace("_", "-")
+
+
+def _matching(pattern: str, advice: str, identity: Callable[[str], str] = str) -> Scalar:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f'"{text}" is not {advice}.')
         return text
 
-    return Scalar(parse, {"type": "string", "pattern": f"^(?:{pattern})$"})
+    return Scalar(parse, {"type": "string", "pattern": f"^(?:{pattern})$"}, identity=identity)
 
 
 PLATFORMS = (
@@ -158,10 +164,19 @@ def python_version(text: str) -> str:
     return f"3.{match[1]}{match[2]}"
 
 
+def _slashed(text: str) -> str:
+    if re.search("[\x00-\x1f\x85\xa0\u2028\u2029]", text := text.removesuffix("\n")):
+        raise ValueError(
+            f"{text!r} holds a character that a backslash gives inside double quotes. "
+            "Use single quotes or forward slashes."
+        )
+    return text.replace("\\", "/")
+
+
 def _path(text: str) -> str:
-    if not text.strip() or "\0" in text:
+    if not text.strip():
         raise ValueError('this is not a path. Write "." for the project\'s own folder.')
-    return re.sub(r"^(\./)+(?=.)", "", text.replace("\\", "/")).rstrip("/") or "/"
+    return re.sub(r"^(\./)+(?=.)", "", _slashed(text)).rstrip("/") or "/"
 
 
 def _inner_path(text: str) -> str:
@@ -172,11 +187,9 @@ def _inner_path(text: str) -> str:
 
 
 def _pattern(text: str) -> str:
-    pattern = text.replace("\\", "/").removeprefix("./")
-    try:
-        matcher([pattern])
-    except ValueError:
-        raise ValueError(f'"{text}" is not a path pattern. Write it as in a .gitignore file.') from None
+    pattern = _slashed(text).removeprefix("./")
+    if not is_pattern(pattern):
+        raise ValueError(f'"{text}" is not a path pattern. Write it as in a .gitignore file.')
     return pattern
 
 
@@ -185,7 +198,7 @@ def _requirement(text: str) -> str:
 
     try:
         Requirement(text)
-    except InvalidRequirement as error:
+    except (InvalidRequirement, RecursionError) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f'"{text}" is not a requirement: {cause}. Write it as "name>=1.2".') from None
     return text
@@ -219,7 +232,7 @@ def _specifier(text: str) -> str:
 def _regex(text: str) -> str:
     try:
         groups = re.compile(text).groups
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"this is not a regular expression: {error}. Correct it.") from None
     if not groups:
         raise ValueError("the pattern has no group. Put parentheses around the version.")
@@ -238,7 +251,7 @@ def _define(text: str) -> str:
 
 
 def _size(text: str) -> str:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise ValueError(f'"{text}" is not a size. Write it as "250 MB" or "2 GiB".')
     base = 1024 if match[3] else 1000
@@ -265,7 +278,9 @@ def _library(text: str) -> str:
     return text
 
 
-Name = Annotated[str, _matching(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _")]
+Name = Annotated[
+    str, _matching(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _", dashed)
+]
 DistributionName = Annotated[
     str,
     _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _"),
@@ -273,7 +288,11 @@ DistributionName = Annotated[
 NuGetId = Annotated[str, _matching(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
 DefineName = Annotated[
     str,
-    _matching(r"[A-Za-z0-9_][A-Za-z0-9_./+-]*(:[A-Z]+)?", "a CMake variable, written NAME: value with no -D"),
+    _matching(
+        r"[A-Za-z0-9_][A-Za-z0-9_./+-]*(:[A-Z]+)?",
+        "a CMake variable, written NAME: value with no -D",
+        lambda name: name.partition(":")[0],
+    ),
 ]
 EntryPoint = Annotated[
     str, _matching(r"[\w.]+( *: *[\w.]+)?( *\[[\w, .-]*\])?", "an entry point, such as package.module:function")
@@ -284,7 +303,7 @@ DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "bool
 Versionlike = Annotated[str, Scalar(str.strip, _TEXT_OR_NUMBER)]
 PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
 PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
-NewPlatformName = Annotated[str, Scalar(_new_platform)]
+NewPlatformName = Annotated[str, Scalar(_new_platform, identity=platform_spelling)]
 CondaSpec = Annotated[
     str,
     _matching(r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"),

@@ -2,14 +2,13 @@
 
 import codecs
 import errno
-import hashlib
 import os
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from provisor.support.errors import Location, UsageError
+from provisor.support.errors import Location, UsageError, WorkError
 
 MAX_TEXT_BYTES = 1024 * 1024
 
@@ -18,6 +17,11 @@ def display(path: Path) -> str:
     """The path as a user would type it from the current folder."""
     absolute = path.absolute()
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+
+
+def typed_path(text: str) -> Path:
+    """A path from the command line or an `@file`, which may have been written on Windows."""
+    return Path(text if os.path.lexists(text) else text.replace("\\", "/"))
 
 
 def size_text(size: int) -> str:
@@ -36,12 +40,41 @@ def read_text(path: Path, named_at: Location | None = None) -> str:
         raise UsageError(f"cannot read {display(path)}: {error.strerror}. Check the path.", named_at) from None
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError("the file is past the limit of 1 MiB. Check the path.", Location(display(path)))
+    encoding = "utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8"
     try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
+        text = data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        where = Location(display(path), data.count(b"\n", 0, error.start) + 1)
-        raise UsageError("this line is not UTF-8 text. Save the file as UTF-8.", where) from None
+        before = data[: error.start].decode(encoding)
+        where = Location.at(display(path), before, len(before))
+        raise UsageError(f"this line is not {encoding.upper()} text. Save the file as UTF-8.", where) from None
+    if "\0" in text:
+        raise UsageError(
+            "this line holds a null character, as UTF-32 does, or UTF-16 with no byte order mark. "
+            "Save the file as UTF-8.",
+            Location.at(display(path), text, text.index("\0")),
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON object that Provisor wrote for its next run. One that is missing or damaged is empty."""
+    import json
+
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(record := json.loads(path.read_bytes()), dict):
+            return record
+    return {}
+
+
+@contextmanager
+def writing_to(path: Path | str, *stand_ins: Path) -> Iterator[None]:
+    """Makes an error in the block name `path`. A full disk's names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or {str(error.filename), error.filename2} & {*map(str, stand_ins)}):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 @contextmanager
@@ -50,21 +83,41 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        yield partial
-        partial.replace(path)
+        with writing_to(path, partial):
+            yield partial
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # On a read-only disk this fails even for a file that is not there.
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="\n")
+        partial.write_text(text, encoding="utf-8", errors="surrogateescape", newline="\n")
+
+
+def check_writable(folder: Path, flag: str) -> None:
+    """Finds out before a long build that its results would have nowhere to go. `flag` names another folder."""
+    from tempfile import TemporaryFile
+
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise WorkError(
+            f"cannot write to {display(folder)}: {error.strerror}. Mend that, or name another folder with {flag}."
+        ) from None
 
 
 def deliver(moves: Iterable[tuple[Path, Path]]) -> None:
     """Puts each (source, target) in place, after all of them have arrived whole on the target's disk."""
+    import shutil
+
     with ExitStack() as stack:
         for source, target in moves:
+            if target.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(target))
+            _drop_abandoned(target)
             partial = stack.enter_context(replacing(target))
             try:
                 source.replace(partial)
@@ -74,10 +127,33 @@ def deliver(moves: Iterable[tuple[Path, Path]]) -> None:
                 shutil.copyfile(source, partial)
 
 
+def _drop_abandoned(target: Path) -> None:
+    """Removes what a killed process left of `target`."""
+    import glob
+
+    for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
+        import psutil
+
+        if (pid := partial.suffixes[-2][1:]).isdecimal() and not psutil.pid_exists(int(pid)):
+            partial.unlink(missing_ok=True)
+
+
 def empty_folder(path: Path) -> Path:
-    """Makes one of Provisor's own folders exist and hold nothing."""
-    if path.exists():
-        shutil.rmtree(path)
+    """Makes one of Provisor's own folders exist and hold nothing, whatever was there."""
+    import shutil
+
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    elif path.exists():
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            # A project may install a read-only folder, and on Windows git's read-only files cannot be removed.
+            for folder, subfolders, names in os.walk(path):
+                for inner in (Path(folder, name) for name in subfolders + names * (os.name == "nt")):
+                    if not inner.is_symlink():
+                        inner.chmod(0o700)
+            shutil.rmtree(path)
     path.mkdir(parents=True)
     return path
 
@@ -93,6 +169,8 @@ def walk_files(root: Path) -> list[Path]:
 
 
 def sha256_of(path: Path) -> str:
+    import hashlib
+
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -101,6 +179,7 @@ def local_path(url: str) -> Path | None:
     """The path that a file:// URL names, or None for any other text."""
     from urllib.request import url2pathname
 
+    url = url.replace("file://localhost/", "file:///", 1)
     return Path(url2pathname(url.removeprefix("file://"))) if url.startswith("file://") else None
 
 

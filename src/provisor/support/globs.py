@@ -1,5 +1,6 @@
 """Path patterns, which mean what they would in a .gitignore file."""
 
+import re
 from collections.abc import Callable, Sequence
 
 
@@ -10,3 +11,12 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(patterns).match_file
+
+
+def is_pattern(text: str) -> bool:
+    """Only a negation, a range or an escape can be malformed, so the rest need no slow import."""
+    try:
+        matcher([text] if re.search(r"[!\[\\]", text) else [])
+    except (ValueError, re.error):
+        return False
+    return True

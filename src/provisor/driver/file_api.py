@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,9 +32,14 @@ class Configured:
     """For each library, module or program that is installed, its file in the tree and those made with it."""
     is_current: bool
     """False once a file that CMake read has changed."""
+    inside_outputs: tuple[Path, ...] = ()
+    folders: tuple[Path, ...] = ()
+    """The tree's folder for each CMakeLists.txt."""
 
 
 def request(tree: Path) -> None:
+    # CMake names a reply after its contents, and would keep a damaged one that has the right name.
+    shutil.rmtree(tree / _API / "reply", ignore_errors=True)
     for query in _QUERIES:
         write_text(tree / _API / "query" / _CLIENT / query, "")
 
@@ -42,12 +48,12 @@ def read(tree: Path, config: str) -> Configured | None:
     """None when the tree has no whole answer, and so must be configured again."""
     try:
         return _read(tree, config)
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
 def _read(tree: Path, config: str) -> Configured:
-    reply = tree / _API / "reply"
+    reply, real_tree = tree / _API / "reply", tree.resolve()
 
     def load(reference: dict[str, Any]) -> Any:
         return json.loads((reply / reference["jsonFile"]).read_bytes())
@@ -82,7 +88,9 @@ def _read(tree: Path, config: str) -> Configured:
         targets=frozenset(target["name"] for target in targets),
         components=frozenset(item["component"] for item in installers if "component" in item),
         link_dirs=tuple(dict.fromkeys([*(path for t in targets for path in _link_dirs(t, tree)), *implicit])),
-        outside_outputs=tuple(path for path in outputs if not path.is_relative_to(tree.resolve())),
+        outside_outputs=tuple(path for path in outputs if not path.is_relative_to(real_tree)),
+        inside_outputs=tuple(path for path in outputs if path.is_relative_to(real_tree)),
+        folders=tuple(tree / folder["build"] for folder in chosen["directories"]),
     )
 
 

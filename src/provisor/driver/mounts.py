@@ -49,7 +49,11 @@ class Mounts:
         if self.dry_run or not (include / "Python.h").is_file():
             return include
         wanted = f"{identity} {include} {(include / 'patchlevel.h').stat().st_mtime_ns}"
-        if not (record.is_file() and copy.is_dir() and record.read_text(encoding="utf-8") == wanted):
+        if not (
+            record.is_file()
+            and (copy / "Python.h").is_file()
+            and record.read_bytes() == wanted.encode(errors="surrogateescape")
+        ):
             record.unlink(missing_ok=True)
             shutil.rmtree(copy, ignore_errors=True)
             shutil.copytree(include, copy, copy_function=shutil.copyfile, ignore_dangling_symlinks=True)

@@ -13,6 +13,7 @@ _ERROR = re.compile(
     r"|undefined reference to|multiple definition of|cannot find -l|\*\*\*(Failed|Exception|Timeout|Not Run)"
 )
 _KILLED = re.compile(r"Killed signal|signal 9|\bKilled$|out of memory|code=137")
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|not enough space on the disk")
 _EXCERPT_LINES = 14
 
 
@@ -26,6 +27,7 @@ class Watcher:
         self.failed_command: str | None = None
         """The compiler's own command line, as Ninja reports it."""
         self.out_of_memory = False
+        self.out_of_space = False
         self.unused_variables: list[str] = []
 
     def __call__(self, line: str) -> None:
@@ -43,6 +45,7 @@ class Watcher:
         elif self._excerpt_open:
             self.first_error.append(line)
         self.out_of_memory |= bool(_KILLED.search(line))
+        self.out_of_space |= bool(_DISK_FULL.search(line))
 
         if "Manually-specified variables were not used" in line:
             self._in_unused_list = True

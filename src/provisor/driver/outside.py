@@ -5,11 +5,11 @@ Ninja takes a newer output for an up-to-date one, so without this a cell would s
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from provisor.support.events import Reporter
-from provisor.support.files import write_text
+from provisor.support.files import read_record, write_text
 from provisor.support.locks import cache_entry, locked
 
 
@@ -20,9 +20,7 @@ def owning(outputs: Sequence[Path], source: Path, record: Path, reporter: Report
         yield
         return
     with locked(cache_entry("sources", str(source)), reporter):
-        known = {}
-        with suppress(OSError, ValueError):
-            known = json.loads(record.read_bytes())
+        known = read_record(record)
         for path, stamp in stamps(outputs).items():
             if path in known and known[path] != stamp:
                 Path(path).unlink()

@@ -3,21 +3,20 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provisor.driver import file_api, outside
+from provisor.driver import file_api, outside, seal
 from provisor.driver.output import Watcher
 from provisor.driver.readback import differences
 from provisor.manifest.values import origin
 from provisor.planning.cells import untyped
 from provisor.support.errors import UsageError, WorkError, suggest
-from provisor.support.files import display, empty_folder, write_text
-from provisor.support.process import Command, Runner, prepended
+from provisor.support.files import display, empty_folder, read_record, write_text
+from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
 
 # CMake reads these on the first configure only, and ignores a change afterwards.
 _SEEDS = (
@@ -88,10 +87,10 @@ class Tree:
             "seeds": seeds(),
         }
         record = self.folder / "provisor-configured.json"
-        last = {}
-        with suppress(OSError, ValueError):
-            last = json.loads(record.read_bytes())
-        is_whole = bool(last) and self._is_whole(generator, record)
+        last = read_record(record)
+        if damaged := seal.remove_damaged(self.folder):
+            self.runner.reporter.note(f"{display(damaged[0])} has changed since the last build, and is made again")
+        is_whole = bool(last) and not damaged and self._is_whole(generator, record)
         same = is_whole and last == settings
         if same and not force:
             self.configured = file_api.read(self.folder, self.config)
@@ -99,6 +98,7 @@ class Tree:
                 return
 
         record.unlink(missing_ok=True)
+        seal.unseal(self.folder)
         if not same:
             # A kept cache would remember a define that is gone and a library found in the last SDK.
             # The objects stay, and are compiled again only if their commands change.
@@ -110,6 +110,11 @@ class Tree:
                 place = f"{origin(name)}: " if origin(name) else ""
                 self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
         write_text(record, json.dumps(settings))
+        self._seal()
+
+    def _seal(self) -> None:
+        if self.configured:
+            seal.seal(self.folder, self.configured)
 
     def _forget(self, *, keep_compilers: bool) -> None:
         """Finding out about nvcc again would take longer than compiling an extension."""
@@ -133,7 +138,10 @@ class Tree:
             watcher = self.run("Configuring", command)
             self.configured = file_api.read(self.folder, self.config)
             if self.configured is None:
-                raise WorkError(f"CMake left no account of the project. Delete {display(self.folder)} and try again.")
+                raise WorkError(
+                    f"CMake left no whole account of the project in {display(self.folder)}. "
+                    "Check the free space, or delete that folder, and try again."
+                )
             changed = differences(wanted, self.configured.cache)
             if not changed:
                 return watcher.unused_variables
@@ -165,18 +173,25 @@ class Tree:
             *(["--target", *targets] if targets else []),
         ]
         env = {**self.env, **({"NINJA_STATUS": "[%f/%t] "} if "NINJA_STATUS" in os.environ else {})}
-        self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
+        if self.configured:
+            seal.unseal(self.folder)
+        try:
+            self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
+        except WorkError:
+            with suppress(OSError):  # A full disk must not hide the compiler's error.
+                self._seal()
+            raise
         if self.configured:
             # A glob with CONFIGURE_DEPENDS makes the build configure again.
             self.configured = file_api.read(self.folder, self.config) or self.configured
+        self._seal()
 
     @property
     def has_tests(self) -> bool:
         return self.runner.dry_run or (self.folder / "CTestTestfile.cmake").is_file()
 
     def test(self, library_folders: Sequence[Path]) -> None:
-        variable = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
-        env = {**self.env, **prepended(variable, library_folders, self.env)}
+        env = {**self.env, **prepended(LIBRARY_PATH, library_folders, self.env)}
         ctest = self.cmake.with_name(self.cmake.name.replace("cmake", "ctest"))
         arguments = ["--build-config", self.config, "--output-on-failure"]
         self.run("Testing", Command([ctest, "--test-dir", self.folder, *arguments], env))
@@ -196,4 +211,6 @@ class Tree:
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
                 "",
             ]
+        if watcher.out_of_space:
+            lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
         raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))

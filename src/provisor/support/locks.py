@@ -1,14 +1,17 @@
 """Locks between Provisor processes, and cache entries that are made once under them."""
 
 import hashlib
+import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from provisor.support.events import Reporter
-from provisor.support.files import cache_dir, display, empty_folder, write_text
+from provisor.support.files import cache_dir, display, empty_folder, read_record, write_text
 
 _COMPLETE = ".complete"
+_SIZES = ".sizes"
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def locked(path: Path, reporter: Reporter) -> Iterator[None]:
 
 def cache_entry(kind: str, *key: str) -> Path:
     """The folder in the cache for whatever `key` describes. It may not exist yet."""
-    return cache_dir() / kind / hashlib.sha256("\0".join(key).encode()).hexdigest()[:16]
+    return cache_dir() / kind / hashlib.sha256("\0".join(key).encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def is_complete(entry: Path) -> bool:
@@ -41,17 +44,57 @@ def is_complete(entry: Path) -> bool:
 def label_of(entry: Path) -> tuple[str, int] | None:
     """What a complete entry holds, and when it was last used."""
     mark = entry / _COMPLETE
-    return (mark.read_text(encoding="utf-8"), int(mark.stat().st_mtime)) if is_complete(entry) else None
+    if not is_complete(entry):
+        return None
+    return mark.read_text(encoding="utf-8", errors="replace"), int(mark.stat().st_mtime)
 
 
-def fill_once(entry: Path, fill: Callable[[], None], reporter: Reporter, label: str = "") -> None:
-    """Runs `fill` on an empty folder unless an earlier run finished. One that was killed is redone."""
-    if is_complete(entry):
+def fill_once(
+    entry: Path,
+    fill: Callable[[], None],
+    reporter: Reporter,
+    label: str = "",
+    refill: Callable[[], None] | None = None,
+) -> None:
+    """Runs `fill` on an empty folder unless an earlier run finished. One that was killed or damaged is redone.
+
+    `refill` takes its place where a file was overwritten, which also harms any cache that the file is linked from.
+    """
+    if is_complete(entry) and not _damage(entry):
         with suppress(OSError):  # The cache may be read-only.
             (entry / _COMPLETE).touch()
         return
     with locked(entry, reporter):
-        if not is_complete(entry):
-            empty_folder(entry)
-            fill()
-            write_text(entry / _COMPLETE, label)
+        if is_complete(entry):
+            if not (damaged := _damage(entry)):
+                return
+            reporter.warn(f"{display(damaged[0])} is damaged or gone, so {label or 'its folder'} is installed again.")
+            if refill and any(path.exists() for path in damaged):
+                fill = refill
+            (entry / _COMPLETE).unlink()
+        empty_folder(entry)
+        fill()
+        write_text(entry / _SIZES, json.dumps({"files": _sizes(entry)}))
+        write_text(entry / _COMPLETE, label)
+
+
+def _sizes(entry: Path) -> dict[str, int]:
+    """Times do not outlive a CI system's cache, hashes would slow every build, and Python rewrites its bytecode."""
+    files = (Path(folder, name) for folder, _, names in os.walk(entry) for name in names if not name.endswith(".pyc"))
+    return {path.relative_to(entry).as_posix(): path.lstat().st_size for path in files}
+
+
+def _damage(entry: Path) -> list[Path]:
+    """The files that are gone or have another size. An entry of an earlier release has no record, and is trusted."""
+    sizes = read_record(entry / _SIZES).get("files")
+    if not isinstance(sizes, dict):
+        return [entry / _SIZES] if (entry / _SIZES).exists() else []
+    damaged, prefix = [], f"{entry}/"
+    for name, size in sizes.items():
+        try:
+            is_whole = os.lstat(prefix + name).st_size == size
+        except (OSError, ValueError):
+            is_whole = False
+        if not is_whole:
+            damaged.append(entry / name)
+    return damaged

@@ -1,22 +1,33 @@
 """The one place where Provisor starts other programs."""
 
+import atexit
 import os
 import shlex
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import TextIO
 
+from provisor.support import orphans
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
+from provisor.support.files import writing_to
 
+LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
+"""The variable that tells this system's loader where libraries are."""
 _TAIL_LINES = 40
-_GRACE_SECONDS = 3
 _QUESTION_SECONDS = 60
+_MARK = f"PROVISOR_RUN_{os.urandom(8).hex().upper()}"
+"""Set to a command's number. The name is this process's own, so a Provisor that it starts keeps both marks."""
+_numbers = count()
+_unfinished: set[int] = set()
 
 
 def quote(words: Sequence[str | Path]) -> str:
@@ -100,7 +111,8 @@ class Runner:
             return Outcome(0, "")
         self._record(f"$ {command}")
         tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        with _started(command, subprocess.STDOUT) as process, _deadline(process.pid, timeout) as expired:
+        _watchdog()
+        with _started(command, subprocess.STDOUT) as (process, stop), _deadline(stop, timeout) as expired:
             for raw in process.stdout or ():
                 line = raw.decode(errors="replace").rstrip("\r\n")
                 tail.append(line)
@@ -111,9 +123,17 @@ class Runner:
             return Outcome(None if expired.is_set() else code, "\n".join(tail).strip("\n"))
 
     def _record(self, line: str) -> None:
-        if self.log:
-            self.log.write(line + "\n")
-            self.log.flush()
+        if self.log is None or self.log.closed:
+            return
+        with writing_to(getattr(self.log, "name", "the log")):
+            try:
+                # A folder's name need not be in any encoding.
+                self.log.write(line.encode(errors="backslashreplace").decode() + "\n")
+                self.log.flush()
+            except OSError:
+                with suppress(OSError):  # Or closing it later would fail again, and name no file.
+                    self.log.close()
+                raise
 
 
 def ask(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str | None:
@@ -123,7 +143,7 @@ def ask(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str
     """
     with (
         suppress(PrerequisiteError, subprocess.TimeoutExpired),
-        _started(Command(args, cwd=cwd), subprocess.STDOUT if errors else subprocess.DEVNULL) as process,
+        _started(Command(args, cwd=cwd), subprocess.STDOUT if errors else subprocess.DEVNULL) as (process, _),
     ):
         output, _ = process.communicate(timeout=_QUESTION_SECONDS)
         if process.returncode == 0:
@@ -132,35 +152,65 @@ def ask(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str
 
 
 @contextmanager
-def _started(command: Command, stderr: int) -> Iterator["subprocess.Popen[bytes]"]:
+def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
+    """Yields the process, and what ends it with all that it has started."""
+    number = next(_numbers)
     try:
         process = subprocess.Popen(
             command.args,
             cwd=command.cwd,
-            env={**os.environ, **command.env},
+            env={**os.environ, **command.env, _MARK: str(number)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
         )
     except OSError as error:
+        if command.cwd and not Path(command.cwd).is_dir():
+            raise PrerequisiteError(f"cannot run {command.args[0]} in {command.cwd}, which is no folder.") from None
         raise PrerequisiteError(
             f"cannot run {command.args[0]}: {error.strerror}. `provisor doctor` says how to get it."
         ) from None
+
+    def stop() -> None:
+        orphans.stop(_MARK, str(number), process.pid if process.returncode is None else None)
+
+    _unfinished.add(number)
     with process:
         try:
-            yield process
+            yield process, stop
         except BaseException:
-            _stop(process.pid)
+            stop()
+            _unfinished.discard(number)
             raise
+    _unfinished.discard(number)
+
+
+@cache
+def _watchdog() -> None:
+    """Starts the process that ends this one's commands if this one is killed. It learns that from a closed pipe."""
+    with suppress(OSError):
+        watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", orphans.__file__, _MARK, *map(os.path.abspath, sys.path)],
+            cwd=Path(sys.executable).anchor,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+        @atexit.register
+        def dismiss() -> None:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                watchdog.communicate(b"" if _unfinished else orphans.DISMISSED, timeout=_QUESTION_SECONDS)
 
 
 @contextmanager
-def _deadline(pid: int, seconds: float | None) -> Iterator[threading.Event]:
+def _deadline(stop: Callable[[], None], seconds: float | None) -> Iterator[threading.Event]:
     expired = threading.Event()
 
     def expire() -> None:
         expired.set()
-        _stop(pid)
+        stop()
 
     timer = threading.Timer(seconds or 0, expire)
     if seconds:
@@ -169,20 +219,3 @@ def _deadline(pid: int, seconds: float | None) -> Iterator[threading.Event]:
         yield expired
     finally:
         timer.cancel()
-
-
-def _stop(pid: int) -> None:
-    """Ends a child and its descendants. Ninja gives each compiler a process group, so one signal won't do."""
-    import psutil
-
-    try:
-        child = psutil.Process(pid)
-        family = [child, *child.children(recursive=True)]
-    except psutil.Error:
-        return
-    for member in family:
-        with suppress(psutil.Error):
-            member.terminate()
-    for member in psutil.wait_procs(family, timeout=_GRACE_SECONDS)[1]:
-        with suppress(psutil.Error):
-            member.kill()

@@ -1,23 +1,22 @@
 """`provisor validate` and `provisor inspect`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from provisor.api.context import gather
 from provisor.audit.check import Checks, check, examine_all
 from provisor.audit.findings import Report
-from provisor.audit.inspection import describe
 from provisor.audit.reading import kind_of
-from provisor.manifest.loader import load_manifest
-from provisor.manifest.model import Manifest, Waiver
-from provisor.manifest.values import PLATFORMS
-from provisor.planning.matrix import plan_all
-from provisor.planning.model import Plan, Selection
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Manifest, Waiver
+    from provisor.planning.model import Plan
 
 
 def validate(
@@ -38,6 +37,8 @@ def validate(
     files = _packages([paths] if isinstance(paths, str | Path) else paths)
     plan = None
     if manifest or project:
+        from provisor.manifest.loader import load_manifest
+
         folder = Path(project) if project else project_of(Path(manifest or ""))
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
         plan, waivers = _plan(folder, loaded), (*loaded.waivers, *waivers)
@@ -47,6 +48,8 @@ def validate(
 
 def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
     """What is in a package, what it runs on and what it needs, as `provisor inspect --json` prints it."""
+    from provisor.audit.inspection import describe
+
     (artifact,) = examine_all([Path(path)], None, reporter or Reporter())
     if damage := artifact.first_damage:
         raise WorkError(f"cannot inspect {display(artifact.path)}: {damage}. `provisor validate` says more.")
@@ -82,5 +85,10 @@ def project_of(manifest: Path) -> Path:
 
 def _plan(folder: Path, manifest: Manifest) -> Plan:
     """For every platform, since the packages may have been built on any host."""
+    from provisor.api.context import gather
+    from provisor.manifest.values import PLATFORMS
+    from provisor.planning.matrix import plan_all
+    from provisor.planning.model import Selection
+
     manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
     return plan_all(manifest, Selection(), gather(folder, manifest.project, None))

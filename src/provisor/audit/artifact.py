@@ -1,4 +1,9 @@
-"""The facts about one artifact. Rules look at these, and never at the file."""
+"""The facts about one artifact. Rules look at these, and never at the file.
+
+The parsers are imported when they are first used, so that reading can start before they are loaded.
+"""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Mapping
@@ -6,19 +11,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from provisor.audit.native import Image, View
-from provisor.audit.trials import Setback, Supply
 from provisor.formats.archive import FormatError, Oddity
 from provisor.formats.binary import Binary
-from provisor.formats.nupkg import Nuspec, parse_nuspec
 from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
-from provisor.planning.model import Cell
+
+if TYPE_CHECKING:
+    from packaging.metadata import RawMetadata
+    from packaging.requirements import Requirement
+
+    from provisor.audit.native import Image, View
+    from provisor.audit.trials import Setback, Supply
+    from provisor.formats.nupkg import Nuspec
+    from provisor.planning.model import Cell
 
 _FAR_MINOR = 40
 _EXTRA = re.compile(r'\bextra == "([^"]*)"')
@@ -70,6 +78,10 @@ class Artifact:
     def files(self) -> dict[str, Member]:
         return {member.path: member for member in self.members}
 
+    @cached_property
+    def binaries(self) -> list[Member]:
+        return [member for member in self.members if member.binaries]
+
     @property
     def first_damage(self) -> str | None:
         """With its subject, for a message."""
@@ -105,6 +117,8 @@ class Artifact:
 
     @cached_property
     def metadata(self) -> RawMetadata:
+        from packaging.metadata import parse_email
+
         raw, unparsed = parse_email(self.text(self.dist_info("METADATA")) or b"")
         # One field in another encoding sends all of its kind here; installers read them all the same.
         for header, key in (("name", "name"), ("version", "version"), ("requires-dist", "requires_dist")):
@@ -115,6 +129,8 @@ class Artifact:
     @cached_property
     def requirements(self) -> list[Requirement]:
         """Those that parse."""
+        from packaging.requirements import Requirement
+
         parsed = []
         for text in self.metadata.get("requires_dist", ()):
             with suppress(ValueError, RecursionError):
@@ -123,6 +139,8 @@ class Artifact:
 
     def admitted_minors(self, floor: int) -> list[int]:
         """The minor versions of Python 3, from `floor` on, that Requires-Python lets in."""
+        from packaging.specifiers import SpecifierSet
+
         allowed = SpecifierSet()
         with suppress(ValueError):
             allowed = SpecifierSet(self.metadata.get("requires_python", ""))
@@ -161,6 +179,8 @@ class Artifact:
 
     @cached_property
     def nuspec(self) -> Nuspec | None:
+        from provisor.formats.nupkg import parse_nuspec
+
         with suppress(FormatError):
             return parse_nuspec(self.text(self.nuspec_paths[0]) or b"") if self.nuspec_paths else None
         return None

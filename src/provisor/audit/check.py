@@ -1,22 +1,25 @@
-"""Runs every rule over a set of artifacts."""
+"""Runs every rule over a set of artifacts.
 
-from collections.abc import Collection, Sequence
+The rules are imported late, while other threads are already inflating.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Checked, Finding, Report, Severity
-from provisor.audit.matching import cells_of
 from provisor.audit.members import Wanted
 from provisor.audit.reading import read_artifacts
-from provisor.audit.registry import Release
-from provisor.audit.rules import RULES
-from provisor.audit.rules.archive import UNREADABLE
-from provisor.audit.views import with_views
 from provisor.audit.waivers import apply_waivers, check_waivers
-from provisor.manifest.model import Waiver
-from provisor.planning.model import Plan
 from provisor.support.events import Reporter
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Waiver
+    from provisor.planning.model import Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,22 +40,41 @@ def examine(path: Path, plan: Plan | None = None) -> Artifact:
 
 
 def examine_all(
-    paths: Sequence[Path], plan: Plan | None, reporter: Reporter, keep: Collection[str] = ()
+    paths: Sequence[Path],
+    plan: Plan | None,
+    reporter: Reporter,
+    keep: Collection[str] = (),
+    meanwhile: Callable[[Artifact], None] | None = None,
 ) -> list[Artifact]:
     """`keep` has the names of other files whose text the caller will want."""
     modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
+    artifacts = read_artifacts(paths, Wanted(keep={*modules, *keep}), reporter, meanwhile=meanwhile)
+    from provisor.audit.matching import cells_of
+    from provisor.audit.views import with_views
+
     return [
         with_views(replace(artifact, cells=tuple(cells_of(artifact, plan)) if plan and not artifact.damage else ()))
-        for artifact in read_artifacts(paths, Wanted(keep={*modules, *keep}), reporter)
+        for artifact in artifacts
     ]
 
 
 def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
     check_waivers(checks.waivers)
-    return run_rules(examine_all(paths, plan, reporter), plan, checks, reporter)
+    return run_rules(examine_all(paths, plan, reporter, meanwhile=_get_ready), plan, checks, reporter)
+
+
+def _get_ready(described: Artifact) -> None:
+    """The slowest work that needs no large member: loading the rules, and rendering the description."""
+    from provisor.audit.rules.upload import description_renders
+
+    list(description_renders(described))
 
 
 def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
+    from provisor.audit.registry import Release
+    from provisor.audit.rules import RULES
+    from provisor.audit.rules.archive import UNREADABLE
+
     if checks.resolve or checks.install:
         from provisor.audit.proofs.prove import prove
 
@@ -86,5 +108,9 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
 
 def _is_safe(artifact: Artifact) -> bool:
     """A package that is damaged, or would write outside its folder, is not handed to an installer."""
+    from provisor.audit.registry import Release
+    from provisor.audit.rules import RULES
+    from provisor.audit.rules.archive import UNREADABLE
+
     release = Release([artifact], None)
     return not any(next(RULES[name].check(release), None) for name in (*UNREADABLE, "archive-path"))

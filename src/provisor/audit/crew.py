@@ -1,17 +1,18 @@
 """The threads that read. Inflating and hashing let go of Python's lock, so they run side by side."""
 
 import os
-from collections.abc import Callable, Generator, Iterable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from queue import Queue
-from threading import Event, Lock, Thread
+from contextlib import contextmanager
+from threading import Lock
 from typing import Self, TypeVar
 
 from provisor.support.events import Reporter
 
 Result = TypeVar("Result")
 _MOST_THREADS = 8
-_CHUNKS_AHEAD = 8
+_SECONDS_WITH_THE_LOCK = 0.00005
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -42,6 +43,16 @@ class Crew:
 
         return result
 
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        """For pure Python work, which would keep each task waiting for the lock five times as long as a chunk takes."""
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(_SECONDS_WITH_THE_LOCK)
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(usual)
+
     def advance(self, size: float) -> None:
         """Tasks call this often, and it ends them after an error or Ctrl-C."""
         if self._is_over:
@@ -51,32 +62,3 @@ class Crew:
 
     def report(self, label: str) -> None:
         self._reporter.progress(min(int(self._done), self._total), self._total, f"bytes of {label}")
-
-
-def ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """The same chunks, made on another thread while the caller works on the earlier ones."""
-    queue: Queue[bytes | BaseException | None] = Queue(_CHUNKS_AHEAD)
-    unwanted = Event()
-
-    def make() -> None:
-        try:
-            for chunk in chunks:
-                queue.put(chunk)
-                if unwanted.is_set():
-                    break
-        except BaseException as error:
-            queue.put(error)
-        else:
-            queue.put(None)
-
-    Thread(target=make, daemon=True).start()
-    item: bytes | BaseException | None = b""
-    try:
-        while isinstance(item := queue.get(), bytes):
-            yield item
-        if item:
-            raise item
-    finally:
-        unwanted.set()
-        while isinstance(item, bytes):
-            item = queue.get()

@@ -1,16 +1,21 @@
 """Which cells of the plan an artifact comes from."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
 from provisor.audit.artifact import Artifact
-from provisor.planning.model import Cell, Plan
-from provisor.planning.names import nuget_part_id
-from provisor.planning.split import narrowed
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell, Plan
 
 
 def cells_of(artifact: Artifact, plan: Plan) -> list[Cell]:
+    from provisor.planning.names import nuget_part_id
+
     name = canonicalize_name(artifact.name or "")
     if artifact.kind == "wheel":
         tags = artifact.wheel_name.platforms if artifact.wheel_name else ()
@@ -30,12 +35,16 @@ def cells_of(artifact: Artifact, plan: Plan) -> list[Cell]:
 
 
 def _wheels_of(cell: Cell) -> list[Cell]:
+    from provisor.planning.split import narrowed
+
     plugins = cell.split.packed if cell.split else ()
     return [narrowed(cell, plugin) for plugin in (*([] if cell.core_cell else [None]), *plugins)]
 
 
 def is_meta_package(artifact: Artifact, plan: Plan) -> bool:
     """It stands for a flavor, and has nothing but dependencies on that flavor's package for each system."""
+    from provisor.planning.names import nuget_part_id
+
     groups = artifact.nuspec.groups.values() if artifact.nuspec else ()
     needed = {item.id.lower() for group in groups for item in group}
     own = [cell for cell in plan.cells if cell.nuget_id.lower() == (artifact.name or "").lower()]

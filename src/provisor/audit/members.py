@@ -2,14 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import BinaryIO
 
 from provisor.audit.artifact import Member
-from provisor.audit.crew import ahead
 from provisor.audit.symbols import wanted_prefixes
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
@@ -18,7 +17,6 @@ from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
 
 MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
-_WORTH_TWO_THREADS = 32 * CHUNK
 _DESCRIPTIONS = re.compile(
     r"[^/]+\.dist-info/(METADATA|WHEEL|RECORD|entry_points\.txt)|(?i:[^/]+\.nuspec|build\w*/.+\.(props|targets))"
 )
@@ -59,7 +57,7 @@ def read_member(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance
         wanted.take_text(digests["sha256"], content)
     advance(entry.stored_size)
     text = content if is_kept else None
-    member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, is_folder=entry.is_folder)
+    member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, (), None, entry.is_folder)
     return _with_binaries(member, BytesIO(content), wanted) if is_binary(content[:4096]) else member
 
 
@@ -68,10 +66,7 @@ def _streamed(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: 
     hashes = {kind: hashlib.new(kind) for kind in {"sha256", algorithm}}
     spool: BinaryIO | SkippingSpool | None = None
     with ExitStack() as stack:
-        chunks: Iterable[bytes] = entry.chunks()
-        if entry.size >= _WORTH_TWO_THREADS:
-            chunks = stack.enter_context(closing(ahead(chunks)))
-        for number, chunk in enumerate(chunks):
+        for number, chunk in enumerate(stack.enter_context(closing(entry.chunks()))):
             if number == 0 and is_binary(chunk[:4096]):
                 file = stack.enter_context(scratch_file())
                 spool = SkippingSpool(file) if entry.locate else file

@@ -64,7 +64,7 @@ class View:
 
 def installed_path(member: str) -> str:
     """Where a wheel's member goes."""
-    match = re.match(r"[^/]+\.data/(\w+)/", member)
+    match = re.match(r"[^/]+\.data/(\w+)/", member) if ".data/" in member else None
     return _SCHEMES[match[1]] + member[match.end() :] if match and match[1] in _SCHEMES else _SITE + member
 
 

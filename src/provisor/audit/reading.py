@@ -55,9 +55,17 @@ def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
 
 
 def read_artifacts(
-    paths: Sequence[Path], wanted: Wanted, reporter: Reporter, threads: int | None = None
+    paths: Sequence[Path],
+    wanted: Wanted,
+    reporter: Reporter,
+    *,
+    threads: int | None = None,
+    meanwhile: Callable[[Artifact], None] | None = None,
 ) -> list[Artifact]:
-    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs."""
+    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs.
+
+    `meanwhile` gets an artifact with only the members that describe it, while the large ones are being read.
+    """
     total = 0
     for path in paths:
         if kind_of(path) is None:
@@ -74,7 +82,7 @@ def read_artifacts(
         file.close()
 
     with ExitStack() as files, Crew(reporter, total, threads) as crew:
-        run = _Run(wanted, crew)
+        run = _Run(wanted, crew, meanwhile)
         for path in paths:
             file = files.enter_context(_opened(path))
             started.append((file, run.start(path, file)))
@@ -98,8 +106,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 class _Run:
     """Each method that starts some work returns the function that waits for its result."""
 
-    def __init__(self, wanted: Wanted, crew: Crew) -> None:
-        self._wanted, self._crew = wanted, crew
+    def __init__(self, wanted: Wanted, crew: Crew, meanwhile: Callable[[Artifact], None] | None) -> None:
+        self._wanted, self._crew, self._meanwhile = wanted, crew, meanwhile
         self._firsts: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
 
     def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
@@ -159,6 +167,9 @@ class _Run:
                     read[index] = read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance)
                 if not index % 100:
                     crew.report(label)
+            if waiting and self._meanwhile:
+                with crew.giving_way():
+                    self._meanwhile(replace(bare, members=tuple(item for item in read.values() if item.text)))
             read.update((index, result()) for index, result in waiting.items())
             members = [read[index] for index in range(len(entries))]
             # The entries point back at their reader, so they would outlive it until the next full collection.

@@ -1,14 +1,18 @@
 """A rule is a small function, registered with its id and severity. Its docstring is its explanation."""
 
+from __future__ import annotations
+
 import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.planning.model import Plan
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Plan
 
 
 @dataclass(frozen=True)

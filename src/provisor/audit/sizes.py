@@ -22,11 +22,11 @@ def what_takes_room(artifact: Artifact) -> str:
     largest = sorted(artifact.members, key=lambda member: -member.stored_size)[:3]
     parts = [", ".join(f"{member.path} ({size_text(member.stored_size)})" for member in largest)]
     code: Counter[str] = Counter()
-    for item in (item for member in artifact.members for item in gpu_code(member)):
+    for item in (item for member in artifact.binaries for item in gpu_code(member)):
         code[code_name(item.kind, item.architecture)] += item.size
     if code:
         shares = ", ".join(f"{name} {size_text(size)}" for name, size in code.most_common(4))
         parts.append(f"unpacked, GPU code takes {size_text(code.total())} ({shares})")
-    if debug := sum(binary.debug_size for member in artifact.members for binary in member.binaries):
+    if debug := sum(binary.debug_size for member in artifact.binaries for binary in member.binaries):
         parts.append(f"unpacked, debug information takes {size_text(debug)}")
     return f"The largest members are {'; '.join(parts)}"

@@ -1,16 +1,21 @@
 """Works out an artifact's views from its tags or runtime identifiers, and from its cells when there is a plan."""
 
+from __future__ import annotations
+
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.native import Image, View, installed_path, view
 from provisor.formats.binary import Need
-from provisor.planning.model import Cell
 from provisor.policy.platforms import is_shared_library
 from provisor.policy.python_abi import is_extension
 from provisor.policy.targets import Target, own_target, rid_target, wheel_targets
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell
 
 
 def with_views(artifact: Artifact) -> Artifact:

@@ -1,18 +1,24 @@
 """Findings that someone has looked at and accepted."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from provisor.audit.findings import Finding
-from provisor.audit.registry import RULES
-from provisor.manifest.model import Waiver
-from provisor.manifest.values import origin
 from provisor.support.errors import UsageError, suggest
 from provisor.support.globs import matcher
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Waiver
 
 
 def check_waivers(waivers: Iterable[Waiver]) -> None:
     for waiver in waivers:
+        from provisor.audit.rules import RULES
+        from provisor.manifest.values import origin
+
         if waiver.rule not in RULES:
             raise UsageError(
                 f'there is no rule "{waiver.rule}". {suggest(waiver.rule, sorted(RULES))}', origin(waiver.rule)

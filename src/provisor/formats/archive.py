@@ -1,6 +1,6 @@
 """What the zip and tar readers have in common."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 CHUNK = 1024 * 1024
@@ -44,7 +44,7 @@ class Entry:
     name: str
     size: int
     stored_size: int
-    chunks: Callable[[], Iterator[bytes]]
+    chunks: Callable[[], Generator[bytes, None, None]]
     """Yields the content, and raises FormatError if it is damaged."""
     link: str | None = None
     locate: Callable[[], Stored] | None = None

@@ -1,15 +1,20 @@
 """The NuGet package format: a zip under the Open Packaging Conventions, with a .nuspec at its top."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from provisor.formats.archive import FormatError
-from provisor.formats.writing import Source, write_zip
 from provisor.support.events import Reporter
+
+if TYPE_CHECKING:
+    from provisor.formats.writing import Source
 
 _LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
 _VERSION = re.compile(
@@ -86,6 +91,8 @@ def write_nupkg(
     reporter: Reporter | None = None,
 ) -> Path:
     """`members` has the .nuspec; the two parts that the packaging conventions ask for are added here."""
+    from provisor.formats.writing import write_zip
+
     # NuGet unescapes each name as a URI.
     parts = {quote(name, safe="/+@=,"): source for name, source in members.items()}
 

@@ -2,13 +2,14 @@
 
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
 from zlib_ng import gzip_ng
 
+from provisor.formats.ahead import WORTH_TWO_THREADS, ahead
 from provisor.formats.archive import CHUNK, Entry, FormatError, check_limits
 from provisor.formats.zip_reader import InflateError
 
@@ -41,7 +42,12 @@ def tar_entries(file: BinaryIO) -> Iterator[Entry]:
             check_limits(0, unpacked, packed)
 
 
-def _chunks(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:
+def _chunks(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:
+    chunks = _extracted(archive, info)
+    return ahead(chunks) if info.size >= WORTH_TWO_THREADS else chunks
+
+
+def _extracted(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:
     with _as_format_error():
         content = archive.extractfile(info) if info.isreg() else None
         while content and (chunk := content.read(CHUNK)):

@@ -1,5 +1,7 @@
 """The wheel format: its file name and its RECORD."""
 
+from __future__ import annotations
+
 import base64
 import csv
 import io
@@ -7,12 +9,15 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
 from provisor.formats.archive import FormatError
-from provisor.formats.writing import Source, new_zip
 from provisor.support.events import Reporter
+
+if TYPE_CHECKING:
+    from provisor.formats.writing import Source
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,8 @@ def write_wheel(
 
     `describe` gets the SHA-256, in hex, of each member outside .dist-info, and returns more members for that folder.
     """
+    from provisor.formats.writing import new_zip
+
     dist_info = f"{name.stem}.dist-info/"
     record = io.StringIO()
     with new_zip(folder / name.file, timestamp, reporter=reporter) as archive:

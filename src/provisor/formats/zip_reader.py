@@ -10,7 +10,7 @@ codes that are incomplete.
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from operator import attrgetter
 from threading import Lock
@@ -18,6 +18,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from zlib_ng import zlib_ng
 
+from provisor.formats.ahead import WORTH_TWO_THREADS, ahead
 from provisor.formats.archive import CHUNK, Entry, FormatError, Oddity, Stored, check_limits
 
 _END = struct.Struct("<4s4H2LH")
@@ -31,7 +32,7 @@ _IN_ZIP64 = 0xFFFFFFFF
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _LONGEST_RECORD = _CENTRAL.size + 2 * 0xFFFF
 InflateError = cast(type[Exception], zlib_ng.error)  # Its stub says an instance.
-_FED = CHUNK // 4  # The inflater copies what it leaves unread, so it is given about as much as fills one chunk.
+_FED = CHUNK // 2
 
 
 class _Header(NamedTuple):
@@ -141,24 +142,31 @@ class ZipReader:
             self._oddities.append(Oddity(text, "has a control character in its name"))
         return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
 
-    def _data_offset(self, header: _Header, end: int) -> int:
-        """Checks the local header against the directory's, and that the member keeps to its own bytes."""
-        magic, flags, method, crc, stored, size, names, extras = _LOCAL.unpack(self._read(header.offset, _LOCAL.size))
+    def _opened(self, header: _Header, end: int) -> tuple[int, bytes]:
+        """Where the member's data starts, and the first of it, which for a small member is all.
+
+        Checks the local header against the directory's, and that the member keeps to its own bytes.
+        """
+        block = self._read(header.offset, max(_LOCAL.size, min(_FED, min(end, self._length) - header.offset)))
+        magic, flags, method, crc, stored, size, names, extras = _LOCAL.unpack_from(block)
         if magic != b"PK\3\4":
             raise FormatError("has no local header where the directory says")
-        rest = self._read(header.offset + _LOCAL.size, names + extras)
+        extra_at = _LOCAL.size + names
+        data_at = extra_at + extras
+        if data_at > len(block):
+            block = self._read(header.offset, data_at)
         if flags & _HAS_DESCRIPTOR:
             self._local_oddities[header.offset] = Oddity(header.text, "has a data descriptor")
             crc, size, stored = header.crc, header.size, header.stored_size
         elif _IN_ZIP64 in (size, stored):
-            size, stored = _widened([size, stored], rest[names:])
-        local = (rest[:names], method, crc, size, stored)
+            size, stored = _widened([size, stored], block[extra_at:data_at])
+        local = (block[_LOCAL.size : extra_at], method, crc, size, stored)
         central = (header.name, header.method, header.crc, header.size, header.stored_size)
         if local != central:
             fields = zip(("name", "method", "checksum", "size", "size"), local, central, strict=True)
             what = next(what for what, one, other in fields if one != other)
             raise FormatError(f"has a local header whose {what} disagrees with the directory")
-        start: int = header.offset + _LOCAL.size + names + extras
+        start: int = header.offset + data_at
         spare = end - start - stored
         if spare < 0:
             raise FormatError("overlaps the member after it")
@@ -169,36 +177,53 @@ class ZipReader:
             raise FormatError("is encrypted")
         if method not in (_STORED, _DEFLATED):
             raise FormatError(f"uses compression method {method}; indexes take only stored and deflated members")
-        return start
+        return start, block[data_at : data_at + stored]
 
     def _locate(self, header: _Header, end: int) -> Stored:
-        return Stored(self._data_offset(header, end), header.method, header.crc)
+        return Stored(self._opened(header, end)[0], header.method, header.crc)
 
-    def _chunks(self, header: _Header, end: int) -> Iterator[bytes]:
-        at = self._data_offset(header, end)
-        stop, crc, size = at + header.stored_size, 0, 0
-        inflater = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS) if header.method == _DEFLATED and at < stop else None
-        data = b""
-        while not inflater.eof if inflater else at < stop:
-            if not data and at < stop:
-                data = self._read(at, min(_FED, stop - at))
-                at += len(data)
-            try:
-                chunk = inflater.decompress(data, CHUNK) if inflater else data
-            except InflateError as error:
-                raise FormatError(f"cannot be inflated: {str(error).rpartition(': ')[2]}") from None
-            data = inflater.unconsumed_tail if inflater else b""
-            crc, size = zlib_ng.crc32(chunk, crc), size + len(chunk)
-            if size > header.size:
-                break
-            if chunk:
+    def _chunks(self, header: _Header, end: int) -> Generator[bytes, None, None]:
+        chunks = self._unpacked(header, end)
+        if header.size >= WORTH_TWO_THREADS:
+            chunks = ahead(chunks)
+        crc = size = 0
+        try:
+            for chunk in chunks:
+                crc, size = zlib_ng.crc32(chunk, crc), size + len(chunk)
+                if size > header.size:
+                    break
                 yield chunk
-            elif inflater and not inflater.eof and at == stop:
-                raise FormatError("has compressed data that is cut short")
+        finally:
+            chunks.close()
         if size != header.size:
             raise FormatError(f"is not the {header.size} bytes long that the directory says")
         if crc != header.crc:
             raise FormatError("does not match its checksum")
+
+    def _unpacked(self, header: _Header, end: int) -> Generator[bytes, None, None]:
+        start, data = self._opened(header, end)
+        at, stop = start + len(data), start + header.stored_size
+        if header.method == _STORED or not header.stored_size:
+            if data:
+                yield data
+            yield from (self._read(offset, min(CHUNK, stop - offset)) for offset in range(at, stop, CHUNK))
+            return
+        # Unlike decompressobj, it makes its buffer once, at the size that it is asked for.
+        inflater = zlib_ng._ZlibDecompressor(-zlib_ng.MAX_WBITS)  # type: ignore[no-untyped-call]
+        most = min(CHUNK, header.size + 1)
+        while True:
+            try:
+                chunk = inflater.decompress(data, most)
+            except InflateError as error:
+                raise FormatError(f"cannot be inflated: {str(error).rpartition(': ')[2]}") from None
+            if chunk:
+                yield chunk
+            if inflater.eof:
+                return
+            if not chunk and at == stop:
+                raise FormatError("has compressed data that is cut short")
+            data = self._read(at, min(_FED, stop - at)) if inflater.needs_input else b""
+            at += len(data)
 
 
 def _widened(values: list[int], extra: bytes) -> list[int]:

@@ -11,6 +11,7 @@ from provisor.audit.registry import Problem, rule
 
 UNREADABLE = ("archive-corrupt", "archive-limit")
 """The rules that can speak of an archive whose members were not read."""
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 
 @rule("archive-corrupt", Severity.ERROR)
@@ -50,15 +51,15 @@ def members_stay_inside(artifact: Artifact) -> Iterator[Problem]:
     """A member's name is absolute or goes through `..`, or a link points out of the archive. Unpacking it
     would reach outside the target folder, and installers refuse it."""
     for path in (*artifact.files, *artifact.folders):
-        if re.match(r"[/\\]|[A-Za-z]:", path) or ".." in re.split(r"[/\\]", path):
+        if _ABSOLUTE.match(path) or (".." in path and ".." in re.split(r"[/\\]", path)):
             yield Problem(
                 path,
                 "would be unpacked outside the target folder",
                 "Name it by a relative path with no '..'.",
             )
-    for member in artifact.members:
+    for member in (member for member in artifact.members if member.link):
         target = posixpath.normpath(posixpath.join(posixpath.dirname(member.path), member.link or ""))
-        if member.link and (target.startswith("/") or target.split("/")[0] == ".."):
+        if target.startswith("/") or target.split("/")[0] == "..":
             yield Problem(
                 member.path, f"links to {member.link}, outside the archive", "Pack the file that it links to."
             )

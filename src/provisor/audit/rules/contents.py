@@ -32,6 +32,8 @@ _COMMON_NAMES = frozenset("app build cli data dist doc docs example examples lib
 _LARGE = 100_000
 _MODULE = re.compile(r"([^./]+)(\.pyi?|(\.[\w-]+)?\.(so|pyd))")
 _LONGEST_PATH = 200  # Leaves room for site-packages within Windows' 260 characters.
+_REFUSED_LETTER = re.compile(r'[<>:"|?*]')
+_DEVICE = re.compile(r"/(?i:con|prn|aux|nul|com\d|lpt\d)(\.|/|$)")
 _MANY_FILES = 2000
 _SYNONYMS = [
     {"cc", "cpp", "cxx"},
@@ -137,8 +139,8 @@ def modules_are_where_python_looks(artifact: Artifact) -> Iterator[Problem]:
     ]
     if unreachable:
         yield Problem(None, f"has modules that no import statement can name: {listed(unreachable)}", fix)
-    for member in artifact.members:
-        if member.binaries and re.match(r"[^/]+\.data/purelib/", member.path):
+    for member in artifact.binaries:
+        if re.match(r"[^/]+\.data/purelib/", member.path):
             yield Problem(member.path, "is a binary in purelib", "Put it in platlib.")
 
 
@@ -155,7 +157,7 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
             yield Problem(path, f"differs from {other} only by case", fix, severity)
         if len(path) > _LONGEST_PATH:
             yield Problem(path, f"is longer than {_LONGEST_PATH} characters", fix, severity)
-        if re.search(r'[<>:"|?*]|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)', path, re.IGNORECASE):
+        if _REFUSED_LETTER.search(path) or _DEVICE.search(f"/{path}"):
             yield Problem(path, "has a name that Windows refuses", fix, severity)
     for what, paths in (
         ("spaces", [path for path in artifact.files if " " in path]),

@@ -1,7 +1,10 @@
 """Rules about NVIDIA's libraries and about GPU code."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.declared import installed_majors, stated_majors
@@ -12,9 +15,10 @@ from provisor.audit.rules.libraries import missing_versions
 from provisor.audit.sizes import code_name, gpu_code
 from provisor.audit.views import cell_for, plugins_of
 from provisor.formats.binary import GpuCode
-from provisor.manifest.loader import is_built_in
-from provisor.planning.model import Cell
 from provisor.policy import cuda, gpus
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell
 
 
 def _nvidia_needs(artifact: Artifact) -> Iterator[tuple[View, Use]]:
@@ -154,7 +158,7 @@ def bundled_runtimes_are_whole(artifact: Artifact) -> Iterator[Problem]:
 def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
     """A library has no PTX that a later GPU can compile: none at all, or only for one GPU or family, such as
     `90a`. It will not run on GPUs newer than its machine code."""
-    for member in artifact.members:
+    for member in artifact.binaries:
         code = [item for item in gpu_code(member) if item.kind != "lto"]
         if code and not gpus.has_portable_ptx(code) and not cuda.is_nvidia_library(member.name):
             ptx = gpus.architectures(code, "ptx")
@@ -171,7 +175,7 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
 def no_gpu_falls_between(artifact: Artifact) -> Iterator[Problem]:
     """A library runs on older and on newer GPUs, and not on some between them. PTX serves only GPUs from its own
     architecture on, so `90, 120+ptx` leaves out the B200."""
-    for member in artifact.members:
+    for member in artifact.binaries:
         code = gpu_code(member)
         if gpus.has_portable_ptx(code) and (left_out := gpus.left_out(code)):
             yield Problem(
@@ -191,6 +195,8 @@ def planned_architectures_are_there(artifact: Artifact) -> Iterator[Problem]:
         cell = cell_for(artifact, view.target)
         if cell is None or not cell.architectures:
             continue
+        from provisor.manifest.loader import is_built_in
+
         for name, provider in cell.providers.items():
             own = [image for image in view.images if not cuda.is_nvidia_library(image.name)]
             plugins = plugins_of(cell, own, name)

@@ -57,14 +57,11 @@ def members_match_their_hashes(artifact: Artifact) -> Iterator[Problem]:
                 f"has {f'a {row.algorithm}' if row.algorithm else 'no'} hash in RECORD; SHA-256 or better is required",
                 _REPACK,
             )
-        elif row.digest == digest.hex():
-            yield Problem(
-                member.path,
-                "has its hash in hexadecimal in RECORD, not in URL-safe base64",
-                _REPACK,
-                Severity.WARNING,
-            )
         elif row.digest.replace("+", "-").replace("/", "_") != encode_digest(digest):
-            yield Problem(member.path, "does not match its hash in RECORD", _REPACK)
+            if row.digest == digest.hex():
+                message = "has its hash in hexadecimal in RECORD, not in URL-safe base64"
+                yield Problem(member.path, message, _REPACK, Severity.WARNING)
+            else:
+                yield Problem(member.path, "does not match its hash in RECORD", _REPACK)
         elif row.size not in ("", str(member.size)):
             yield Problem(member.path, f"has {member.size} bytes, and RECORD says {row.size}", _REPACK)

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 
 from packaging.metadata import Metadata
 
@@ -63,18 +65,20 @@ def description_renders(artifact: Artifact) -> Iterator[Problem]:
             "Give the `readme` a content type.",
             Severity.NOTE,
         )
-    if "x-rst" in (kind or "x-rst").lower() and len(text) < _LONGEST_RENDERED:
-        from readme_renderer import rst
+    if "x-rst" in (kind or "x-rst").lower() and len(text) < _LONGEST_RENDERED and (fault := _markup_fault(text)):
+        yield Problem(
+            path, f"has a description that does not render: {fault}", "Correct the markup, or its content type."
+        )
 
-        complaints = io.StringIO()
-        try:
-            rendered = rst.render(text, stream=complaints)
-        except RecursionError:
-            rendered = None
-        if rendered is None:
-            first = complaints.getvalue().partition("\n")[0].replace("<string>:", "line ").rstrip(".")
-            yield Problem(
-                path,
-                f"has a description that does not render: {first or 'it is nested too deeply'}",
-                "Correct the markup, or its content type.",
-            )
+
+@lru_cache(maxsize=64)
+def _markup_fault(text: str) -> str | None:
+    """A release's wheels have one description, and it is rendered once."""
+    from readme_renderer import rst
+
+    complaints = io.StringIO()
+    with suppress(RecursionError):
+        if rst.render(text, stream=complaints) is not None:
+            return None
+    first = complaints.getvalue().partition("\n")[0].replace("<string>:", "line ").rstrip(".")
+    return first or "it is nested too deeply"

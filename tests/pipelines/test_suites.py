@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from kit import linux_only, provisor, provisor_json, small_project, snapshot, write
+from provisor import plan
+from provisor.api.shipped import package_files, shipped_by
 
 pytestmark = linux_only
 CELL = "cpu-linux-x86_64"
@@ -92,6 +94,15 @@ def test_a_plugin_is_installed_with_the_core_wheel(tmp_path):
     flags = [project, "--cell", "npu-linux-x86_64", "--suite", "plugin", "--packages"]
     assert provisor_json("test", *flags, tmp_path / "cells")["results"][0]["state"] == "passed"
     assert "no wheel of demo-npu" in provisor("test", *flags, tmp_path / "cells/cpu", code=2).stderr
+
+
+def test_a_cells_packages_are_told_by_their_names(tmp_path):
+    manifest = "format: 1\nproject: {name: demo, version: '1.0'}\nplatforms: [linux-x86_64]\nnuget: {id: Demo}"
+    (cell,) = plan(write(tmp_path, {"provisor.yaml": manifest})).cells
+    own = ["demo-1.0-linux-x86_64.tar.gz", "Demo.1.0.0.nupkg", "Demo.Linux.1.0.0.nupkg", "Demo.Windows.1.0.0.nupkg"]
+    others = ["demo-gpu-1.0-linux-x86_64.tar.gz", "demo-1.0.tar.gz", "Demo.Gpu.1.0.0.nupkg", "7zip.1.0.0.nupkg"]
+    folder = write(tmp_path / "dist", dict.fromkeys(own + others, ""))
+    assert [path.name for path in shipped_by(cell, package_files([folder])).files] == own
 
 
 def test_a_failure_does_not_hide_the_other_suites(built, tmp_path):

@@ -1,5 +1,6 @@
 """Finds a cell's packages among those in some folders."""
 
+import re
 import sys
 import sysconfig
 import zipfile
@@ -9,14 +10,16 @@ from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from provisor.formats.archive import FormatError
 from provisor.formats.wheel import WheelName, parse_name
+from provisor.manifest.values import PLATFORMS
 from provisor.planning.model import Cell
+from provisor.planning.names import nuget_part_id
 from provisor.planning.suites import wheels_of
+from provisor.policy.platforms import Platform
+from provisor.release.packages import serves, version_of
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, walk_files
 
@@ -87,16 +90,11 @@ def shipped_by(cell: Cell, files: Sequence[Path]) -> Shipped:
             if canonicalize_name(name.name) in names and is_here and not cell.platform.is_custom:
                 wheels[path] = name
     latest = wheels[max(wheels, key=_written)].version if wheels else None
-    ids = [name for name in (cell.nuget_id, cell.managed_id) if name]
     return Shipped(
         cell,
         {path: name for path, name in wheels.items() if name.version == latest},
         max((path for path in files if _is_sdk(path.name, cell)), key=_written, default=None),
-        tuple(
-            path
-            for path in files
-            if path.suffix == ".nupkg" and any(path.name.removeprefix(f"{name}.")[:1].isdigit() for name in ids)
-        ),
+        tuple(path for path in files if _is_nuget(path.name, cell)),
     )
 
 
@@ -111,18 +109,19 @@ def extras_of(wheel: Path) -> list[str]:
 
 
 def _is_sdk(file_name: str, cell: Cell) -> bool:
-    start, stem = f"{cell.sdk_name}-", file_name.removesuffix(".zip").removesuffix(".tar.gz")
-    with suppress(InvalidVersion):
-        if stem.startswith(start) and stem.endswith(f"-{cell.platform.name}"):
-            return bool(Version(stem.removeprefix(start).removesuffix(f"-{cell.platform.name}")))
-    return False
+    match = re.fullmatch(rf"{re.escape(cell.sdk_name)}-(.+)-{re.escape(cell.platform.name)}\.(zip|tar\.gz)", file_name)
+    return bool(match and version_of(match[1]))
+
+
+def _is_nuget(file_name: str, cell: Cell) -> bool:
+    """A package that was too large for one file depends on one for each system."""
+    parts = (nuget_part_id(cell.nuget_id, Platform(name).rid) for name in PLATFORMS)
+    ids = filter(None, (cell.nuget_id, cell.managed_id, *parts))
+    return any(re.fullmatch(rf"{re.escape(name)}\.\d.*\.nupkg", file_name) for name in ids)
 
 
 def _suits(name: WheelName, python: str) -> bool:
-    minor = int(python[2:].rstrip("t"))
-    abi = f"cp3{python[2:]}"
-    tags = [*cpython_tags((3, minor), [abi], name.platforms), *compatible_tags((3, minor), None, name.platforms)]
-    return not set(map(str, tags)).isdisjoint(name.tags)
+    return serves(name, int(python[2:].rstrip("t")), python.endswith("t"))
 
 
 def _written(path: Path) -> tuple[float, str]:

@@ -3,13 +3,10 @@
 import re
 import shutil
 import sys
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-
-from packaging.version import InvalidVersion, Version
 
 from provisor.api.context import gather
 from provisor.api.projects import templates_of
@@ -18,6 +15,7 @@ from provisor.manifest.publishing import PAGES_TOKEN, Docs
 from provisor.manifest.values import origin
 from provisor.planning.model import Context
 from provisor.release.branches import Repository
+from provisor.release.packages import version_of
 from provisor.release.pages import MAIN, Edition, pages_in, update
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
@@ -114,12 +112,9 @@ def _check_branch(repository: Repository, settings: Docs, *, push: bool) -> str 
 
 def _is_tagged(repository: Repository, context: Context) -> bool:
     """The version file alone cannot tell a release from the commits that follow it."""
-    for tag in (repository.ask("tag", "--points-at", "HEAD") or "").split():
-        for start in re.finditer(r"(?<![\d.])\d", tag):
-            with suppress(InvalidVersion):
-                if Version(tag[start.start() :]) == context.version:
-                    return context.has_version and not context.version.is_devrelease
-    return False
+    tags = (repository.ask("tag", "--points-at", "HEAD") or "").split()
+    tagged = [version_of(tag[start.start() :]) for tag in tags for start in re.finditer(r"(?<![\d.])\d", tag)]
+    return context.version in tagged and context.has_version and not context.version.is_devrelease
 
 
 def _build(settings: Docs, source: Path, out: Path, context: Context, runner: Runner) -> None:

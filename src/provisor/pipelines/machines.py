@@ -59,12 +59,9 @@ class Machines:
     pipeline: str
 
     def for_no_cell(self) -> Machine:
-        fitting = (
-            machine
-            for runner, machine in self._runners(gpu=False)
-            if runner.platform == USUAL_PLATFORM and chooses(runner.when, None, self.pipeline)
-        )
-        return next(fitting, self._machine(USUAL_PLATFORM, _HOSTED[self.dialect.system][USUAL_PLATFORM]))
+        machine = self._usual([USUAL_PLATFORM])
+        assert machine, "every system hosts this platform"
+        return machine
 
     def for_build(self, cell: Cell) -> Machine:
         hosts = self._hosts(cell)

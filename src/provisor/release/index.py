@@ -14,7 +14,7 @@ INDEX_FILE = "release.json"
 CHECKSUMS_FILE = "SHA256SUMS"
 REPORT_FILE = "report.html"
 OWN_FILES = (INDEX_FILE, CHECKSUMS_FILE, REPORT_FILE)
-_AGAIN = "Run `provisor release` on the folder again."
+CHECK_AGAIN = "Run `provisor release` on the folder again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,11 +95,11 @@ def read_index(folder: Path) -> Index:
         return _index(json.loads(path.read_bytes()))
     except json.JSONDecodeError as error:
         where = Location(display(path), error.lineno, error.colno)
-        raise UsageError(f"this is not JSON: {error.msg}. {_AGAIN}", where) from None
+        raise UsageError(f"this is not JSON: {error.msg}. {CHECK_AGAIN}", where) from None
     except (UnicodeDecodeError, RecursionError):
-        raise UsageError(f"this is not JSON. {_AGAIN}", Location(display(path))) from None
+        raise UsageError(f"this is not JSON. {CHECK_AGAIN}", Location(display(path))) from None
     except ValueError as error:
-        raise UsageError(f"{error}. {_AGAIN}", Location(display(path))) from None
+        raise UsageError(f"{error}. {CHECK_AGAIN}", Location(display(path))) from None
 
 
 def _field(entry: object, name: str, kind: type, *, optional: bool = False) -> Any:

@@ -3,14 +3,12 @@
 import json
 import random
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from packaging.version import InvalidVersion, Version
-
 from provisor.release.branches import Entry, Repository, Tree
+from provisor.release.packages import version_of
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import walk_files
@@ -49,10 +47,7 @@ def pages_in(out: Path) -> list[Path]:
 
 def _versions(tree: Tree) -> tuple[list[str], str | None]:
     """The folders that are versions, the newest first, and the one of them that is stable."""
-    numbered: dict[str, Version] = {}
-    for name, entry in tree.items():
-        with suppress(InvalidVersion):
-            numbered |= {name: Version(name)} if entry.is_folder else {}
+    numbered = {name: version for name, entry in tree.items() if entry.is_folder and (version := version_of(name))}
     names = sorted(numbered, key=lambda name: (numbered[name], name), reverse=True)
     stable = next((name for name in names if not numbered[name].is_prerelease), None)
     return [MAIN] * (MAIN in tree) + names, stable

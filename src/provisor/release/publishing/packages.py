@@ -15,12 +15,11 @@ from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.nupkg import normal_version, parse_nuspec
 from provisor.formats.tar_reader import tar_entries
 from provisor.formats.zip_reader import ZipReader
-from provisor.release.index import INDEX_FILE, Index, IndexedFile
+from provisor.release.index import CHECK_AGAIN, INDEX_FILE, Index, IndexedFile
 from provisor.support.errors import WorkError
 from provisor.support.files import display, replacing, sha256_of
 
 _METADATA = {"wheel": r"[^/]+\.dist-info/METADATA", "sdist": r"[^/]+/PKG-INFO", "nuget": r"[^/]+\.nuspec"}
-_AGAIN = "Run `provisor release` on the folder again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +52,7 @@ class Package:
                 digest.update(chunk)
                 left -= len(chunk)
                 if not chunk or (not left and digest.hexdigest() != self.sha256):
-                    raise WorkError(f"{display(self.path)} changed while it was being published. {_AGAIN}")
+                    raise WorkError(f"{display(self.path)} changed while it was being published. {CHECK_AGAIN}")
                 yield chunk
 
     def copy_to(self, target: Path) -> None:
@@ -85,7 +84,9 @@ def checked_packages(folder: Path, index: Index) -> list[Package]:
             faults.append(f"{item.file} has changed")
     if faults:
         lines = "".join(f"\n  {ascii(fault)[1:-1]}" for fault in faults)
-        raise WorkError(f"{display(folder)} differs from its {INDEX_FILE}, so nothing is published:{lines}\n{_AGAIN}")
+        raise WorkError(
+            f"{display(folder)} differs from its {INDEX_FILE}, so nothing is published:{lines}\n{CHECK_AGAIN}"
+        )
     return in_order([_read(folder / item.file, item) for item in index.artifacts if item.kind in _METADATA])
 
 
@@ -100,7 +101,7 @@ def _read(path: Path, item: IndexedFile) -> Package:
         if not (re.fullmatch(r"\w[\w.-]*", name) and version and re.fullmatch(r"\w[\w.+!-]*", path.name, re.ASCII)):
             raise FormatError("has no name and version that a registry takes")
     except (FormatError, InvalidRequirement) as error:
-        raise WorkError(f"cannot publish {display(path)}: {error}. {_AGAIN}") from None
+        raise WorkError(f"cannot publish {display(path)}: {error}. {CHECK_AGAIN}") from None
     return Package(
         path=path,
         kind=item.kind,

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+from kit import run
 from provisor.release.index import Index, IndexedFile, write_index
 
 _KINDS = {".whl": "wheel", ".gz": "sdist", ".nupkg": "nuget"}
@@ -47,6 +49,14 @@ def passed(folder, *, ok=True, nightly=False, cuda=None):
 
 def basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def own_certificate(folder):
+    """For a server's `tls`. It leaves the certificate in cert.pem."""
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]
+    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", *names, cwd=folder)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return tls
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import ssl
 import sys
 import tarfile
 import time
@@ -14,7 +13,7 @@ import pytest
 
 from kit import linux_only, run, write
 from kit.packages import nupkg, wheel
-from kit.registries import AMBIENT, basic, passed, registry_double, serving
+from kit.registries import AMBIENT, basic, own_certificate, passed, registry_double, serving
 from provisor.cli import main
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import has_destination, id_tokens, secret_names
@@ -277,11 +276,8 @@ def test_a_failed_exchange_comes_before_any_upload(dist, registry, publish, monk
 
 
 @linux_only
-def test_certificates_are_checked(dist, publish, monkeypatch):
-    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key.pem", "-out", "cert.pem"]
-    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", *names)
-    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("cert.pem", "key.pem")
-    with registry_double(tls=tls) as registry:
+def test_certificates_are_checked(dist, publish, monkeypatch, tmp_path):
+    with registry_double(tls=own_certificate(tmp_path)) as registry:
         assert "is not trusted" in publish(*registry.flags, code=3)
         monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
         assert publish(*registry.flags, "--json") == ["published"] * 2

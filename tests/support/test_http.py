@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from kit.registries import basic, serving
+from kit import linux_only, write
+from kit.registries import basic, own_certificate, serving
 from provisor.support import http
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.events import Reporter
@@ -60,6 +61,21 @@ def test_pips_proxy_is_used(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     with serving(lambda request: (200, "direct", {})) as url, serving(lambda asked: (200, asked.target, {})) as proxy:
         assert http.Client({"proxy": proxy}).page(f"{url}/a", "*/*")[0] == f"{url}/a".encode()
+
+
+def test_netrc_has_the_login(tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRC", str(write(tmp_path, {"netrc": "machine 127.0.0.1 login ada password s"}) / "netrc"))
+    with serving(lambda request: (200, request.headers["Authorization"], {})) as url:
+        assert http.Client({}).page(url, "*/*")[0].decode() == basic("ada", "s")
+
+
+@linux_only
+def test_a_certificate_is_trusted_only_as_pip_is_told(tmp_path):
+    with serving(lambda request: (200, "page", {}), own_certificate(tmp_path)) as url:
+        with pytest.raises(PrerequisiteError, match="certificate"):
+            http.Client({"trusted-host": "other"}).page(url, "*/*")
+        for pip in ({"cert": str(tmp_path / "cert.pem")}, {"trusted-host": "127.0.0.1"}):
+            assert http.Client(pip).page(url, "*/*")[0] == b"page"
 
 
 def test_a_download_with_another_hash_leaves_the_earlier_file(tmp_path):

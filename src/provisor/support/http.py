@@ -200,7 +200,8 @@ class Client:
     def _retried(self, url: str, headers: Headers) -> HTTPResponse:
         proxy = self._pip.get("proxy")
         proxies = getproxies() | ({"http": proxy, "https": proxy} if proxy else {})
-        tls = self._tls(url) if url.startswith("https:") else None
+        # Loading the authorities' certificates takes longer than a plain request.
+        tls = self._tls(url) if any(place.startswith("https:") for place in (url, proxies.get("http", ""))) else None
         for pause in (*_PAUSES, None):
             response = ask("GET", url, headers, seconds=self._seconds, proxies=proxies, tls=tls)
             if pause is None or (response.status < 500 and response.status != 429):

@@ -1,10 +1,12 @@
 """The flags that say how to validate."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-from provisor.api.spellings import parse_waiver
 from provisor.cli.parsing import Parser
-from provisor.manifest.model import Waiver
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Waiver
 
 
 def add_checks(parser: Parser) -> None:
@@ -15,5 +17,9 @@ def add_checks(parser: Parser) -> None:
     add("--waive", action="append", default=[], metavar="RULE[:PATH]=REASON", help="accept its findings; repeatable")
 
 
-def waivers(args: argparse.Namespace) -> tuple[Waiver, ...]:
+def waivers(args: argparse.Namespace) -> tuple["Waiver", ...]:
+    if not args.waive:
+        return ()
+    from provisor.api.spellings import parse_waiver  # It loads the manifest's model, which `validate` can do without.
+
     return tuple(parse_waiver(text, "--waive") for text in args.waive)

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from tempfile import gettempdir
 from typing import TYPE_CHECKING
-from uuid import uuid4
 
+from provisor.cli.annotations import is_azure, summary_upload
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
 from provisor.support.errors import UsageError
@@ -34,8 +34,7 @@ def _output(text: str) -> Path:
 
 def _job_page() -> tuple[str | None, str | None]:
     """GitHub's file for the step's summary, and Azure's folder for the job's own files."""
-    is_azure = os.environ.get("TF_BUILD", "").lower() == "true"
-    azure = (os.environ.get("AGENT_TEMPDIRECTORY") or gettempdir()) if is_azure else None
+    azure = (os.environ.get("AGENT_TEMPDIRECTORY") or gettempdir()) if is_azure() else None
     return os.environ.get("GITHUB_STEP_SUMMARY"), azure
 
 
@@ -59,11 +58,8 @@ def write_reports(args: argparse.Namespace, view: "View") -> None:
             with Path(github).open("a", encoding="utf-8", newline="\n") as file:
                 file.write(summary(view))
         elif azure:
-            path = Path(azure, uuid4().hex, f"{view.kind}.md").absolute()
+            path = Path(azure, os.urandom(16).hex(), f"{view.kind}.md").absolute()
             write_text(path, summary(view))
-            print(
-                f"##vso[task.uploadsummary]{str(path).replace('%', '%AZP25')}",
-                file=sys.stderr if is_document else sys.stdout,
-            )
+            print(summary_upload(path), file=sys.stderr if is_document else sys.stdout)
     except OSError as error:
         print(f"warning: the job's summary cannot be written: {error.strerror}.", file=sys.stderr)

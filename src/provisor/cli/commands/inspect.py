@@ -8,6 +8,7 @@ from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import terminal
+from provisor.release.report.packages import size_summary
 from provisor.support.files import size_text
 
 _LARGEST = 10
@@ -41,10 +42,9 @@ def run(parser: Parser, arguments: list[str]) -> int:
     if args.json:
         print_json(package)
         return 0
-    unpacked = sum(file["size"] for file in package["files"])
     print(printable(f"{package['name'] or args.file.name} {package['version'] or ''}".strip()), f"({package['kind']})")
     facts = {
-        "Size": f"{size_text(package['size'])}; {size_text(unpacked)} unpacked, in {len(package['files'])} files",
+        "Size": size_summary(package),
         "Platforms": ", ".join(package["platforms"]),
         "Needs at least": ", ".join(_OLDEST[name].format(value) for name, value in package["oldest"].items() if value),
         **{

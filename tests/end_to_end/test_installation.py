@@ -1,12 +1,26 @@
-"""Provisor itself: from a bare checkout, from its wheel, and from git."""
+"""Provisor itself: from a bare checkout, from its wheel, from git and as a pre-commit hook."""
 
+import json
 import os
 import shutil
 import sys
 
 import pytest
 
-from kit import ROOT, clean_python, commit, evaluate, linux_only, only, run
+from kit import (
+    ROOT,
+    clean_python,
+    commit,
+    evaluate,
+    git,
+    linux_only,
+    members,
+    only,
+    provisor,
+    run,
+    small_project,
+    write,
+)
 
 pytestmark = linux_only
 
@@ -58,8 +72,34 @@ def test_installed_provisor_does_the_same_job(source, checkout, tmp_path):
         # In the checkout, where build.py has the PyPA's tool's name. The wheel is made from the sdist.
         run(sys.executable, "-m", "build", "--installer", "uv", "--outdir", tmp_path / "own", cwd=checkout)
         requirement = only(tmp_path / "own", "provisor-*.whl")
+        assert "provisor/py.typed" in members(requirement)
     program = clean_python(tmp_path / "tool", requirement).with_name("provisor")
     project = shutil.copytree(checkout / "examples/tinyrt", tmp_path / "project")
     run(program, "build", "--wheel", "--nuget", cwd=project, env={"PATH": os.defpath})
     check_packages(project / "dist", tmp_path)
     assert run(program, "cmake-dir").stdout.startswith(str(tmp_path / "tool"))
+
+
+@pytest.mark.parametrize("language", ["system", pytest.param("python", marks=pytest.mark.slow)])
+def test_the_pre_commit_hooks_stop_drift(language, checkout, tmp_path):
+    """With "python", which the hooks declare, pre-commit installs Provisor itself."""
+    project = small_project(tmp_path / "project", "platforms: [linux-x86_64]\nci: {provisor: 0.1.0}\n")
+    own = {"language": language} if language == "system" else {}
+    hooks = [{"id": name, **own} for name in ("provisor-pipelines", "provisor-lock")]
+    repository = {"repo": str(checkout), "rev": git(checkout, "rev-parse", "HEAD"), "hooks": hooks}
+    write(project, {".pre-commit-config.yaml": json.dumps({"repos": [repository]})})
+    git(project, "init", "-q")
+    provisor("lock", project)
+    provisor("ci", "generate", project)
+
+    def pre_commit(code):
+        git(project, "add", "-A")
+        env = {"PRE_COMMIT_HOME": tmp_path / "home", **({} if own else {"PATH": os.defpath})}
+        return run(sys.executable, "-m", "pre_commit", "run", cwd=project, env=env, code=code).stdout
+
+    assert pre_commit(0).count("Passed") == 2
+    manifest = (project / "provisor.yaml").read_text()
+    write(project, {"provisor.yaml": manifest.replace("[linux-x86_64]", "[linux-x86_64, windows-x86_64]")})
+    said = pre_commit(1)
+    assert "the pipelines have drifted from the manifest. Run `provisor ci generate`" in said
+    assert "provisor.lock is stale" in said

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,11 +20,10 @@ from provisor.planning.suites import PLACEHOLDER, command_of
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
 from provisor.support.files import walk_files
-from provisor.support.process import Command, Runner, prepended
+from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
 from provisor.toolchains.environments import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
 
-_LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 _INSTALLED_FIRST = """\
 import sys
 from importlib.machinery import PathFinder
@@ -86,7 +84,7 @@ class Bed:
             files = [path for root in filter(None, [sdk, environment.site]) for path in walk_files(root)]
             libraries = [path for path in files if is_shared_library(path.name)]
             _link_sonames(libraries)
-            env |= prepended(_LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
+            env |= prepended(LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
         env |= {name: filled(value) for name, value in self.suite.env.items()}
         program, *arguments = map(filled, words)
         return Command([self._program(program, project, env["PATH"]), *arguments], env, project)

@@ -278,9 +278,7 @@ def _library(text: str) -> str:
     return text
 
 
-Name = Annotated[
-    str, _matching(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _", dashed)
-]
+Name = Annotated[str, _matching(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _")]
 DistributionName = Annotated[
     str,
     _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _"),

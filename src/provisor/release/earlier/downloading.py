@@ -15,7 +15,7 @@ from provisor.toolchains.mirrors import pip_settings
 
 def local_path(place: str) -> Path | None:
     """A path, given as one or as a file:// URL."""
-    return files.local_path(place.replace("file://localhost/", "file:///")) if "://" in place else Path(place)
+    return files.local_path(place) if "://" in place else Path(place)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from types import ModuleType
 
 from provisor.cli.parsing import Parser, expand_response_files
 from provisor.support.about import __version__
-from provisor.support.errors import ProvisorError, UsageError, suggest
+from provisor.support.errors import ProvisorError, UsageError, explained, suggest
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -43,9 +43,6 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
     try:
         code = _run(expand_response_files(sys.argv[1:] if arguments is None else arguments), defaults or {})
         sys.stdout.flush()
-    except ProvisorError as error:
-        print(error if error.where else f"error: {error}", file=sys.stderr)
-        return error.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
@@ -53,13 +50,10 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
         # The reader has gone, as `| head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except OSError as error:
-        place = f"{error.filename2 or error.filename}: " if error.filename else ""
-        print(
-            f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space.",
-            file=sys.stderr,
-        )
-        return 1
+    except (ProvisorError, OSError) as caught:
+        failure = explained(caught)
+        print(failure.line, file=sys.stderr)
+        return failure.exit_code
     return code
 
 

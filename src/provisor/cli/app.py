@@ -31,6 +31,7 @@ COMMANDS = {
     "doctor": "say what this machine has, what it lacks and how to get it",
     "schema": "print the manifest's JSON Schema",
     "cmake-dir": "print the folder of Provisor's CMake modules",
+    "completion": "print the script that completes these commands in a shell",
 }
 
 

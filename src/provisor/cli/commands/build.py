@@ -125,6 +125,7 @@ def _add_fixed_flags(parser: Parser) -> None:
         help="where the trees go (default: PROJECT/build)",
     )
     add("--target", action="append", default=[], metavar="NAME", help="a CMake target; repeatable")
+    add("--targets", nargs="+", action="extend", dest="target", metavar="NAME", help="several of them")
     add(
         "-j",
         "--jobs",

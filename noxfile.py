@@ -1,4 +1,4 @@
-"""`python noxfile.py` sets itself up, then lints, type-checks and tests. `python noxfile.py -l` lists the rest."""
+"""`python noxfile.py` sets itself up, then lints, tests and builds the manual. `-l` lists the other sessions."""
 
 import runpy
 import sys
@@ -13,10 +13,12 @@ import nox
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 PYPROJECT = nox.project.load_toml(Path(__file__).with_name("pyproject.toml"))
+NEWEST_PYTHON = "3.15"
+IN_PARALLEL = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
 
 
-def install(session: nox.Session, group: str) -> None:
-    session.install("--editable", ".", *nox.project.dependency_groups(PYPROJECT, group))
+def install(session: nox.Session, group: str, *more: str) -> None:
+    session.install("--editable", ".", *more, *nox.project.dependency_groups(PYPROJECT, group))
 
 
 @nox.session
@@ -33,7 +35,39 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every test but the slow ones. Arguments after -- go to pytest."""
     install(session, "test")
-    session.run("pytest", *(session.posargs or ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Builds the manual into build/manual, with warnings as errors."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "docs"))
+    session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "--quiet", "docs", "build/manual")
+
+
+@nox.session(default=False)
+def newest(session: nox.Session) -> None:
+    """The tests on the newest Python, which comes from conda-forge."""
+    install(session, "test")
+    fetch = f"from kit.downloads import from_conda_forge; print(from_conda_forge('python-gil={NEWEST_PYTHON}'))"
+    prefix = str(session.run("python", "-c", fetch, env={"PYTHONPATH": "tests"}, silent=True, stderr=None)).strip()
+    folder = Path(session.create_tmp(), "newest").absolute()
+    session.run("uv", "venv", "--clear", "--python", prefix, str(folder))
+    session.run("uv", "pip", "install", "--python", str(folder), "--upgrade", "--editable", ".", "--group", "test")
+    python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
+    session.run(str(python), "-m", "pytest", *(session.posargs or IN_PARALLEL), external=True)
+
+
+@nox.session(default=False)
+def lowest(session: nox.Session) -> None:
+    """The tests on the lowest versions that pyproject.toml allows. The tests' own tools are not held back."""
+    session.install("uv")
+    pins = Path(session.create_tmp(), "lowest.txt")
+    pins.unlink(missing_ok=True)  # uv would keep what an earlier run chose.
+    compiling = ("uv", "pip", "compile", "pyproject.toml", "--all-extras", "--no-deps", "--quiet")
+    session.run(*compiling, "--resolution", "lowest-direct", "--output-file", str(pins))
+    install(session, "test", "--requirement", str(pins))
+    session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
 SLOW = {
@@ -50,6 +84,7 @@ SLOW = {
     "diff": ("provisor diff on two releases of onnxruntime-gpu (500 MB).", "test_diff.py"),
     "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),
     "archives": ("Archives past 4 GB and 65,535 members. Needs 10 GB of free disk.", "test_writing_large"),
+    "pre-commit": ("The hooks, in the environment that pre-commit makes for them.", "pre_commit_hooks"),
     "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
 }
 

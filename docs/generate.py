@@ -1,10 +1,14 @@
 """Writes the manual's reference pages from the code. A test fails when they are out of date."""
 
+import argparse
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from provisor.audit.rules import RULES
+from provisor.cli.app import whole_parser
+from provisor.cli.examples import example_lines
+from provisor.cli.parsing import Parser
 from provisor.manifest.decode import alternatives, is_section
 from provisor.manifest.model import CellSettings, Manifest, Override
 from provisor.manifest.section import keys_of
@@ -52,11 +56,40 @@ def _table(section: type, path: str) -> Iterator[str]:
             yield from _table(inner, inner_path)
 
 
+def _argument(action: argparse.Action) -> str:
+    value = action.metavar or ("\\|".join(action.choices) if action.choices else action.dest.upper())
+    value = {0: "", "?": f"[{value}]", "+": f"{value}...", "*": f"[{value}...]"}.get(action.nargs, value)
+    *others, last = action.option_strings or [""]
+    return ", ".join(f"`{spelling.strip()}`" for spelling in [*others, f"{last} {value}"])
+
+
+def _command(parser: Parser) -> Iterator[str]:
+    examples = "\n".join(example_lines(parser.prog))
+    yield f"\n## `{parser.prog}`\n\n`{parser.synopsis()}`\n\n{parser.description}\n\n```sh\n{examples}\n```"
+    groups = parser.groups()
+    groups = {"argument": groups.pop("positional arguments") + groups.pop("options"), **groups}
+    for title, actions in groups.items():
+        if shown := [action for action in actions if action.help and action.dest != "help"]:
+            yield f"\n| {title[0].upper()}{title[1:]} | Meaning |\n|---|---|"
+            yield from (f"| {_argument(action)} | {action.help % vars(action)} |" for action in shown)
+
+
+def _commands() -> Iterator[str]:
+    parsers = [parser for parser in whole_parser().walk() if not parser.commands]
+    yield "# Commands\n\n[Terminal, editor and git](terminal.md) has what they share, and their exit codes."
+    yield "\n| Command | What it does |\n|---|---|"
+    for parser in parsers:
+        yield f"| [`{parser.prog.partition(' ')[2]}`](#{parser.prog.replace(' ', '-')}) | {parser.description} |"
+    for parser in parsers:
+        yield from _command(parser)
+
+
 def pages() -> dict[str, str]:
     rules = [
         f"\n## `{rule.id}`\n\n{rule.severity.capitalize()}. {rule.explanation}" for _, rule in sorted(RULES.items())
     ]
     bodies = {
+        "commands.md": list(_commands()),
         "manifest-keys.md": [
             "# Manifest keys\n\n[The manifest](manifest.md) explains how they combine.",
             *_table(Manifest, ""),

@@ -1,10 +1,19 @@
+"""The manual: it is current, and what it tells a reader to type works."""
+
 import re
 import runpy
+import shutil
 
-from kit import ROOT, write
+from kit import ROOT, TINYRT, commit, linux_only, only, provisor, small_project, write
+from kit.pages import PAGES, README, blocks, commands, parse
 from provisor.manifest.loader import load_manifest
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ON_PACKAGES = ("release", "publish", "validate", "inspect", "diff")
+NOT_RUN_HERE = {
+    "python build.py": "test_build_py_sets_itself_up_on_a_bare_machine runs it",
+    "python noxfile.py": "it runs these tests",
+    "pip install .": "test_installed_provisor_does_the_same_job installs Provisor",
+}
 
 
 def test_generated_pages_are_current():
@@ -21,9 +30,79 @@ def test_links_lead_somewhere():
 
 
 def test_every_yaml_example_loads(tmp_path):
-    examples = [
-        text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
-    ]
+    examples = [text for page in PAGES for language, text in blocks(page) if language == "yaml"]
     assert examples
     for text in examples:
         load_manifest(write(tmp_path, {"provisor.yaml": text if "format: 1" in text else f"format: 1\n{text}"}))
+
+
+def test_every_command_parses():
+    lines = {command.line for page in PAGES for command in commands(page) if command.words[0] == "provisor"}
+    assert len(lines) > 50
+    for line in sorted(lines):
+        parse(line)
+
+
+def test_the_flags_that_onnx_runtimes_users_are_promised_exist():
+    promised = (ROOT / "docs/from-onnxruntime.md").read_text(encoding="utf-8").partition("| For | Flags |")[2]
+    flags = set(re.findall(r"`(--[a-z_]+)[` ]", promised.partition("\n\n")[0]))
+    assert len(flags) > 15
+    assert flags <= set(re.findall(r"--\w+", provisor("build", "--help").stdout))
+
+
+def test_every_session_that_a_page_names_exists():
+    named = {name for page in PAGES for name in re.findall(r"[ `]-s ([a-z-]+)", page.read_text(encoding="utf-8"))}
+    defined = re.findall(r'^def (\w+)\(session|^    "([\w-]+)": \(', (ROOT / "noxfile.py").read_text(), re.M)
+    assert named
+    assert named <= {function or slow for function, slow in defined}
+
+
+def test_the_readme_has_no_command_that_no_test_runs():
+    assert {" ".join(command.words) for command in commands(README) if command.words[0] != "provisor"} <= {
+        *NOT_RUN_HERE
+    }
+
+
+def readme_commands(*, on_packages):
+    found = [command for command in commands(README) if command.words[0] == "provisor"]
+    found = [command for command in found if (command.words[1] in ON_PACKAGES) == on_packages]
+    assert found
+    return found
+
+
+@linux_only
+def test_the_readmes_commands_on_a_project(tmp_path, cuda):
+    """On tinyrt's sources, with the README's manifest."""
+    project = shutil.copytree(TINYRT, tmp_path / "tinyrt", ignore=shutil.ignore_patterns("build", "dist", "provisor.*"))
+    typed = readme_commands(on_packages=False)
+    for command in typed:
+        if command.words[1] == "init":
+            command.run(project)
+    write(project, {"provisor.yaml": next(text for language, text in blocks(README) if language == "yaml")})
+    commit(project)
+    for command in typed:
+        if command.words[1] != "init":
+            command.run(project, env=cuda)
+    assert only(project / "dist", "tinyrt_gpu_cu13-*.whl")
+    assert only(project / "dist", "TinyRT.Gpu.Cuda13.*.nupkg")
+    assert (project / "provisor.lock").is_file()
+    assert len(list(project.glob(".github/workflows/*.yml"))) == 3
+
+
+@linux_only
+def test_the_readmes_commands_on_packages(tmp_path):
+    """On demo 1.4.0, with 1.3.0 on the index that it publishes to."""
+    project = small_project(tmp_path / "demo", "publish: {static-index: ../index}\nrelease: {sdist: false}\n")
+    manifest = (project / "provisor.yaml").read_text()
+    for version, out in (("1.3.0", "last"), ("1.4.0", "dist")):
+        write(project, {"provisor.yaml": manifest.replace("1.0.0", version)})
+        provisor("build", "--wheel", "--out", out, cwd=project)
+        if out == "last":
+            provisor("release", out, cwd=project)
+            provisor("publish", out, cwd=project)
+    shutil.copy(only(project / "dist", "*.whl"), project / "some.whl")
+    env = dict.fromkeys(["PIP_INDEX_URL", "UV_DEFAULT_INDEX"], (tmp_path / "index").as_uri())
+    for command in readme_commands(on_packages=True):
+        done = command.run(project, env=env, code=1 if command.words[1] == "diff" else 0)
+        assert "demo" in done.stdout
+    assert len(list((tmp_path / "index").rglob("*.whl"))) == 2

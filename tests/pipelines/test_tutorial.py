@@ -10,7 +10,7 @@ from kit.dotnet import run_consumer
 from provisor.api.pipelines import generate_pipelines
 
 pytestmark = linux_only
-TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+TUTORIAL = (ROOT / "docs/adding-a-provider.md").read_text(encoding="utf-8")
 PROGRAM = """
     using TinyRT;
     var layers = new[] {

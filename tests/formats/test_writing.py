@@ -9,15 +9,16 @@ import sys
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit import linux_only, members, run, write
-from provisor.formats import deflating
-from provisor.formats.deflating import LARGE, PIECE
+from provisor.formats import deflating, member_hash
 from provisor.formats.piece_cache import FOLDER, PieceCache
+from provisor.formats.spans import LARGE, PIECE
 from provisor.formats.writing import new_zip, write_tar, write_zip
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
@@ -50,6 +51,12 @@ def deflated(monkeypatch):
 
 def zipped(path, files, **options):
     write_zip(path, files, 1700000000, **options)
+    return path.read_bytes()
+
+
+def hashed(path, content):
+    with new_zip(path, 0) as archive:
+        assert archive.add("lib", content) == (hashlib.sha256(content).digest(), len(content))
     return path.read_bytes()
 
 
@@ -133,12 +140,22 @@ def test_a_library_is_deflated_once_for_every_archive(tmp_path, deflated):
 
 @pytest.mark.parametrize(("at", "again"), [(10, PIECE), (PIECE - 10, 2 * PIECE), (len(LIBRARY) - 10, 1000)])
 def test_a_patched_library_is_deflated_only_where_it_differs(tmp_path, deflated, at, again):
-    zipped(tmp_path / "a.zip", {"lib": LIBRARY})
+    hashed(tmp_path / "a.zip", LIBRARY)
     deflated.clear()
     patched = LIBRARY[:at] + b"$ORIGIN" + LIBRARY[at + 7 :]
-    zipped(tmp_path / "b.zip", {"lib": patched})
+    hashed(tmp_path / "b.zip", patched)
     assert members(tmp_path / "b.zip") == {"lib": patched}
     assert sum(deflated) == again
+
+
+def test_a_library_is_hashed_once(tmp_path, monkeypatch):
+    zipped(tmp_path / "a.nupkg", {"lib": LIBRARY})  # Keeps the pieces, and no hash.
+    hashed(tmp_path / "a.whl", LIBRARY)
+    hashed(tmp_path / "a.whl", LIBRARY[: 2 * PIECE])  # Every piece is known, and the whole is not.
+    unused = Mock()
+    monkeypatch.setattr(member_hash, "hashlib", unused)
+    hashed(tmp_path / "b.whl", LIBRARY)
+    unused.sha256().update.assert_not_called()
 
 
 DAMAGE = {
@@ -153,13 +170,13 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_is_replaced_and_reaches_no_archive(tmp_path, cache, damage):
-    good = zipped(tmp_path / "a.zip", {"lib": LIBRARY})
+    good = hashed(tmp_path / "a.zip", LIBRARY)
     entries = {path: path.read_bytes() for path in cache.iterdir()}
-    assert len(entries) == 4
+    assert len(entries) == 5  # Four pieces and the hash.
     datas = list(entries.values())
     for number, path in enumerate(entries):
         path.write_bytes(DAMAGE[damage](datas[number], datas[number - 1]))
-    assert zipped(tmp_path / "a.zip", {"lib": LIBRARY}) == good
+    assert hashed(tmp_path / "a.zip", LIBRARY) == good
     assert {path: path.read_bytes() for path in cache.iterdir()} == entries
 
 

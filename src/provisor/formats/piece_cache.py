@@ -1,4 +1,4 @@
-"""Keeps deflated pieces by their content, for every archive that holds them.
+"""Keeps the deflated pieces and the hash of a large file by their content, for every archive that holds them.
 
 It takes no lock: an entry appears whole or not at all, and carries a checksum that covers its name. Whatever
 goes wrong with it, a full disk or a read-only folder too, costs only the time to deflate the piece again.
@@ -9,22 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock, get_ident
 
+from provisor.support.fingerprints import fingerprint
+
 FOLDER = "deflated"
 """Its name in Provisor's cache."""
 LIMIT = 1024**3
 _LEAST = 32 * 1024  # What an entry counts for, however small it is, so that their number is bounded too.
 _MOST = 8 * 1024**2  # No piece is as large, so a damaged entry cannot fill the memory.
 _CHECKSUM = 16
-
-
-def fingerprint(*parts: bytes | memoryview) -> bytes:
-    """128 bits, at several times the speed of SHA-256. It tells accidents apart, and the cache is the user's own."""
-    from xxhash import xxh3_128
-
-    digest = xxh3_128()
-    for part in parts:
-        digest.update(part)
-    return digest.digest()
 
 
 class PieceCache:
@@ -39,25 +31,25 @@ class PieceCache:
         path = self._folder / key.hex()
         try:
             with path.open("rb") as file:
-                checksum, deflated = file.read(_CHECKSUM), file.read(min(os.fstat(file.fileno()).st_size, _MOST))
+                checksum, value = file.read(_CHECKSUM), file.read(min(os.fstat(file.fileno()).st_size, _MOST))
         except OSError:
             return None
-        if checksum != fingerprint(key, deflated):
+        if checksum != fingerprint(key, value):
             return None
         with suppress(OSError):
             os.utime(path)
-        return deflated
+        return value
 
-    def put(self, key: bytes, deflated: bytes) -> None:
+    def put(self, key: bytes, value: bytes) -> None:
         with self._counting:
-            self._added += max(_CHECKSUM + len(deflated), _LEAST)
+            self._added += max(_CHECKSUM + len(value), _LEAST)
             if self._added > self._limit:
                 return
         partial = self._folder / f"{key.hex()}.{os.getpid()}.{get_ident()}.partial"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
-                file.writelines([fingerprint(key, deflated), deflated])
+                file.writelines([fingerprint(key, value), value])
             partial.replace(self._folder / key.hex())
         except OSError:
             with suppress(OSError):

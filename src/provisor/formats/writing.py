@@ -1,16 +1,18 @@
 """Writes zip and tar archives whose bytes depend only on their contents and one timestamp."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from struct import pack
 from typing import BinaryIO
 
 from provisor.formats import deflating, piece_cache, zip_records
-from provisor.formats.deflating import LAST_BLOCK, Content, Piece, Span, content_of
-from provisor.formats.deflating import Source as Source
+from provisor.formats.deflating import LAST_BLOCK, Piece
+from provisor.formats.member_hash import MemberHash
 from provisor.formats.piece_cache import PieceCache
+from provisor.formats.spans import LARGE, Content, content_of
+from provisor.formats.spans import Source as Source
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, replacing
@@ -19,43 +21,31 @@ DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to tak
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no name, time or system.
 
 
+@dataclass(frozen=True)
 class _Output:
     """The file that becomes an archive, and the means to fill it."""
 
-    def __init__(self, file: BinaryIO, name: str, reporter: Reporter | None, threads: int | None) -> None:
-        self.file = file
-        self.cache = PieceCache(cache_dir() / piece_cache.FOLDER)
-        self._name, self._reporter, self._threads = name, reporter or Reporter(), threads
+    file: BinaryIO
+    name: str
+    cache: PieceCache
+    reporter: Reporter
+    threads: int | None
 
-    @contextmanager
-    def pieces(self, contents: list[Content], *, as_one: bool) -> Iterator[Iterator[tuple[Span, Piece]]]:
-        """Each piece with its first span. `as_one` makes one stream of all, in which small contents share pieces."""
+    def pieces(self, contents: Sequence[Content], *, as_one: bool) -> AbstractContextManager[Iterator[Piece]]:
+        def report(done: int, total: int) -> None:
+            self.reporter.progress(done, total, f"bytes of {self.name}")
 
-        def work(batch: list[Span]) -> list[Piece]:
-            if batch[0].is_of_large:
-                return [deflating.large_piece(batch[0], self.cache)]
-            datas = [deflating.read(span) for span in batch]
-            return [deflating.open_piece(b"".join(datas))] if as_one else list(map(deflating.whole_piece, datas))
-
-        def reported() -> Iterator[tuple[Span, Piece]]:
-            done, total = 0, sum(content.size for content in contents)
-            for batch, pieces in results:
-                yield from zip(batch, pieces, strict=False)
-                done += sum(len(piece.data) for piece in pieces)
-                self._reporter.progress(done, total, f"bytes of {self._name}")
-
-        with closing(deflating.in_order(work, deflating.batches(contents), self._threads)) as results:
-            yield reported()
+        return closing(deflating.deflate(contents, self.cache, report, as_one=as_one, threads=self.threads))
 
 
 @contextmanager
 def _output(path: Path, reporter: Reporter | None, threads: int | None) -> Iterator[_Output]:
-    with replacing(path) as partial, partial.open("wb", buffering=deflating.LARGE) as file:
-        output = _Output(file, path.name, reporter, threads)
+    cache = PieceCache(cache_dir() / piece_cache.FOLDER)
+    with replacing(path) as partial, partial.open("wb", buffering=LARGE) as file:
         try:
-            yield output
+            yield _Output(file, path.name, cache, reporter or Reporter(), threads)
         finally:
-            output.cache.trim()
+            cache.trim()
 
 
 class ZipWriter:
@@ -74,40 +64,48 @@ class ZipWriter:
     def add_all(self, members: Mapping[str, Source]) -> dict[str, tuple[bytes, int]]:
         """As `add` for each in turn, but with all the threads busy from the first to the last."""
         added = {}
-        with self._output.pieces(list(map(content_of, members.values())), as_one=False) as pieces:
+        with self._pieces(members) as pieces:
             for name in members:
-                span, piece = next(pieces)
-                content = span.content
-                entry = zip_records.Entry(
-                    _encoded(name),
-                    content.mode,
-                    self._moment,
-                    self._offset,
-                    content.size,
-                    piece.crc,
-                    len(piece.deflated),
-                )
-                header, digest = zip_records.local_header(entry), hashlib.sha256(piece.data)
-                file = self._output.file
-                file.writelines([header, piece.deflated])
-                if span.is_of_large:
-                    crc, deflated_size = piece.crc, len(piece.deflated)
-                    while span.end < content.size:
-                        span, piece = next(pieces)
-                        digest.update(piece.data)
-                        crc = deflating.joined_crc(crc, piece)
-                        deflated_size += file.write(piece.deflated)
-                    entry = entry._replace(crc=crc, deflated_size=deflated_size + file.write(LAST_BLOCK))
-                    # Rather than a data descriptor, which a reader of a stream learns of too late.
-                    file.seek(entry.offset)
-                    file.write(zip_records.local_header(entry))
-                    file.seek(entry.offset + len(header) + entry.deflated_size)
-                self._directory += zip_records.central_header(entry)
-                self._count += 1
-                self._offset += len(header) + entry.deflated_size
-                added[name] = digest.digest(), content.size
-            next(pieces, None)  # Reports the end.
+                sha256 = MemberHash(self._output.cache)
+                size = self._write(name, pieces, sha256.update)
+                added[name] = sha256.digest(), size
         return added
+
+    def add_unhashed(self, members: Mapping[str, Source]) -> None:
+        """As `add_all`, for a format that lists no hashes."""
+        with self._pieces(members) as pieces:
+            for name in members:
+                self._write(name, pieces, lambda piece: None)
+
+    def _pieces(self, members: Mapping[str, Source]) -> AbstractContextManager[Iterator[Piece]]:
+        return self._output.pieces(list(map(content_of, members.values())), as_one=False)
+
+    def _write(self, name: str, pieces: Iterator[Piece], on_piece: Callable[[Piece], None]) -> int:
+        """Takes one member's pieces, and returns its size."""
+        file, piece = self._output.file, next(pieces)
+        size, mode = piece.span.content.size, piece.span.content.mode
+        entry = zip_records.Entry(
+            _encoded(name), mode, self._moment, self._offset, size, piece.crc, len(piece.deflated)
+        )
+        header = zip_records.local_header(entry)
+        file.writelines([header, piece.deflated])
+        on_piece(piece)
+        if piece.span.is_of_large:
+            crc, deflated_size = entry.crc, entry.deflated_size
+            while piece.span.end < size:
+                piece = next(pieces)
+                on_piece(piece)
+                crc = deflating.joined_crc(crc, piece)
+                deflated_size += file.write(piece.deflated)
+            entry = entry._replace(crc=crc, deflated_size=deflated_size + file.write(LAST_BLOCK))
+            # Rather than a data descriptor, which a reader of a stream learns of too late.
+            file.seek(entry.offset)
+            file.write(zip_records.local_header(entry))
+            file.seek(entry.offset + len(header) + entry.deflated_size)
+        self._directory += zip_records.central_header(entry)
+        self._count += 1
+        self._offset += len(header) + entry.deflated_size
+        return size
 
     def _finish(self) -> None:
         end = zip_records.end_records(self._count, self._offset, len(self._directory))
@@ -140,7 +138,7 @@ def write_zip(
     threads: int | None = None,
 ) -> None:
     with new_zip(path, timestamp, reporter=reporter, threads=threads) as archive:
-        archive.add_all({name: members[name] for name in sorted(members)})
+        archive.add_unhashed({name: members[name] for name in sorted(members)})
 
 
 def write_tar(
@@ -157,7 +155,7 @@ def write_tar(
     with _output(path, reporter, threads) as output, output.pieces(contents, as_one=True) as pieces:
         output.file.write(_GZIP_HEADER)
         crc = 0
-        for _, piece in pieces:
+        for piece in pieces:
             output.file.write(piece.deflated)
             crc = deflating.joined_crc(crc, piece)
         output.file.write(LAST_BLOCK + pack("<2I", crc, sum(content.size for content in contents) % 2**32))

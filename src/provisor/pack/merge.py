@@ -5,7 +5,6 @@ import filecmp
 import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from xml.dom import minidom
 from provisor.formats.archive import FormatError
 from provisor.formats.nupkg import is_packaging_part, parse_nuspec, write_nupkg
 from provisor.formats.writing import Source
+from provisor.formats.zip_reader import ZipReader
 from provisor.pack.nuget import HEADERS, build_files
 from provisor.planning.names import nuget_part_id
 from provisor.support.errors import WorkError
@@ -65,34 +65,42 @@ def merge_packages(
         else:
             with reporter.step(f"Merge {name}"):
                 scratch = empty_folder(folder / "unpacked")
-                packages = [_unpacked(path, scratch / str(index)) for index, path in enumerate(namesakes)]
+                packages = [_unpacked(path, scratch / str(index), reporter) for index, path in enumerate(namesakes)]
                 merged += _merge(sorted(packages, key=lambda item: item.rids), folder, templates, limit, reporter)
                 shutil.rmtree(scratch)
     return merged
 
 
-def _unpacked(path: Path, scratch: Path) -> _Package:
+def _unpacked(path: Path, scratch: Path, reporter: Reporter) -> _Package:
     scratch.mkdir()
     files = {}
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
-            described = next(item for item in members if re.fullmatch(r"[^/]*\.nuspec", item.filename))
-            for index, member in enumerate(item for item in members if not is_packaging_part(item.filename)):
+        # Provisor's own reader inflates several times as fast, and keeps no dates or modes.
+        with zipfile.ZipFile(path) as listing, path.open("rb") as file:
+            infos = {info.orig_filename: info for info in listing.infolist()}
+            members = [entry for entry in ZipReader(file).entries if not entry.is_folder]
+            described = next(entry for entry in members if re.fullmatch(r"[^/]*\.nuspec", entry.name))
+            members = [entry for entry in members if not is_packaging_part(entry.name)]
+            done, total = 0, sum(entry.size for entry in members)
+            for index, entry in enumerate(members):
                 # Under a number, since a member's name is not to be trusted with a path.
-                copy = files[unquote(member.filename)] = scratch / str(index)
-                with archive.open(member) as source, copy.open("wb") as target:
-                    shutil.copyfileobj(source, target)
-                copy.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
-            text = archive.read(described)
+                copy = files[unquote(entry.name)] = scratch / str(index)
+                with copy.open("wb") as target:
+                    for chunk in entry.chunks():
+                        done += target.write(chunk)
+                        reporter.progress(done, total, f"bytes of {display(path)}")
+                copy.chmod(0o755 if infos[entry.name].external_attr >> 16 & 0o100 else 0o644)
+            text = b"".join(described.chunks())
             nuspec = parse_nuspec(text)
             if not re.fullmatch(r"\w[\w.+-]*", nuspec.id + nuspec.version):
                 raise FormatError("has no id or no version")
-    except (zipfile.BadZipFile, zlib.error, EOFError, FormatError, StopIteration):
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, FormatError, StopIteration):
         raise WorkError(f"{display(path)} is damaged. `provisor validate` says how; build it again.") from None
     if ".signature.p7s" in files:
         raise WorkError(f"{display(path)} is signed, and merging would break that. Merge first, and sign the result.")
-    return _Package(path, nuspec.id, nuspec.version, text, files, calendar.timegm(described.date_time))
+    year, month, *rest = infos[described.name].date_time
+    timestamp = calendar.timegm((year, min(max(month, 1), 12), *rest))  # Some writers leave the date at zero.
+    return _Package(path, nuspec.id, nuspec.version, text, files, timestamp)
 
 
 def _merge(
@@ -116,7 +124,7 @@ def _merge(
             own = ", ".join(f"`{rid}`" for rid in parts[0].rids).encode()
             members["README.md"] = parts[0].files["README.md"].read_bytes().replace(own, listed, 1)
         members[f"{identifier}.nuspec"] = _edited(parts[0], identifier, [])
-        return write_nupkg(folder, identifier, first.version, members, first.timestamp)
+        return write_nupkg(folder, identifier, first.version, members, first.timestamp, reporter=reporter)
 
     systems: dict[str, list[_Package]] = {}
     for package in packages:

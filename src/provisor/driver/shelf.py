@@ -5,7 +5,6 @@ extension on every run. The Python that the tree was left with is built as usual
 gave before, nothing that they share has changed, and another's stage is good unless its own inputs have.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any
 from provisor.driver.outside import stamps
 from provisor.planning.stage import Stage
 from provisor.support.files import walk_files, write_text
+from provisor.support.fingerprints import fingerprint, fingerprint_of
 from provisor.support.process import ask
 
 
@@ -75,8 +75,4 @@ def compiler_inputs(ninja: Path, tree: Path) -> list[Path]:
 
 
 def _digest(root: Path) -> str:
-    whole = hashlib.sha256()
-    for path in walk_files(root):
-        with path.open("rb") as file:
-            whole.update(bytes(path) + hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+    return fingerprint(*(bytes(path) + fingerprint_of(path) for path in walk_files(root))).hex()

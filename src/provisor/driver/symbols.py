@@ -20,10 +20,11 @@ def keep_symbols(tree: Tree, stage: Stage, system: str) -> None:
         binary = files[0]
         if not binary.is_file():
             continue  # Not among the targets that were built.
-        target = folder / binary.name / sha256_of(binary)[:16] / binary.name
         notes = ask(cache.get("CMAKE_READELF", "readelf"), "--notes", binary) if system == "linux" else None
         if match := re.search(r"Build ID: (\w\w)(\w+)", notes or ""):
             target = folder / ".build-id" / match[1] / match[2]
+        else:
+            target = folder / binary.name / sha256_of(binary)[:16] / binary.name
         target.parent.mkdir(parents=True, exist_ok=True)
         if database := next((path for path in files if path.suffix == ".pdb" and path.is_file()), None):
             shutil.copyfile(database, target.with_name(database.name))

@@ -1,12 +1,13 @@
 """The only module that imports auditwheel: its dependency walk, its policy and its patcher, on loose files."""
 
 import os
+import shutil
 import sysconfig
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from subprocess import CalledProcessError
 
 from auditwheel.architecture import Architecture
 from auditwheel.elfutils import elf_file_filter, elf_find_versioned_symbols
@@ -18,6 +19,8 @@ from elftools.common.exceptions import ELFError
 
 from provisor.pack.contents import is_elf_file
 from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.events import Reporter
+from provisor.support.process import Command, Runner, environment_with
 
 
 @dataclass(frozen=True)
@@ -115,31 +118,39 @@ def _baseline_will_do(tree: DynamicExecutable, policies: WheelPolicies, bundle: 
     return all(need is None or policies.architecture.is_superset(need) for need in needs)
 
 
-def patch(path: Path, soname: str | None, renames: Mapping[str, str | None], search_path: Sequence[str] | None) -> None:
-    """Changes a file in place. A library renamed to None is no longer needed."""
-    patcher = _patcher()
-    if soname:
-        patcher.set_soname(path, soname)
-    patcher.remove_needed(path, *(old for old, new in renames.items() if new is None))
-    patcher.replace_needed(path, *((old, new) for old, new in renames.items() if new))
-    if search_path:
-        patcher.set_rpath(path, ":".join(search_path))
-    elif search_path is not None:
-        patcher.clear_rpath(path)
-    try:
-        patcher.apply_updates()
-    except CalledProcessError as error:
-        raise WorkError(f"patchelf could not change {path.name} (exit {error.returncode}). Upgrade patchelf.") from None
+def patch(
+    path: Path,
+    soname: str | None,
+    renames: Mapping[str, str | None],
+    search_path: Sequence[str] | None,
+    *,
+    source: Path | None = None,
+) -> None:
+    """Changes a file in place, or writes it as a changed `source`. A library renamed to None is no longer needed.
+
+    These are the arguments that auditwheel's patcher gives, but that works only in place, which costs a copy.
+    """
+    arguments = ["--set-soname", soname] if soname else []
+    for old, new in renames.items():
+        arguments += ["--replace-needed", old, new] if new else ["--remove-needed", old]
+    if search_path is not None:
+        arguments += ["--force-rpath", "--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
+    source = source or path
+    outcome = Runner(Reporter()).run(Command([_patchelf(), *arguments, "--output", path.absolute(), source.absolute()]))
+    if not outcome.ok:
+        raise WorkError(
+            f"patchelf could not change {source.name}, and {outcome.ending}:\n{outcome.tail}\n"
+            "It needs room for the whole file in memory and on disk. If there is, upgrade patchelf."
+        )
 
 
-def _patcher() -> ElfPatcher:
+@cache
+def _patchelf() -> str:
     # auditwheel looks on PATH alone, and the environment that patchelf came with need not be activated.
-    path = os.environ.get("PATH", os.defpath)
     scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    os.environ["PATH"] = os.pathsep.join([*scripts, path])
-    try:
-        return ElfPatcher.get_patcher("patchelf")
-    except ValueError as error:
-        raise PrerequisiteError(f"{error}. Run `pip install --upgrade patchelf`.") from None
-    finally:
-        os.environ["PATH"] = path
+    with environment_with({"PATH": os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)])}):
+        try:
+            ElfPatcher.get_patcher("patchelf")  # Checks the version.
+        except ValueError as error:
+            raise PrerequisiteError(f"{error}. Run `pip install --upgrade patchelf`.") from None
+        return shutil.which("patchelf") or "patchelf"

@@ -36,11 +36,14 @@ def read_for(path: Path, target: Target) -> Binary | None:
 
 
 def unique_name(name: str, contents: Iterable[Path], salt: str = "") -> str:
-    """A file name with a hash in it, so that two packages' different copies never stand in for each other."""
+    """A file name with a hash in it, so that two packages' different copies never stand in for each other.
+
+    For one file and no salt, it is the name that auditwheel gives.
+    """
     digest = hashlib.sha256(salt.encode())
     for path in contents:
         with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+            hashlib.file_digest(file, lambda: digest)
     stem, dot, rest = name.partition(".")
     return f"{stem}-{digest.hexdigest()[:8]}{dot}{rest}"
 

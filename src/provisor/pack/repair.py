@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from provisor.pack import auditwheel_adapter as auditwheel
-from provisor.pack.binaries import Repaired, writable_copy
+from provisor.pack.binaries import Repaired, unique_name
 from provisor.pack.contents import store_once
 from provisor.policy.cuda import RuntimeLibrary
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import PrerequisiteError
-from provisor.support.files import sha256_of
+from provisor.support.events import Reporter
+from provisor.support.files import replacing
+from provisor.support.fingerprints import fingerprint, fingerprint_of
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 
@@ -28,13 +30,14 @@ def repair(
     untouched: Sequence[Path],
     scratch: Path,
     beside: Mapping[str, Path] | None = None,
+    reporter: Reporter | None = None,
 ) -> Repaired:
     """Bundles outside libraries, and points each binary at what it needs by relative paths alone.
 
     `files` are named by where they will be installed, and `neighbours` are libraries that other wheels
-    install under the same root. A file that has to change is copied into `scratch` first. The
-    files in `untouched` are installed elsewhere, and count only for the tag. Where there are files
-    `beside`, these are plugins for them, and may need them.
+    install under the same root. Changed copies go into `scratch`, where one that an earlier call left is
+    used again. The files in `untouched` are installed elsewhere, and count only for the tag. Where there
+    are files `beside`, these are plugins for them, and may need them.
     """
     files, aliases = store_once(files)
     linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
@@ -57,29 +60,43 @@ def repair(
                 f"{users[0]} needs {soname}, which was not found to bundle. Put its folder on LD_LIBRARY_PATH, "
                 "or list it under a provider's `external` if users will have it."
             )
-        member = posixpath.join(bundle_into, _unique_name(path))
+        member = posixpath.join(bundle_into, unique_name(path.name, [path]))
         files[member], providers[soname] = path, [member]
         linkages[member] = linkage
         grafts[member] = soname
 
-    for name, linkage in linkages.items():
+    for done, (name, linkage) in enumerate(linkages.items()):
+        file = posixpath.basename(name)
+        if reporter:
+            reporter.progress(done, len(linkages), f"Repairing {file}")
         kept = [] if name in grafts else [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
         renames, search_path = _relinked(name, linkage.needed, kept, providers, neighbours)
         same_path = search_path == list(linkage.search_path)
         # With a soname, a plugin that the loader has opened by its path is found by its name.
         is_renamed = name in grafts or bool(beside and not linkage.soname and is_shared_library(name))
         if is_renamed or renames or not same_path:
-            copy = writable_copy(files[name], scratch / name)
-            auditwheel.patch(copy, copy.name if is_renamed else None, renames, None if same_path else search_path)
-            files[name] = copy
+            changes = (file if is_renamed else None, renames, None if same_path else search_path)
+            files[name] = _patched(files[name], scratch, file, *changes)
     return Repaired(files, verdict.tags, tuple(grafts.values()))
 
 
-def _unique_name(path: Path) -> str:
-    """A name with the content's hash in it, so that two packages' copies never stand in for each other."""
-    digest = sha256_of(path)[:8]
-    stem, dot, rest = path.name.partition(".")
-    return f"{stem}-{digest}{dot}{rest}"
+def _patched(
+    source: Path,
+    store: Path,
+    name: str,
+    soname: str | None,
+    renames: Mapping[str, str | None],
+    search_path: Sequence[str] | None,
+) -> Path:
+    """Each Python's stage has its own copy of the core's libraries, and patchelf rewrites all of a file."""
+    mode = source.stat().st_mode | 0o600
+    key = fingerprint(fingerprint_of(source), repr([mode, soname, renames, search_path]).encode())
+    copy = store / key.hex()[:16] / name
+    if not copy.exists():
+        with replacing(copy) as partial:
+            auditwheel.patch(partial, soname, renames, search_path, source=source)
+            partial.chmod(mode)
+    return copy
 
 
 def _relinked(

@@ -10,7 +10,7 @@ from provisor.manifest.commands import for_file
 from provisor.pack.binaries import writable_copy
 from provisor.pack.product import Product
 from provisor.support.errors import WorkError
-from provisor.support.files import sha256_of
+from provisor.support.fingerprints import fingerprint_of
 from provisor.support.process import Command, Runner
 
 
@@ -20,7 +20,7 @@ def signed(product: Product, files: Mapping[str, Path], folder: Path) -> dict[st
     for name, path in files.items() if settings.binaries else ():
         if not _is_loaded(path):
             continue
-        copy = folder / "signed" / sha256_of(path)[:16] / Path(name).name
+        copy = folder / "signed" / fingerprint_of(path).hex()[:16] / Path(name).name
         if not copy.exists():
             command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=product.folder)
             outcome = Runner(product.reporter).run(command)

@@ -91,7 +91,7 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
         extras(product) | offered,
         sbom(product, name, {member: site[member] for member in site.keys() - own}, stage.tools),
     )
-    return write_wheel(folder, name, members, product.timestamp)
+    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter)
 
 
 def dist_info(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from kit import members, provisor_json
 from kit.packages import errors, found, nupkg, said, warnings, wheel, write_zip
+from provisor.audit.reading import read_artifact
 
 METADATA, WHEEL, RECORD = (f"demo-1.0.dist-info/{name}" for name in ("METADATA", "WHEEL", "RECORD"))
 
@@ -159,6 +160,19 @@ def test_sdk_archives(tmp_path):
     assert found(archive("/usr/lib/liba.so.1")) == errors("archive-path")
     assert found(edited(archive("liba.so.1"), lambda data: data[:-6])) == errors("archive-corrupt")
     assert found(write_zip(tmp_path / "sdk.zip", {"../a": ""})) == errors("archive-path")
+
+
+@pytest.mark.parametrize(
+    ("target", "link", "rules"),
+    [("sdk/lib/liba.so.1", "../../sdk/lib/liba.so.1", ()), ("../outside", "../../../outside", ("archive-path",))],
+)
+def test_a_hard_link_starts_at_the_top_of_the_archive(target, link, rules, tmp_path):
+    with tarfile.open(path := tmp_path / "sdk.tar.gz", "w:gz") as tar:
+        info = tarfile.TarInfo("./sdk/lib/liba.so")
+        info.type, info.linkname = tarfile.LNKTYPE, target
+        tar.addfile(info)
+    assert read_artifact(path).members[0].link == link
+    assert found(path) == errors(*rules)
 
 
 def test_the_json_report_and_exit_codes(tmp_path):

@@ -11,6 +11,8 @@ from kit import ROOT, linux_only, provisor, provisor_json, small_project, write
 from kit.downloads import from_npm
 from kit.packages import wheel
 from provisor.audit.rules import RULES
+from provisor.audit.rules.folder import FOLDER_TOPICS
+from provisor.manifest.release import RISK_KINDS
 
 
 @pytest.fixture
@@ -90,12 +92,31 @@ def test_build_honours_waivers(tmp_path):
     assert "waived exec-stack" in provisor("build", project, "--wheel", "--waive", "exec-stack=It needs one").stdout
 
 
+def test_a_finding_about_a_release_folder_can_be_waived(tmp_path):
+    manifest = "format: 1\nproject: {name: demo, version: '1.0'}\nplatforms: [windows-x86_64]\n"
+    (tmp_path / "provisor.yaml").write_text(manifest + "release: {sdist: false}\nwheel: {abi: none}\n")
+    wheel(tmp_path / "dist", tag="py3-none-win_amd64")
+    (tmp_path / "dist/notes.txt").write_text("")
+    command = ["release", tmp_path / "dist", "--project", tmp_path, "--waive"]
+    assert "notes.txt is not in the plan" in provisor(*command, "release-unexpected:other.txt=Ours", code=1).stdout
+    released = provisor_json(*command, "release-unexpected:notes.txt=Ours")
+    assert [(item["member"], item["waiver"]) for item in released["waived"]] == [("notes.txt", "Ours")]
+    assert "notes.txt" not in (tmp_path / "dist/SHA256SUMS").read_text()
+    assert '--accept "size:GLOB=REASON"' in provisor(*command, "diff-size=Meant", code=2).stderr
+
+
 def test_explain():
     assert provisor("explain", "exec_stack").stdout.startswith(
         "exec-stack (error)\n\nA library asks for an executable stack"
     )
     assert 'Did you mean "tag-glibc"?' in provisor("explain", "tag-libc", code=2).stderr
     assert [line.split()[0] for line in provisor("explain").stdout.splitlines()[1:]] == sorted(RULES)
+
+
+def test_every_finding_of_a_release_is_explained():
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
+    made = set(re.findall(r'(?:Finding|_error)\(\s*"(release-[a-z]+)"', sources))
+    assert made | {f"diff-{kind}" for kind in RISK_KINDS} == FOLDER_TOPICS.keys()
 
 
 def test_every_rule_has_a_fixture():

@@ -6,11 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.api.plans import plan as make_plan
-from provisor.api.validation import project_of
+from provisor.api.projects import project_of, templates_of
 from provisor.audit.check import Checks, check, examine_all, run_rules
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.rules.archive import UNREADABLE
-from provisor.audit.waivers import check_waivers
+from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
 from provisor.manifest.release import Accepted
@@ -144,7 +144,7 @@ class _Run:
         check_filters(manifest)
         check_waivers(self._checks.waivers)
         check_accepted(manifest.release.accept)
-        templates = Templates("packaging", self.project / manifest.templates if manifest.templates else None)
+        templates = templates_of(self.project, manifest)
         templates.check(origin(manifest.templates))
         return templates
 
@@ -228,10 +228,9 @@ class _Run:
         settings = self.manifest.release
         accepted = (*settings.accept, *self.options.accept)
         standing, waived = judge(diff.risks if diff else (), settings.fail_on, accepted, display(self.folder.path))
-        findings = sorted(
-            [*own, *standing], key=lambda item: (list(Severity).index(item.severity), item.rule, item.fix)
-        )
-        return validated.joined(Report((), tuple(findings), waived=tuple(waived)))
+        own, let_pass = apply_waivers(own, self._checks.waivers)
+        findings = sorted([*own, *standing], key=lambda item: (item.severity.rank, item.rule, item.fix))
+        return validated.joined(Report((), tuple(findings), waived=(*let_pass, *waived)))
 
     def _sign(self, inventory: Inventory, hashes: Mapping[str, str]) -> list[Finding]:
         commands: dict[str, Sequence[str]] = {}

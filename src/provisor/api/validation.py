@@ -78,9 +78,10 @@ def _packages(paths: Iterable[Path | str]) -> list[Path]:
 
 
 def project_of(manifest: Path) -> Path:
-    """The manifest's own folder, unless that holds nothing but manifests and the current one is a project."""
-    is_alone = all(path.suffix in (".yaml", ".yml", ".md") for path in manifest.parent.glob("*"))
-    return Path() if is_alone and (Path() / "CMakeLists.txt").is_file() else manifest.parent
+    """`projects.project_of`, which is imported late because it brings the manifest's loader."""
+    from provisor.api import projects
+
+    return projects.project_of(manifest)
 
 
 def _plan(folder: Path, manifest: Manifest) -> Plan:

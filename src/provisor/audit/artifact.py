@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from provisor.formats.nupkg import Nuspec
     from provisor.planning.model import Cell
 
+OLDEST_MINOR = 8
+"""The oldest Python 3 that a wheel is taken to claim when its tags name none."""
 _FAR_MINOR = 40
 _EXTRA = re.compile(r'\bextra == "([^"]*)"')
 
@@ -176,6 +178,13 @@ class Artifact:
     def nuspec_paths(self) -> list[str]:
         paths = [path for path in self.files if "/" not in path and path.lower().endswith(".nuspec")]
         return paths if self.kind == "nuget" else []
+
+    @cached_property
+    def runtime_folders(self) -> set[str]:
+        """The folders under a NuGet package's `runtimes/`."""
+        return {
+            path.split("/")[1] for path in self.files if path.lower().startswith("runtimes/") and path.count("/") > 1
+        }
 
     @cached_property
     def nuspec(self) -> Nuspec | None:

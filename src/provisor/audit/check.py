@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.findings import Checked, Finding, Report, Severity
+from provisor.audit.findings import Checked, Finding, Report
 from provisor.audit.members import Wanted
 from provisor.audit.reading import read_artifacts
 from provisor.audit.waivers import apply_waivers, check_waivers
@@ -100,7 +100,7 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
         for artifact, problem in rule.check(everything if rule.id in UNREADABLE else readable)
     ]
     order = {str(artifact.path): index for index, artifact in enumerate(artifacts)}
-    findings.sort(key=lambda item: (order[item.artifact], list(Severity).index(item.severity), item.rule, item.fix))
+    findings.sort(key=lambda item: (order[item.artifact], item.severity.rank, item.rule, item.fix))
     standing, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
     checked = (Checked(str(item.path), item.kind, item.size, item.sha256) for item in artifacts)
     return Report(tuple(checked), tuple(standing), checks.strict, tuple(waived))

@@ -11,6 +11,11 @@ class Severity(StrEnum):
     WARNING = "warning"
     NOTE = "note"
 
+    @property
+    def rank(self) -> int:
+        """The gravest first."""
+        return list(Severity).index(self)
+
 
 @dataclass(frozen=True)
 class Finding:

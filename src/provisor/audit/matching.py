@@ -29,8 +29,7 @@ def cells_of(artifact: Artifact, plan: Plan) -> list[Cell]:
             for cell in plan.cells
             if name in map(canonicalize_name, (cell.nuget_id, nuget_part_id(cell.nuget_id, cell.platform.rid)))
         ]
-        rids = {path.split("/")[1] for path in artifact.files if path.startswith("runtimes/")}
-        return [cell for cell in named if cell.platform.rid in rids] or named[:1]
+        return [cell for cell in named if cell.platform.rid in artifact.runtime_folders] or named[:1]
     return [cell for cell in plan.cells if artifact.kind == "sdk" and sdk_version(artifact, cell)]
 
 

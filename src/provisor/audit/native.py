@@ -70,6 +70,8 @@ def installed_path(member: str) -> str:
 
 def site_path(member: str) -> str | None:
     """A wheel member's path below site-packages, if it goes there."""
+    if ".data/" not in member:
+        return member
     path = installed_path(member)
     return path.removeprefix(_SITE) if path.startswith(_SITE) else None
 

@@ -42,6 +42,7 @@ RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {
 }
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 _WORTH_A_THREAD = CHUNK // 4
+_MEMBERS_BETWEEN_REPORTS = 500
 _OPEN_AT_ONCE = 8
 
 
@@ -165,7 +166,7 @@ class _Run:
             for index, (entry, name) in enumerate(zip(entries, names, strict=True)):
                 if index not in read and index not in waiting:
                     read[index] = read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance)
-                if not index % 100:
+                if not index % _MEMBERS_BETWEEN_REPORTS:
                     crew.report(label)
             if waiting and self._meanwhile:
                 with crew.giving_way():

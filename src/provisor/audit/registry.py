@@ -38,16 +38,22 @@ ArtifactCheck = TypeVar("ArtifactCheck", bound=Callable[[Artifact], Iterator[Pro
 
 
 @dataclass(frozen=True)
-class Rule:
+class Topic:
+    """A kind of finding."""
+
     id: str
     severity: Severity
     explanation: str
-    check: ReleaseCheck
 
     @property
     def summary(self) -> str:
         """The explanation's first sentence."""
         return re.split(r"(?<=\.) (?=[A-Z`])", " ".join(self.explanation.split()))[0]
+
+
+@dataclass(frozen=True)
+class Rule(Topic):
+    check: ReleaseCheck
 
 
 RULES: dict[str, Rule] = {}

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 def check_waivers(waivers: Iterable[Waiver]) -> None:
     for waiver in waivers:
-        from provisor.audit.rules import RULES
+        from provisor.audit.rules.folder import CHANGE_PREFIX, how_to_accept, topics
         from provisor.manifest.values import origin
 
-        if waiver.rule not in RULES:
+        if waiver.rule not in topics():
             raise UsageError(
-                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, sorted(RULES))}', origin(waiver.rule)
+                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, list(topics()))}', origin(waiver.rule)
             )
+        if waiver.rule.startswith(CHANGE_PREFIX):
+            fix = f"List the change under release.accept, or pass {how_to_accept(waiver.rule)}."
+            raise UsageError(f"{waiver.rule} is accepted, not waived. {fix}", origin(waiver.rule))
         if not waiver.reason.strip():
             raise UsageError(f"the waiver of {waiver.rule} has no reason. Say why it is safe.", origin(waiver.reason))
         try:

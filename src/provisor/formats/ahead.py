@@ -26,7 +26,8 @@ def ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
         else:
             queue.put(None)
 
-    Thread(target=make, daemon=True).start()
+    thread = Thread(target=make, daemon=True)
+    thread.start()
     item: bytes | BaseException | None = b""
     try:
         while isinstance(item := queue.get(), bytes):
@@ -37,3 +38,4 @@ def ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
         unwanted.set()
         while isinstance(item, bytes):
             item = queue.get()
+        thread.join()

@@ -1,6 +1,7 @@
 """Reads a .tar.gz from start to end, once."""
 
 import os
+import posixpath
 import tarfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -34,12 +35,20 @@ def tar_entries(file: BinaryIO) -> Iterator[Entry]:
         for count, info in enumerate(archive, 1):
             unpacked += info.size
             check_limits(count, unpacked, packed)
-            link = info.linkname if info.issym() or info.islnk() else None
-            yield Entry(info.name + "/" * info.isdir(), info.size, info.size, partial(_chunks, archive, info), link)
+            yield Entry(
+                info.name + "/" * info.isdir(), info.size, info.size, partial(_chunks, archive, info), _link(info)
+            )
         # gzip's checksum comes last, past the point where tar stops reading.
         while rest := stream.read(CHUNK):
             unpacked += len(rest)
             check_limits(0, unpacked, packed)
+
+
+def _link(info: tarfile.TarInfo) -> str | None:
+    """From the member's own folder, where a symbolic link's name starts. A hard link's starts at the archive's top."""
+    if info.islnk() and not info.linkname.startswith("/"):
+        return "../" * posixpath.normpath(info.name).count("/") + info.linkname
+    return info.linkname if info.issym() or info.islnk() else None
 
 
 def _chunks(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:

@@ -12,11 +12,11 @@ from provisor.audit.findings import Finding, Severity
 from provisor.audit.inspection import describe
 from provisor.audit.reading import read_artifact
 from provisor.audit.views import with_views
+from provisor.pack.sbom import MEMBER as SBOM_MEMBER
 from provisor.pack.sdist import ORIGIN_FILE
 from provisor.release.index import Tool
 
-_SBOM = "provisor.cdx.json"
-FACT_FILES = (_SBOM, ORIGIN_FILE)
+FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
 _UNSTATED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
@@ -64,7 +64,7 @@ def other_commits(facts: Mapping[str, Facts], checked_out: str | None, folder: s
 
 
 def _sbom(artifact: Artifact) -> Any:
-    return json.loads(artifact.text(artifact.dist_info(f"sboms/{_SBOM}")) or b"")
+    return json.loads(artifact.text(artifact.dist_info(SBOM_MEMBER)) or b"")
 
 
 def _commit(artifact: Artifact) -> str | None:

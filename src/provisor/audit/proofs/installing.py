@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.tags import platform_tags
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.native import Image, View, site_path
 from provisor.audit.proofs import loading
 from provisor.audit.proofs.extras import native_extras
@@ -21,12 +21,12 @@ from provisor.policy.cuda import is_nvidia_library
 from provisor.policy.python_abi import Interpreter, interpreters_of
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Command, Runner
-from provisor.toolchains.environments import environment_at, uv_command, uv_install
+from provisor.toolchains.environments import environment_at, uv_install
+from provisor.toolchains.pypi import make_environment
 from provisor.toolchains.pythons import Python, find_python
 
 _NOT_LIBRARIES = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
 _PYTHONS_TRIED = 6
-_OLDEST_MINOR = 8
 
 
 def try_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, runner: Runner) -> list[Setback]:
@@ -42,11 +42,7 @@ def try_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, runner:
 
     environment = environment_at(scratch / "env", python.name)
     program = environment.program("python")
-    made = runner.run(
-        Command(uv_command("venv", "--no-project", "--python", python.executable, environment.root), cwd=scratch)
-    )
-    if not made.ok:
-        raise PrerequisiteError(f"could not make an environment of {python.executable}:\n{made.tail}")
+    make_environment(str(python.executable), environment.root, runner)
     setbacks = []
     for extra in (None, *native_extras(artifact)):
         requirement = f"{name.name}{f'[{extra}]' if extra else ''} @ {artifact.path.absolute().as_uri()}"
@@ -72,7 +68,7 @@ def _python_for(artifact: Artifact) -> Python | None:
     threading = "t" * all(abi.endswith("t") for abi in name.abis)
     for minor in python_minors(artifact)[:_PYTHONS_TRIED]:
         with suppress(PrerequisiteError):
-            if minor >= _OLDEST_MINOR:
+            if minor >= OLDEST_MINOR:
                 return find_python(f"3.{minor}{threading}")
     return None
 

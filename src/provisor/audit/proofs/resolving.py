@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.proofs.extras import native_extras, outside_names
 from provisor.audit.proofs.supply import add_libraries
 from provisor.audit.trials import Setback, Stage, Supplied, Supply
@@ -30,7 +30,11 @@ def python_minors(artifact: Artifact) -> list[int]:
     """The minor versions of Python 3 that the wheel installs on, the nearest to the running one first."""
     name = artifact.wheel_name
     tagged = name.minors if name else []
-    minors = tagged if name and tagged and not name.is_stable_abi else artifact.admitted_minors(min(tagged, default=8))
+    minors = (
+        tagged
+        if name and tagged and not name.is_stable_abi
+        else artifact.admitted_minors(min(tagged, default=OLDEST_MINOR))
+    )
     running = sys.version_info.minor
     return sorted(minors or [running], key=lambda minor: (abs(minor - running), -minor))
 

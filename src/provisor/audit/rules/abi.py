@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.native import Image, View
 from provisor.audit.registry import Problem, listed, rule
@@ -11,7 +11,6 @@ from provisor.policy.python_abi import Interpreter
 from provisor.policy.systems import is_system_library
 
 _REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
-_OLDEST_MINOR = 8
 
 
 @rule("tag-abi", Severity.ERROR, "wheel")
@@ -34,7 +33,7 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
                 yield from _against(builds, sorted(exact, key=str), tag)
             elif is_stable or name.abis == ("none",):
                 claimed = (
-                    minors if minors and not is_stable else artifact.admitted_minors(min(minors, default=_OLDEST_MINOR))
+                    minors if minors and not is_stable else artifact.admitted_minors(min(minors, default=OLDEST_MINOR))
                 )
                 yield from _against(builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable)
             for image in builds:

@@ -18,15 +18,15 @@ _INDEX_LIMITS = {
     "sdist": ("PyPI", 100 * 1024**2),
     "nuget": ("nuget.org", 250 * 10**6),
 }
+# Each is searched for in a path that has a slash put in front.
 _LEFTOVERS = {
-    "compiled Python": r".*\.py[co]",
-    "an object file": r".*\.o|.*\.(c|cc|cpp|cu)\.obj",
-    "left by a build": r"(.*/)?(CMakeCache\.txt|CMakeFiles/.*|\.ninja_(log|deps))",
-    "left by a tool": r"(.*/)?(\.(git|hg|svn|github|circleci|appveyor|binder|idea"
-    r"|vscode|tox|nox|venv|eggs|\w+_cache)/.*|"
-    r"\.DS_Store|Thumbs\.db"
+    "compiled Python": r"\.py[co]\Z",
+    "an object file": r"\.(o|(c|cc|cpp|cu)\.obj)\Z",
+    "left by a build": r"/(CMakeFiles/|(CMakeCache\.txt|\.ninja_(log|deps))\Z)",
+    "left by a tool": r"/(\.(git|hg|svn|github|circleci|appveyor|binder|idea|vscode|tox|nox|venv|eggs|\w+_cache)/"
+    r"|(\.DS_Store|Thumbs\.db"
     r"|\.(gitignore|gitpod\.yml|travis\.yml|cirrus\.\w+|readthedocs\.ya?ml|hadolint\.yaml|lychee\w+)"
-    r"|\.?(appveyor|azure-pipelines|codecov|vsts-ci)\.yml)",
+    r"|\.?(appveyor|azure-pipelines|codecov|vsts-ci)\.yml)\Z)",
 }
 _COMMON_NAMES = frozenset("app build cli data dist doc docs example examples lib scripts src test tests venv".split())  # noqa: SIM905
 _LARGE = 100_000
@@ -72,11 +72,12 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
     top-level `tests/` or other common name that collides with other wheels', or one large library stored again
     for each of its symbolic links."""
     # A NuGet package's content is copied into users' projects, so a .gitignore there is meant.
-    own = [path for path in artifact.files if not (artifact.kind == "nuget" and path.lower().startswith("content"))]
+    own = [
+        f"/{path}" for path in artifact.files if not (artifact.kind == "nuget" and path.lower().startswith("content"))
+    ]
     for what, pattern in _LEFTOVERS.items():
-        matches = re.compile(pattern, re.DOTALL).fullmatch
-        for path in filter(matches, own):
-            yield Problem(path, f"is {what}", "Leave it out of the package.")
+        for path in filter(re.compile(pattern).search, own):
+            yield Problem(path[1:], f"is {what}", "Leave it out of the package.")
     if artifact.kind == "wheel":
         tops = {
             path.partition("/")[0].removesuffix(".py"): member for path, member in reversed(_library(artifact).items())

@@ -54,9 +54,11 @@ def driver_is_not_bundled(artifact: Artifact) -> Iterator[Problem]:
     """The driver library must match the user's kernel module, so no package may carry a copy of `libcuda.so.1`
     or `nvcuda.dll`, under that name or one that a repair tool hashed."""
     for member in artifact.members:
-        names = [member.name, *(binary.soname or "" for binary in member.binaries)]
+        is_driver = cuda.is_driver_library(member.name)
+        for binary in member.binaries:
+            is_driver |= cuda.is_driver_library(binary.soname or "")
         # Toolkits keep a stub to link against, in a folder that no loader searches.
-        if any(map(cuda.is_driver_library, names)) and not member.path.endswith("stubs/libcuda.so"):
+        if is_driver and not member.path.endswith("stubs/libcuda.so"):
             yield Problem(
                 member.path,
                 "is a copy of the NVIDIA driver",

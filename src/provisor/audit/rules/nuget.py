@@ -28,10 +28,7 @@ _IMPORTED = re.compile(
 def runtime_folders_are_right(artifact: Artifact) -> Iterator[Problem]:
     """A folder under `runtimes/` is no runtime identifier, such as `linux-aarch64`, so .NET never looks in it;
     or a library in one is for another system or processor than the folder names."""
-    folders = {
-        path.split("/")[1] for path in artifact.files if path.lower().startswith("runtimes/") and path.count("/") > 1
-    }
-    for folder in sorted(folder for folder in folders if not is_rid(folder)):
+    for folder in sorted(folder for folder in artifact.runtime_folders if not is_rid(folder)):
         guess = "-".join(_RID_WORDS.get(word, word) for word in folder.lower().split("-"))
         fix = (
             f"Name it {guess}."

@@ -1,6 +1,7 @@
 """Rules about what PyPI will say to a wheel that installs well enough."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -42,7 +43,8 @@ def pypi_takes_the_metadata(artifact: Artifact) -> Iterator[Problem]:
     for requirement in artifact.requirements:
         if requirement.url:
             yield Problem(path, f"requires {requirement.name} by URL, which PyPI refuses", fix)
-    for name in raw.get("license_files", ()) if raw.get("metadata_version", "") >= "2.4" else ():
+    has_licence_folder = [int(part) for part in re.findall(r"[0-9]{1,9}", raw.get("metadata_version", ""))] >= [2, 4]
+    for name in raw.get("license_files", ()) if has_licence_folder else ():
         if artifact.dist_info(f"licenses/{name}") not in artifact.files:
             yield Problem(path, f"names the licence file {name}, which is not in .dist-info/licenses", "Pack it there.")
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from provisor.audit.findings import Finding, Report, Severity
-from provisor.audit.registry import RULES, listed
+from provisor.audit.registry import listed
+from provisor.audit.rules.folder import topics
 from provisor.release.diff.wording import counted
 from provisor.release.inventory import Inventory
 from provisor.release.slots import Slot
@@ -57,7 +58,7 @@ def groups_of(report: Report) -> list[Group]:
     """The gravest first, and the waived last. What is said of several packages is said once."""
     packages = {item.path for item in report.artifacts}
     grouped: dict[tuple[str, str, str, str | None], dict[str, list[str]]] = {}
-    ordered = sorted(report.findings, key=lambda item: list(Severity).index(item.severity))
+    ordered = sorted(report.findings, key=lambda item: item.severity.rank)
     for finding in (*ordered, *report.waived):
         key = ("waived" if finding.waiver else finding.severity.value, finding.rule, finding.fix, finding.waiver)
         files = grouped.setdefault(key, {}).setdefault(finding.sentence, [])
@@ -68,7 +69,7 @@ def groups_of(report: Report) -> list[Group]:
             Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
             for text, files in list(sentences.items())[:_MOST_IN_A_GROUP]
         ]
-        explanation = " ".join(RULES[rule].explanation.split()) if rule in RULES else ""
+        explanation = " ".join(topics()[rule].explanation.split()) if rule in topics() else ""
         groups.append(Group(severity, rule, fix, explanation, waiver, said, len(sentences) - len(said)))
     return groups
 

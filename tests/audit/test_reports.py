@@ -110,7 +110,8 @@ def test_explain():
         "exec-stack (error)\n\nA library asks for an executable stack"
     )
     assert 'Did you mean "tag-glibc"?' in provisor("explain", "tag-libc", code=2).stderr
-    assert [line.split()[0] for line in provisor("explain").stdout.splitlines()[1:]] == sorted(RULES)
+    assert [line.split()[0] for line in provisor("explain").stdout.splitlines()[1:]] == sorted({*RULES, *FOLDER_TOPICS})
+    assert '--accept "symbol:GLOB=REASON"' in provisor("explain", "diff-symbol").stdout
 
 
 def test_every_finding_of_a_release_is_explained():

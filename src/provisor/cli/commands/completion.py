@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import shtab
 
-from provisor.audit.rules import RULES
+from provisor.audit.rules.folder import topics
 from provisor.cli.app import whole_parser
 from provisor.cli.parsing import Parser
 from provisor.driver.run import CONFIGS
@@ -20,7 +20,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
     add_arguments(parser)
     shell, whole = parser.read(arguments).shell, whole_parser()
     # These take other spellings too, so their parsers have no `choices`.
-    offered = {"rule": sorted(RULES), "config": CONFIGS}
+    offered = {"rule": list(topics()), "config": CONFIGS}
     for action in _actions(whole):
         if action.dest in offered:
             action.choices = offered[action.dest]

@@ -1,11 +1,13 @@
-"""The only module that imports auditwheel: its dependency walk, its policy and its patcher, on loose files."""
+"""The only module that imports auditwheel: its dependency walk and its policy on loose files, and patchelf."""
 
 import os
 import shutil
 import sysconfig
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 
@@ -17,10 +19,14 @@ from auditwheel.patcher import ElfPatcher
 from auditwheel.policy import Policy, WheelPolicies
 from elftools.common.exceptions import ELFError
 
+from provisor.formats.archive import FormatError
+from provisor.formats.binaries import read_binary
 from provisor.pack.contents import is_elf_file
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.process import Command, Runner, environment_with
+
+_LOADERS = ("ld-linux*", "ld64.so.[12]")
 
 
 @dataclass(frozen=True)
@@ -74,19 +80,17 @@ def judge(
     libc = Libc.detect()
     policies = WheelPolicies(libc=libc, arch=Architecture(machine))
     system = load_ld_paths(libc)
-    trees = [
-        ldd(path, exclude=frozenset(exclude), ldpaths={**system, "env": [*map(str, search), *system["env"]]})
-        for path in files
-    ]
-    # No folder is the wheel here: the caller has excluded the package's own libraries by name.
-    references = [policies.lddtree_external_references(tree, Path(os.devnull)) for tree in trees]
     candidates = [policy for policy in policies if policy != policies.linux]
+    # What every policy allows is never bundled, and walking libstdc++ for each file would be most of the work.
+    allowed = frozenset.intersection(*(policy.whitelist for policy in candidates))
+    ldpaths = {**system, "env": [*map(str, search), *system["env"]]}
+    trees = [ldd(path, exclude=allowed.union(_LOADERS, exclude), ldpaths={**ldpaths}) for path in files]
 
     def outside(policy: Policy) -> dict[str, Path | None]:
         found: dict[str, Path | None] = {}
-        for reference in references:
-            for name, path in reference[policy.name].libs.items():
-                found[name] = found.get(name) or path
+        for tree in trees:
+            for name in _beyond(policy, tree):
+                found[name] = found.get(name) or tree.libraries[name].realpath
         return {name: path for name, path in sorted(found.items()) if not is_libpython(name)}
 
     # As `auditwheel repair` does, never bundle more for the sake of an older policy.
@@ -98,15 +102,40 @@ def judge(
     ceiling = policies.versioned_symbols_policy(versions)
     if not all(_baseline_will_do(tree, policies, bundle) for tree in trees):
         ceiling = policies.linux
+    refusing = {policy.name for path in files for policy in _refusing(path, candidates, exclude)}
     fitting = [
         policy
         for policy in candidates
-        if policy.priority <= ceiling.priority
-        and len(outside(policy)) == len(bundle)
-        and not any(reference[policy.name].blacklist for reference in references)
+        if policy.priority <= ceiling.priority and len(outside(policy)) == len(bundle) and policy.name not in refusing
     ]
     best = max(fitting, default=policies.linux)
     return Verdict(bundle, tuple(sorted((best.name, *best.aliases))))
+
+
+def _beyond(policy: Policy, tree: DynamicExecutable) -> set[str]:
+    """The libraries that a file needs, at any depth, and the policy does not allow."""
+    found: set[str] = set()
+    waiting = set(tree.needed)
+    while waiting := waiting - policy.whitelist - found:
+        found |= waiting
+        waiting = {need for name in waiting for need in tree.libraries[name].needed}
+    return found
+
+
+def _refusing(path: Path, policies: Sequence[Policy], exclude: Collection[str]) -> Iterator[Policy]:
+    """Those that forbid a symbol which the file takes from a library that they allow, such as a newer zlib's.
+
+    auditwheel's own test reads all the symbols again for each policy, which takes seconds for a large library.
+    """
+    forbidden = {symbol for policy in policies for symbols in policy.blacklist.values() for symbol in symbols}
+    # A damaged file is the validator's to report.
+    with suppress(FormatError), path.open("rb") as file:
+        (binary,) = read_binary(file, tuple(forbidden))
+        needed = [need.name for need in binary.needs if not any(fnmatch(need.name, glob) for glob in exclude)]
+        used = {"*", *binary.imports}
+        yield from (
+            policy for policy in policies if any(used & policy.blacklist.get(name, frozenset()) for name in needed)
+        )
 
 
 def _baseline_will_do(tree: DynamicExecutable, policies: WheelPolicies, bundle: Collection[str]) -> bool:

@@ -1,8 +1,9 @@
 """Chooses the files that go into a package."""
 
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TypeVar
 
 from provisor.formats.elf import is_elf
@@ -71,7 +72,7 @@ def license_files(folder: Path, project: Project) -> dict[str, Path]:
 
 
 def is_elf_file(path: Path) -> bool:
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         return is_elf(file.read(4))
 
 
@@ -81,13 +82,10 @@ def store_once(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, st
     The shortest name stays, as the one that ctypes and P/Invoke ask for. Returns the files, and the
     name that stands for each one dropped.
     """
-    kept: dict[tuple[PurePosixPath, Path], str] = {}
+    kept: dict[tuple[str, Path], str] = {}
     aliases = {}
-    for name in sorted(files, key=lambda name: (len(name), name)):
-        path = PurePosixPath(name)
-        if (
-            is_shared_library(path.name)
-            and (first := kept.setdefault((path.parent, files[name].resolve()), name)) != name
-        ):
+    libraries = [name for name in files if is_shared_library(posixpath.basename(name))]
+    for name in sorted(libraries, key=lambda name: (len(name), name)):
+        if (first := kept.setdefault((posixpath.dirname(name), files[name].resolve()), name)) != name:
             aliases[name] = first
     return {name: source for name, source in files.items() if name not in aliases}, aliases

@@ -79,6 +79,7 @@ jobs:
           path: |
             ${{ runner.temp }}/provisor/*
             !${{ runner.temp }}/provisor/downloads
+            !${{ runner.temp }}/provisor/deflated
             !${{ runner.temp }}/provisor/objects
           key: toolchains-${{ matrix.cell }}@${{ hashFiles('examples/tinyrt/provisor.yaml') }}
       - name: Cache the compiled objects

@@ -8,6 +8,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _NINJA_STATUS = re.compile(r"\[(\d+)/(\d+)\] (.*)")
 _MAKE_STATUS = re.compile(r"\[\s*(\d+)%\] (.*)")
 _CTEST_STATUS = re.compile(r"\s*(\d+)/(\d+) Test\s+#\d+: (.*?) \.*")
+_INSTALL_STATUS = re.compile(r"-- (?:Installing|Up-to-date): (?:.*/)?(.*)")
 _ERROR = re.compile(
     r"(^|[\s:])(fatal error|error)( [A-Z]+\d+| #\S+)?\s*:|^CMake Error|^(nvcc|ptxas|nvlink) (fatal|error)"
     r"|undefined reference to|multiple definition of|cannot find -l|\*\*\*(Failed|Exception|Timeout|Not Run)"
@@ -23,6 +24,7 @@ class Watcher:
         self._after_failed = False
         self._excerpt_open = False
         self._in_unused_list = False
+        self._installed = 0
         self.first_error: list[str] = []
         self.failed_command: str | None = None
         """The compiler's own command line, as Ninja reports it."""
@@ -59,4 +61,7 @@ class Watcher:
             self._reporter.progress(int(match[1]), int(match[2]), match[3])
         elif match := _MAKE_STATUS.match(line):
             self._reporter.progress(int(match[1]), 100, match[2])
+        elif match := _INSTALL_STATUS.match(line):
+            self._installed += 1
+            self._reporter.progress(self._installed, 0, match[1])
         return bool(match)

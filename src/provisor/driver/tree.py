@@ -47,6 +47,18 @@ def _without_python(settings: Mapping[str, Any]) -> object:
     return [word for word in settings.get("args", ()) if not _ABOUT_PYTHON.match(word)], settings.get("seeds")
 
 
+def _define(name: str, value: str) -> str:
+    """CMake drops the blanks at the end of a value and then one pair of single quotes, and cuts it at a line break."""
+    if "\n" in value.strip("\n"):
+        raise UsageError(
+            f"{name} holds a line break, which CMake's cache cannot keep. "
+            "If a backslash inside double quotes gave it, use single quotes or forward slashes.",
+            origin(name),
+        )
+    is_fragile = value.endswith((" ", "\t")) or (len(value) > 1 and value[0] == value[-1] == "'")
+    return f"-D{name}='{value}'" if is_fragile else f"-D{name}={value}"
+
+
 def seeds() -> dict[str, str | None]:
     return {name: os.environ.get(name) for name in _SEEDS}
 
@@ -74,7 +86,7 @@ class Tree:
 
     def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
         """Configures unless the tree was last configured just so. `own` is the user's part of `variables`."""
-        defines = [f"-D{name}={value}" for name, value in variables.items()]
+        defines = [_define(name, value) for name, value in variables.items()]
         command = Command([self.cmake, "-S", self.source, "-B", self.folder, "-G", generator, *defines], self.env)
         if self.runner.dry_run:
             self.runner.run(command)

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +39,11 @@ def parse_yaml(text: str, file: str) -> Node:
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     # libyaml is ten times as fast. It says less about an error, and can take a tab-indented line for more text.
     if yaml.__with_libyaml__ and not re.search(r"^ *\t", text, re.M):
-        with suppress(yaml.YAMLError):
+        try:
             return _YamlReader(yaml.parse(text, yaml.CSafeLoader), file).document()
+        except yaml.YAMLError as error:
+            if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "nesting" in (error.problem or ""):
+                raise UsageError(_TOO_DEEP, Location(file, error.problem_mark.line + 1)) from None
     try:
         return _YamlReader(yaml.parse(text, yaml.SafeLoader), file).document()
     except yaml.MarkedYAMLError as error:

@@ -95,7 +95,7 @@ def write_package(
         groups=groups,
     )
     members = {**licenses, **files, "README.md": page, f"{identifier}.nuspec": nuspec}
-    return write_nupkg(folder, identifier, version, members, product.timestamp)
+    return write_nupkg(folder, identifier, version, members, product.timestamp, reporter=product.reporter)
 
 
 def _markdown_text(text: str) -> str:

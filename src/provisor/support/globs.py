@@ -1,6 +1,7 @@
 """Path patterns, which mean what they would in a .gitignore file."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 
 
@@ -10,7 +11,8 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
         return lambda path: False
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(patterns).match_file
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # What `re` says of "[[]".
+        return GitIgnoreSpec.from_lines(patterns).match_file
 
 
 def is_pattern(text: str) -> bool:

@@ -4,17 +4,17 @@ The codec is zlib-ng at level 5. On a CUDA library that is three times as fast a
 under 2% larger; level 4 is 4% larger, and ISA-L at its best 8%.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
-from zlib_ng import zlib_ng
+from zlib_ng import __version__, zlib_ng
 
 from provisor.formats.piece_cache import PieceCache
 from provisor.formats.spans import PIECE, Content, Span, batches, read_into
+from provisor.support.capacity import usable_cpus
 from provisor.support.fingerprints import fingerprint
 
 LAST_BLOCK = b"\x03\x00"
@@ -23,7 +23,7 @@ _LEVEL = 5
 _WINDOW = 32 * 1024
 _MAX_THREADS = 16  # One thread hashes what they all deflate, and keeps up with about this many.
 _SLACK = 6  # Batches in hand, so that one slow piece leaves no thread idle.
-_CODEC = f"zlib-ng {zlib_ng.ZLIBNG_VERSION} level {_LEVEL}"
+_CODEC = f"zlib-ng {zlib_ng.ZLIBNG_VERSION} in {__version__} level {_LEVEL}"
 
 
 class Piece(NamedTuple):
@@ -51,8 +51,7 @@ def deflate(
     A large content's pieces need LAST_BLOCK after them, and a small one is a whole stream. With `as_one`, small
     contents share pieces, and all of them together need LAST_BLOCK.
     """
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = threads or min(cpus, _MAX_THREADS)
+    threads = threads or min(usable_cpus(), _MAX_THREADS)
     done, total = 0, sum(content.size for content in contents)
     waiting, pool = batches(contents), ThreadPoolExecutor(threads)
     ahead: deque[tuple[memoryview, Future[list[Piece]]]] = deque()

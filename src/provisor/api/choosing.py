@@ -11,7 +11,7 @@ from provisor.api.options import BuildOptions
 from provisor.driver.run import CONFIGS
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import Text, origin, python_version
-from provisor.planning.matrix import plan_all, plan_one, select_flavor, uses_cuda
+from provisor.planning.matrix import may_use_cuda, plan_all, plan_one, select_flavor
 from provisor.planning.model import Cell, Plan
 from provisor.planning.names import flag_name
 from provisor.policy.cuda import newest_gcc
@@ -51,9 +51,9 @@ def choose_cells(
     if options.offline and options.resolve:
         raise UsageError("--resolve downloads, and --offline forbids that. Leave one of them out.")
     flavor_name, flavor = select_flavor(manifest, selection)
-    flavors = [flavor, *(manifest.flavors.values() if options.all else ())]
+    flavors = [(flavor_name, flavor), *(manifest.flavors.items() if options.all else ())]
     toolkits = []
-    if any(uses_cuda(manifest, item) for item in flavors):
+    if any(may_use_cuda(manifest, *item) for item in flavors):
         owners = [flag_name(name) for name, provider in manifest.providers.items() if provider.toolkit]
         home = next((homes[name] for name in owners if name in homes), None)
         toolkits = find_toolkits(home)

@@ -7,7 +7,7 @@ from pathlib import Path
 from provisor.api.changes import affected_cells, changed_since, manifest_path
 from provisor.api.context import gather
 from provisor.manifest.loader import load_manifest
-from provisor.planning.matrix import plan_all, select_flavor, uses_cuda
+from provisor.planning.matrix import may_use_cuda, plan_all, select_flavor
 from provisor.planning.model import Plan, Selection
 from provisor.toolchains.cuda import find_toolkits
 
@@ -27,9 +27,10 @@ def plan(
     """
     folder, selection = Path(project), selection or Selection()
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
-    flavors = [*loaded.flavors.values(), select_flavor(loaded, selection)[1]]
+    flavors = [*loaded.flavors.items(), select_flavor(loaded, selection)]
     # The host's toolkit matters only to a flavor that lists none.
-    toolkits = find_toolkits() if any(uses_cuda(loaded, flavor) and not flavor.cuda for flavor in flavors) else []
+    is_open = any(may_use_cuda(loaded, name, flavor) and not flavor.cuda for name, flavor in flavors)
+    toolkits = find_toolkits() if is_open else []
     context = gather(folder, loaded.project, loaded.nightly if nightly else None, [item.version for item in toolkits])
     whole = plan_all(loaded, selection, context)
     if changed is None and since is None:

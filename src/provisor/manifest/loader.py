@@ -8,9 +8,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from provisor.manifest.backends import with_build_systems
 from provisor.manifest.commands import words_of
 from provisor.manifest.decode import decode
-from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Provider
+from provisor.manifest.flavors import check_flavors
+from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Override, Provider
 from provisor.manifest.nodes import Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import merge
@@ -44,13 +46,14 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     _check_format(root)
     written: Manifest = decode(root, Manifest, "", (*PLATFORMS, *_custom_platform_names(root)))
     manifest = replace(
-        _over_pyproject(written, project),
+        with_build_systems(_over_pyproject(written, project), project),
         providers=merge(builtin_providers(), written.providers),
         flavors=written.flavors or {BASE_PROVIDER: Flavor()},
     )
-    _check_project(manifest.project)
+    _check_project(manifest.project, has_backend=manifest.wheel.backend is not None)
     _check_names(manifest)
     _check_signing(manifest)
+    check_flavors(manifest)
     return manifest
 
 
@@ -106,12 +109,12 @@ def _over_pyproject(manifest: Manifest, project: Path) -> Manifest:
     return replace(manifest, project=fields, cmake=cmake)
 
 
-def _check_project(project: Project) -> None:
-    for name in project.dynamic:
+def _check_project(project: Project, *, has_backend: bool) -> None:
+    for name in () if has_backend else project.dynamic:
         if name in _VITAL_FIELDS and name.replace("-", "_") not in project.origins:
             raise UsageError(
                 f'"{name}" is left to another build backend, which Provisor does not run. '
-                f"Give project.{name} in the manifest.",
+                f"Give project.{name} in the manifest, or have it run with wheel.backend.",
                 origin(name),
             )
     for group in project.entry_points:
@@ -140,9 +143,10 @@ def _check_names(manifest: Manifest) -> None:
                     origin(name),
                 )
 
-    for name, flavor in manifest.flavors.items():
-        check(flavor.providers, f'flavor "{name}"')
-    for settings in (manifest, *manifest.overrides):
+    layers: list[Manifest | Override] = [manifest, *manifest.overrides]
+    for settings in layers:
+        for name, flavor in settings.flavors.items():
+            check(flavor.providers, f'flavor "{name}"')
         check(settings.providers, "this override")
         for name, provider in settings.providers.items():
             check(provider.requires, f'provider "{name}"')

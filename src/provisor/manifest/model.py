@@ -1,12 +1,16 @@
 """The typed model of provisor.yaml. The loader, the JSON Schema and the reference page all follow it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from provisor.manifest.ci import Ci, Suite, Variable
 from provisor.manifest.commands import CommandLine
-from provisor.manifest.project import Project
+from provisor.manifest.fills import Defines as Defines
+from provisor.manifest.fills import Environment, StageFill
+from provisor.manifest.native import Natives, Repair
+from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
 from provisor.manifest.section import Section, key
@@ -18,7 +22,6 @@ from provisor.manifest.values import (
     CudaPattern,
     CudaVersion,
     DefineName,
-    DefineValue,
     DistributionName,
     InnerPath,
     LibraryName,
@@ -33,6 +36,7 @@ from provisor.manifest.values import (
     PythonVersion,
     RequirementText,
     RuntimeRequirement,
+    Scalar,
     SourcePath,
     Specifier,
     WheelRequirement,
@@ -42,7 +46,14 @@ FORMAT = 1
 BASE_PROVIDER = "cpu"
 """The provider that every flavor has, and the flavor whose packages carry the project's bare name."""
 
-Defines = Mapping[DefineName, DefineValue | tuple[str, ...] | None]
+
+def _macos_version(text: str) -> str:
+    if not re.fullmatch(r"[1-9]\d(\.\d+){0,2}", text):
+        raise ValueError(f'"{text}" is not a version of macOS. Write it as 10.15 or 12.0.')
+    return text if "." in text else f"{text}.0"
+
+
+MacOsVersion = Annotated[str, Scalar(_macos_version, {"type": ["string", "number"]})]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +91,8 @@ class Provider(Section):
     requires: tuple[Name, ...] = key((), "Providers that come with this one.")
     platforms: tuple[PlatformPattern, ...] = key(("*",), "Globs for the platforms where it exists.")
     defines: Defines = key(dict, "Cache variables that switch it on.")
+    env: Environment = key(dict, "Environment variables for the build.")
+    native: Natives = key(dict, "The libraries that only it builds against.")
     libraries: tuple[LibraryName, ...] = key(
         (), "Its plugins, with no prefix or suffix: present in exactly the flavors with this provider."
     )
@@ -95,13 +108,44 @@ class Provider(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flavor(Section):
+class AliasTarget(Section):
+    flavor: Name = key(MISSING, "The flavor whose wheel it installs.")
+    cuda: CudaPattern | None = key(None, "Which of that flavor's CUDA versions, if it has several.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity(Section):
+    """What tells one package from the project's others."""
+
+    wheel_name: DistributionName | None = key(None, "Its wheel's name, in place of `<name>-<flavor>`.")
+    nuget_id: NuGetId | None = key(None, "Its NuGet id, in place of `<id>.<Flavor>`.")
+    readme: SourcePath | Document | None = key(None, "Its long description, in place of the project's.")
+    dependencies: tuple[WheelRequirement, ...] | None = key(None, "What its wheel requires, in place of the project's.")
+    alias: Name | AliasTarget | None = key(
+        None, "A flavor to stand for. Nothing is compiled, and the wheel holds only a requirement of that flavor's."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flavor(Identity):
     providers: tuple[Name, ...] = key((), "Its providers, besides `cpu` and those that they require.")
     cuda: tuple[CudaVersion, ...] = key((), "A cell is built for each. By default, the installed toolkit.")
     platforms: tuple[PlatformPattern, ...] = key(("*",), "Globs for the platforms that it ships on.")
     defines: Defines = key(dict, "Cache variables, which win over the providers'.")
-    wheel_name: DistributionName | None = key(None, "Its wheel's name, in place of `<name>-<flavor>`.")
-    nuget_id: NuGetId | None = key(None, "Its NuGet id, in place of `<id>.<Flavor>`.")
+    env: Environment = key(dict, "Environment variables for the build, which win over the providers'.")
+    by_cuda: Mapping[CudaPattern, Identity] = key(
+        dict, "The identity of one CUDA major's or version's packages. A name here gets no suffix."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Section):
+    source: SourcePath = key(".", "The folder of its `pyproject.toml` or `setup.py`.")
+    env: Mapping[Variable, str | StageFill | None] = key(dict, "Environment variables, on top of the build's.")
+    config_settings: Mapping[str, str | StageFill | tuple[str, ...] | None] = key(dict, "As pip's `-C` gives them.")
+    requires: tuple[RequirementText, ...] | None = key(None, "By default, its `[build-system].requires`.")
+    build_backend: str | None = key(None, "By default, its `[build-system].build-backend`.")
+    backend_path: tuple[SourcePath, ...] | None = key(None, "By default, its `[build-system].backend-path`.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +171,7 @@ class Wheel(Contents):
     layout: Literal["bundled", "split"] = key("bundled", "`split` gives a core wheel, and one for each plugin.")
     build_info: ModuleName = key("_build_info", "The build-info module in the first package, or false.")
     loader: ModuleName = key("_provider_loader", "The loader module in the first package, or false.")
+    backend: Backend | None = key(None, "The project's own PEP 517 backend, run for each Python against the stage.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +214,7 @@ class Sign(Section):
 class Tools(Section):
     portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
     glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
+    macos: MacOsVersion = key("11.0", "The deployment target: the oldest macOS that builds run on.")
     gcc: Count | None = key(None, "The major version of a fetched gcc. By default 14, or what the cell's CUDA takes.")
     dotnet: Count = key("8", "The major version of a fetched .NET SDK.")
     packages: tuple[CondaSpec, ...] = key((), "conda-forge packages whose programs are put on `PATH`.")
@@ -209,6 +255,9 @@ class CellSettings(Section):
 
     cmake: CMake = key(CMake, "How to configure and build.")
     toolchain: Tools = key(Tools, "What to build with.")
+    env: Environment = key(dict, "Environment variables for the build. Null takes one back.")
+    native: Natives = key(dict, "Libraries to build against: each a conda-forge package, or a section. Null drops one.")
+    repair: Repair = key(Repair, "Which of the libraries that are needed go into the packages.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
     wheel: Wheel = key(Wheel, "What goes into the wheels.")
     nuget: NuGet = key(NuGet, "What goes into the NuGet packages.")
@@ -220,6 +269,7 @@ class CellSettings(Section):
 @dataclass(frozen=True, kw_only=True)
 class Override(CellSettings):
     when: When = key(MISSING, "Every condition must hold; any one value in a list will do.")
+    flavors: Mapping[Name, Flavor] = key(dict, "Changes to flavors, such as other providers on one platform.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,9 @@ def merge(base: T, patch: Any) -> T:
         changes = {name: merge(getattr(base, name), getattr(patch, name)) for name in patch.origins}
         merged = replace(base, origins={**base.origins, **patch.origins}, **changes)
     elif isinstance(base, dict) and isinstance(patch, dict):
-        merged = base | {name: merge(base.get(name), value) for name, value in patch.items()}
+        # A key knows where it was written, so it is replaced along with its value.
+        renewed = {name: name for name, value in patch.items() if not isinstance(value, Section | dict)}
+        values = base | {name: merge(base.get(name), value) for name, value in patch.items()}
+        merged = {renewed.get(name, name): value for name, value in values.items()}
     result: T = merged
     return result

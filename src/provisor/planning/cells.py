@@ -1,28 +1,30 @@
 """One cell: its overrides applied, its CMake variables and its package names."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
-from fnmatch import fnmatchcase
+from dataclasses import replace
 
 from packaging.version import Version
 
+from provisor.manifest.fills import Fill
+from provisor.manifest.flavors import cuda_matches as cuda_matches
 from provisor.manifest.loader import with_required
-from provisor.manifest.model import CellSettings, Defines, Flavor, Manifest, Provider, When
-from provisor.manifest.section import merge
-from provisor.manifest.values import Architecture, Text, origin, platform_matches
+from provisor.manifest.model import Flavor, Manifest, Provider
+from provisor.manifest.values import Architecture, Text, origin
 from provisor.planning import names
+from provisor.planning.filling import Facts, winners
+from provisor.planning.identity import identity_of
+from provisor.planning.libraries import check_libraries
 from provisor.planning.model import Cell, Selection
+from provisor.planning.native import backend_filled, check_roots, natives_of
+from provisor.planning.overriding import Place, flavor_at, settings_at
 from provisor.planning.versions import cmake_version
-from provisor.policy.cuda import component
+from provisor.policy.cuda import components
 from provisor.policy.platforms import Platform
 from provisor.support.errors import UsageError
 
 ARCHITECTURES = "CMAKE_CUDA_ARCHITECTURES"
 MACOS_TARGET = "CMAKE_OSX_DEPLOYMENT_TARGET"
-
-
-def cuda_matches(version: str | None, pattern: str) -> bool:
-    return version is not None and pattern in (version, version.partition(".")[0])
+MACOS_VARIABLE = "MACOSX_DEPLOYMENT_TARGET"
 
 
 def make_cell(
@@ -34,20 +36,35 @@ def make_cell(
     selection: Selection,
     version: Version,
 ) -> Cell:
-    settings = _overridden(manifest, flavor_name, platform, cuda, selection.pipeline)
+    """`flavor` is as the manifest has it, before any override."""
+    place, project = Place(flavor_name, platform.name, cuda, selection.pipeline), manifest.project.name
+    settings = settings_at(manifest, place)
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
+    base_id = settings.nuget.id or project
+    identity, flavor = identity_of(manifest, flavor, place, base_id), flavor_at(manifest, flavor, place)
     providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
     custom = manifest.custom_platforms.get(platform.name)
-    defines = _layered(
+    define_layers = (
         settings.cmake.defines,
         custom.defines if custom else {},
-        *(p.defines for p in providers.values()),
+        *(item.defines for item in providers.values()),
         flavor.defines,
         selection.defines,
     )
-    architectures = _architectures(providers, defines)
-    project = manifest.project.name
+    env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env)
+    written = {name.partition(":")[0]: value for name, value in winners(define_layers).items()}
+    architectures = _architectures(providers, written.get(ARCHITECTURES)) if cuda else ()
+    facts = Facts(
+        name=project,
+        version=version,
+        flavor=flavor_name,
+        platform=platform.name,
+        cuda=cuda,
+        architectures=architectures,
+    )
+    defines, env = facts.layered(*define_layers), facts.layered(*env_layers)
+    macos_target = untyped(defines).get(MACOS_TARGET) or env.get(MACOS_VARIABLE) or settings.toolchain.macos
     variables = {
         "PROVISOR_VERSION": cmake_version(version),
         "PROVISOR_VERSION_FULL": str(version),
@@ -60,34 +77,47 @@ def make_cell(
         "SKBUILD_PROJECT_VERSION": cmake_version(version),
         "SKBUILD_PROJECT_VERSION_FULL": str(version),
     }
-    if cuda and architectures:
+    if architectures:
         variables[ARCHITECTURES] = ";".join(architecture.cmake for architecture in architectures)
     if platform.system == "macos":
-        variables |= {MACOS_TARGET: "11.0", "CMAKE_OSX_ARCHITECTURES": platform.machine}
+        variables |= {MACOS_TARGET: macos_target, "CMAKE_OSX_ARCHITECTURES": platform.machine}
 
-    label = names.cuda_label(cuda, flavor.cuda)
-    base_id = settings.nuget.id or project
-    managed = settings.nuget.managed
+    managed, own_name, typed = settings.nuget.managed, identity.wheel_name or project, untyped(defines)
     cell = Cell(
         id=names.cell_id(flavor_name, platform.name, cuda),
         flavor=flavor_name,
         platform=platform,
         cuda=cuda,
         providers=providers,
-        architectures=architectures if cuda else (),
-        settings=settings,
+        architectures=architectures,
+        settings=backend_filled(settings, facts),
         defines=defines,
-        variables={name: value for name, value in variables.items() if name not in untyped(defines)},
-        wheel_name=selection.wheel_name
-        or names.wheel_name(project, flavor_name, flavor.wheel_name, label, selection.wheel_name_suffix),
-        nuget_id=names.nuget_id(base_id, flavor_name, flavor.nuget_id, label),
+        variables={name: value for name, value in variables.items() if name not in typed},
+        wheel_name=selection.wheel_name or "-".join(filter(None, [own_name, selection.wheel_name_suffix])),
+        nuget_id=identity.nuget_id or base_id,
         managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
-        sdk_name=names.wheel_name(project, flavor_name, flavor.wheel_name, label),
-        flavor_names=(project, *(other.wheel_name for other in manifest.flavors.values() if other.wheel_name)),
+        sdk_name=own_name,
+        flavor_names=(project, *_chosen_names(manifest)),
         custom_platform=custom,
+        env=env,
+        native=natives_of([settings.native, *(item.native for item in providers.values())], facts),
+        macos_target=macos_target,
+        readme=identity.readme,
+        dependencies=identity.dependencies,
+        origins={**flavor.origins, **identity.origins},
+        define_layers=define_layers,
+        env_layers=env_layers,
     )
     _check_toolkit_use(cell)
+    check_libraries(cell)
+    check_roots(cell)
     return cell
+
+
+def _chosen_names(manifest: Manifest) -> list[str]:
+    flavors = [*manifest.flavors.values(), *(item for layer in manifest.overrides for item in layer.flavors.values())]
+    identities = [item for flavor in flavors for item in (flavor, *flavor.by_cuda.values())]
+    return [item.wheel_name for item in identities if item.wheel_name and not item.alias]
 
 
 def untyped(defines: Mapping[str, str]) -> dict[str, str]:
@@ -95,41 +125,12 @@ def untyped(defines: Mapping[str, str]) -> dict[str, str]:
     return {name.partition(":")[0]: value for name, value in defines.items()}
 
 
-def _overridden(
-    manifest: Manifest, flavor: str, platform: Platform, cuda: str | None, pipeline: str | None
-) -> CellSettings:
-    def holds(when: When) -> bool:
-        conditions = (
-            [platform_matches(platform.name, pattern) for pattern in when.platform],
-            [fnmatchcase(flavor, pattern) for pattern in when.flavor],
-            [cuda_matches(cuda, pattern) for pattern in when.cuda],
-            [pipeline == name for name in when.pipeline],
-        )
-        return all(any(results) for results in conditions if results)
-
-    sections = {item.name: getattr(manifest, item.name) for item in fields(CellSettings) if item.metadata}
-    for override in manifest.overrides:
-        if holds(override.when):
-            sections |= {
-                name: merge(sections[name], getattr(override, name)) for name in sections.keys() & override.origins
-            }
-    return CellSettings(**sections)
-
-
-def _layered(*layers: Defines) -> dict[str, str]:
-    by_name: dict[str, tuple[str, str]] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            if value is None:
-                by_name.pop(name.partition(":")[0], None)
-            else:
-                by_name[name.partition(":")[0]] = (name, value if isinstance(value, str) else ";".join(value))
-    return dict(by_name.values())
-
-
-def _architectures(providers: Mapping[str, Provider], defines: Mapping[str, str]) -> tuple[Architecture, ...]:
+def _architectures(
+    providers: Mapping[str, Provider], define: str | tuple[str, ...] | Fill | None
+) -> tuple[Architecture, ...]:
     """The providers' architectures in order, unless a define names them in CMake's own spelling."""
-    if (own := untyped(defines).get(ARCHITECTURES)) is not None:
+    if isinstance(define, str | tuple):
+        own = define if isinstance(define, str) else ";".join(define)
         try:
             return tuple(Architecture.parse(text if "-" in text else f"{text}+ptx") for text in own.split(";"))
         except ValueError:
@@ -145,10 +146,14 @@ def _architectures(providers: Mapping[str, Provider], defines: Mapping[str, str]
 
 
 def _check_toolkit_use(cell: Cell) -> None:
+    if bool(cell.cuda) != any(provider.toolkit for provider in cell.providers.values()):
+        raise UsageError(
+            "an override for one CUDA version cannot take CUDA away. Put it under another condition.",
+            cell.origins.get("providers"),
+        )
     for name, provider in cell.providers.items():
         if cell.cuda:
-            for component_name in provider.components:
-                component(component_name, cell.cuda, cell.platform)
+            components(provider.components, cell.cuda, cell.platform)
             continue
         sdks = provider.sdks.values()
         requirements = [*provider.dependencies, *(r for s in sdks for r in (*s.wheels, *s.runtime.values()))]

@@ -5,14 +5,19 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from provisor.manifest.flavors import alias_target, cuda_matches, patches_of
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import BASE_PROVIDER, Flavor, Manifest
 from provisor.manifest.values import PLATFORMS, cuda_version, origin, platform_matches, platform_name, platform_pattern
-from provisor.planning.cells import cuda_matches, make_cell
+from provisor.planning.aliases import has_aliases, with_aliases
+from provisor.planning.cells import make_cell
+from provisor.planning.identity import for_cuda
 from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.names import flag_name
+from provisor.planning.overriding import Place, flavor_at
+from provisor.planning.requirements import harmonised
 from provisor.planning.split import is_split, share_out
-from provisor.policy.cuda import default_version
+from provisor.policy.cuda import default_version, exists_on
 from provisor.policy.platforms import Platform
 from provisor.support.errors import UsageError, suggest
 
@@ -24,8 +29,27 @@ def plan_all(manifest: Manifest, selection: Selection, context: Context) -> Plan
     chosen = selection.flavor or selection.providers
     flavors = dict([select_flavor(manifest, selection)]) if chosen else manifest.flavors
     platforms = _platforms(manifest, selection.platform) if selection.platform else manifest.platforms or [context.host]
-    cells = _cells(manifest, flavors, platforms, selection, context)
-    return _plan(manifest, context, _with_split(manifest, cells, selection, context, alone=False))
+    cells = _cells(manifest, flavors, platforms, _through_alias(manifest, selection), context)
+    return _plan(manifest, context, _in_release(manifest, cells, selection, context, alone=False))
+
+
+def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan:
+    """The one cell that `provisor build` builds."""
+    platform = _platform(manifest, selection.platform or context.host)
+    name, flavor = select_flavor(manifest, selection, platform)
+    here = flavor_at(manifest, flavor, Place(name, platform, None, selection.pipeline))
+    if obstacle := _obstacle(manifest, here, platform):
+        raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
+    asked = _through_alias(manifest, selection).cuda
+    versions = _cuda_versions(manifest, name, here, asked, context.installed_cuda)
+    if not (built := [version for version in versions if not for_cuda(flavor, version).alias]):
+        target = alias_target(for_cuda(flavor, versions[0]))
+        raise UsageError(
+            f'for CUDA {versions[0]}, flavor "{name}" is an alias. Build flavor "{target and target.flavor}".'
+        )
+    cuda = next((version for version in context.installed_cuda if version in built), built[0])
+    cell = _cell(manifest, name, flavor, Platform(platform), cuda, selection, context)
+    return _plan(manifest, context, _in_release(manifest, [cell], selection, context, alone=True))
 
 
 def _cells(
@@ -33,58 +57,102 @@ def _cells(
 ) -> list[Cell]:
     axes = []
     for name, flavor in flavors.items():
-        versions = _cuda_versions(manifest, name, flavor, selection.cuda, context.installed_cuda)
-        axes += [
-            (name, flavor, Platform(platform), cuda)
-            for platform in dict.fromkeys(platforms)
-            if not _obstacle(manifest, flavor, platform)
-            for cuda in versions
-        ]
-        if len(axes) > MAX_CELLS:
-            raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
-    return [make_cell(manifest, *axis, selection, context.version) for axis in axes]
+        for platform in () if flavor.alias else dict.fromkeys(platforms):
+            here = flavor_at(manifest, flavor, Place(name, platform, None, selection.pipeline))
+            versions = _cuda_versions(manifest, name, here, selection.cuda, context.installed_cuda)
+            # An override that takes a version from a platform also does so when that version is asked for.
+            dropped = {str(text).partition(".")[0] for text in flavor.cuda} - {
+                text.partition(".")[0] for text in here.cuda
+            }
+            axes += [
+                (name, flavor, Platform(platform), cuda)
+                for cuda in (() if _obstacle(manifest, here, platform) else versions)
+                if not for_cuda(flavor, cuda).alias and not any(cuda_matches(cuda, major) for major in dropped)
+            ]
+            if len(axes) > MAX_CELLS:
+                raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
+    return [_cell(manifest, *axis, selection, context) for axis in axes]
 
 
-def _with_split(
+def _cell(
+    manifest: Manifest,
+    name: str,
+    flavor: Flavor,
+    platform: Platform,
+    cuda: str | None,
+    selection: Selection,
+    context: Context,
+) -> Cell:
+    cell = make_cell(manifest, name, flavor, platform, cuda, selection, context.version)
+    if cuda and (obstacle := _obstacle(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
+        raise UsageError(
+            f"this is for {cell.id} too, but {obstacle}. Add a platform to `when`.", cell.origins["providers"]
+        )
+    return cell
+
+
+def _in_release(
     manifest: Manifest, cells: Sequence[Cell], selection: Selection, context: Context, *, alone: bool
 ) -> Sequence[Cell]:
-    """Which cell packs which wheel is settled over the whole release, so that separate builds agree."""
-    if not any(map(is_split, cells)):
+    """What is settled over the whole release, so that separate builds agree: who packs what, and the markers."""
+    splits, is_uneven = any(map(is_split, cells)), _is_uneven(manifest)
+    aliases = has_aliases(manifest) and not selection.wheel_name
+    if not (splits or is_uneven or aliases):
         return cells
     platforms = [*manifest.platforms, *(cell.platform.name for cell in cells)]
-    release = _cells(manifest, manifest.flavors, platforms, replace(selection, cuda=None), context)
-    return share_out(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
+    whole = replace(selection, cuda=None, wheel_name=None)
+    release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context)
+    if splits:
+        cells = share_out(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
+        release = share_out(manifest, release, release, selection.wheel_name_suffix, alone=False)
+    if is_uneven:
+        cells = harmonised(cells, release, manifest.project.dependencies)
+    return with_aliases(manifest, cells, release, selection) if aliases else cells
 
 
-def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan:
-    """The one cell that `provisor build` builds."""
-    name, flavor = select_flavor(manifest, selection)
-    platform = _platform(manifest, selection.platform or context.host)
-    if obstacle := _obstacle(manifest, flavor, platform):
-        raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
-    versions = _cuda_versions(manifest, name, flavor, selection.cuda, context.installed_cuda)
-    cuda = next((version for version in context.installed_cuda if version in versions), versions[0])
-    cell = make_cell(manifest, name, flavor, Platform(platform), cuda, selection, context.version)
-    return _plan(manifest, context, _with_split(manifest, [cell], selection, context, alone=True))
+def _is_uneven(manifest: Manifest) -> bool:
+    """Whether one wheel's requirements can differ between its platforms."""
+    names = {name for item in manifest.providers.values() for name in item.components}
+    patches = [item for override in manifest.overrides for item in override.providers.values()]
+    return (
+        any(override.flavors for override in manifest.overrides)
+        or any({"components", "dependencies"} & item.origins.keys() for item in patches)
+        or any(not exists_on(name, Platform(platform)) for name in names for platform in manifest.platforms)
+    )
 
 
-def select_flavor(manifest: Manifest, selection: Selection) -> tuple[str, Flavor]:
-    """The flavor that is named, or that has just the named providers, or else a local one that has them."""
+def _through_alias(manifest: Manifest, selection: Selection) -> Selection:
+    flavor = manifest.flavors.get(selection.flavor or "")
+    target = alias_target(flavor) if flavor else None
+    return replace(selection, cuda=target.cuda) if target and target.cuda and not selection.cuda else selection
+
+
+def select_flavor(manifest: Manifest, selection: Selection, platform: str | None = None) -> tuple[str, Flavor]:
+    """The flavor that is named, or that has just the named providers on `platform`, or else a local one with them.
+
+    An alias stands for its target.
+    """
     if selection.flavor and selection.flavor not in manifest.flavors:
         raise UsageError(f'there is no flavor "{selection.flavor}". {suggest(selection.flavor, manifest.flavors)}')
     name = selection.flavor or next(iter(manifest.flavors))
+    if target := alias_target(manifest.flavors[name]):
+        name = target.flavor
     if not selection.providers:
         return name, manifest.flavors[name]
 
+    def providers_of(name: str) -> set[str]:
+        flavor = flavor_at(manifest, manifest.flavors[name], Place(name, platform or "", None, selection.pipeline))
+        return set(with_required(flavor.providers, manifest.providers))
+
     wanted = with_required((_provider(manifest, word) for word in selection.providers), manifest.providers)
     if selection.flavor:
-        if missing := set(wanted) - set(with_required(manifest.flavors[name].providers, manifest.providers)):
+        if missing := set(wanted) - providers_of(name):
             raise UsageError(
                 f'flavor "{name}" does not have {", ".join(sorted(missing))}. Name a flavor or providers, not both.'
             )
         return name, manifest.flavors[name]
     for name, flavor in manifest.flavors.items():
-        if set(with_required(flavor.providers, manifest.providers)) == set(wanted):
+        if not flavor.alias and providers_of(name) == set(wanted):
             return name, flavor
     implied = {other for name in wanted for other in manifest.providers[name].requires} | {BASE_PROVIDER}
     name = "-".join(sorted(set(wanted) - implied)) or BASE_PROVIDER
@@ -96,6 +164,11 @@ def select_flavor(manifest: Manifest, selection: Selection) -> tuple[str, Flavor
 def uses_cuda(manifest: Manifest, flavor: Flavor) -> bool:
     providers = with_required(flavor.providers, manifest.providers)
     return any(manifest.providers[name].toolkit == "cuda" for name in providers)
+
+
+def may_use_cuda(manifest: Manifest, name: str, flavor: Flavor) -> bool:
+    """On some platform, and in some pipeline."""
+    return any(uses_cuda(manifest, item) for item in (flavor, *patches_of(manifest, name)))
 
 
 def _provider(manifest: Manifest, word: str) -> str:
@@ -147,7 +220,7 @@ def _cuda_versions(
     except ValueError as error:
         raise UsageError(str(error)) from None
     if not uses_cuda(manifest, flavor):
-        if flavor.cuda:
+        if flavor.cuda and not may_use_cuda(manifest, name, manifest.flavors.get(name, flavor)):
             raise UsageError(
                 f'flavor "{name}" lists CUDA versions, but none of its providers uses CUDA. Add "providers: [cuda]".',
                 flavor.origins.get("cuda"),
@@ -170,6 +243,11 @@ def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell]) -> Plan:
                     f'cells {other.id} and {cell.id} would both ship "{name}". Give one flavor its own {key}.',
                     origin(cell.flavor),
                 )
+    shipped = {canonicalize_name(name) for cell in cells for name in cell.wheel_names}
+    for alias in (alias for cell in cells for alias in cell.aliases):
+        if canonicalize_name(alias.name) in shipped:
+            raise UsageError(f'two packages would be "{alias.name}". Give this one its own wheel-name.', alias.where)
+        shipped.add(canonicalize_name(alias.name))
     sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
     kinds = tuple(kind for kind in ("wheel", "nuget", "sdk") if kind in sections) or ("wheel",)
     return Plan(project=manifest.project, context=context, cells=tuple(cells), kinds=kinds)

@@ -1,14 +1,16 @@
 """The plan and what goes into it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from provisor.manifest.model import CellSettings, CustomPlatform, Provider, Sdk
-from provisor.manifest.project import Project
+from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provider, Sdk
+from provisor.manifest.native import Native
+from provisor.manifest.project import Document, Project
 from provisor.manifest.values import Architecture
 from provisor.policy.platforms import Platform
+from provisor.support.errors import Location
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,16 @@ class PluginWheel:
     cuda_major: int | None
 
 
+@dataclass(frozen=True)
+class Alias:
+    """A wheel for every platform that only requires another."""
+
+    name: str
+    target: str
+    readme: str | Document | None
+    where: Location
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split:
     """A cell's part in the split layout. The cell's `wheel_name` is the core wheel's."""
@@ -92,6 +104,23 @@ class Cell:
     """What the names of every flavor's wheels start with."""
     custom_platform: CustomPlatform | None = None
     split: Split | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The build's environment variables. Like a define, one may have placeholders that only the host can fill."""
+    native: Mapping[str, Native] = field(default_factory=dict)
+    """What it builds against, in the order to build."""
+    macos_target: str = "11.0"
+    readme: str | Document | None = None
+    dependencies: tuple[str, ...] | None = None
+    """These two replace the project's."""
+    marked: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each extra, the requirements that only some of this wheel's platforms have, and each with its marker."""
+    aliases: tuple[Alias, ...] = ()
+    """The aliases of its wheel that it packs."""
+    origins: Mapping[str, Location] = field(default_factory=dict, compare=False, repr=False)
+    """Where the flavor's keys were last set."""
+    define_layers: tuple[Defines, ...] = field(default=(), compare=False, repr=False)
+    env_layers: tuple[Defines, ...] = field(default=(), compare=False, repr=False)
+    """What `defines` and `env` were joined from."""
 
     @property
     def core_cell(self) -> str | None:
@@ -100,7 +129,7 @@ class Cell:
 
     @property
     def wheel_names(self) -> tuple[str, ...]:
-        """The distributions that it packs wheels of."""
+        """The distributions that it packs wheels of, aliases aside."""
         plugins = [plugin.name for plugin in self.split.packed] if self.split else []
         return (*([] if self.core_cell else [self.wheel_name]), *plugins)
 
@@ -145,3 +174,6 @@ class Plan:
 
     def kinds_of(self, cell: Cell) -> tuple[str, ...]:
         return ("sdk",) if cell.platform.is_custom else self.kinds
+
+    def project_of(self, cell: Cell) -> Project:
+        return replace(self.project, readme=cell.readme) if cell.readme else self.project

@@ -112,11 +112,12 @@ def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:
             cell, providers=kept, cuda=cell.cuda if has_cuda else None, architectures=cell.architectures * has_cuda
         )
     wheel = replace(cell.settings.wheel, install_dir=plugin_folder(plugin), require=(), abi="none")
+    repair = replace(cell.settings.repair, bundled=())
     own = replace(cell.providers[plugin.provider], requires=())
     return replace(
         cell,
         wheel_name=plugin.name,
         providers={plugin.provider: own},
-        settings=replace(cell.settings, wheel=wheel),
+        settings=replace(cell.settings, wheel=wheel, repair=repair),
         cuda=cell.cuda if plugin.cuda_major else None,
     )

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -58,7 +59,34 @@ def newest_gcc(version: str) -> int | None:
 
 def conda_package(name: str) -> str:
     """The conda-forge package that has a component's headers and libraries."""
-    return next(str(item["conda"]) for known, item in facts()["components"].items() if known.lower() == name.lower())
+    return str(_entry(name)[1]["conda"])
+
+
+def _entry(name: str) -> tuple[str, dict[str, Any]]:
+    known = facts()["components"]
+    library = next((library for library in known if library.lower() == name.lower()), None)
+    if library is None:
+        raise UsageError(f'"{name}" is no CUDA component. {suggest(name, known)}', origin(name))
+    return library, known[library]
+
+
+def is_in_toolkit(name: str) -> bool:
+    """The others are released apart from CUDA, and installed apart from it."""
+    return not _entry(name)[1].get("apart")
+
+
+def header_of(name: str) -> str:
+    return str(_entry(name)[1]["header"])
+
+
+def exists_on(name: str, platform: Platform) -> bool:
+    return platform.system in facts()["components"].get(name.lower(), {}).get("systems", [platform.system])
+
+
+def wheel_names(name: str) -> set[str]:
+    """A component's wheels, for any CUDA major."""
+    entry = next((item for known, item in facts()["components"].items() if known.lower() == name.lower()), None)
+    return {entry["wheel"], *(f"{entry['wheel']}-cu{major}" for major in entry["majors"])} if entry else set()
 
 
 def driver_file(platform: Platform) -> str:
@@ -147,14 +175,15 @@ def soname_patterns() -> list[str]:
     return [f"lib{pattern}.so*" for pattern in facts()["libraries"]]
 
 
+def components(names: Iterable[str], version: str | None, platform: Platform) -> list[RuntimeLibrary]:
+    """Those of them that exist on the platform."""
+    return [component(name, version, platform) for name in names if version and exists_on(name, platform)]
+
+
 def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:
-    """One of the toolkit's run-time libraries, for CUDA `version`."""
-    components = facts()["components"]
-    library = next((known for known in components if known.lower() == name.lower()), None)
-    if library is None:
-        raise UsageError(f'"{name}" is no CUDA component. {suggest(name, components)}', origin(name))
-    major = major_of(version)
-    wheel, majors = components[library]["wheel"], components[library]["majors"]
+    """One of CUDA's run-time libraries, for CUDA `version`."""
+    library, entry = _entry(name)
+    major, wheel, majors = major_of(version), entry["wheel"], entry["majors"]
     if str(major) not in majors:
         raise UsageError(
             f"Provisor knows {library} for CUDA {', '.join(majors)}, and not for {version}. Choose one of "
@@ -162,7 +191,7 @@ def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:
             origin(version) or origin(name),
         )
     own = majors[str(major)]
-    suffixed = major < _FIRST_UNSUFFIXED_MAJOR
+    suffixed = major < _FIRST_UNSUFFIXED_MAJOR or not is_in_toolkit(name)
     folder = f"nvidia/{wheel.removeprefix('nvidia-').replace('-', '_') if suffixed else f'cu{major}'}"
     # The runtime must be as new as the compiler; the other components have version numbers of their own.
     floor = version if library == "cudart" else own

@@ -36,6 +36,20 @@ class Platform:
             else f"{_RID_SYSTEMS[self.system]}-{'x64' if self.machine == 'x86_64' else 'arm64'}"
         )
 
+    @property
+    def marker_values(self) -> dict[str, str]:
+        """What a requirement's environment markers see here."""
+        system, short = {"linux": ("Linux", "linux"), "macos": ("Darwin", "darwin")}.get(
+            self.system, ("Windows", "win32")
+        )
+        windows = {"x86_64": "AMD64", "arm64": "ARM64"} if self.system == "windows" else {}
+        return {
+            "platform_system": system,
+            "sys_platform": short,
+            "os_name": "nt" if windows else "posix",
+            "platform_machine": windows.get(self.machine, self.machine),
+        }
+
     def wheel_tag(self, macos_target: str = "11.0") -> str:
         """The platform tag that promises nothing about other machines' libraries."""
         if self.system == "macos":

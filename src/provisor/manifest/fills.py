@@ -1,0 +1,84 @@
+"""Values that are filled in from the plan, such as `{fill: "{architectures:dotted}"}`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass
+from typing import Annotated, NamedTuple
+
+from provisor.manifest.ci import Variable
+from provisor.manifest.section import Section, key
+from provisor.manifest.values import DefineName, DefineValue, Scalar
+from provisor.support.errors import suggest
+
+ANY_NAME = ("NAME",)
+FROM_PLAN: dict[str, tuple[str, ...]] = {
+    "name": ("",),
+    "version": ("", "release", "major", "minor", "patch"),
+    "flavor": ("",),
+    "platform": ("",),
+    "cuda": ("",),
+    "cuda_major": ("",),
+    "architectures": ("", "cmake", "dotted", "plain", "gencode"),
+}
+"""Each placeholder, and what may follow its colon."""
+FROM_HOST = {"root": ANY_NAME, "env": ANY_NAME, "project": ("",)}
+# CMake's and the shell's ${name} is text, and so is {{name}}, less one pair of braces.
+_PLACEHOLDER = re.compile(r"\{(\{[^{}]*\})\}|(?<!\$)\{(\w+)(?::([^{}:]*)(?::([^{}]*))?)?\}")
+
+
+class Placeholder(NamedTuple):
+    name: str
+    argument: str = ""
+    separator: str | None = None
+
+    def __str__(self) -> str:
+        return f"{{{self.name}:{self.argument}}}" if self.argument else f"{{{self.name}}}"
+
+
+def parts_of(template: str) -> Iterator[str | Placeholder]:
+    position = 0
+    for match in _PLACEHOLDER.finditer(template):
+        yield template[position : match.start()]
+        yield match[1] or Placeholder(match[2], match[3] or "", match[4])
+        position = match.end()
+    yield template[position:]
+
+
+def check_template(template: str, *own: str) -> str:
+    """`own` are the placeholders that only this key has."""
+    known = FROM_PLAN | FROM_HOST | dict.fromkeys(own, ("",))
+    for part in parts_of(template):
+        if isinstance(part, str):
+            continue
+        if (arguments := known.get(part.name)) is None:
+            raise ValueError(f'"{part}" cannot be filled in here. {suggest(part.name, known)}')
+        if not (part.argument if arguments == ANY_NAME else part.argument in arguments):
+            forms = ", ".join(str(Placeholder(part.name, argument)) for argument in arguments)
+            raise ValueError(f'"{part}" cannot be filled in. Write one of {forms}.')
+        if part.separator is not None and part.name != "architectures":
+            raise ValueError(f'"{part}" is no list, so it takes no separator. Remove the second colon.')
+    return template
+
+
+def looks_like_template(text: str) -> bool:
+    return any(isinstance(part, Placeholder) and part.name in FROM_PLAN | FROM_HOST for part in parts_of(text))
+
+
+Template = Annotated[str, Scalar(check_template)]
+StageTemplate = Annotated[str, Scalar(lambda text: check_template(text, "stage"))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fill(Section):
+    fill: Template = key(
+        MISSING, "Text with placeholders, such as `{version}`, `{architectures:dotted}` or `{root:nccl}`."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageFill(Fill):
+    fill: StageTemplate = key(MISSING, "Text with placeholders. `{stage}` is the folder that CMake installed into.")
+
+
+Defines = Mapping[DefineName, DefineValue | tuple[str, ...] | Fill | None]
+Environment = Mapping[Variable, str | Fill | None]

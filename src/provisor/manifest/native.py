@@ -1,0 +1,77 @@
+"""The sections about others' native libraries: what a cell builds against, and what its packages carry."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, get_args
+
+from provisor.manifest.commands import CommandLine
+from provisor.manifest.fills import Defines, Environment, check_template
+from provisor.manifest.section import Section, key
+from provisor.manifest.values import CondaSpec, InnerPath, Name, PlatformPattern, Scalar, Versionlike
+from provisor.support.errors import Location, UsageError
+
+
+def _sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:").removeprefix("sha256=")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError(f'"{text}" is not a SHA-256. Give the 64 hexadecimal digits that `sha256sum` prints.')
+    return digest
+
+
+def _library_glob(text: str) -> str:
+    if not re.fullmatch(r"[\w+.*?\[\]-]+", text):
+        raise ValueError(f'"{text}" is not a library. Give a bare name such as gomp, or a glob such as libomp*.dylib.')
+    return text
+
+
+def _build_word(text: str) -> str:
+    return check_template(text, "prefix", "jobs")
+
+
+BuildWord = Annotated[str, Scalar(_build_word)]
+BuildLine = Annotated[str, Scalar(lambda text: _build_word(get_args(CommandLine)[1].parse(text)))]
+Sha256 = Annotated[str, Scalar(_sha256)]
+LibraryGlob = Annotated[str, Scalar(_library_glob)]
+Libraries = tuple[LibraryGlob, ...] | Mapping[PlatformPattern, tuple[LibraryGlob, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Native(Section):
+    conda: tuple[CondaSpec, ...] = key((), "conda-forge packages, for the cell's platform.")
+    url: str | None = key(None, "A source archive, tar or zip: its URL, or its path in the project.")
+    sha256: Sha256 | None = key(None, "The archive's hash.")
+    version: Versionlike | None = key(None, "The archive's version, for the SBOM. By default, from its file name.")
+    license: str | None = key(None, "The archive's SPDX licence expression, for the SBOM.")
+    source: InnerPath = key(".", "The folder in the archive to build in. A single top folder does not count.")
+    defines: Defines = key(dict, "Cache variables, for an archive that CMake builds.")
+    env: Environment = key(dict, "Environment variables for its build.")
+    build: tuple[BuildLine | tuple[BuildWord, ...], ...] = key(
+        (), "Commands that install it into `{prefix}`, with `{jobs}` jobs. By default, CMake builds it."
+    )
+
+
+Natives = Mapping[Name, CondaSpec | Native | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair(Section):
+    bundled: Libraries = key((), "Libraries that wheels and NuGet packages must carry: a list, or one by platform.")
+    external: Libraries = key((), "Libraries that they must leave to the user's system, in the same form.")
+
+
+def check_native(name: str, native: Native, where: Location | None) -> None:
+    """For one that has all of its overrides."""
+    if bool(native.conda) == bool(native.url):
+        cause = "both `conda` and `url`" if native.url else "no source"
+        raise UsageError(f'"{name}" has {cause}. Give it `conda`, or `url` and `sha256`.', where)
+    if native.url and not native.sha256:
+        raise UsageError(f'"{name}" has no hash. Add `sha256`, as `sha256sum` prints it.', native.origins["url"])
+    for field in ("sha256", "defines", "env", "build") if native.conda else ():
+        if getattr(native, field):
+            raise UsageError(f'"{name}" comes built from conda-forge. Remove `{field}`.', native.origins[field])
+    if native.build and native.defines:
+        raise UsageError(
+            f'"{name}" has commands of its own, which get no `defines`. Move them into `build`.',
+            native.origins["defines"],
+        )

@@ -1,0 +1,116 @@
+"""What a cell's wheel requires, as far as the plan can tell. An SDK's part is known only once it is found."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+
+from provisor.manifest.loader import with_required
+from provisor.planning.libraries import is_bundled
+from provisor.planning.model import Cell
+from provisor.policy import cuda
+from provisor.policy.platforms import Platform
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+REQUIRED = ""
+"""In `Cell.marked`, it stands for what is in no extra."""
+
+
+def _parsed(text: str) -> "Requirement":
+    from packaging.requirements import Requirement
+
+    return Requirement(text)
+
+
+def uses_toolkit(cell: Cell, provider: str) -> bool:
+    return any(cell.providers[name].toolkit for name in with_required([provider], cell.providers))
+
+
+def is_core(cell: Cell, provider: str) -> bool:
+    """It is neither a plugin nor CUDA's, so the package does not load without what it needs."""
+    return not cell.providers[provider].libraries and not uses_toolkit(cell, provider)
+
+
+def _of_provider(cell: Cell, provider: str) -> list[str]:
+    items = [cell.providers[name] for name in with_required([provider], cell.providers)]
+    libraries = [library for item in items for library in cuda.components(item.components, cell.cuda, cell.platform)]
+    return [
+        *(library.requirement for library in libraries if library.requirement and not is_bundled(cell, library.file)),
+        *(cell.filled(text) for item in items for text in item.dependencies),
+    ]
+
+
+def owner_of(cell: Cell, requirement: str) -> str | None:
+    """The provider that the cell lacks and whose run-time library this is. Ordinary packages are nobody's."""
+    parsed = _parsed(requirement)
+    name, is_nvidias = canonicalize_name(parsed.name), bool(cuda.wheel_majors(parsed))
+
+    def claims(provider: str) -> bool:
+        item = cell.settings.providers[provider]
+        texts = [text for sdk in item.sdks.values() if sdk.required for text in (*sdk.wheels, *sdk.runtime.values())]
+        texts += item.dependencies if is_nvidias else ()
+        majors = map(str, cuda.wheel_majors(parsed) or [0])
+        filled = [text.replace("{cuda_major}", major) for major in majors for text in texts]
+        named = {canonicalize_name(_parsed(text.replace("{sdk_major}", "0")).name) for text in filled}
+        return name in named or any(name in cuda.wheel_names(component) for component in item.components)
+
+    return None if any(map(claims, cell.providers)) else next(filter(claims, cell.absent_providers), None)
+
+
+def required(cell: Cell, of_project: Iterable[str], found: Iterable[str] = ()) -> list[str]:
+    """The flavor's own list or else the project's, and the core providers' with what the build has `found`."""
+    own = [text for text in of_project if not owner_of(cell, text)] if cell.dependencies is None else cell.dependencies
+    core = [text for name in cell.providers if is_core(cell, name) for text in _of_provider(cell, name)]
+    return marked(cell, REQUIRED, [*own, *found, *core])
+
+
+def marked(cell: Cell, extra: str, requirements: Iterable[str]) -> list[str]:
+    """With markers on what only some platforms need, and with what the wheel's other platforms need."""
+    uneven = cell.marked.get(extra, {})
+    return list(dict.fromkeys([*(text for text in requirements if text not in uneven), *uneven.values()]))
+
+
+def harmonised(cells: Sequence[Cell], release: Sequence[Cell], of_project: Sequence[str]) -> list[Cell]:
+    """Resolvers read one wheel's metadata for all of that name, so each must state every platform's needs."""
+    groups: dict[tuple[str, str], dict[Platform, Cell]] = {}
+    for cell in (*release, *cells):
+        if not cell.split and not cell.platform.is_custom:
+            groups.setdefault((cell.flavor, cell.wheel_name), {})[cell.platform] = cell
+    wanted = {(cell.flavor, cell.wheel_name) for cell in cells}
+    marks = {key: _marks(groups[key], of_project) for key in wanted & groups.keys()}
+    return [replace(cell, marked=marks.get((cell.flavor, cell.wheel_name), {})) for cell in cells]
+
+
+def _marks(cells: Mapping[Platform, Cell], of_project: Sequence[str]) -> dict[str, dict[str, str]]:
+    users: dict[tuple[str, str], dict[Platform, None]] = {}
+    for platform, cell in cells.items():
+        lists = {REQUIRED: required(cell, of_project), **{name: _of_provider(cell, name) for name in cell.providers}}
+        for extra, texts in lists.items():
+            for text in texts:
+                users.setdefault((extra, text), {})[platform] = None
+    marks: dict[str, dict[str, str]] = {}
+    for (extra, text), platforms in users.items():
+        if len(platforms) < len(cells):
+            marks.setdefault(extra, {})[text] = _only_on(text, platforms, [p for p in cells if p not in platforms])
+    return marks
+
+
+def _only_on(text: str, platforms: Collection[Platform], others: Sequence[Platform]) -> str:
+    from packaging.markers import Marker
+
+    requirement = _parsed(text)
+    own = requirement.marker
+    # One that asks about the Python could be false here only because of the Python that plans.
+    if own and "python" not in str(own) and not any(own.evaluate(other.marker_values) for other in others):
+        return text
+    clauses = []
+    for platform in platforms:
+        is_shared = any(other.system == platform.system for other in others)
+        names = ["platform_system", *["platform_machine"] * is_shared]
+        clauses.append(" and ".join(f'{name} == "{platform.marker_values[name]}"' for name in names))
+    either = " or ".join(dict.fromkeys(clauses))
+    requirement.marker = Marker(f"({own}) and ({either})" if own else either)
+    return str(requirement)

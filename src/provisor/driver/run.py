@@ -111,9 +111,10 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
         if phases.build:
             with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"):
                 tree.build(phases.targets or settings.targets, jobs)
-        if phases.test and tree.has_tests and not job.toolchain.can_run:
+        is_tested = phases.test and settings.test and tree.has_tests
+        if is_tested and not job.toolchain.can_run:
             reporter.note(f"Not testing, since this machine cannot run programs for {cell.platform.name}")
-        elif phases.test and tree.has_tests:
+        elif is_tested:
             with reporter.step("Test"):
                 tree.test(library_folders(job.toolchain))
         if not phases.build or not job.components:

@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from provisor.driver.mounts import Mounts
+from provisor.driver.offers import offered_to_cmake
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
@@ -42,12 +43,14 @@ def cmake_variables(
     sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
     sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
     roots = {name: mounts.cached(root) for name, root in toolchain.roots.items()}
+    offers = offered_to_cmake(kit.environment.site)
     host: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": config,
         "CMAKE_INSTALL_PREFIX": install_prefix(cell, install_root),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
-        "CMAKE_MODULE_PATH": data_dir("cmake"),
-        "CMAKE_PREFIX_PATH": _joined(sites),
+        "CMAKE_MODULE_PATH": _joined([data_dir("cmake"), *(sites[0] / path for path in offers.modules)]),
+        "CMAKE_PREFIX_PATH": _joined([*(sites[0] / path for path in offers.prefixes), *sites]),
+        **{f"{name}_ROOT": sites[0] / path for name, path in offers.roots.items()},
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
         "Provisor_DIR": data_dir("cmake"),
         **{f"SKBUILD_{tree.upper()}_DIR": install_root / tree for tree in TREES},

@@ -65,6 +65,7 @@ class CMake(Section):
     requires: tuple[RequirementText, ...] | None = key(
         None, "Python packages for the build environment. By default, `[build-system].requires`."
     )
+    test: bool = key(True, "Run CTest after the build, if the project has tests.")
     strip: bool | None = key(None, "Strip what is installed. By default, in Release and MinSizeRel.")
     reproducible: bool | None = key(
         None, "Keep this machine's paths out of the binaries. By default, except in Debug without `--portable`."
@@ -164,6 +165,10 @@ class Contents(Section):
 class Wheel(Contents):
     packages: tuple[SourcePath, ...] | None = key(
         None, "Python packages or modules. By default, the project's name in `src/`, `python/` or the top."
+    )
+    files: Mapping[InnerPath, SourcePath] = key(dict, "More files or folders, by their paths in the wheel.")
+    generate: Mapping[InnerPath, str] = key(
+        dict, "Text files to write, by their paths in the wheel. `{version}` in the text is filled in."
     )
     install_dir: InnerPath = key(".", "The folder in the wheel that is CMake's install prefix.")
     abi: Literal["cpython", "abi3", "none"] = key("cpython", "`none` is for libraries loaded with ctypes.")

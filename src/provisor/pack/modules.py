@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.formats.wheel import escaped
 from provisor.manifest.values import origin
+from provisor.pack.additions import generated_files
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras, outside_libraries, uses_toolkit
 from provisor.planning.model import Cell
@@ -17,6 +18,12 @@ from provisor.support.errors import UsageError
 
 
 def generated_modules(product: Product, members: Collection[str]) -> dict[str, bytes]:
+    """The files of `wheel.generate`, and Provisor's two modules."""
+    written = generated_files(product.cell.settings.wheel.generate, product.context.version)
+    return written | _own_modules(product, [*members, *written])
+
+
+def _own_modules(product: Product, members: Collection[str]) -> dict[str, bytes]:
     """They go into the first of the wheel's packages. A wheel with no package gets neither."""
     packages = [name.removesuffix("/__init__.py") for name in members if name.endswith("/__init__.py")]
     if not packages:

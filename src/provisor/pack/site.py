@@ -4,6 +4,7 @@ import posixpath
 import re
 from pathlib import Path
 
+from provisor.pack.additions import added_files
 from provisor.pack.contents import python_packages, without
 from provisor.pack.product import Product
 from provisor.planning.model import PluginWheel
@@ -23,7 +24,8 @@ def staged(product: Product, stage: Stage, tree: str, into: str = "") -> dict[st
 def site_files(product: Product, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
     """The core wheel's under None. In the split layout, each plugin's are moved to its own folder."""
     cell, settings = product.cell, product.cell.settings.wheel
-    sources = without(settings.exclude, python_packages(product.folder, settings.packages, product.project.name))
+    sources = python_packages(product.folder, settings.packages, product.project.name)
+    sources = without(settings.exclude, sources | added_files(product.folder, settings.files))
     inner = [output for output in product.outputs if not product.folder.is_relative_to(output)]
     # What CMake installs wins over a stale copy among the sources.
     core = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}

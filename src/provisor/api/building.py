@@ -1,31 +1,31 @@
 """`provisor build`: plan, toolchain, CMake, pack, validate, and only then deliver."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from provisor.api.cells import build_cell
 from provisor.api.choosing import choose_cells, choose_configs, choose_homes, kinds_for
 from provisor.api.containers import build_with_cibuildwheel
 from provisor.api.options import BuildOptions
-from provisor.api.outfitting import Outfit, outfit
+from provisor.api.outfitting import outfit
 from provisor.audit.check import Checks, check
 from provisor.audit.findings import Report
 from provisor.audit.waivers import check_waivers
-from provisor.driver.run import Job, Phases, drive
+from provisor.driver.compile_commands import offer_compile_commands
 from provisor.driver.submodules import sync_submodules
+from provisor.manifest.fills import looks_like_template
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.values import origin
+from provisor.pack.alias import alias_metadata
 from provisor.pack.managed import managed_project, pack_command, pack_managed
 from provisor.pack.merge import merge_packages
-from provisor.pack.nuget import check_nuget, pack_nuget
-from provisor.pack.plugins import pack_plugin_wheel
+from provisor.pack.nuget import check_nuget
 from provisor.pack.product import Product
 from provisor.pack.sdist import pack_sdist
-from provisor.pack.sdk import pack_sdk, pack_symbols
-from provisor.pack.wheel import check_wheel, pack_wheel
+from provisor.pack.wheel import check_wheel
 from provisor.planning.model import Plan
-from provisor.planning.stage import Stage, components_of
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import deliver, display, empty_folder, write_text
@@ -33,8 +33,6 @@ from provisor.support.locks import locked
 from provisor.support.process import Runner, environment_with
 from provisor.support.templates import Templates
 from provisor.toolchains.cache import in_use
-from provisor.toolchains.pythons import Python
-from provisor.toolchains.toolchain import assemble, runtime_libraries
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def build(
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
     products = [
         Product(
-            project=plan.project,
+            project=plan.project_of(cell),
             folder=folder,
             outputs=(build_dir, out.resolve()),
             context=plan.context,
@@ -133,7 +131,7 @@ def build(
                 if options.builder == "cibuildwheel" and not cell.platform.is_custom:
                     packed += build_with_cibuildwheel(product, manifest_file, config, options, work, runner)
                 if cell.id in tools.choices:
-                    packed += _build_cell(product, config, options, tools, work, runner)
+                    packed += build_cell(product, config, options, tools, work, runner)
                 # What the cells share is packed once.
                 if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed:
                     managed[cell.managed_id] = _build_managed(product, config, tools.dotnet, work, runner)
@@ -161,8 +159,16 @@ def build(
 
 
 def _check_early(product: Product, kinds: Sequence[str]) -> None:
+    for layer in (*product.cell.define_layers, *product.cell.env_layers):
+        for text in layer.values():
+            if isinstance(text, str) and origin(text) and looks_like_template(text):
+                product.reporter.warn(
+                    f'{origin(text)}: this is passed on as it is. To fill it in, write {{fill: "{text}"}}.'
+                )
     if "wheel" in kinds:
         check_wheel(product)
+        for alias in product.cell.aliases:
+            alias_metadata(product, alias)
     if "nuget" in kinds:
         check_nuget(product)
         if managed := product.cell.settings.nuget.managed:
@@ -180,52 +186,10 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
     with locked(work, reporter):
         empty_folder(work / "pack")
         with (work / "build.log").open("w", encoding="utf-8") as log:
-            yield Runner(reporter, log)
-
-
-def _build_cell(
-    product: Product, config: str, options: BuildOptions, tools: Outfit, work: Path, runner: Runner
-) -> list[Path]:
-    cell = product.cell
-    toolchain = assemble(tools.choices[cell.id], product.folder, tools.fetcher, runner)
-    product = replace(product, runtime=runtime_libraries(cell, toolchain.sdks), links_own_runtime=bool(toolchain.gcc))
-    kinds = kinds_for(cell, options)
-    components = (
-        name for kind in kinds for name in components_of(getattr(cell.settings, kind).components, cell.providers)
-    )
-    job = Job(
-        cell=cell,
-        toolchain=toolchain,
-        config=config,
-        phases=Phases(**{item.name: getattr(options, item.name) for item in fields(Phases)}),
-        components=tuple(dict.fromkeys(components)),
-        project=product.folder,
-        work=work,
-        timestamp=product.timestamp,
-    )
-    stages = drive(job, list(toolchain.pythons), runner)
-    return list(_pack(product, stages, kinds, work / "pack")) if stages and not options.dry_run else []
-
-
-def _pack(product: Product, stages: Mapping[Python, Stage], kinds: Sequence[str], into: Path) -> Iterator[Path]:
-    cell, step = product.cell, product.reporter.step
-    # The native libraries are the same in every Python's stage.
-    native = next(iter(stages.values()))
-    for python, stage in stages.items() if "wheel" in kinds and not cell.core_cell else ():
-        with step(f"Pack the wheel for {python.name}" if len(stages) > 1 else "Pack the wheel"):
-            yield pack_wheel(product, stage, python, into)
-    for plugin in cell.split.packed if "wheel" in kinds and cell.split else ():
-        with step(f"Pack {plugin.name}"):
-            yield pack_plugin_wheel(product, native, plugin, into)
-    if "nuget" in kinds:
-        with step("Pack the NuGet package"):
-            yield pack_nuget(product, native, into)
-    if "sdk" in kinds:
-        with step("Pack the SDK archive"):
-            yield pack_sdk(product, native, into)
-    if cell.has_symbols:
-        with step("Pack the debug symbols"):
-            yield pack_symbols(product, stages.values(), into)
+            try:
+                yield Runner(reporter, log)
+            finally:
+                offer_compile_commands(work / "tree", build_dir)
 
 
 def _build_managed(product: Product, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:

@@ -8,12 +8,13 @@ from provisor.api.choosing import choose_pythons, kinds_for
 from provisor.api.locking import check_current
 from provisor.api.options import BuildOptions
 from provisor.manifest.model import Manifest
+from provisor.planning.filling import plain
 from provisor.planning.model import Cell, Plan
 from provisor.policy.platforms import Platform
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
-from provisor.support.process import Runner
+from provisor.support.process import Runner, environment_with
 from provisor.toolchains.choice import Choice, Chooser
 from provisor.toolchains.cuda import Toolkit
 from provisor.toolchains.dotnet import dotnet_in
@@ -47,21 +48,22 @@ def outfit(
     elif options.locked:
         raise UsageError(f"--locked needs {display(manifest_file.with_name(FILE_NAME))}. Run `provisor lock`.")
     host, runner = Platform(plan.context.host), Runner(reporter, dry_run=options.dry_run)
-    fetcher = Fetcher(host.name, runner, lock, offline=options.offline, locked=options.locked)
+    fetcher = Fetcher(host.name, runner, lock, offline=options.offline, locked=options.locked, project=folder)
     choices, dotnet = {}, None
     with reporter.step("Find the toolchain"):
         for cell in plan.cells:
             chooser = Chooser(Wants(cell, host), fetcher, runner)
             kinds = kinds_for(cell, options)
             if options.builder == "native" or kinds:
-                choices[cell.id] = chooser.choose(
-                    folder / cell.settings.cmake.source,
-                    choose_pythons(cell, options, lock.pythons if lock else ()),
-                    toolkits,
-                    homes,
-                    ninja=options.generator.startswith("Ninja"),
-                    compiler_cache=options.compiler_cache,
-                )
+                with environment_with(plain(cell.env)):  # It may name the compiler or an SDK.
+                    choices[cell.id] = chooser.choose(
+                        folder / cell.settings.cmake.source,
+                        choose_pythons(cell, options, lock.pythons if lock else ()),
+                        toolkits,
+                        homes,
+                        ninja=options.generator.startswith("Ninja"),
+                        compiler_cache=options.compiler_cache,
+                    )
             if "nuget" in kinds and dotnet is None:
                 dotnet = _dotnet(cell, chooser, options)
     wants = [want for choice in choices.values() for want in choice.wants]

@@ -69,7 +69,7 @@ def _for_each(job: Job, pythons: Sequence[Python], runner: Runner) -> dict[Pytho
         shelf = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (shelf and shelf.left_with == python.abi_tag)):
-        env = build_environment(job.toolchain, python, job.timestamp)
+        env = build_environment(job.toolchain, python, job.timestamp) | dict(job.cell.env)
         tree = Tree(job.toolchain.cmake, source, job.work / "tree", job.config, env, runner, job.work / "build.log")
         tree.claim(job.phases.generator)
         settings = (job.cell, job.toolchain, python, job.config, job.project)
@@ -90,7 +90,8 @@ def _for_each(job: Job, pythons: Sequence[Python], runner: Runner) -> dict[Pytho
                     python.abi_tag, recipe, stage, [*compiler_inputs(ninja, tree.folder), *tree.configured.inputs]
                 )
         if stage:
-            stages[python] = stage
+            search = dict.fromkeys([*stage.link_dirs, *library_folders(job.toolchain)])
+            stages[python] = replace(stage, link_dirs=tuple(search))
         # The other Pythons must not undo the native build that they share.
         job = replace(job, phases=replace(job.phases, clean=False))
     if shelf:
@@ -103,7 +104,7 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
     with reporter.step("Configure"):
         tree.configure(phases.generator, variables, cell.defines, force=phases.reconfigure)
     _check_components(tree, job.components, cell)
-    jobs = _jobs(cell, phases, reporter)
+    jobs = job_count(cell, phases, reporter)
     with tree.owning_outputs():
         if phases.clean:
             with reporter.step("Clean"):
@@ -120,7 +121,7 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
         if not phases.build or not job.components:
             return None
         with reporter.step("Install"):
-            strip = job.config in _STRIPPED_CONFIGS or cell.has_symbols if settings.strip is None else settings.strip
+            strip = is_stripped(cell, job.config)
             known = tree.configured.components if tree.configured else job.components
             present = [name for name in job.components if name in (EVERYTHING, *known)]
             scratch = job.work / "install"
@@ -138,7 +139,12 @@ def _check_components(tree: Tree, components: Sequence[str], cell: Cell) -> None
             raise UsageError(f'the project installs no component "{name}". {suggest(name, known)}', origin(name))
 
 
-def _jobs(cell: Cell, phases: Phases, reporter: Reporter) -> int:
+def is_stripped(cell: Cell, config: str) -> bool:
+    chosen = cell.settings.cmake.strip
+    return config in _STRIPPED_CONFIGS or cell.has_symbols if chosen is None else chosen
+
+
+def job_count(cell: Cell, phases: Phases, reporter: Reporter) -> int:
     cpus, memory = usable_cpus(), usable_memory()
     threads = 1 if phases.nvcc_threads is None else phases.nvcc_threads or cpus
     threads = min(threads, len(cell.architectures) or threads)

@@ -1,5 +1,6 @@
 """The CMake variables that depend on the host, which the plan leaves to the driver."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +16,7 @@ from provisor.support.files import cache_dir, data_dir
 from provisor.support.process import prepended
 from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python, stable_abi_floor
-from provisor.toolchains.toolchain import PythonKit, Toolchain
+from provisor.toolchains.toolchain import PythonKit, Toolchain, library_dirs
 
 _LISTS = (
     "CMAKE_PREFIX_PATH",
@@ -43,13 +44,14 @@ def cmake_variables(
     sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
     sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
     roots = {name: mounts.cached(root) for name, root in toolchain.roots.items()}
+    natives = list(map(mounts.cached, toolchain.prefixes))
     offers = offered_to_cmake(kit.environment.site)
     host: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": config,
         "CMAKE_INSTALL_PREFIX": install_prefix(cell, install_root),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CMAKE_MODULE_PATH": _joined([data_dir("cmake"), *(sites[0] / path for path in offers.modules)]),
-        "CMAKE_PREFIX_PATH": _joined([*(sites[0] / path for path in offers.prefixes), *sites]),
+        "CMAKE_PREFIX_PATH": _joined([*(sites[0] / path for path in offers.prefixes), *natives, *sites]),
         **{f"{name}_ROOT": sites[0] / path for name, path in offers.roots.items()},
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
         "Provisor_DIR": data_dir("cmake"),
@@ -60,10 +62,13 @@ def cmake_variables(
     }
     if cell.platform.is_custom:
         # Its toolchain file lets CMake look nowhere else.
-        host["CMAKE_FIND_ROOT_PATH"] = _joined([data_dir("cmake"), *sites, *roots.values()])
+        host["CMAKE_FIND_ROOT_PATH"] = _joined([data_dir("cmake"), *natives, *sites, *roots.values()])
     is_reproducible = cell.settings.cmake.reproducible
     if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
         host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
+    if cell.env:
+        # CMake would not notice the change, so this has the tree configured afresh.
+        host["PROVISOR_ENVIRONMENT"] = hashlib.sha256(repr(sorted(cell.env.items())).encode()).hexdigest()[:16]
     if cell.has_symbols:
         host["PROVISOR_SYMBOLS"] = "ON"
     if toolchain.ninja:
@@ -142,11 +147,16 @@ def _python_variables(cell: Cell, python: Python, kit: PythonKit, mounts: Mounts
 
 
 def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> dict[str, str]:
-    """Puts the build requirements' programs on PATH, and the headers of SDK wheels in reach.
+    """Also puts the build requirements' programs on PATH."""
+    env = toolchain_environment(toolchain, timestamp)
+    return env | prepended("PATH", [toolchain.pythons[python].environment.scripts], env)
 
-    A project that expects an SDK in a system folder often forgets its headers for some target.
-    """
-    includes = [found.root / "include" for found in toolchain.sdks.values() if found.site]
+
+def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str]:
+    """A project that expects a library in a system folder often forgets its headers for some target."""
+    roots = [*(found.root for found in toolchain.sdks.values() if found.site), *toolchain.prefixes]
+    includes = [path for root in roots if (path := root / "include").is_dir()]
+    descriptions = [path for folder in library_dirs(toolchain.prefixes) if (path := folder / "pkgconfig").is_dir()]
     base = dict(toolchain.environment)
     if toolchain.gcc and toolchain.cuda_host_compiler:
         # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
@@ -156,8 +166,9 @@ def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> d
     return {
         **base,
         "SOURCE_DATE_EPOCH": str(timestamp),
-        **prepended("PATH", [toolchain.pythons[python].environment.scripts, *toolchain.programs], base),
-        **prepended("INCLUDE" if os.name == "nt" else "CPATH", [path for path in includes if path.is_dir()], base),
+        **prepended("PATH", toolchain.programs, base),
+        **prepended("INCLUDE" if os.name == "nt" else "CPATH", includes, base),
+        **prepended("PKG_CONFIG_PATH", descriptions, base),
     }
 
 
@@ -168,7 +179,12 @@ def library_folders(toolchain: Toolchain) -> list[Path]:
         # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is taken.
         patterns = ("targets/*/lib/libcudart.so*", "lib*/libcudart.so*", "bin/**/cudart64*.dll")
         folders += [path.parent for pattern in patterns for path in sorted(toolchain.toolkit.root.glob(pattern))][:1]
-    return folders + ([toolchain.gcc.runtime] if toolchain.gcc else [])
+    folders += [toolchain.gcc.runtime] if toolchain.gcc else []
+    return (
+        folders
+        + [prefix / "bin" for prefix in toolchain.prefixes if os.name == "nt"]
+        + library_dirs(toolchain.prefixes)
+    )
 
 
 def _joined(paths: Iterable[Path]) -> str:

@@ -144,6 +144,7 @@ class Backend(Section):
     source: SourcePath = key(".", "The folder of its `pyproject.toml` or `setup.py`.")
     env: Mapping[Variable, str | StageFill | None] = key(dict, "Environment variables, on top of the build's.")
     config_settings: Mapping[str, str | StageFill | tuple[str, ...] | None] = key(dict, "As pip's `-C` gives them.")
+    include: tuple[PathPattern, ...] = key((), "Patterns for files that it needs, though git ignores them.")
     requires: tuple[RequirementText, ...] | None = key(None, "By default, its `[build-system].requires`.")
     build_backend: str | None = key(None, "By default, its `[build-system].build-backend`.")
     backend_path: tuple[SourcePath, ...] | None = key(None, "By default, its `[build-system].backend-path`.")

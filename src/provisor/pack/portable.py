@@ -2,8 +2,10 @@
 
 import mmap
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from provisor.pack.binaries import Repaired
 from provisor.pack.product import Product
 from provisor.pack.runtime import external_patterns
 from provisor.pack.signing import signed
-from provisor.planning.cells import MACOS_TARGET, untyped
+from provisor.pack.unlinked import left_to_bundle, with_paths_to_opened
 from provisor.planning.stage import Stage
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import WorkError
@@ -38,8 +40,18 @@ def self_contained(
     `in_site` says that other wheels will be beside them, and `beside` has the files of those from this release.
     """
     cell = product.cell
-    plain_tag = cell.platform.wheel_tag(untyped({**cell.variables, **cell.defines}).get(MACOS_TARGET) or "11.0")
-    repaired = _repaired(product, stage, files, bundle_into, empty_folder(scratch), in_site, untouched, beside or {})
+    plain_tag = cell.platform.wheel_tag(cell.macos_target)
+    staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
+    search = [*sorted(staged), *stage.link_dirs]
+
+    def repair(files: Mapping[str, Path]) -> Repaired:
+        return _repaired(product, search, files, bundle_into, empty_folder(scratch), in_site, untouched, beside or {})
+
+    repaired = repair(files)
+    if not beside and (more := left_to_bundle(product, repaired.files, search, bundle_into)):
+        repaired = repair({**files, **more})
+        repaired = replace(repaired, bundled=(*repaired.bundled, *map(posixpath.basename, more)))
+    repaired = replace(repaired, files=with_paths_to_opened(product, repaired.files, scratch, in_site=in_site))
     if repaired.bundled:
         product.reporter.note(f"Bundled {', '.join(repaired.bundled)}")
     tags = repaired.tags or (plain_tag,)
@@ -58,7 +70,7 @@ def self_contained(
 
 def _repaired(
     product: Product,
-    stage: Stage,
+    search: Sequence[Path],
     files: Mapping[str, Path],
     bundle_into: str,
     scratch: Path,
@@ -66,9 +78,7 @@ def _repaired(
     untouched: Sequence[Path],
     beside: Mapping[str, Path],
 ) -> Repaired:
-    platform = product.cell.platform
-    staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
-    search, external = [*sorted(staged), *stage.link_dirs], external_patterns(product, in_site=in_site)
+    platform, external = product.cell.platform, external_patterns(product, in_site=in_site)
     if platform.system == "linux":
         from provisor.pack import repair
 

@@ -10,6 +10,7 @@ from provisor.planning.model import Cell, Context
 from provisor.policy.cuda import RuntimeLibrary
 from provisor.support.events import Reporter
 from provisor.support.templates import Templates
+from provisor.toolchains.materials import Material
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Product:
     reporter: Reporter
     links_own_runtime: bool = False
     """The compiler's C++ library is linked into the binaries."""
+    materials: Sequence[Material] = ()
 
     @property
     def timestamp(self) -> int:

@@ -55,8 +55,19 @@ def repair(
     pending = list(binaries)
     for name in pending:
         binary, changes = binaries[name], {}
+        # A library that is left to the user's system is found where the build machine had it, such as Homebrew's.
+        left = [
+            need.name.removeprefix("@rpath/")
+            for need in binary.needs
+            if need.name.startswith("@rpath/")
+            and any(fnmatchcase(posixpath.basename(need.name), glob) for glob in external)
+        ]
         kept = [
-            entry for entry in binary.rpath if is_system_folder(entry) or (name in own and is_relative_entry(entry))
+            entry
+            for entry in binary.rpath
+            if is_system_folder(entry)
+            or (name in own and is_relative_entry(entry))
+            or (entry.startswith("/") and any(Path(entry, file).is_file() for file in left))
         ]
         for need in binary.needs:
             file = posixpath.basename(need.name)
@@ -121,7 +132,7 @@ def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target
         return None
     raise PrerequisiteError(
         f"{user.name} needs {need.name}, which was not found to bundle for {target.label}. Put its folder on "
-        "DYLD_LIBRARY_PATH, or list it under a provider's `external` if users will have it."
+        "DYLD_LIBRARY_PATH, or list it in repair.external if users will have it."
     )
 
 

@@ -124,7 +124,7 @@ def _find(dll: str, user: Path, search: Sequence[Path], target: Target, reporter
     if not found:
         raise PrerequisiteError(
             f"{user.name} needs {dll}, which was not found to bundle. Put its folder on PATH, "
-            "or list it under a provider's `external` if users will have it."
+            "or list it in repair.external if users will have it."
         )
     if not delvewheel.is_visual_cpp_runtime(dll):
         return found[0]

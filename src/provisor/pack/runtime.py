@@ -7,18 +7,19 @@ from fnmatch import fnmatchcase
 from provisor.manifest.loader import with_required
 from provisor.manifest.project import Project
 from provisor.pack.product import Product
+from provisor.planning import libraries, requirements
 from provisor.policy.cuda import RuntimeLibrary, soname_patterns
 
 
 def external_patterns(product: Product, *, in_site: bool = True) -> list[str]:
     """Globs for the libraries that are never bundled: NVIDIA's, the manifest's and, in a wheel, other wheels'."""
-    supplied = [
-        library for libraries in product.runtime.values() for library in libraries if library.requirement and in_site
-    ]
+    supplied = [library for items in product.runtime.values() for library in items if library.requirement and in_site]
+    cell = product.cell
+    usual = [*soname_patterns(), *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied)]
+    bundled = [name for library in libraries.bundled(cell) for name in libraries.globs(library, cell.platform)]
     return [
-        *soname_patterns(),
-        *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied),
-        *(pattern for provider in product.cell.providers.values() for pattern in provider.external),
+        *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled)),
+        *(pattern for library in libraries.external(cell) for pattern in libraries.globs(library, cell.platform)),
     ]
 
 
@@ -34,41 +35,42 @@ def outside_libraries(product: Product, provider: str) -> list[RuntimeLibrary]:
         for name in _with_requirements(product, provider)
         for library in product.runtime.get(name, ())
         if any(fnmatchcase(library.file, pattern) for pattern in patterns) or product.cell.platform.system != "linux"
+        if not libraries.is_bundled(product.cell, library.file)
+    ]
+
+
+def _needs(product: Product, provider: str) -> list[str]:
+    cell = product.cell
+    return [
+        *(library.requirement for library in outside_libraries(product, provider) if library.requirement),
+        *(
+            cell.filled(text)
+            for name in _with_requirements(product, provider)
+            for text in cell.providers[name].dependencies
+        ),
     ]
 
 
 def extras(product: Product) -> dict[str, list[str]]:
-    """An extra for each provider that needs anything, with all that it needs."""
+    """An extra for each provider that needs anything, on any of the wheel's platforms, with all that it needs."""
     cell = product.cell
-    requirements = {
-        provider: [
-            *(library.requirement for library in outside_libraries(product, provider) if library.requirement),
-            *(
-                cell.filled(text)
-                for name in _with_requirements(product, provider)
-                for text in cell.providers[name].dependencies
-            ),
-        ]
-        for provider in cell.providers
-    }
-    return {provider: list(dict.fromkeys(texts)) for provider, texts in requirements.items() if texts}
+    own = {provider: _needs(product, provider) for provider in cell.providers}
+    names = dict.fromkeys([*own, *(name for name in cell.marked if name != requirements.REQUIRED)])
+    return {name: texts for name in names if (texts := requirements.marked(cell, name, own.get(name, ())))}
 
 
 def required(product: Product) -> list[str]:
     """What the providers need that are neither plugins nor CUDA's: without it, the core would not load."""
-    providers = product.cell.providers
-    return [
-        text
-        for name, texts in extras(product).items()
-        if not providers[name].libraries and not uses_toolkit(product, name)
-        for text in texts
-    ]
+    cell = product.cell
+    return [text for name in cell.providers if requirements.is_core(cell, name) for text in _needs(product, name)]
 
 
 def with_core_needs(product: Product) -> Project:
     project = product.project
-    return replace(project, dependencies=tuple(dict.fromkeys([*project.dependencies, *required(product)])))
+    return replace(
+        project, dependencies=tuple(requirements.required(product.cell, project.dependencies, required(product)))
+    )
 
 
 def uses_toolkit(product: Product, provider: str) -> bool:
-    return any(product.cell.providers[name].toolkit for name in _with_requirements(product, provider))
+    return requirements.uses_toolkit(product.cell, provider)

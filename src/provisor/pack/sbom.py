@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid5
 
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name
 
 from provisor.formats.wheel import WheelName
@@ -16,6 +17,7 @@ from provisor.pack.metadata import license_expression
 from provisor.pack.product import Product
 from provisor.support.about import __version__
 from provisor.support.files import sha256_of
+from provisor.toolchains.materials import Material
 
 MEMBER = "sboms/provisor.cdx.json"
 """Below .dist-info, where PEP 770 puts it."""
@@ -47,6 +49,7 @@ def sbom(product: Product, name: WheelName, bundled: Mapping[str, Path], tools: 
                 "licenses": [{"expression": "GPL-3.0-only WITH GCC-exception-3.1"}],
             }
         )
+    components += map(_built_against, product.materials)
     built_with = {"provisor": __version__, **tools, **({"glibc": product.cell.glibc} if product.cell.glibc else {})}
     document = {
         "metadata": {
@@ -60,6 +63,25 @@ def sbom(product: Product, name: WheelName, bundled: Mapping[str, Path], tools: 
     serial = uuid5(NAMESPACE_URL, json.dumps(document))
     head = {"bomFormat": "CycloneDX", "specVersion": "1.6", "serialNumber": serial.urn, "version": 1}
     return json.dumps(head | document, indent=2).encode() + b"\n"
+
+
+def _built_against(material: Material) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "type": "library",
+        "bom-ref": material.purl,
+        "name": material.name,
+        "purl": material.purl,
+    }
+    if material.version:
+        facts["version"] = material.version
+    if material.sha256:
+        facts["hashes"] = [{"alg": "SHA-256", "content": material.sha256}]
+    if material.license:
+        try:
+            facts["licenses"] = [{"expression": canonicalize_license_expression(material.license)}]
+        except InvalidLicenseExpression:
+            facts["licenses"] = [{"license": {"name": material.license}}]
+    return facts
 
 
 def _carried(member: str, path: Path) -> dict[str, object]:

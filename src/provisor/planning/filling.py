@@ -101,3 +101,8 @@ def finished(text: str, value_of: Callable[[Placeholder, str], str]) -> str:
     if not isinstance(text, Unfinished):
         return text
     return "".join(part if isinstance(part, str) else value_of(part, text) for part in text.parts)
+
+
+def plain(values: Mapping[str, str]) -> dict[str, str]:
+    """Those that need nothing of the host."""
+    return {name: value for name, value in values.items() if not isinstance(value, Unfinished)}

@@ -176,4 +176,7 @@ class Plan:
         return ("sdk",) if cell.platform.is_custom else self.kinds
 
     def project_of(self, cell: Cell) -> Project:
-        return replace(self.project, readme=cell.readme) if cell.readme else self.project
+        if cell.readme is None:
+            return self.project
+        origins = {**self.project.origins, "readme": cell.origins["readme"]}
+        return replace(self.project, readme=cell.readme, origins=origins)

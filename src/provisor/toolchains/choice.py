@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from provisor.manifest.model import Sdk
@@ -53,11 +53,14 @@ class Choice:
     programs: Want | None
     emulator: Path | Want | None
     compiler_cache: Path | Want | None
+    native: Want | None = None
+    archives: Mapping[str, Want] = field(default_factory=dict)
 
     @property
     def wants(self) -> list[Want]:
         parts: list[object] = [self.cmake, self.ninja, self.compiler, self.toolkit, self.target_toolkit]
         parts += [self.programs, self.emulator, self.compiler_cache, *(found for _, found in self.sdks.values())]
+        parts += [self.native, *self.archives.values()]
         parts += [part for item in self.pythons for part in (item.interpreter, item.requirements, item.target)]
         return [part for part in parts if isinstance(part, Want)]
 
@@ -102,6 +105,8 @@ class Chooser:
             programs=self._needed(wants.programs()),
             emulator=emulator and self._own_or(emulator, lambda: _which(f"{qemu}-static", qemu)),
             compiler_cache=self._compiler_cache() if compiler_cache else None,
+            native=self._needed(wants.native()),
+            archives={name: self._needed(want) or want for name, want in wants.archives().items()},
         )
 
     def dotnet(self) -> Path | Want:
@@ -156,7 +161,15 @@ class Chooser:
         is_named = own is not None and own.found_by == cuda.BY_FLAG
         if want and not is_named and (self.fetcher.insists_on(want) or self.wants.is_cross):
             return want
+        lacking = cuda.lacking_components(own, self.wants.components()) if own else []
+        if own and lacking and want and not is_named and self.fetcher.can_get(want):
+            self.runner.reporter.note(f"{own.root} has no {', '.join(lacking)}, so conda-forge's CUDA is used.")
+            return want
         if own:
+            if lacking:
+                self.runner.reporter.warn(
+                    f"{own.root} has no {', '.join(lacking)}. If the build needs that, install it."
+                )
             cuda.check_architectures(own, cell.architectures)
             return own
         if want is None or any(found.found_by == cuda.BY_FLAG for found in toolkits):

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
 from provisor.support.files import cache_dir, local_path, replacing, sha256_of
-from provisor.toolchains.mirrors import conda_channel, without_secrets
+from provisor.support.urls import without_secrets
+from provisor.toolchains.mirrors import conda_channel
 from provisor.toolchains.packages import Package, UnavailableError, Want
 
 if TYPE_CHECKING:
@@ -81,20 +82,22 @@ def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
     if want.platform not in SUBDIRS:
         raise UnavailableError(want, "Provisor fetches nothing for that platform.")
     channel = conda_channel()
+    # A spec such as __glibc=2.17 says what the packages must run on, whatever this machine has.
+    stated = dict(spec.split("=") for spec in want.specs if spec.startswith("__"))
     given = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in _SYSTEMS[want.platform.partition("-")[0]].items()
+        for name, version in (_SYSTEMS[want.platform.partition("-")[0]] | stated).items()
     ]
     with _explained(f"look for {want.what} on conda-forge", _NETWORK_FIX):
         try:
-            specs = [rattler.MatchSpec(str(spec)) for spec in want.specs]
+            specs = [rattler.MatchSpec(str(spec)) for spec in want.specs if not spec.startswith("__")]
             records = _finish(
                 rattler.solve(
                     [channel],
                     specs,
                     gateway=rattler.Gateway(cache_dir() / "repodata", client=_client()),
                     platforms=[rattler.Subdir(SUBDIRS[want.platform]), rattler.Subdir("noarch")],
-                    virtual_packages=rattler.VirtualPackage.detect() if for_this_machine else given,
+                    virtual_packages=rattler.VirtualPackage.detect() if for_this_machine and not stated else given,
                 )
             )
         except (SolverError, InvalidMatchSpecError) as error:

@@ -24,6 +24,8 @@ def obstacle(cell: Cell, host: Platform) -> str | None:
     if cell.custom_platform:
         hosts = cell.custom_platform.hosts
         return None if any(platform_matches(host.name, text) for text in hosts) else f"it takes {', '.join(hosts)}"
+    if cell.settings.wheel.backend and target.system != host.system:
+        return "a project's own backend cannot build for another system"
     if target == host or (target.system == host.system == "macos"):
         return None
     if host == CROSS_HOST and target.name in ("linux-aarch64", "windows-x86_64"):
@@ -39,22 +41,22 @@ class Gcc:
     target: Platform
 
     @property
-    def _triple(self) -> str:
+    def triple(self) -> str:
         return _TRIPLES[self.target.system].format(self.target.machine)
 
     @property
     def sysroot(self) -> Path:
-        return self.prefix / self._triple / "sysroot"
+        return self.prefix / self.triple / "sysroot"
 
     @property
     def runtime(self) -> Path:
         """Where its OpenMP and other run-time libraries are."""
         # Only a native one has them in the prefix's own lib.
-        beside_compiler = (path.parent for path in self.prefix.glob(f"lib/gcc/{self._triple}/*/libgomp.so.1"))
+        beside_compiler = (path.parent for path in self.prefix.glob(f"lib/gcc/{self.triple}/*/libgomp.so.1"))
         return next(beside_compiler, self.prefix / "lib")
 
     def program(self, name: str) -> Path:
-        return self.prefix / "bin" / f"{self._triple}-{name}"
+        return self.prefix / "bin" / f"{self.triple}-{name}"
 
     def variables(self, *, is_cross: bool, is_sealed: bool) -> dict[str, str | Path]:
         """`is_sealed` keeps CMake from this machine's libraries, which are for its own glibc and processor."""
@@ -68,7 +70,7 @@ class Gcc:
             variables |= {"CMAKE_FIND_ROOT_PATH": self.sysroot, "CMAKE_IGNORE_PREFIX_PATH": "/;/usr;/usr/local"}
         # CMake cannot read these from gcc's output if the path has a space, and would load the old glibc in tests.
         own = [*(self.sysroot / name for name in ("lib", "lib64", "usr/lib", "usr/lib64")), self.runtime]
-        own += sorted(self.prefix.glob(f"lib/gcc/{self._triple}/*"))
+        own += sorted(self.prefix.glob(f"lib/gcc/{self.triple}/*"))
         variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = ";".join(map(str, own))
         if self.target.system == "windows":
             variables |= {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "AMD64"}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.manifest.values import Architecture, origin
+from provisor.policy.cuda import header_of
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import ask
 from provisor.toolchains.compilers import Compiler
@@ -84,6 +85,14 @@ def _probe(nvcc: Path, found_by: str) -> Toolkit | None:
         if (here := re.search(r"^#\$ _HERE_=(.+)$", plan, re.M)) and Path(here[1], NVCC).is_file():
             nvcc = Path(here[1], NVCC).resolve()
     return Toolkit(nvcc, match[1], found_by)
+
+
+def lacking_components(toolkit: Toolkit, components: Sequence[str]) -> list[str]:
+    """A distribution's toolkit has its headers in /usr/include, and NVIDIA's HPC SDK has some in math_libs."""
+    root = toolkit.root
+    folders = [root / "include", *root.glob("targets/*/include"), Path("/usr/include")]
+    folders += root.parent.parent.glob(f"math_libs/{root.name}/include")
+    return [name for name in components if not any((folder / header_of(name)).is_file() for folder in folders)]
 
 
 def check_architectures(toolkit: Toolkit, architectures: Sequence[Architecture]) -> None:

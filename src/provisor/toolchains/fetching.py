@@ -12,12 +12,16 @@ from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, display, size_text, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
 from provisor.support.process import Runner
-from provisor.toolchains import conda, pypi
+from provisor.support.urls import shown
+from provisor.toolchains import archives, conda, pypi
 from provisor.toolchains.lockfile import Lock
-from provisor.toolchains.packages import CONDA, Package, Want
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Package, Want
 
 
 def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> Sequence[Package]:
+    if want.source == ARCHIVE:
+        name, sha256 = want.specs
+        return [Package(name, "", "", (sha256,), 0, "")]
     if want.source != CONDA:
         return pypi.solve(want, runner, for_this_machine=for_this_machine, offline=offline)
     if offline:
@@ -40,11 +44,24 @@ class Fetcher:
     """One build's dealings with the indexes. In a dry run it asks and writes nothing."""
 
     def __init__(
-        self, host: str, runner: Runner, lock: Lock | None = None, *, offline: bool = False, locked: bool = False
+        self,
+        host: str,
+        runner: Runner,
+        lock: Lock | None = None,
+        *,
+        offline: bool = False,
+        locked: bool = False,
+        project: Path = Path(),
     ) -> None:
+        """The paths of archives start at `project`."""
+        self._project = project
         self._host, self._runner, self._lock = host, runner, lock
         self._offline, self._locked = offline, locked
         self._answers: dict[Want, Sequence[Package] | None] = {}
+
+    @property
+    def is_locked(self) -> bool:
+        return self._locked
 
     def insists_on(self, want: Want) -> bool:
         """Whether the lock's packages are to be used even if the machine has its own."""
@@ -69,8 +86,13 @@ class Fetcher:
             return False
 
     def folder(self, want: Want) -> Path:
-        """Where `fetch` puts it: a conda prefix, a virtual environment or a folder of unpacked wheels."""
-        return self._entry(want) / ("prefix" if want.source == CONDA else "env" if want.interpreter else "site")
+        """Where `fetch` puts it: a conda prefix, a virtual environment, or a folder of unpacked wheels or sources."""
+        usual = "env" if want.interpreter else "site"
+        return self._entry(want) / {CONDA: "prefix", ARCHIVE: "source"}.get(want.source, usual)
+
+    def packages_of(self, want: Want) -> Sequence[Package]:
+        """Empty in a dry run, unless it is pinned or was fetched before."""
+        return self._known(want) or ()
 
     def fingerprint(self, want: Want) -> str:
         """The same for the same names and versions, on any machine and for any Python."""
@@ -101,6 +123,8 @@ class Fetcher:
 
     def _known(self, want: Want) -> Sequence[Package] | None:
         """The lock's answer, or else the one that an earlier build got, so that a toolchain stays as it was."""
+        if want.source == ARCHIVE:
+            return solve(want, self._runner, for_this_machine=True)
         if want not in self._answers:
             self._answers[want] = self._pinned(want) if want.specs else ()
             with suppress(OSError, ValueError, TypeError, KeyError):
@@ -123,7 +147,7 @@ class Fetcher:
     def _entry(self, want: Want) -> Path:
         packages = self._known(want)
         pins = want.key if packages is None else [repr(astuple(package)[:4]) for package in packages]
-        if want.source == CONDA:
+        if want.source in (CONDA, ARCHIVE):
             return cache_entry("toolchains", *pins)
         if want.interpreter is None:
             return cache_entry("wheels", want.platform, *pins)
@@ -135,6 +159,8 @@ class Fetcher:
 
     def _to_download(self, want: Want) -> list[Package]:
         packages = self._known(want) or ()
+        if want.source == ARCHIVE:
+            return [item for item in packages if archives.needs_download(want, item)]
         return [item for item in packages if want.source != CONDA or not conda.archive_of(item).is_file()]
 
     def _announce(self, wants: Sequence[Want]) -> None:
@@ -143,13 +169,15 @@ class Fetcher:
         if (
             self._offline
             and not self._runner.dry_run
-            and (barred := [want for want in wants if want.source == CONDA and self._to_download(want)])
+            and (barred := [want for want in wants if want.source != PYPI and self._to_download(want)])
         ):
             raise _forbidden(barred)
         lines = []
         for want in wants:
             facts = ", ".join(want.specs)
-            if (packages := self._known(want)) is not None:
+            if want.source == ARCHIVE:
+                facts = shown(want.location or "") if archives.is_remote(want) else want.location or ""
+            elif (packages := self._known(want)) is not None:
                 # The largest package's licence first.
                 ordered = sorted(packages, key=lambda item: -item.size)
                 licences = "; ".join(dict.fromkeys(item.license or f"see {item.name}'s metadata" for item in ordered))
@@ -173,6 +201,8 @@ class Fetcher:
             if want.source == CONDA:
                 self._download(want, pinned_by)
                 conda.install(packages, want.platform, folder)
+            elif want.source == ARCHIVE:
+                archives.unpack(want, packages[0], folder, self._project, reporter)
             else:
                 is_here = want.platform == self._host
                 pypi.install(want, packages, folder, self._runner, pinned_by, for_this_machine=is_here)

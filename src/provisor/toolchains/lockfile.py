@@ -10,7 +10,7 @@ from typing import Any
 
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, read_text, write_text
-from provisor.toolchains.packages import CONDA, PYPI, Package, Want
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Package, Want
 
 FILE_NAME = "provisor.lock"
 FORMAT = 1
@@ -97,7 +97,7 @@ def _texts(value: object) -> tuple[str, ...]:
 
 
 def _want(table: dict[str, Any]) -> Want:
-    if table["source"] not in (CONDA, PYPI):
+    if table["source"] not in (CONDA, PYPI, ARCHIVE):
         raise ValueError(f"{table['source']!r} is not a source")
     what, platform, python = _texts([table["what"], table["platform"], table.get("python", "")])
     return Want(

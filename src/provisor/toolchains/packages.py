@@ -1,4 +1,4 @@
-"""What a build asks of conda-forge or PyPI, and the files that answer it."""
+"""What a build asks of conda-forge, PyPI or a source archive, and the files that answer it."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,6 +7,7 @@ from provisor.support.errors import Location, PrerequisiteError
 
 CONDA: Literal["conda-forge"] = "conda-forge"
 PYPI: Literal["pypi"] = "pypi"
+ARCHIVE: Literal["archive"] = "archive"
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Want:
     """Packages that are installed together. Two wants are equal when one answer does for both."""
 
     what: str = field(compare=False)
-    source: Literal["conda-forge", "pypi"]
+    source: Literal["conda-forge", "pypi", "archive"]
     platform: str
     """The platform that the packages are for."""
     specs: tuple[str, ...]
@@ -25,6 +26,8 @@ class Want:
     """The line that asks for it."""
     interpreter: "str | Want | None" = field(default=None, compare=False)
     """The Python to make an environment of. Without one, wheels are unpacked into a plain folder."""
+    location: str | None = field(default=None, compare=False)
+    """Where an archive is. Its specs are its name and its hash, so it may move."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -32,7 +35,7 @@ class Want:
 
     @property
     def source_name(self) -> str:
-        return "PyPI" if self.source == PYPI else self.source
+        return {PYPI: "PyPI", ARCHIVE: "its archive"}.get(self.source, self.source)
 
 
 @dataclass(frozen=True)

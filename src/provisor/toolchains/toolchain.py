@@ -1,16 +1,18 @@
 """Everything that one cell builds with, once what was missing has been fetched."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
-from provisor.policy.cuda import RuntimeLibrary, component
-from provisor.support.errors import PrerequisiteError
+from provisor.planning.native import TOOLKIT
+from provisor.policy.cuda import RuntimeLibrary, components, is_in_toolkit
+from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, cross, cuda, sdks
 from provisor.toolchains.choice import Choice, PythonChoice
@@ -52,6 +54,16 @@ class Toolchain:
     """Folders to put on PATH."""
     can_run: bool
     """Whether this machine can run what it compiles, if only in an emulator."""
+    prefixes: tuple[Path, ...] = ()
+    """Where the native dependencies are installed."""
+    sources: Mapping[str, Path] = field(default_factory=dict)
+    """Those that are yet to be built."""
+    places: Mapping[str, Path] = field(default_factory=dict)
+    """What `{root:NAME}` stands for."""
+
+
+def library_dirs(prefixes: Iterable[Path]) -> list[Path]:
+    return [path for prefix in prefixes for name in ("lib", "lib64") if (path := prefix / name).is_dir()]
 
 
 def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
@@ -83,7 +95,18 @@ def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) ->
 
     toolkit = _toolkit(choice, fetcher, runner)
     installations, roots = _sdks(choice, fetcher, runner)
+    native = (
+        fetcher.folder(choice.native) / ("Library" * (cell.platform.system == "windows")) if choice.native else None
+    )
+    places = {name: roots[choice.sdks[name][0].define or f"{name}_ROOT"] for name in installations}
+    places |= {name: native for name, item in cell.native.items() if native and item.conda}
+    for name in (name for provider in cell.providers.values() for name in provider.components):
+        if root := (toolkit and toolkit.root) if is_in_toolkit(name) else native:
+            places.setdefault(name, root)
     return Toolchain(
+        prefixes=(native,) if native else (),
+        sources={name: fetcher.folder(want) for name, want in choice.archives.items()},
+        places={TOOLKIT: toolkit.root, **places} if toolkit else places,
         cmake=program(choice.cmake),
         ninja=program(choice.ninja) if choice.ninja else None,
         launcher=program(choice.compiler_cache) if choice.compiler_cache else None,
@@ -108,6 +131,27 @@ def _python(choice: PythonChoice, fetcher: Fetcher) -> tuple[Python, PythonKit]:
     environment = environment_at(fetcher.folder(choice.requirements), choice.name)
     target = fetcher.folder(choice.target) if choice.target else None
     return python, PythonKit(environment, fetcher.fingerprint(choice.requirements), target)
+
+
+def extended_environment(choice: PythonChoice, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
+    """The build environment, with what a backend asks for only when it runs."""
+    want = choice.requirements
+    present = {canonicalize_name(item.name): item.version for item in fetcher.packages_of(want)}
+
+    def is_met(item: Requirement) -> bool:
+        version = present.get(canonicalize_name(item.name))
+        return version is not None and item.specifier.contains(version, prereleases=True)
+
+    if missing := [text for text in requirements if not is_met(Requirement(text))]:
+        if fetcher.is_locked:
+            raise UsageError(
+                f"the backend asks for {', '.join(missing)}, which the lock does not pin. "
+                "Add that to wheel.backend.requires, and run `provisor lock`.",
+                want.where,
+            )
+        want = replace(want, specs=tuple(sorted({*want.specs, *missing})))
+        fetcher.fetch([want])
+    return environment_at(fetcher.folder(want), choice.name)
 
 
 def _toolkit(choice: Choice, fetcher: Fetcher, runner: Runner) -> cuda.Toolkit | None:
@@ -159,7 +203,7 @@ def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.Installation]
     """For each provider, the libraries that it alone adds to what must be there at run time."""
     libraries: dict[str, list[RuntimeLibrary]] = {}
     for name, provider in cell.providers.items():
-        libraries[name] = [component(item, cell.cuda or "", cell.platform) for item in provider.components]
+        libraries[name] = components(provider.components, cell.cuda, cell.platform)
         for sdk_name, sdk in provider.sdks.items():
             found = installations.get(sdk_name)
             if not (sdk.required and found and found.file and found.file.suffix not in (".a", ".lib")):

@@ -16,7 +16,7 @@ from provisor.support.errors import Location
 from provisor.support.files import display
 from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
 from provisor.toolchains.conda import SUBDIRS
-from provisor.toolchains.packages import CONDA, PYPI, Want
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Want
 
 DEFAULT_GCC = 14
 
@@ -71,16 +71,37 @@ class Wants:
         where = origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, cell.cuda)
         return self._tool(what, specs, where)
 
-    def _components(self) -> list[str]:
-        return list(
-            dict.fromkeys(["cudart", *(name for item in self.cell.providers.values() for name in item.components)])
-        )
+    def components(self, *, in_toolkit: bool = True) -> list[str]:
+        names = ["cudart", *(name for item in self.cell.providers.values() for name in item.components)]
+        here = (name for name in dict.fromkeys(names) if self.cell.cuda and cuda.exists_on(name, self.cell.platform))
+        return [name for name in here if cuda.is_in_toolkit(name) == in_toolkit]
+
+    def native(self) -> Want | None:
+        """The conda-forge packages to build against, solved together and for the oldest system that is promised."""
+        cell = self.cell
+        named = [spec for native in cell.native.values() for spec in native.conda]
+        components = self.components(in_toolkit=False)
+        specs = {*named, *map(cuda.conda_package, components)}
+        if not specs:
+            return None
+        specs |= {f"cuda-version={cell.cuda}"} if cell.cuda else set()
+        floors = {"linux": f"__glibc={cell.settings.toolchain.glibc}", "macos": f"__osx={cell.macos_target}"}
+        specs |= {floors[cell.platform.system]} if cell.platform.system in floors else set()
+        what = ", ".join([*(name for name, native in cell.native.items() if native.conda), *components])
+        return Want(what, CONDA, cell.platform.name, tuple(sorted(specs)), where=_first_origin(*named, *components))
+
+    def archives(self) -> dict[str, Want]:
+        return {
+            name: Want(name, ARCHIVE, "any", (name, native.sha256), where=origin(native.url), location=native.url)
+            for name, native in self.cell.native.items()
+            if native.sha256
+        }
 
     def toolkit(self) -> Want | None:
         version = self.cell.cuda
         if version is None or cuda.newest_gcc(version) is None:
             return None
-        specs = [f"cuda-version={version}", "cuda-nvcc-impl", *sorted(set(map(cuda.conda_package, self._components())))]
+        specs = [f"cuda-version={version}", "cuda-nvcc-impl", *sorted(set(map(cuda.conda_package, self.components())))]
         stubs = ["cuda-driver-dev"] if self.host.system == "linux" else []
         return self._tool(f"CUDA {version}", [*specs, *stubs], _first_origin(version, self.cell.flavor))
 
@@ -89,7 +110,7 @@ class Wants:
         cell = self.cell
         if not (cell.cuda and self.is_cross):
             return None
-        libraries = [cuda.component(name, cell.cuda, cell.platform) for name in self._components()]
+        libraries = [cuda.component(name, cell.cuda, cell.platform) for name in self.components()]
         specs = [f"{libraries[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in libraries[1:])]
         what = f"CUDA {cell.cuda} libraries for {cell.platform.machine}"
         return Want(what, PYPI, cell.platform.name, tuple(specs), with_dependencies=False, where=origin(cell.cuda))
@@ -120,7 +141,8 @@ class Wants:
         return Want(f"Python {name} for {platform}", CONDA, platform, self._python_spec(name), None, False, where)
 
     def requirements(self, python: str) -> Want:
-        texts = self.cell.settings.cmake.requires or ()
+        backend = self.cell.settings.wheel.backend
+        texts = dict.fromkeys([*(self.cell.settings.cmake.requires or ()), *((backend and backend.requires) or ())])
         specs = [text for text in texts if canonicalize_name(Requirement(text).name) != "provisor"]
         what = f"the build environment for {python}"
         return Want(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))
@@ -145,7 +167,7 @@ class Wants:
 
     def everything(self, source: Path, pythons: Sequence[str]) -> Iterator[Want]:
         wants = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
-        wants += [self.programs(), self.emulator(), self.compiler_cache()]
+        wants += [self.programs(), self.emulator(), self.compiler_cache(), self.native(), *self.archives().values()]
         wants += [self.dotnet()] if self.cell.settings.nuget.origins else []
         wants += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
         for name in pythons:

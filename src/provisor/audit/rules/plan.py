@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from provisor.audit.artifact import Artifact
@@ -12,9 +14,12 @@ from provisor.audit.findings import Severity
 from provisor.audit.matching import is_without_libraries, sdk_version
 from provisor.audit.registry import Problem, Release, release_rule
 from provisor.formats.nupkg import normal_version
-from provisor.manifest.model import Contents
+from provisor.manifest.model import BASE_PROVIDER, Contents
+from provisor.planning import libraries
 from provisor.planning.model import Cell, Plan
+from provisor.planning.requirements import owner_of, required
 from provisor.planning.versions import from_nuget, with_dev
+from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.globs import matcher
 
@@ -83,11 +88,53 @@ def other_providers_stay_out(release: Release) -> Iterator[tuple[Artifact, Probl
                     yield artifact, Problem(path, message, fix)
 
 
+@release_rule("plan-bundling", Severity.ERROR)
+def packages_carry_what_is_declared(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+    """With a manifest: a wheel or a NuGet package lacks a library in `repair.bundled`, or carries one that the
+    manifest calls external. A second copy of OpenMP in one process, for one, crashes it."""
+    for artifact, cell in _each(release):
+        own = _own_files(artifact, cell) if artifact.kind != "sdk" else None
+        for library in libraries.bundled(cell) if own is not None else ():
+            if not any(libraries.names(library, path, cell.platform) for path in own or ()):
+                message = f"lacks {library}, which repair.bundled lists for {cell.platform.name}"
+                yield artifact, Problem(None, message, "Build it with Provisor, or repair it without excluding that.")
+        for path in own or ():
+            if is_shared_library(path) and libraries.is_external(cell, path):
+                message = f"is carried, and the manifest leaves it to the user's system on {cell.platform.name}"
+                yield artifact, Problem(path, message, "Keep it out of CMake's install rules and of any other repair.")
+
+
+@release_rule("plan-requirement", Severity.ERROR)
+def other_providers_requirements_stay_out(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+    """With a manifest: a wheel requires a provider's run-time library, such as NCCL, and its flavor does not have
+    the provider or list that in its own `dependencies`."""
+    for artifact, cell in _each(release):
+        # A plugin's wheel is held against that provider alone, though it needs what the providers under it do.
+        if artifact.kind != "wheel" or not release.plan or (cell.split and BASE_PROVIDER not in cell.providers):
+            continue
+        planned = {
+            canonicalize_name(Requirement(text).name) for text in required(cell, release.plan.project.dependencies)
+        }
+        for item in artifact.requirements:
+            is_planned = artifact.is_optional(item) or canonicalize_name(item.name) in planned
+            if not is_planned and (owner := owner_of(cell, str(item))):
+                message = f'requires {item.name} of provider "{owner}", which flavor "{cell.flavor}" does not have'
+                fix = "Build it with Provisor, or list the requirement in the flavor's `dependencies`."
+                yield artifact, Problem(artifact.dist_info("METADATA"), message, fix)
+
+
+def _is_alias(artifact: Artifact, plan: Plan) -> bool:
+    names = (canonicalize_name(alias.name) for cell in plan.cells for alias in cell.aliases)
+    return artifact.kind == "wheel" and canonicalize_name(artifact.name or "") in names
+
+
 @release_rule("plan-unknown", Severity.WARNING)
 def packages_are_in_the_plan(release: Release) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: no flavor ships a package of this name, so its contents were held against nothing."""
     for artifact in release.artifacts:
-        if release.plan and artifact.name and not artifact.cells and not is_without_libraries(artifact, release.plan):
+        if not (release.plan and artifact.name) or artifact.cells or _is_alias(artifact, release.plan):
+            continue
+        if not is_without_libraries(artifact, release.plan):
             cells = release.plan.cells
             names = [
                 name for cell in cells for name in (cell.wheel_names if artifact.kind == "wheel" else [cell.nuget_id])
@@ -107,6 +154,8 @@ def _claims(artifact: Artifact, plan: Plan) -> Iterator[tuple[str | None, str, V
     cells = artifact.cells
     if artifact.kind == "nuget" and artifact.version and (cells or is_without_libraries(artifact, plan)):
         yield None, artifact.version, from_nuget(normal_version(artifact.version) or "")
+    if artifact.version and _is_alias(artifact, plan):
+        yield None, artifact.version, meaning(artifact.version)
     for cell in cells[:1] if artifact.kind != "nuget" else ():
         if text := artifact.version or sdk_version(artifact, cell):
             yield None, text, meaning(text)

@@ -1,13 +1,14 @@
 from typing import Any
 
 from provisor import api
-from provisor.cli.parsing import Parser, add_project, add_selection, selected
-from provisor.cli.terminal import print_json, print_table
+from provisor.cli.output import print_json, print_table
+from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
+from provisor.cli.terminal import terminal
 from provisor.planning.describe import describe
 from provisor.support.errors import UsageError, suggest
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def add_arguments(parser: Parser) -> None:
     add_project(parser)
     add_selection(parser)
     change = parser.add_argument_group("only the cells that a change affects").add_mutually_exclusive_group()
@@ -21,19 +22,23 @@ def run(parser: Parser, arguments: list[str]) -> int:
         metavar="TEXT",
         help="say which line decided each value, or each with TEXT in its key",
     )
+    add_verbosity(parser, runs_commands=False)
+
+
+def run(parser: Parser, arguments: list[str]) -> int:
+    add_arguments(parser)
     args = parser.read(arguments)
     selection = api.Selection(**selected(args))
-    plan = describe(
-        api.plan(
+    with terminal(args, "Plan"):
+        planned = api.plan(
             args.project or ".",
             manifest=args.manifest,
             selection=selection,
             nightly=args.nightly,
             changed=args.changed,
             since=args.since,
-        ),
-        why=args.why is not None,
-    )
+        )
+        plan = describe(planned, why=args.why is not None)
     if args.why:
         _keep_keys(plan["cells"], args.why)
     if args.json:

@@ -1,0 +1,52 @@
+"""Packs a wheel that holds only metadata, and installs another of the release."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from provisor.formats.wheel import WheelName, write_wheel
+from provisor.formats.writing import Source
+from provisor.manifest.project import Document
+from provisor.pack.contents import license_files
+from provisor.pack.metadata import core_metadata
+from provisor.pack.product import Product
+from provisor.pack.runtime import extras
+from provisor.planning.model import Alias
+from provisor.support.about import __version__
+
+
+def alias_metadata(product: Product, alias: Alias) -> bytes:
+    """Each of the target's extras is passed on to it."""
+    version, project = product.context.version, product.project
+    offered = [plugin.extra for plugin in (product.cell.split.offered if product.cell.split else ())]
+    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or extras(product))))
+    text = f"This package holds nothing of its own. It installs `{alias.target}`.\n"
+    project = replace(
+        project,
+        name=alias.name,
+        readme=alias.readme or Document(text=text, content_type="text/markdown"),
+        dependencies=(f"{alias.target}=={version}",),
+        optional_dependencies={},
+        import_names=None,
+        import_namespaces=None,
+    )
+    passed_on = {str(name): [f"{alias.target}[{name}]=={version}"] for name in names}
+    return core_metadata(project, product.folder, alias.name, version, passed_on)
+
+
+def pack_alias(product: Product, alias: Alias, folder: Path) -> Path:
+    name = WheelName(alias.name, str(product.context.version), ("py3",), ("none",), ("any",))
+    lines = [
+        "Wheel-Version: 1.0",
+        f"Generator: provisor {__version__}",
+        "Root-Is-Purelib: true",
+        f"Tag: {name.tags[0]}",
+    ]
+    files: dict[str, Source] = {
+        **{f"licenses/{path}": file for path, file in license_files(product.folder, product.project).items()},
+        "METADATA": alias_metadata(product, alias),
+        "WHEEL": "".join(f"{line}\n" for line in lines).encode(),
+    }
+    members = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
+    return write_wheel(folder, name, members, product.timestamp)

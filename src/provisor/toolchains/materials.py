@@ -1,0 +1,49 @@
+"""Others' code that a cell is built against, as a bill of materials names it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+from provisor.policy import cuda
+from provisor.support.urls import shown
+from provisor.toolchains.archives import is_remote, version_in
+from provisor.toolchains.choice import Choice
+from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.packages import Package, Want
+
+
+@dataclass(frozen=True)
+class Material:
+    name: str
+    version: str
+    purl: str
+    sha256: str | None = None
+    license: str | None = None
+
+
+def materials_of(choice: Choice, fetcher: Fetcher) -> Iterator[Material]:
+    cell = choice.cell
+    yield from map(_from_conda, fetcher.packages_of(choice.native) if choice.native else ())
+    for name, want in choice.archives.items():
+        native = cell.native[name]
+        version = native.version or version_in(native.url or "")
+        facts = {"checksum": f"sha256:{native.sha256}"}
+        facts |= {"download_url": shown(native.url or "")} if is_remote(want) else {}
+        purl = f"pkg:generic/{quote(name)}{'@' * bool(version)}{quote(version, safe='')}?{urlencode(facts, safe=':/')}"
+        yield Material(name, version, purl, native.sha256, native.license)
+    fetched = (
+        {item.name: item for item in fetcher.packages_of(choice.toolkit)} if isinstance(choice.toolkit, Want) else {}
+    )
+    for name in dict.fromkeys(name for provider in cell.providers.values() for name in provider.components):
+        if package := fetched.get(cuda.conda_package(name)):
+            yield _from_conda(package)
+        elif cuda.is_in_toolkit(name):
+            yield Material(name, "", f"pkg:generic/nvidia/{quote(name)}?cuda={cell.cuda}")
+
+
+def _from_conda(package: Package) -> Material:
+    subdir, _, file = package.file.partition("/")
+    build = file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
+    facts = urlencode({"build": build, "channel": "conda-forge", "subdir": subdir})
+    purl = f"pkg:conda/{quote(package.name)}@{quote(package.version, safe='')}?{facts}"
+    return Material(package.name, package.version, purl, package.sha256[0], package.license or None)

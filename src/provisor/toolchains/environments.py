@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.toolchains.mirrors import hand_to_uv, is_there, pip_settings
+from provisor.toolchains.mirrors import forbids_indexes, hand_to_uv, is_there, link_places, pip_settings
 
 
 def uv_command(*arguments: str | Path) -> list[str | Path]:
@@ -33,14 +33,10 @@ class Environment:
 def uv_pip(action: str, *arguments: str | Path, find_links: Sequence[Path] = ()) -> list[str | Path]:
     """`uv pip`, which looks in `find_links` as well as wherever the user's settings for uv or pip say."""
     pip = pip_settings()
-    own = os.environ.get("UV_FIND_LINKS", "").split(",") + pip.get("find-links", "").split()
-    places = [
-        *map(str, find_links),
-        *(place if "://" in place else str(Path(place).absolute()) for place in own if place),
-    ]
+    own = (place if "://" in place else str(Path(place).absolute()) for place in link_places(pip))
+    places = [*map(str, find_links), *own]
     links = [word for place in dict.fromkeys(places) if is_there(place) for word in ("--find-links", place)]
-    no_index = ["--no-index"] if pip.get("no-index", "").lower() in ("1", "true", "yes", "on") else []
-    return uv_command("pip", action, *links, *no_index, *arguments)
+    return uv_command("pip", action, *links, *["--no-index"] * forbids_indexes(pip), *arguments)
 
 
 def uv_install(*arguments: str | Path, find_links: Sequence[Path] = ()) -> list[str | Path]:

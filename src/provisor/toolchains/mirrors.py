@@ -5,7 +5,6 @@ uv and rattler read their own settings and the usual variables, but neither read
 
 import configparser
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, local_path, read_text
+from provisor.support.urls import without_secrets as without_secrets
 
 _CHANNEL = "conda-forge"
 _DEFAULT_ALIAS = "https://conda.anaconda.org"
@@ -55,6 +55,15 @@ def pip_settings() -> dict[str, str]:
         name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_" and value
     }
     return {name: value for name, value in (sections["global"] | sections["install"] | variables).items() if value}
+
+
+def link_places(pip: dict[str, str]) -> list[str]:
+    """The pages and folders that uv's and pip's `find-links` name."""
+    return list(filter(None, [*os.environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]))
+
+
+def forbids_indexes(pip: dict[str, str]) -> bool:
+    return pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
 
 
 def hand_to_uv(pip: dict[str, str]) -> None:
@@ -126,8 +135,3 @@ def conda_channel() -> str:
     alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias") or _DEFAULT_ALIAS
     base = entry("custom_channels", _CHANNEL) or next((url for url in listed if url.endswith(f"/{_CHANNEL}")), alias)
     return f"{str(base).rstrip('/').removesuffix(f'/{_CHANNEL}')}/{_CHANNEL}"
-
-
-def without_secrets(text: str) -> str:
-    """URLs in a message, without their passwords and conda's tokens."""
-    return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))

@@ -4,13 +4,13 @@ import io
 import re
 import zipfile
 from contextlib import suppress
-from http.client import HTTPException
 from typing import IO
-from urllib.request import Request, urlopen
 
 from packaging.metadata import parse_email
 
+from provisor.support.errors import ProvisorError
 from provisor.support.files import local_path
+from provisor.toolchains.mirrors import pip_settings
 
 _SECONDS = 15
 _BLOCK = 256 * 1024
@@ -21,11 +21,13 @@ class _Ranges(io.RawIOBase):
     """A file on a server that answers requests for ranges of bytes."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._at = url, 0
+        from provisor.support.http import Client
+
+        self._url, self._at, self._client = url, 0, Client(pip_settings(), _SECONDS)
         self._size = int(self._ask("0-0")[0].rpartition("/")[2])
 
     def _ask(self, span: str) -> tuple[str, bytes]:
-        with urlopen(Request(self._url, headers={"Range": f"bytes={span}"}), timeout=_SECONDS) as response:
+        with self._client.opened(self._url, {"Range": f"bytes={span}"}) as response:
             if response.status != 206:
                 raise OSError("the server sends whole files only")
             return response.headers["Content-Range"], response.read()
@@ -50,7 +52,7 @@ class _Ranges(io.RawIOBase):
 
 def facts_of(url: str) -> tuple[int, str]:
     """The size and the licence, as far as they can be told."""
-    with suppress(OSError, ValueError, HTTPException, zipfile.BadZipFile, StopIteration):
+    with suppress(OSError, ValueError, ProvisorError, zipfile.BadZipFile, StopIteration):
         path = local_path(url)
         file: IO[bytes] = io.BufferedReader(io.FileIO(path) if path else _Ranges(url), _BLOCK)
         with file, zipfile.ZipFile(file) as archive:

@@ -14,7 +14,7 @@ from provisor.release.listings import SIMPLE_TYPES, Link, links_on
 from provisor.release.packages import Package, named
 from provisor.support.errors import PrerequisiteError
 from provisor.support.urls import without_secrets
-from provisor.toolchains.mirrors import pip_settings
+from provisor.toolchains.mirrors import forbids_indexes, link_places, pip_settings
 
 _PYPI = "https://pypi.org/simple"
 
@@ -28,12 +28,10 @@ class Listed:
 def users_places() -> tuple[list[str], list[str]]:
     """The indexes, and the pages or folders of links, that pip or uv would look in."""
     pip = pip_settings()
-    links = [*os.environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]
     first = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or pip.get("index-url") or _PYPI
     more = [os.environ.get("UV_INDEX", ""), os.environ.get("UV_EXTRA_INDEX_URL", ""), pip.get("extra-index-url", "")]
     indexes = [re.sub(r"^[\w-]+=", "", url) for url in (first, *" ".join(more).split())]
-    no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    return [] if no_index else list(dict.fromkeys(indexes)), list(filter(None, links))
+    return [] if forbids_indexes(pip) else list(dict.fromkeys(indexes)), link_places(pip)
 
 
 def list_files(name: str, index: str | None, downloader: Downloader) -> list[Listed]:

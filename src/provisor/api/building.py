@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.api.cells import build_cell
+from provisor.api.changes import manifest_path
 from provisor.api.choosing import choose_cells, choose_configs, choose_homes, kinds_for
 from provisor.api.containers import build_with_cibuildwheel
 from provisor.api.options import BuildOptions
 from provisor.api.outfitting import outfit
+from provisor.api.projects import templates_of
 from provisor.audit.check import Checks, check
 from provisor.audit.findings import Report
 from provisor.audit.waivers import check_waivers
 from provisor.driver.compile_commands import offer_compile_commands
 from provisor.driver.submodules import sync_submodules
 from provisor.manifest.fills import looks_like_template
-from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.loader import load_manifest
 from provisor.manifest.values import origin
 from provisor.pack.alias import alias_metadata
 from provisor.pack.managed import managed_project, pack_command, pack_managed
@@ -31,7 +33,6 @@ from provisor.support.events import Reporter
 from provisor.support.files import deliver, display, empty_folder, write_text
 from provisor.support.locks import locked
 from provisor.support.process import Runner, environment_with
-from provisor.support.templates import Templates
 from provisor.toolchains.cache import in_use
 
 
@@ -63,7 +64,7 @@ def build(
     options, reporter = options or BuildOptions(), reporter or Reporter()
     loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
     folder = Path(project).resolve()
-    manifest_file = Path(manifest or find_manifest(folder) or "").resolve()
+    manifest_file = manifest_path(folder, manifest)
     configs, homes = choose_configs(options.configs), choose_homes(loaded, options.homes)
     plan, toolkits = choose_cells(folder, loaded, options, homes, reporter)
     if not options.build and (options.wheel or options.nuget or options.sdk):
@@ -71,7 +72,7 @@ def build(
         options = replace(options, wheel=False, nuget=False, sdk=False)
     waivers = (*loaded.waivers, *options.waivers)
     check_waivers(waivers)
-    templates = Templates("packaging", folder / loaded.templates if loaded.templates else None)
+    templates = templates_of(folder, loaded)
     templates.check(origin(loaded.templates))
     build_dir = Path(options.build_dir or folder / "build").resolve()
     out = Path(options.out or folder / "dist").absolute()

@@ -31,6 +31,7 @@ class LockResult:
     lock: Lock
     changed: tuple[Want, ...]
     """What is pinned otherwise than before."""
+    dropped: tuple[Want, ...] = ()
 
 
 def lock_path(project: Path, manifest: Path | str | None) -> Path:
@@ -92,7 +93,8 @@ def lock(
     def pinned(lock: Lock | None, want: Want) -> object:
         return list(lock.pins[want] or ()) if lock and want in lock.pins else None
 
-    return LockResult(new, tuple(want for want in wants if pinned(old, want) != pinned(new, want)))
+    changed = tuple(want for want in wants if pinned(old, want) != pinned(new, want))
+    return LockResult(new, changed, tuple(want for want in (old.pins if old else ()) if want not in pins))
 
 
 def _wants(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[Want]:

@@ -60,4 +60,4 @@ def pack_plugin_wheel(product: Product, stage: Stage, plugin: PluginWheel, folde
             sbom(product, name, {member: files[member] for member in files.keys() - parts[plugin].keys()}, stage.tools),
         ),
     }
-    return write_wheel(folder, name, members, product.timestamp)
+    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter)

@@ -90,8 +90,9 @@ def _repaired(
             neighbours=[library for libraries in product.runtime.values() for library in libraries if in_site],
             search=search,
             untouched=untouched,
-            scratch=scratch,
+            scratch=scratch.with_name("patched"),  # Its copies are named by content, and serve every Python.
             beside=beside,
+            reporter=product.reporter,
         )
     from provisor.pack import repair_macos, repair_windows
 

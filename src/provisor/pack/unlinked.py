@@ -81,6 +81,6 @@ def with_paths_to_opened(
         here = posixpath.dirname(name) or "."
         entries = [f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/.") for folder in wanted]
         if not set(entries) <= set(linkage.search_path):
-            changed[name] = path if path.is_relative_to(scratch) else writable_copy(path, scratch / name)
+            changed[name] = writable_copy(path, scratch / name)
             auditwheel.patch(changed[name], None, {}, list(dict.fromkeys([*linkage.search_path, *entries])))
     return changed

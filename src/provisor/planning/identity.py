@@ -8,6 +8,7 @@ from provisor.manifest.section import keys_of, merge
 from provisor.manifest.values import Text, origin
 from provisor.planning import names
 from provisor.planning.overriding import Place, flavor_at, flavor_overrides
+from provisor.policy.cuda import with_major
 from provisor.support.errors import UsageError
 
 _FIELDS = [key.attribute for key in keys_of(Identity).values()]
@@ -57,6 +58,6 @@ def _with_major(requirement: str, cuda: str | None, place: Place) -> str:
             "List one in the flavor's `cuda`.",
             origin(requirement),
         )
-    filled = Text(requirement.replace("{cuda_major}", cuda.partition(".")[0]))
+    filled = Text(with_major(requirement, cuda))
     filled.where = origin(requirement)
     return filled

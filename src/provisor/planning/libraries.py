@@ -1,14 +1,19 @@
 """The libraries that a cell's packages must carry, and those that they must not, for repair and validation alike."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
-from provisor.manifest.native import Libraries
 from provisor.manifest.values import origin, platform_matches
-from provisor.planning.model import Cell
 from provisor.policy.platforms import Platform
 from provisor.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from provisor.manifest.native import Libraries
+    from provisor.planning.model import Cell
 
 _HASH = re.compile(r"(-[0-9a-f]{8,32})+(?=\.)")
 

@@ -9,6 +9,7 @@ from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provi
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
 from provisor.manifest.values import Architecture
+from provisor.policy.cuda import with_major
 from provisor.policy.platforms import Platform
 from provisor.support.errors import Location
 
@@ -161,7 +162,7 @@ class Cell:
 
     def filled(self, requirement: str) -> str:
         """A requirement with this cell's CUDA major in it."""
-        return requirement.replace("{cuda_major}", self.cuda_major)
+        return with_major(requirement, self.cuda)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,7 +53,7 @@ def owner_of(cell: Cell, requirement: str) -> str | None:
         texts = [text for sdk in item.sdks.values() if sdk.required for text in (*sdk.wheels, *sdk.runtime.values())]
         texts += item.dependencies if is_nvidias else ()
         majors = map(str, cuda.wheel_majors(parsed) or [0])
-        filled = [text.replace("{cuda_major}", major) for major in majors for text in texts]
+        filled = [cuda.with_major(text, major) for major in majors for text in texts]
         named = {canonicalize_name(_parsed(text.replace("{sdk_major}", "0")).name) for text in filled}
         return name in named or any(name in cuda.wheel_names(component) for component in item.components)
 

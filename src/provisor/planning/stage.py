@@ -1,5 +1,6 @@
 """What the driver hands to the packers."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,8 +28,15 @@ class Stage:
 
     def files(self, components: Iterable[str], below: Path) -> dict[str, Path]:
         """The files of those components, by their paths relative to the folder `below`."""
-        chosen = {path for name in components for path in self.by_component.get(name, ())}
-        return {path.relative_to(below).as_posix(): path for path in sorted(chosen) if path.is_relative_to(below)}
+        # As text, since pathlib takes seconds to compare and cut 100,000 paths.
+        top = f"{below}{os.sep}"
+        inside = {
+            text[len(top) :].replace(os.sep, "/"): path
+            for name in components
+            for path in self.by_component.get(name, ())
+            if (text := str(path)).startswith(top)
+        }
+        return {name: inside[name] for name in sorted(inside, key=lambda name: name.split("/"))}
 
 
 def components_of(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:

@@ -46,6 +46,11 @@ def major_of(version: str) -> int:
     return int(version.partition(".")[0])
 
 
+def with_major(text: str, version: str | None) -> str:
+    """A requirement or a file's name, with the major of that CUDA version in it."""
+    return text.replace("{cuda_major}", (version or "").partition(".")[0])
+
+
 def oldest_driver(version: str) -> str | None:
     driver: str | None = facts()["drivers"].get(str(major_of(version)))
     return driver

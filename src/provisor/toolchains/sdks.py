@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.model import Sdk
 from provisor.planning.names import flag_name
+from provisor.policy.cuda import with_major
 from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError
 
@@ -78,8 +79,10 @@ def find_sdk(
         if found := _look_in(root.absolute(), "the usual places", sdk, platform):
             return found
     # Any of the wheels that could supply it at run time will do to build against.
-    runtime = [Requirement(text.format(cuda_major=cuda_major, sdk_major=0)).name for text in sdk.runtime.values()]
-    wheels = [*runtime, *(text.format(cuda_major=cuda_major) for text in sdk.wheels)]
+    runtime = [
+        Requirement(with_major(text, cuda_major).replace("{sdk_major}", "0")).name for text in sdk.runtime.values()
+    ]
+    wheels = [*runtime, *(with_major(text, cuda_major) for text in sdk.wheels)]
     return _in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
 
 
@@ -127,7 +130,7 @@ def _in_wheels(
     return None
 
 
-def _best(files: Iterable[Path], sdk: Sdk, platform: Platform) -> Iterator[tuple[str, Path]]:
+def _best(files: Collection[Path], sdk: Sdk, platform: Platform) -> Iterator[tuple[str, Path]]:
     """The SDK's libraries among `files`, each by the name that programs load it under, if it is there."""
     for library in sdk.libraries:
         matches = [path for path in files if platform.is_library(path.name, library) and path.is_file()]

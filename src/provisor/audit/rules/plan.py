@@ -1,11 +1,13 @@
 """Rules that hold artifacts against the manifest's plan."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -14,14 +16,15 @@ from provisor.audit.findings import Severity
 from provisor.audit.matching import is_without_libraries, sdk_version
 from provisor.audit.registry import Problem, Release, release_rule
 from provisor.formats.nupkg import normal_version
-from provisor.manifest.model import BASE_PROVIDER, Contents
 from provisor.planning import libraries
-from provisor.planning.model import Cell, Plan
-from provisor.planning.requirements import owner_of, required
 from provisor.planning.versions import from_nuget, with_dev
 from provisor.policy.platforms import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.globs import matcher
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Contents
+    from provisor.planning.model import Cell, Plan
 
 
 def _each(release: Release) -> Iterator[tuple[Artifact, Cell]]:
@@ -109,6 +112,12 @@ def other_providers_requirements_stay_out(release: Release) -> Iterator[tuple[Ar
     """With a manifest: a wheel requires a provider's run-time library, such as NCCL, and its flavor does not have
     the provider or list that in its own `dependencies`."""
     for artifact, cell in _each(release):
+        # These load the manifest's model, which a check without a manifest can spare itself.
+        from packaging.requirements import Requirement
+
+        from provisor.manifest.model import BASE_PROVIDER
+        from provisor.planning.requirements import owner_of, required
+
         # A plugin's wheel is held against that provider alone, though it needs what the providers under it do.
         if artifact.kind != "wheel" or not release.plan or (cell.split and BASE_PROVIDER not in cell.providers):
             continue

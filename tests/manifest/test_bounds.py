@@ -131,3 +131,11 @@ def test_the_quick_check_of_a_pattern_agrees_with_pathspec(text):
     with suppress(Exception):
         compiles = bool(matcher([text]))
     assert is_pattern(text) == compiles
+
+
+@pytest.mark.parametrize(("count", "each", "limit"), [(99, 1, "32 files"), (20, 4, "10,000 arguments")])
+def test_response_files_that_name_each_other_are_bounded(count, each, limit, tmp_path, monkeypatch, capsys):
+    files = {f"{n}": f"@{n + 1}\n" * each for n in range(count)}
+    monkeypatch.chdir(write(tmp_path, files | {f"{count}": "--json " * 100}))
+    assert main(["plan", "@0"]) == 2
+    assert f"past the limit of {limit}" in capsys.readouterr().err

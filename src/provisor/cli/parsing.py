@@ -1,6 +1,7 @@
 """What the commands' argument parsers share."""
 
 import argparse
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -9,8 +10,10 @@ from typing import Any, NoReturn
 
 from provisor.cli.examples import example_lines
 from provisor.support.errors import Location, UsageError, suggest
-from provisor.support.files import display, read_text
+from provisor.support.files import display, read_text, typed_path
 
+_MAX_FILES_DEEP = 32
+_MAX_WORDS = 10_000
 _QUOTED = r"\"[^\"]*\"|'[^']*'"
 _WORD = re.compile(rf"(?:{_QUOTED}|[^\s\"'])+|[\"']")
 
@@ -29,6 +32,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **settings)
         self.commands: dict[str, Parser] = {}
+        self.register("type", Path, typed_path)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
@@ -108,7 +112,10 @@ def add_selection(parser: Parser) -> None:
     group.add_argument("--platform", metavar="NAME", help="such as linux-x86_64")
     group.add_argument("--cuda", "--cuda_version", metavar="VERSION", help="such as 13.0")
     group.add_argument(
-        "--pipeline", choices=["pull-request", "nightly", "release"], help="apply that pipeline's overrides"
+        "--pipeline",
+        type=lambda text: text.replace("_", "-"),
+        choices=["pull-request", "nightly", "release"],
+        help="apply that pipeline's overrides",
     )
     group.add_argument("--nightly", action="store_true", help="stamp a dev version from the commit's date")
 
@@ -131,14 +138,19 @@ def expand_response_files(arguments: Sequence[str], within: tuple[Path, ...] = (
         if not argument.startswith("@"):
             expanded.append(argument)
             continue
-        path = Path(argument[1:])
-        if path.resolve() in within:
+        path = typed_path(argument[1:])
+        if Path(os.path.realpath(path)) in within:
             raise UsageError(f"{argument} includes itself. Remove that line.")
+        if len(within) >= _MAX_FILES_DEEP:
+            raise UsageError(f"{argument} is nested past the limit of {_MAX_FILES_DEEP} files. Flatten them.")
         for number, line in enumerate(read_text(path).splitlines(), 1):
             # Not shlex, which would eat the backslashes of a Windows path and cut a word at "#".
             words = list(takewhile(lambda word: not word.startswith("#"), _WORD.findall(line)))
             if '"' in words or "'" in words:
                 raise UsageError("a quote is not closed. Close it on this line.", Location(display(path), number))
             unquoted = [re.sub(_QUOTED, lambda match: match[0][1:-1], word) for word in words if word != "\\"]
-            expanded += expand_response_files(unquoted, (*within, path.resolve()))
+            expanded += expand_response_files(unquoted, (*within, Path(os.path.realpath(path))))
+            if len(expanded) > _MAX_WORDS:
+                where = Location(display(path), number)
+                raise UsageError(f"the file is past the limit of {_MAX_WORDS:,} arguments. Shorten it.", where)
     return expanded

@@ -1,21 +1,15 @@
 """What the commands' argument parsers share."""
 
 import argparse
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
 from provisor.cli.examples import example_lines
-from provisor.support.errors import Location, UsageError, suggest
-from provisor.support.files import display, read_text, typed_path
-
-_MAX_FILES_DEEP = 32
-_MAX_WORDS = 10_000
-_QUOTED = r"\"[^\"]*\"|'[^']*'"
-_WORD = re.compile(rf"(?:{_QUOTED}|[^\s\"'])+|[\"']")
+from provisor.cli.response_files import expand_response_files as expand_response_files
+from provisor.support.errors import UsageError, suggest
+from provisor.support.files import typed_path
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -129,28 +123,3 @@ def selected(args: argparse.Namespace) -> dict[str, Any]:
         "cuda": args.cuda,
         "pipeline": args.pipeline,
     }
-
-
-def expand_response_files(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]:
-    """Replaces each `@file` by the words in that file. Quotes group words, and # starts a comment."""
-    expanded = []
-    for argument in arguments:
-        if not argument.startswith("@"):
-            expanded.append(argument)
-            continue
-        path = typed_path(argument[1:])
-        if Path(os.path.realpath(path)) in within:
-            raise UsageError(f"{argument} includes itself. Remove that line.")
-        if len(within) >= _MAX_FILES_DEEP:
-            raise UsageError(f"{argument} is nested past the limit of {_MAX_FILES_DEEP} files. Flatten them.")
-        for number, line in enumerate(read_text(path).splitlines(), 1):
-            # Not shlex, which would eat the backslashes of a Windows path and cut a word at "#".
-            words = list(takewhile(lambda word: not word.startswith("#"), _WORD.findall(line)))
-            if '"' in words or "'" in words:
-                raise UsageError("a quote is not closed. Close it on this line.", Location(display(path), number))
-            unquoted = [re.sub(_QUOTED, lambda match: match[0][1:-1], word) for word in words if word != "\\"]
-            expanded += expand_response_files(unquoted, (*within, Path(os.path.realpath(path))))
-            if len(expanded) > _MAX_WORDS:
-                where = Location(display(path), number)
-                raise UsageError(f"the file is past the limit of {_MAX_WORDS:,} arguments. Shorten it.", where)
-    return expanded

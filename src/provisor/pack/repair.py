@@ -58,7 +58,7 @@ def repair(
             users = [name for name, other in linkages.items() if soname in other.needed] or ["a bundled library"]
             raise PrerequisiteError(
                 f"{users[0]} needs {soname}, which was not found to bundle. Put its folder on LD_LIBRARY_PATH, "
-                "or list it under a provider's `external` if users will have it."
+                "or list it in repair.external if users will have it."
             )
         member = posixpath.join(bundle_into, unique_name(path.name, [path]))
         files[member], providers[soname] = path, [member]

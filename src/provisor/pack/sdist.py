@@ -9,6 +9,7 @@ from pathlib import Path
 
 from provisor.formats.wheel import escaped
 from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
+from provisor.manifest.flavors import patches_of
 from provisor.manifest.loader import FILE_NAMES
 from provisor.manifest.model import Manifest
 from provisor.manifest.project import Document, VersionSource
@@ -106,3 +107,8 @@ def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
     for item in (project.version, project.license):
         if isinstance(item, VersionSource | Document) and item.file:
             yield item.file
+    for name, flavor in manifest.flavors.items():
+        for layer in (flavor, *patches_of(manifest, name)):
+            for identity in (layer, *layer.by_cuda.values()):
+                if file := identity.readme.file if isinstance(identity.readme, Document) else identity.readme:
+                    yield file

@@ -8,10 +8,20 @@ from sphinx.application import Sphinx
 DOCS = Path(__file__).parent
 SECTIONS = {
     "Start": ["tutorial", "adopting", "from-onnxruntime", "from-scikit-build-core", "from-cibuildwheel"],
-    "Build": ["manifest", "adding-a-provider", "building", "toolchains", "cmake", "packages", "front-ends"],
+    "Build": [
+        "manifest",
+        "variants",
+        "dependencies",
+        "adding-a-provider",
+        "building",
+        "toolchains",
+        "cmake",
+        "packages",
+        "front-ends",
+    ],
     "Release": ["validating", "pipelines", "releasing", "publishing"],
     "Reference": ["commands", "terminal", "manifest-keys", "rules", "api"],
-    "About": ["limits", "robustness", "speed", "architecture", "dependencies", "developing"],
+    "About": ["limits", "robustness", "speed", "architecture", "developing"],
 }
 
 project = html_title = "Provisor"

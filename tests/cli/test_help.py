@@ -41,6 +41,5 @@ def test_every_command_that_does_work_can_be_quiet():
         "cmake-dir",
         "completion",
         "explain",
-        "plan",
         "schema",
     }

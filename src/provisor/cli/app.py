@@ -1,12 +1,10 @@
 """Chooses the command, and turns whatever it raises into a message and an exit code."""
 
-import io
 import os
 import signal
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from types import ModuleType
 
@@ -65,11 +63,7 @@ def whole_parser() -> Parser:
     """Every command with its arguments, for completion and the manual. It is slow, since it imports them all."""
     parser = _top_parser()
     for name, command in parser.commands.items():
-        if add_arguments := getattr(_module(name), "add_arguments", None):
-            add_arguments(command)
-        else:  # It declares them as it runs.
-            with suppress(SystemExit), redirect_stdout(io.StringIO()):
-                _module(name).run(command, ["--help"])
+        _module(name).add_arguments(command)
     return parser
 
 

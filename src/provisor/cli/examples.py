@@ -22,6 +22,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "provisor plan": {
         "provisor plan": "every cell",
         "provisor plan --since origin/main": "those that this branch affects",
+        "provisor plan --why architectures": "where a value came from",
         "provisor plan --platform windows-x86_64 --json": "with their CMake arguments",
     },
     "provisor test": {

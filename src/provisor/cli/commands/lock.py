@@ -38,5 +38,5 @@ def run(parser: Parser, arguments: list[str]) -> int:
     ]
     if rows:
         print_table(["Platform", "Pinned", "Packages", "Download"], rows)
-    print(f"{'Wrote' if result.changed else 'Up to date:'} {display(result.lock.path)}")
+    print(f"{'Wrote' if result.changed or result.dropped else 'Up to date:'} {display(result.lock.path)}")
     return 0

@@ -13,7 +13,10 @@ class Reporter:
         yield
 
     def progress(self, done: int, total: int, text: str) -> None:
-        """The current step has finished `done` of `total` items."""
+        """The current step has finished `done` of `total` items.
+
+        A `text` that starts with "bytes" makes them sizes. A `total` of 0 is unknown.
+        """
 
     def command(self, line: str) -> None:
         """A command is about to run or, in a dry run, would run."""

@@ -70,14 +70,17 @@ def validate_big(work: Path) -> dict[str, Side]:
     }
 
 
-@row("validate-release", "Validating 22 public wheels", faster(10))
+@row("validate-release", "Validating 14 public wheels together", faster(10))
 def validate_release(work: Path) -> dict[str, Side]:
-    """The healthy wheels for x86-64 Linux in the tests' corpus, less those that would each decide the row."""
-    past_50_megabytes = ("cupy", "onnxruntime_gpu", "pyarrow", "xgboost")
+    """The healthy wheels for x86-64 Linux in the tests' corpus that are under 5 MB. Larger ones flatter Provisor."""
+    projects = (
+        "aiohttp cffi cryptography greenlet lightgbm ninja nvidia_cuda_runtime protobuf psutil psycopg2_binary "
+        "pydantic_core shapely soundfile tokenizers"
+    )
     wheels = [
         from_pypi(file, sha256)
         for file, sha256 in corpus_wheels("healthy")
-        if re.search(r"manylinux\w+x86_64", file) and not file.startswith(past_50_megabytes)
+        if re.search(r"manylinux\w+x86_64", file) and file.partition("-")[0] in projects.split()
     ]
     return {"ours": _validate(work, wheels), "peer": _chain(work, wheels)}
 

@@ -205,7 +205,7 @@ def test_an_interrupt_ends_the_work_on_other_threads(tmp_path, monkeypatch):
     path = write_zip(tmp_path / "a.zip", {"a": bytes(5 * CHUNK)})
     monkeypatch.setattr(ZipReader, "_chunks", unending)
     with pytest.raises(KeyboardInterrupt):
-        provisor.validate(path, reporter=Interrupted())
+        read_artifacts([path], Wanted(), Interrupted(), threads=2)
     assert set(threading.enumerate()) <= before
 
 

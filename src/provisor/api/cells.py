@@ -15,6 +15,7 @@ from provisor.pack.nuget import pack_nuget
 from provisor.pack.plugins import pack_plugin_wheel
 from provisor.pack.product import Product
 from provisor.pack.sdk import pack_sdk, pack_symbols
+from provisor.pack.site import site_files
 from provisor.pack.wheel import pack_wheel
 from provisor.planning.filling import plain
 from provisor.planning.stage import EVERYTHING, Stage, components_of
@@ -106,9 +107,11 @@ def _pack(
     for python, (own, stage) in wheels.items() if "wheel" in kinds and not cell.core_cell else ():
         with step(f"Pack the wheel for {python.name}" if len(wheels) > 1 else "Pack the wheel"):
             yield pack_wheel(own, stage, python, into)
-    for plugin in cell.split.packed if "wheel" in kinds and cell.split else ():
+    plugins = cell.split.packed if "wheel" in kinds and cell.split else ()
+    parts = site_files(product, native) if plugins else {}
+    for plugin in plugins:
         with step(f"Pack {plugin.name}"):
-            yield pack_plugin_wheel(replace(product, project=described.project), native, plugin, into)
+            yield pack_plugin_wheel(replace(product, project=described.project), native, plugin, into, parts)
     for alias in cell.aliases if "wheel" in kinds else ():
         with step(f"Pack {alias.name}"):
             yield pack_alias(described, alias, into)

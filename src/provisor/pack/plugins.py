@@ -1,10 +1,12 @@
 """Packs one provider's plugins as a wheel of their own, for the split layout. It serves every Python."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from provisor.formats.wheel import WheelName, escaped, write_wheel
+from provisor.formats.writing import Source
 from provisor.manifest.loader import with_required
 from provisor.pack.modules import dll_folders, driver_facts, provider_facts
 from provisor.pack.portable import self_contained
@@ -18,9 +20,16 @@ from provisor.planning.split import plugin_folder
 from provisor.planning.stage import Stage
 
 
-def pack_plugin_wheel(product: Product, stage: Stage, plugin: PluginWheel, folder: Path) -> Path:
+def pack_plugin_wheel(
+    product: Product,
+    stage: Stage,
+    plugin: PluginWheel,
+    folder: Path,
+    parts: Mapping[PluginWheel | None, Mapping[str, Path]] | None = None,
+) -> Path:
+    """`parts` is the stage's `site_files`, from a caller that packs several plugins."""
     cell, version, top = product.cell, product.context.version, plugin_folder(plugin)
-    parts = site_files(product, stage)
+    parts = parts or site_files(product, stage)
     providers = with_required([plugin.provider], cell.providers)
     needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
     beside = {name: path for other in needed for name, path in parts[other].items()}
@@ -49,15 +58,10 @@ def pack_plugin_wheel(product: Product, stage: Stage, plugin: PluginWheel, folde
         import_namespaces=None,
     )
     name = WheelName(plugin.name, str(version), ("py3",), ("none",), platforms)
-    members = {
-        **files,
-        f"{top}/provider.json": json.dumps(facts, indent=2).encode(),
-        **dist_info(
-            product,
-            project,
-            name,
-            {},
-            sbom(product, name, {member: files[member] for member in files.keys() - parts[plugin].keys()}, stage.tools),
-        ),
-    }
-    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter)
+    members: dict[str, Source] = {**files, f"{top}/provider.json": json.dumps(facts, indent=2).encode()}
+
+    def describe(hashes: Mapping[str, str]) -> dict[str, Source]:
+        bundled = {member: files[member] for member in files.keys() - parts[plugin].keys()}
+        return dist_info(product, project, name, {}, sbom(product, name, bundled, stage.tools, hashes))
+
+    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)

@@ -126,7 +126,9 @@ def _promised(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ..
 
 def warn_of_paths(product: Product, files: Mapping[str, Path]) -> None:
     """The compiler leaves none. One that is here was put there by the project, as a define or a generated file."""
-    folders = [os.fsencode(folder) + b"/" for folder in (product.folder, *product.outputs, cache_dir())]
+    # Each costs a pass over every library, so one that lies in another is left to that one.
+    own = dict.fromkeys([product.folder, *product.outputs, cache_dir()])
+    folders = [os.fsencode(folder) + b"/" for folder in own if own.keys().isdisjoint(folder.parents)]
     for name, path in files.items():
         with path.open("rb") as file:
             if file.read(4) not in _MAGICS:

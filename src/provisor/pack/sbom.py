@@ -23,8 +23,17 @@ MEMBER = "sboms/provisor.cdx.json"
 """Below .dist-info, where PEP 770 puts it."""
 
 
-def sbom(product: Product, name: WheelName, bundled: Mapping[str, Path], tools: Mapping[str, str]) -> bytes:
-    """It has nothing of the clock or the machine, so the wheel's bytes stay the same."""
+def sbom(
+    product: Product,
+    name: WheelName,
+    bundled: Mapping[str, Path],
+    tools: Mapping[str, str],
+    hashes: Mapping[str, str] | None = None,
+) -> bytes:
+    """It has nothing of the clock or the machine, so the wheel's bytes stay the same.
+
+    `hashes` has the SHA-256 of members that have been read already.
+    """
     purl = f"pkg:pypi/{canonicalize_name(name.name)}@{quote(name.version, safe='')}?file_name={quote(name.file)}"
     own: dict[str, object] = {
         "type": "library",
@@ -37,7 +46,9 @@ def sbom(product: Product, name: WheelName, bundled: Mapping[str, Path], tools: 
         own["licenses"] = [{"expression": expression}]
     if commit := product.context.commit:
         own["pedigree"] = {"commits": [{"uid": commit}]}
-    components = [_carried(member, path) for member, path in sorted(bundled.items())]
+    components = [
+        _carried(member, (hashes or {}).get(member) or sha256_of(path)) for member, path in sorted(bundled.items())
+    ]
     if product.links_own_runtime and "g++" in tools:
         components.append(
             {
@@ -84,9 +95,8 @@ def _built_against(material: Material) -> dict[str, object]:
     return facts
 
 
-def _carried(member: str, path: Path) -> dict[str, object]:
+def _carried(member: str, digest: str) -> dict[str, object]:
     stem, _, rest = posixpath.basename(member).partition(".")
-    digest = sha256_of(path)
     version = re.search(r"\d+(\.\d+)*", rest)
     return {
         "type": "library",

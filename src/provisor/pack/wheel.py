@@ -84,14 +84,12 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
     python_tag, abi_tag = python_tags(settings.abi, settings.pythons, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
     offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
-    members |= dist_info(
-        product,
-        with_core_needs(product),
-        name,
-        extras(product) | offered,
-        sbom(product, name, {member: site[member] for member in site.keys() - own}, stage.tools),
-    )
-    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter)
+
+    def describe(hashes: Mapping[str, str]) -> dict[str, Source]:
+        materials = sbom(product, name, {member: site[member] for member in site.keys() - own}, stage.tools, hashes)
+        return dist_info(product, with_core_needs(product), name, extras(product) | offered, materials)
+
+    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)
 
 
 def dist_info(

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 import provisor as api
 from kit import linux_only, members, only, provisor, run, small_project, snapshot, write
@@ -226,3 +227,27 @@ def test_what_ninja_compiled_by_hand_is_kept(built):
     compiled = only(built.work, "tree/CMakeFiles/demo.dir/*.o").stat().st_mtime_ns
     assert_recovers(built)
     assert only(built.work, "tree/CMakeFiles/demo.dir/*.o").stat().st_mtime_ns == compiled
+
+
+def test_builds_with_their_configurations_in_another_order_do_not_wait_for_each_other(built):
+    command = [sys.executable, "-m", "provisor", "build", built.folder, "--config", "Release", "--config", "Debug"]
+    with (
+        FileLock(built.work.with_name("Debug.lock")),
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as second,
+    ):
+        try:
+            assert any("Waiting for another build" in line for line in second.stderr)
+            with FileLock(f"{built.work}.lock", timeout=0) as release:
+                assert release.is_locked
+        finally:
+            second.kill()
+
+
+def test_an_output_that_cannot_be_written_is_found_before_compiling(tmp_path):
+    project = small_project(tmp_path, files={"dist": "a file"})
+    assert "name another folder with --out" in provisor("build", project, "--wheel", code=1).stderr
+    assert not (project / "build").exists()
+
+
+def test_a_folder_whose_name_is_in_no_encoding_is_refused(tmp_path):
+    assert "is not UTF-8" in provisor("build", small_project(tmp_path / os.fsdecode(b"caf\xe9")), code=2).stderr

@@ -1,5 +1,7 @@
 """`provisor build`: plan, toolchain, CMake, pack, validate, and only then deliver."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -30,7 +32,7 @@ from provisor.pack.wheel import check_wheel
 from provisor.planning.model import Plan
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import deliver, display, empty_folder, write_text
+from provisor.support.files import check_writable, deliver, display, empty_folder, write_text
 from provisor.support.locks import locked
 from provisor.support.process import Runner, environment_with
 from provisor.toolchains.cache import in_use
@@ -79,6 +81,8 @@ def build(
     for path in (folder, build_dir):
         if ";" in str(path):
             raise UsageError(f"CMake takes ; for a list's separator, so it cannot work in {path}. Rename that folder.")
+        if re.search("[\udc80-\udcff]", os.fsencode(path).decode(errors="surrogateescape")):
+            raise UsageError(f"the name of {path} is not UTF-8, which CMake and uv need. Rename that folder.")
     if options.sync_submodules and not options.offline:
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
     products = [
@@ -102,6 +106,9 @@ def build(
     with ExitStack() as held:
         held.enter_context(environment_with({"UV_OFFLINE": "1"} if options.offline else {}))
         if not options.dry_run:
+            check_writable(build_dir, "--build-dir")
+            if options.wheel or options.nuget or options.sdk or options.sdist:
+                check_writable(out, "--out")
             held.enter_context(in_use())
         # An sdist alone needs no compiler.
         compiled = [] if options.sdist and not (options.wheel or options.nuget or options.sdk) else products
@@ -122,6 +129,9 @@ def build(
             waivers=waivers,
             dotnet=tools.dotnet,
         )
+        if not options.dry_run:
+            works = [build_dir / product.cell.id / config for product in compiled for config in configs]
+            _hold(build_dir, [*works, *[build_dir / "sdist"] * options.sdist], held, reporter)
         for config in configs:
             packed: list[Path] = []
             managed: dict[str, list[Path]] = {}
@@ -176,21 +186,26 @@ def _check_early(product: Product, kinds: Sequence[str]) -> None:
             managed_project(product, managed)
 
 
+def _hold(build_dir: Path, works: Sequence[Path], held: ExitStack, reporter: Reporter) -> None:
+    """In one order, or two builds with their configurations the other way round would wait for each other."""
+    if not build_dir.exists():
+        write_text(build_dir / ".gitignore", "*\n")
+    for work in sorted(set(works)):
+        held.enter_context(locked(work, reporter))
+
+
 @contextmanager
 def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool) -> Iterator[Runner]:
-    """Holds one cell and configuration's folder, and starts its log afresh."""
+    """Starts one cell and configuration's packages and log afresh."""
     if dry_run:
         yield Runner(reporter, dry_run=True)
         return
-    if not build_dir.exists():
-        write_text(build_dir / ".gitignore", "*\n")
-    with locked(work, reporter):
-        empty_folder(work / "pack")
-        with (work / "build.log").open("w", encoding="utf-8") as log:
-            try:
-                yield Runner(reporter, log)
-            finally:
-                offer_compile_commands(work / "tree", build_dir)
+    empty_folder(work / "pack")
+    with (work / "build.log").open("w", encoding="utf-8") as log:
+        try:
+            yield Runner(reporter, log)
+        finally:
+            offer_compile_commands(work / "tree", build_dir)
 
 
 def _build_managed(product: Product, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, display, size_text, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
-from provisor.support.process import Runner
+from provisor.support.process import Runner, environment_with
 from provisor.support.urls import shown
 from provisor.toolchains import archives, conda, pypi
 from provisor.toolchains.lockfile import Lock
@@ -111,7 +111,7 @@ class Fetcher:
         self._announce([want for want in missing if want.specs])
         for entry, want in () if self._runner.dry_run else by_entry.items():
             try:
-                fill_once(entry, partial(self._install, want), reporter, want.what)
+                fill_once(entry, partial(self._install, want), reporter, want.what, partial(self._reinstall, want))
             except PrerequisiteError:
                 # The index may no longer have what was chosen, so the next build chooses afresh.
                 if not self._offline:
@@ -130,7 +130,9 @@ class Fetcher:
             with suppress(OSError, ValueError, TypeError, KeyError):
                 if self._answers[want] is None:
                     items = json.loads(self._solution(want).read_bytes())
-                    self._answers[want] = [Package(**item | {"sha256": tuple(item["sha256"])}) for item in items]
+                    self._answers[want] = [
+                        Package(**item | {"sha256": tuple(item["sha256"])}) for item in items
+                    ] or None
                     self._solution(want).touch()
         return self._answers[want]
 
@@ -206,6 +208,11 @@ class Fetcher:
             else:
                 is_here = want.platform == self._host
                 pypi.install(want, packages, folder, self._runner, pinned_by, for_this_machine=is_here)
+
+    def _reinstall(self, want: Want) -> None:
+        """uv links files from its own cache, so what overwrote one here has overwritten it there."""
+        with environment_with({"UV_NO_CACHE": "1"}):
+            self._install(want)
 
     def _download(self, want: Want, pinned_by: str) -> None:
         for package in self._packages(want):

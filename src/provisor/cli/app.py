@@ -1,5 +1,7 @@
 """Chooses the command, and turns whatever it raises into a message and an exit code."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -39,6 +41,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] | None = None) -> int:
     """`defaults` lets a project's launcher choose where `build` works when it is given no PROJECT."""
     _interrupt_on_termination()
+    _collect_seldom()
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
@@ -99,6 +102,12 @@ def _run(arguments: list[str], defaults: Mapping[str, object]) -> int:
     parser.commands[name].set_defaults(launcher=defaults)
     code: int = _module(name).run(parser.commands[name], rest)
     return code
+
+
+def _collect_seldom() -> None:
+    """Most objects are modules and facts that live to the end, and looking through them again slows every command."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _interrupt_on_termination() -> None:

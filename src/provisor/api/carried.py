@@ -5,6 +5,8 @@ import tarfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from provisor.formats import unpacking
+from provisor.formats.archive import FormatError
 from provisor.manifest.values import origin
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, replacing, walk_files
@@ -50,17 +52,7 @@ def import_files(folder: Path, into: Path) -> None:
 
 def unpack(archive: Path, into: Path) -> None:
     """A .zip or a tar file. No member lands outside `into`."""
-    import zipfile
-    import zlib
-
     try:
-        if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(into)
-        elif not hasattr(tarfile, "data_filter"):
-            raise WorkError(f"unpacking {archive.name} safely needs Python 3.11.4 or later. Run Provisor with one.")
-        else:
-            with tarfile.open(archive) as tar:
-                tar.extractall(into, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        unpacking.unpack(archive, into)
+    except FormatError as error:
         raise WorkError(f"cannot unpack {display(archive)}: {error}. Build it again.") from None

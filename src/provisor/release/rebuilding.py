@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tarfile
 import tomllib
 import zipfile
 from collections.abc import Mapping
@@ -11,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.audit.registry import listed
+from provisor.formats.archive import FormatError
+from provisor.formats.unpacking import unpack
 from provisor.release.packages import Package, named, version_of
 from provisor.support.errors import WorkError
 from provisor.support.process import Command, Runner
@@ -43,11 +44,8 @@ def rebuild(sdist: Package, model: Package | None, settings: Mapping[str, str], 
 
 def _unpacked(sdist: Path, into: Path) -> Path:
     try:
-        with tarfile.open(sdist) as archive:
-            # Pythons before 3.11.4 have no filters, and the validator has already refused paths that lead out.
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(into)
-    except tarfile.TarError as error:
+        unpack(sdist, into, is_vouched_for=True)  # The validator has refused paths that lead out.
+    except FormatError as error:
         raise WorkError(f"cannot be unpacked: {error}") from None
     tops = list(into.glob("*"))
     if len(tops) != 1 or not (tops[0] / "PKG-INFO").is_file():

@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 from kit import TINYRT, clean_python, commit, evaluate, git, linux_only, members, only, small_project, write
+from provisor import BuildOptions
+from provisor.api.front_ends import planned_metadata
 from provisor.backend.settings import read_settings
 from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
 
 pytestmark = linux_only
 
@@ -127,3 +130,11 @@ def test_editable_code_is_live_and_finds_native_files_beside_itself(hook, tmp_pa
     """
     assert evaluate(python, code).splitlines() == ["42 made 5 22 None", "data None", str(project / "demo/sub/new.py")]
     assert "no work to do" in hook("build_editable", project, tmp_path / "out", env=env).stderr
+
+
+def test_planned_metadata_has_the_flavors_readme_and_is_left_to_a_projects_own_backend(tmp_path):
+    files = {"README.md": "# Plain", "FAST.md": "# Fast", "setup.py": ""}
+    own = small_project(tmp_path / "own", "flavors: {fast: {readme: FAST.md}}", files=files)
+    assert planned_metadata(own, None, BuildOptions(), Reporter())["demo-1.0.0.dist-info/METADATA"].endswith(b"# Fast")
+    foreign = small_project(tmp_path / "foreign", "wheel: {backend: {source: .}}", files=files)
+    assert planned_metadata(foreign, None, BuildOptions(), Reporter()) is None

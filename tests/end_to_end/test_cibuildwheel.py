@@ -71,6 +71,11 @@ def test_the_cell_and_the_flags_reach_the_inner_build(tmp_path):
     assert "secret" not in done.stderr + done.stdout
 
 
+def test_an_alias_is_asked_for_inside_too(tmp_path):
+    project = small_project(tmp_path, "flavors: {cpu: {}, plain: {alias: cpu}}")
+    assert "--flavor=plain" in provisor(*BUILD, project, "--flavor=plain", "--dry-run").stderr
+
+
 def test_says_what_is_missing(tmp_path, monkeypatch):
     project = small_project(tmp_path)
     assert "Add --wheel" in provisor("build", project, "--builder=cibuildwheel", code=2).stderr

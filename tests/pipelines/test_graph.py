@@ -7,8 +7,12 @@ import shutil
 import pytest
 
 from kit import TINYRT, ci, commit, git, small_project, snapshot, write
+from provisor import BuildOptions, Selection, plan
+from provisor.api.choosing import choose_cells
 from provisor.api.pipelines import generate_pipelines, select_jobs
+from provisor.manifest.loader import load_manifest
 from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
 
 GPU = """
 providers:
@@ -344,3 +348,26 @@ def test_only_the_jobs_that_need_them_get_secrets_and_permissions(tmp_path):
         ci.azure_jobs(tmp_path, "release_gather")["publish"]["steps"][-1]["env"]["TWINE_PASSWORD"]
         == "$(TWINE_PASSWORD)"
     )
+
+
+@pytest.mark.parametrize("example", ["linear", "xgboost"])
+def test_each_job_selects_just_its_cell_where_flavors_differ_by_platform(tmp_path, example):
+    manifest = TINYRT.with_name(example) / "provisor.yaml"
+    files = {"python/setup.py": "", "python/linear/version.py": '__version__ = "1.0"', ".git/HEAD": ""}
+    root = write(tmp_path, {"provisor.yaml": manifest.read_bytes(), **files})
+    generate_pipelines(root)
+    found = []
+    for row in ci.rows(root, "release", "build"):
+        selection = Selection(flavor=row["flavor"], platform=row["platform"], cuda=row.get("cuda"), pipeline="release")
+        options = BuildOptions(selection=selection, all=True, wheel=True, dry_run=True)
+        (cell,) = choose_cells(root, load_manifest(root), options, {}, Reporter())[0].cells
+        found.append((row["cell"], cell.wheel_name, cell.aliases))
+    whole = plan(root, selection=Selection(pipeline="release")).cells
+    assert sorted(found) == sorted((cell.id, cell.wheel_name, cell.aliases) for cell in whole)
+
+
+def test_an_alias_is_not_lost_with_an_excluded_cell(tmp_path):
+    manifest = "flavors: {cpu: {}, plain: {alias: cpu}}\nplatforms: [linux-x86_64, windows-x86_64]"
+    ci.generated(tmp_path, manifest, "exclude: {platform: windows-*}\npull-request: {flavor: cpu}")
+    with pytest.raises(UsageError, match="packs the alias demo-plain, and that cell is excluded"):
+        ci.generated(tmp_path, manifest, "exclude: {platform: linux-*}")

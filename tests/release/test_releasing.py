@@ -9,6 +9,7 @@ import pytest
 
 from kit import commit, git, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
 from kit.packages import LINUX, nupkg, wheel
+from provisor.api.publishing import publish
 from provisor.api.releasing import ReleaseOptions, check_release
 from provisor.api.sdists import sdist
 from provisor.planning.model import Selection
@@ -340,3 +341,16 @@ def test_a_signer_that_goes_wrong_leaves_the_package_alone(tmp_path, mode, said)
 )
 def test_a_wrong_manifest(tmp_path, manifest, settings, said):
     assert said in provisor("release", cwd=by_hand(tmp_path, manifest, settings=settings), code=2).stderr
+
+
+def test_an_alias_is_part_of_the_release_and_is_published_after_its_target(tmp_path):
+    project = by_hand(tmp_path, "wheel: {abi: none}\nflavors: {cpu: {}, all: {alias: cpu, wheel-name: a-demo}}\n")
+    assert errors(project) == ["release-missing: The folder lacks the alias a-demo."]
+    alias = wheel(project / "dist", name="a-demo", metadata="Requires-Dist: demo==1.0")
+    assert errors(project) == []
+    assert "a-demo" in (project / "dist/report.html").read_text(encoding="utf-8")
+    published = publish(project / "dist", static_index=project / "site").files
+    assert [item.file for item in published][2:] == [alias.name]
+    options = ReleaseOptions(previous="1.0", index=str(project / "site"))
+    diff = check_release(project / "dist", project=project, options=options).diff
+    assert (len(diff.packages), diff.differs) == (3, False)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest
 from provisor.manifest.model import Manifest, Provider
-from provisor.policy.cuda import default_version, major_of, newest_gcc
+from provisor.policy.cuda import default_version, major_of, newest_gcc, with_major
 from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
@@ -120,7 +120,7 @@ def _toolkits(toolkits: list[cuda.Toolkit], listed: list[str], compiler: compile
 def _sdks(providers: Mapping[str, Provider], cuda_major: int, host: Platform) -> Iterator[Check]:
     for provider_name, provider in providers.items():
         for name, sdk in provider.sdks.items():
-            wheels = [text.replace("{cuda_major}", str(cuda_major)) for text in sdk.wheels]
+            wheels = [with_major(text, str(cuda_major)) for text in sdk.wheels]
             try:
                 found = sdks.find_sdk(name, sdk, str(cuda_major), host)
             except PrerequisiteError as error:

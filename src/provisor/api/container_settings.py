@@ -104,8 +104,8 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
     selection = options.selection
     is_old = cell.platform.system == "linux" and cell.settings.toolchain.glibc != _IMAGE_GLIBC
     values: dict[str, Sequence[object]] = {
-        # A flavor that flags made has no name in the manifest.
-        "flavor": [] if selection.providers and not selection.flavor else [cell.flavor],
+        # A flavor that flags made has no name in the manifest, and an alias has no cell.
+        "flavor": [selection.flavor or (None if selection.providers else cell.flavor)],
         "provider": selection.providers,
         "platform": [cell.platform.name],
         "cuda": [cell.cuda],

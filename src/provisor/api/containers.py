@@ -48,7 +48,7 @@ def build_with_cibuildwheel(
     """Builds the cell's wheels, and returns them. They are left in `work / "pack"`."""
     _check_options(options)
     cell, reporter, own = product.cell, runner.reporter, work / "cibuildwheel"
-    if not cell.wheel_names:
+    if not (cell.wheel_names or cell.aliases):
         return []  # In the split layout, earlier cells pack all that this one has.
     in_container = cell.platform.system in _CONTAINER_SYSTEMS
     project = own / "project" if in_container else product.folder
@@ -179,8 +179,9 @@ def _container_files(product: Product, manifest_file: Path, options: BuildOption
     """The sources, with what git knew of them, and this very Provisor."""
     folder, context, manifest = product.folder, product.context, load_manifest(product.folder, manifest_file)
     check_paths_are_inside(folder, manifest)
+    backend = product.cell.settings.wheel.backend
     files: dict[str, Source] = {
-        **project_files(folder, manifest.sdist.include, product.outputs),
+        **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), product.outputs),
         **untracked_files(folder, product.outputs),
         ORIGIN_FILE: Origin(context.commit, context.timestamp, options.nightly).to_bytes(),
     }

@@ -40,13 +40,14 @@ def planned_metadata(
 ) -> dict[str, bytes] | None:
     """The files of the wheel's .dist-info that an installer plans with, by their paths in the wheel.
 
-    None where only a build can tell: what a provider requires at run time follows the SDK that is found.
+    None where only a build can tell: what a provider requires at run time follows the SDK that is found,
+    and a project's own backend has metadata of its own.
     """
     loaded = load_manifest(folder, manifest)
     options = _for_one_wheel(loaded, options)
     plan, _ = choose_cells(folder, loaded, options, choose_homes(loaded, options.homes), reporter)
     product = _product(folder, loaded, plan, reporter)
-    if any(sdk.required for sdk in product.cell.sdks.values()):
+    if product.cell.settings.wheel.backend or any(sdk.required for sdk in product.cell.sdks.values()):
         return None
     project, name, version = with_core_needs(product), product.cell.wheel_name, plan.context.version
     files = {
@@ -65,7 +66,7 @@ def _for_one_wheel(manifest: Manifest, options: BuildOptions) -> BuildOptions:
 def _product(folder: Path, manifest: Manifest, plan: Plan, reporter: Reporter) -> Product:
     (cell,) = plan.cells
     return Product(
-        project=plan.project,
+        project=plan.project_of(cell),
         folder=folder,
         outputs=(),
         context=plan.context,

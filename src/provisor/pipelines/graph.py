@@ -16,7 +16,7 @@ from provisor.planning.filters import chooses, holds
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.suites import check_suites, installed_kinds, suites_of, suppliers
-from provisor.support.errors import UsageError
+from provisor.support.errors import Location, UsageError
 
 # The files must be the same whoever writes them, and at whichever commit.
 _ANYWHERE = Context(host=USUAL_PLATFORM, version=Version("0"))
@@ -53,6 +53,8 @@ def plan_of(manifest: Manifest, name: PipelineName) -> Plan:
     if not wanted:
         where = ci.origins.get("pull_request" if kept else "exclude") or manifest.origins.get("flavors")
         raise UsageError(f"the {name} pipeline would have no cell. Leave it one.", where)
+    if name != "pull-request" and "wheel" in plan.kinds:
+        _check_aliases(wanted, [cell for cell in plan.cells if cell.id not in kept], ci.origins.get("exclude"))
     ids = {cell.id for cell in wanted}
     for cell in wanted:
         for other in suppliers(cell, plan.cells):
@@ -64,6 +66,18 @@ def plan_of(manifest: Manifest, name: PipelineName) -> Plan:
                 )
             ids.add(other.id)
     return replace(plan, cells=tuple(cell for cell in plan.cells if cell.id in ids))
+
+
+def _check_aliases(kept: Sequence[Cell], excluded: Sequence[Cell], where: Location | None) -> None:
+    """A release would pass without the alias, since nothing of an excluded cell is asked for."""
+    shipped = {cell.wheel_name for cell in kept}
+    for cell in excluded:
+        for alias in (alias for alias in cell.aliases if alias.target in shipped):
+            raise UsageError(
+                f"{cell.id} packs the alias {alias.name}, and that cell is excluded. "
+                "The first of `platforms` packs it, so list one first that is not excluded.",
+                where,
+            )
 
 
 def make_pipeline(source: Source, dialect: Dialect, name: PipelineName, plan: Plan) -> Pipeline:
@@ -123,7 +137,7 @@ def _builds(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) ->
         variables = {"CELL": cell.id, "CELL_FLAVOR": cell.flavor, "CELL_PLATFORM": cell.platform.name}
         variables |= {"CELL_CUDA": cell.cuda} if cell.cuda else {}
         # In the split layout, earlier cells may pack every wheel that this one has.
-        kinds = [kind for kind in plan.kinds_of(cell) if kind != "wheel" or cell.wheel_names]
+        kinds = [kind for kind in plan.kinds_of(cell) if kind != "wheel" or cell.wheel_names or cell.aliases]
         own = steps.build(cell, kinds, has_cuda=has_cuda, carried=carried)
         leg = Leg(machine=machines.for_build(cell), cell=cell.id, variables=variables)
         yield _Work(leg, own, int(manifest.ci.timeouts.build), cell)

@@ -54,7 +54,8 @@ def find_previous(given: str, base: Path, plan: Plan, published: Published) -> P
             return None  # The manifest names the same folder for the first release as for the others.
         raise UsageError(f"there is no folder {display(base / given)}. Give one, a version, name==version or latest.")
     cells = plan.cells
-    names = [name for cell in cells if "wheel" in plan.kinds_of(cell) for name in cell.wheel_names]
+    with_wheels = [cell for cell in cells if "wheel" in plan.kinds_of(cell)]
+    names = [name for cell in with_wheels for name in (*cell.wheel_names, *(alias.name for alias in cell.aliases))]
     identifiers = [
         name
         for cell in cells

@@ -68,6 +68,10 @@ def _of_cell(plan: Plan, cell: Cell, need: str) -> Iterator[Slot]:
                 cuda=_major(part),
                 is_single=abi is not None,
             )
+    for alias in cell.aliases if "wheel" in kinds else ():
+        file = f"{escaped(alias.name)}-{version}-py3-none-any.whl"
+        cuda = _major(narrowed(cell, None))  # A static index lists it only beside the wheel that it installs.
+        yield slot(kind="wheel", label=alias.name, what=f"the alias {alias.name}", takes=partial(_is, file), cuda=cuda)
     if "nuget" in kinds:
         takes = partial(_is_nuget, cell.nuget_id, version, platform.rid)
         yield slot(kind="nuget", label="NuGet", what=f"a package {cell.nuget_id} with {platform.rid}", takes=takes)

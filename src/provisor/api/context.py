@@ -3,23 +3,22 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from provisor.manifest.project import Project
 from provisor.manifest.values import origin
+from provisor.pack.source_version import last_commit, version_from_tags, version_in_file
 from provisor.planning import versions
 from provisor.planning.model import Context
-from provisor.support.errors import Location, PrerequisiteError, UsageError
-from provisor.support.files import display, read_text
-from provisor.support.process import ask
+from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.files import display
 from provisor.toolchains.host import host_platform
 
 
 def gather(folder: Path, project: Project, nightly_pattern: str | None, installed_cuda: Sequence[str] = ()) -> Context:
-    commit, timestamp = _commit(folder)
+    commit, timestamp = last_commit(folder)
     if commit is None and (folder / "PKG-INFO").is_file():
         from provisor.pack.sdist import read_origin
 
@@ -48,26 +47,16 @@ def gather(folder: Path, project: Project, nightly_pattern: str | None, installe
     )
 
 
-def _commit(folder: Path) -> tuple[str | None, int | None]:
-    # The history of this folder: an sdist that is unpacked inside some other repository has none.
-    if not ask("git", "log", "-1", "--format=%H", "--", ".", cwd=folder):
-        return None, None
-    commit, _, date = (ask("git", "log", "-1", "--no-show-signature", "--format=%H %ct", cwd=folder) or "").partition(
-        " "
-    )
-    return (commit, int(date)) if date.isdigit() else (None, None)
-
-
 def _version(folder: Path, project: Project, *, nightly: bool) -> Version | None:
     source = project.version
     if isinstance(source, str):
         return versions.parse_version(source)
     if source and source.file:
-        return _from_file(folder / source.file, source.pattern, origin(source.file))
+        return version_in_file(folder / source.file, source.pattern, origin(source.file))
     # An sdist has no tags, and says what they were when it was made.
     if (folder / "PKG-INFO").is_file() and not (folder / ".git").exists():
-        return _from_file(folder / "PKG-INFO", r"^Version:\s*(\S+)", None)
-    if tagged := _from_tags(folder, source.tag_prefix if source else None, nightly=nightly):
+        return version_in_file(folder / "PKG-INFO", r"^Version:\s*(\S+)", None)
+    if tagged := version_from_tags(folder, source.tag_prefix if source else None, nightly=nightly):
         return tagged
     if source is None and "version" not in project.dynamic:
         return None
@@ -76,46 +65,3 @@ def _version(folder: Path, project: Project, *, nightly: bool) -> Version | None
         "(`git fetch --tags --unshallow`), or set project.version in the manifest.",
         project.origins.get("version") or project.origins.get("dynamic"),
     )
-
-
-def _from_file(path: Path, pattern: str | None, named_at: Location | None) -> Version:
-    text = read_text(path, named_at)
-    if pattern:
-        match = re.search(pattern, text, re.M)
-        if not match:
-            raise UsageError(f"the pattern matches nothing in {display(path)}. Correct it.", origin(pattern))
-        found, start = ".".join(filter(None, match.groups())), match.start()
-    else:
-        lines = list(re.finditer(r"^[ \t]*([^#\s].*)", text, re.M))
-        if len(lines) != 1:
-            raise UsageError(
-                f"the file has {len(lines) or 'no'} lines of text. Keep the version alone in it, "
-                "or give project.version a `pattern` that finds it.",
-                Location(display(path), text.count("\n", 0, lines[1].start()) + 1 if lines else 1),
-            )
-        found, start = lines[0][1], lines[0].start()
-    return versions.parse_version(found, Location(display(path), text.count("\n", 0, start) + 1))
-
-
-def _from_tags(folder: Path, prefix: str | None, *, nightly: bool) -> Version | None:
-    if _commit(folder)[0] is None:
-        return None
-    globs = [f"--match={start}[0-9]*" for start in (["v", ""] if prefix is None else [prefix])]
-    while described := ask("git", "describe", "--tags", "--long", *globs, cwd=folder):
-        tag, commits, _ = described.rsplit("-", 2)
-        try:
-            version = Version(tag.removeprefix(prefix or ""))
-        except InvalidVersion:
-            globs.append(f"--exclude={tag}")
-            continue
-        # With two version tags on one commit, such as the last candidate and the release, the later counts.
-        for other in (ask("git", "tag", "--points-at", f"{tag}^{{commit}}", cwd=folder) or "").split():
-            with suppress(InvalidVersion):
-                version = (
-                    max(version, Version(other.removeprefix(prefix or "")))
-                    if other.startswith(prefix or "")
-                    else version
-                )
-        # A nightly of a tagged commit must still sort after the release.
-        return versions.after_tag(version, int(commits)) if int(commits) or nightly else version
-    return None

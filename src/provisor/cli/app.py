@@ -17,6 +17,7 @@ from provisor.support.errors import ProvisorError, UsageError, explained, sugges
 
 INTERRUPTED = 130
 COMMANDS = {
+    "init": "write a manifest for an existing project, or start a new project",
     "build": "configure, build, test, pack and validate a project",
     "plan": "show the cells and the packages that a manifest gives",
     "test": "run the manifest's test suites against built packages",

@@ -1,0 +1,1 @@
+"""`provisor init`: from what a project already says to a manifest."""

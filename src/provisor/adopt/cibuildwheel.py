@@ -1,0 +1,266 @@
+"""Carries over [tool.cibuildwheel]."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from provisor.adopt.draft import Draft, Entry, key_of
+from provisor.adopt.layout import platform_globs
+from provisor.adopt.reading import Table, table_at, tables, texts
+from provisor.adopt.selectors import (
+    architecture,
+    builds_for_musl,
+    foreign_architectures,
+    is_released,
+    pythons_for,
+    selects,
+    words,
+)
+from provisor.adopt.tools import Carried, Lost, Needless, apply, overlaid, put_cmake_arguments, put_define
+from provisor.manifest.values import PLATFORMS
+
+TABLE = "tool.cibuildwheel"
+_OTHER_SYSTEMS = ("pyodide", "android", "ios")
+_NOT_SETTINGS = ("linux", "windows", "macos", *_OTHER_SYSTEMS, "overrides", "inherit", "select")
+_NO_SCRIPTS = "No shell script runs before a build. Use `native` for libraries, or ci.before for a step."
+_REPAIR_TOOLS = ("auditwheel", "delocate-wheel", "delvewheel")
+
+
+@dataclass(frozen=True)
+class _Build:
+    platform: str
+    pythons: list[str]
+
+
+def carry_cibuildwheel(draft: Draft, pyproject: Table) -> None:
+    table = table_at(pyproject, "tool", "cibuildwheel")
+    if not table:
+        return
+    whole = draft.about(TABLE)
+    requires_python = table_at(pyproject, "project").get("requires-python") or draft.get("project.requires-python", "")
+    released, suites = [], {}
+    for platform in PLATFORMS:
+        to = Entry(draft, TABLE, (platform,))
+        settings = _over(_over({}, table), table_at(table, platform.partition("-")[0]))
+        build = _Build(platform, pythons_for(settings, platform, str(requires_python)))
+        is_built = bool(build.pythons) and is_released(settings, platform)
+        settings = _overridden(to, settings, tables(table.get("overrides")), build)
+        for key, value in settings.items():
+            apply(_rule(key), to.about(f"{TABLE}.{key}"), value, build)
+        if is_built:
+            released.append(platform)
+            _put_pythons(to, build.pythons)
+        if not all(selects(settings.get("test-skip"), platform, python) for python in build.pythons):
+            suites[platform] = _suites(to, settings, table_at(pyproject, "dependency-groups"))
+    _share_pythons(draft, released)
+    if released:
+        whole.put("platforms", released, "Add the others that your CI has runners for.")
+    _put_suites(whole.about(f"{TABLE}.test-command"), suites, released)
+    for system in filter(table.__contains__, _OTHER_SYSTEMS):
+        whole.about(f"{TABLE}.{system}").leave("Provisor packs no wheels for this system.")
+    if builds_for_musl(table):
+        whole.leave("It also builds for musllinux, which Provisor does not.")
+
+
+def _over(settings: Table, patch: Table) -> dict[str, Any]:
+    inherit = patch.get("inherit")
+    if isinstance(inherit, str):
+        pairs = (part.partition(":") for part in inherit.split(";"))
+        inherit = {name.strip(): rule.strip() or "append" for name, _, rule in pairs}
+    own = {key: value for key, value in patch.items() if key not in _NOT_SETTINGS}
+    for key in {"environment", "test-environment", "config-settings"} & own.keys():
+        if isinstance(own[key], str) and (assignments := _split(own[key])) is not None:
+            own[key] = {name: value for name, _, value in (word.partition("=") for word in assignments)}
+    return overlaid(settings, own, table_at(inherit))
+
+
+def _overridden(to: Entry, settings: dict[str, Any], overrides: list[Table], build: _Build) -> dict[str, Any]:
+    for index, override in enumerate(overrides):
+        chosen = [python for python in build.pythons if selects(override.get("select"), build.platform, python)]
+        if chosen and chosen == build.pythons:
+            settings = _over(settings, override)
+        elif chosen and (lost := [key for key in _over({}, override) if not isinstance(_rule(key), Needless)]):
+            to.about(f"{TABLE}.overrides[{index}]").leave(
+                f"It sets {', '.join(lost)} for some Pythons only, and a cell is compiled once for all."
+            )
+    return settings
+
+
+def _rule(key: str) -> Carried[_Build] | Lost | Needless | None:
+    return RULES.get(re.sub(r"^(many|musl)linux-\w+-image$", r"\1linux-*-image", key))
+
+
+def _split(text: str) -> list[str] | None:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return None
+
+
+def _put_pythons(to: Entry, pythons: list[str]) -> None:
+    abi = to.draft.values.get(key_of("wheel.abi"), {}).get(to.platforms[0])
+    if abi == "abi3":
+        # The first of the list is the stable ABI's floor, which the project has chosen.
+        floor = to.draft.values[key_of("wheel.pythons")][to.platforms[0]][0]
+        older = [python for python in pythons if int(python[2:].removesuffix("t")) < int(floor[2:])]
+        if older:
+            flags = " ".join(f"--python {python}" for python in older)
+            to.about(f"{TABLE}.build").leave(f"Pythons before abi3's floor get their own wheels with {flags}.")
+        pythons = [floor, *(python for python in pythons if python.endswith("t") and python not in older)]
+    if abi != "none":
+        to.put("wheel.pythons", pythons)
+
+
+def _share_pythons(draft: Draft, released: list[str]) -> None:
+    """A platform that is not released needs no list of its own."""
+    by_platform = draft.values.get(key_of("wheel.pythons"), {})
+    if released and released[0] in by_platform:
+        by_platform |= {platform: by_platform[released[0]] for platform in PLATFORMS if platform not in released}
+
+
+def _environment(to: Entry, table: Table, _: _Build) -> None:
+    in_ci = replace(to, in_pipelines=True)
+    for name, value in ((name, str(value)) for name, value in table.items()):
+        here = in_ci.about(f"{to.setting}.{name}")
+        if name == "MACOSX_DEPLOYMENT_TARGET":
+            if to.platforms[0].startswith("macos"):
+                replace(here, in_pipelines=False).put("toolchain.macos", value)
+        elif name.startswith(("PIP_", "UV_")):
+            here.leave("It steers an installer. Set it in ci.env if Provisor's own installs need it.")
+        elif re.search(r"[$`]|\{(project|package)\}|(^|[\s=,;:]|-[IL])(/|[A-Za-z]:[\\/])", value):
+            here.leave("Its value needs a shell, or names a folder of cibuildwheel's machine.")
+        elif name == "CMAKE_ARGS":
+            put_cmake_arguments(here, _split(value) or [value])
+        elif name == "SKBUILD_CMAKE_ARGS":
+            put_cmake_arguments(here, value.split(";"))
+        elif name == "SKBUILD_CMAKE_DEFINE":
+            put_cmake_arguments(here, [f"-D{pair}" for pair in value.split(";")])
+        elif name.startswith("SKBUILD_"):
+            here.leave("Only scikit-build-core reads it.")
+        else:
+            here.put(key_of("env", name), value)
+
+
+def _config_settings(to: Entry, table: Table, _: _Build) -> None:
+    for name, value in table.items():
+        here, key = replace(to, in_pipelines=True, setting=f"{to.setting}.{name}"), name.removeprefix("skbuild.")
+        if key.startswith("cmake.define."):
+            put_define(here, key.removeprefix("cmake.define."), value)
+        elif key == "cmake.args":
+            put_cmake_arguments(here, [word for text in texts(value) for word in text.split(";")])
+        elif key not in ("build-dir", "build.verbose", "cmake.verbose", "logging.level"):
+            here.leave("Of the backend's settings, only CMake's defines are carried over from here.")
+
+
+def _image(to: Entry, image: str, build: _Build) -> None:
+    if not build.platform.startswith("linux") or f"-{architecture(build.platform)}-" not in to.setting:
+        return
+    if re.fullmatch(r"(quay\.io/pypa/)?manylinux(2014|_2_17)\w*([:@].*)?", image):
+        to.put("toolchain.glibc", "2.17")
+    elif not re.fullmatch(r"(quay\.io/pypa/)?manylinux_2_28\w*([:@].*)?", image):
+        to.leave("Provisor fetches compilers and CUDA for glibc 2.28. List what else the image has in `native`.")
+
+
+def _repair(to: Entry, value: str | list[Any], _: _Build) -> None:
+    if not value:
+        to.leave("Provisor always repairs. List the libraries to leave out in repair.external.")
+    for command in _commands(value):
+        parts = _split(command) or []
+        if not any(tool in parts[:3] for tool in _REPAIR_TOOLS):
+            to.leave("It runs more than auditwheel, delocate or delvewheel, whose work Provisor does itself.")
+            continue
+        names = re.findall(r" (?:--exclude|--no-dll|-e)[ =](\S+)", " ".join(parts))
+        # delocate leaves out every library whose path holds the text.
+        globs = [
+            f"*{name}*" if "delocate-wheel" in parts else name for text in names for name in re.split("[;:]", text)
+        ]
+        to.extend("repair.external", globs)
+
+
+def _architectures(to: Entry, value: str | list[Any], _: _Build) -> None:
+    if others := foreign_architectures(words(value)):
+        to.leave(
+            f"Provisor builds for x86-64 and 64-bit Arm, each alone, which leaves out part of {', '.join(others)}."
+        )
+
+
+def _enable(to: Entry, value: str | list[Any], _: _Build) -> None:
+    if others := [word for word in words(value) if not word.startswith("cpython")]:
+        to.leave(f"Provisor builds for CPython only, and not for {', '.join(others)}.")
+
+
+def _commands(value: object) -> list[str]:
+    return [part.strip() for text in texts(value) for part in text.split("&&") if part.strip()]
+
+
+def _suites(to: Entry, settings: Table, groups: Table) -> list[dict[str, object]]:
+    """One for each command, since no shell joins them."""
+    requirements = settings.get("test-requires")
+    listed = (_split(requirements) or []) if isinstance(requirements, str) else texts(requirements)
+    if paths := [text for text in listed if re.match(r"[-./{]", text) or text.endswith(".txt")]:
+        to.about(f"{TABLE}.test-requires").leave(f'A suite takes requirements only, not "{" ".join(paths)}".')
+    dependencies = [text for text in listed if text not in paths] + _grouped(words(settings.get("test-groups")), groups)
+    shared = {
+        "dependencies": list(dict.fromkeys(dependencies)),
+        "extras": re.findall(r"[\w.-]+", " ".join(texts(settings.get("test-extras")))),
+        "env": {name: str(value) for name, value in table_at(settings.get("test-environment")).items()},
+    }
+    commands = _commands(settings.get("test-command"))
+    if any(re.match(r"(cd|export|set|source) |\w+=|.*(\$|\{wheel\})", command) for command in commands):
+        to.about(f"{TABLE}.test-command").leave("It needs a shell. Put it in a script, and name that in `tests`.")
+        return []
+    return [
+        {"command": command.replace("{package}", "{project}"), **{key: item for key, item in shared.items() if item}}
+        for command in commands
+        if not command.startswith(("echo ", "ls "))
+    ]
+
+
+def _grouped(names: list[str], groups: Table) -> list[str]:
+    requirements = []
+    for name in (pending := list(names)):
+        requirements += texts(groups.get(name))
+        included = (str(item.get("include-group")) for item in tables(groups.get(name)))
+        pending += [other for other in included if other not in pending]
+    return requirements
+
+
+def _put_suites(to: Entry, by_platform: Mapping[str, list[dict[str, object]]], released: list[str]) -> None:
+    distinct: list[dict[str, object]] = []
+    for suite in (suite for platform in released for suite in by_platform.get(platform, [])):
+        distinct += [] if suite in distinct else [suite]
+    for number, suite in enumerate(distinct, 1):
+        platforms = [platform for platform, suites in by_platform.items() if suite in suites]
+        when = {} if set(released) <= set(platforms) else {"when": {"platform": platform_globs(platforms)}}
+        to.put(key_of("tests", f"python-{number}" if len(distinct) > 1 else "python"), suite | when)
+
+
+def _read_elsewhere(*kinds: type) -> Carried[_Build]:
+    return Carried(kinds, lambda *_: None)
+
+
+RULES: dict[str, Carried[_Build] | Lost | Needless] = {
+    **dict.fromkeys(("build", "skip", "test-skip"), _read_elsewhere(str, list)),
+    **dict.fromkeys(("test-command", "test-requires", "test-extras", "test-groups"), _read_elsewhere(str, list)),
+    "test-environment": _read_elsewhere(dict),
+    "free-threaded-support": _read_elsewhere(bool),
+    "archs": Carried((str, list), _architectures),
+    "enable": Carried((str, list), _enable),
+    "environment": Carried((dict,), _environment),
+    "config-settings": Carried((dict,), _config_settings),
+    "manylinux-*-image": Carried((str,), _image),
+    "repair-wheel-command": Carried((str, list), _repair),
+    "before-all": Lost(_NO_SCRIPTS),
+    "before-build": Lost(_NO_SCRIPTS, ("pip install delvewheel",)),
+    "before-test": Lost("List what the tests need in the suite's `dependencies`, or use ci.before for a step."),
+    **dict.fromkeys(
+        (
+            *("build-frontend", "build-verbosity", "container-engine", "dependency-versions", "environment-pass"),
+            *("audit-command", "audit-requires", "test-sources", "test-runtime", "musllinux-*-image"),
+            *("xbuild-tools", "xbuild-files", "pyodide-version"),
+        ),
+        Needless(),
+    ),
+}

@@ -1,0 +1,176 @@
+"""A CMake project as far as reading tells: its commands, through subfolders and includes. Nothing is run."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise, product
+from pathlib import Path
+
+from provisor.adopt.cmake_text import commands_in
+from provisor.adopt.reading import lenient_text
+
+LISTS = "CMakeLists.txt"
+_VARIABLE = re.compile(r"\$\{([^${}]*)\}")
+_MAX_FILES, _MAX_DEPTH, _MAX_CHOICES, _MAX_LENGTH = 2000, 32, 16, 1000
+_OPENERS = ("if", "foreach", "while", "function", "macro")
+_NOT_THE_PROJECT = re.compile(r"\..*|_?build.*|tests?|examples?|samples?|docs?|bench.*|third.?party|extern.*|vendor")
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    arguments: tuple[str, ...]
+    place: str
+    """The file, from the project's folder, and the line."""
+    guards: frozenset[str] = frozenset()
+    """The variables that the conditions around it ask to be true."""
+    is_certain: bool = True
+    """No condition lies around it."""
+    nesting: int = 0
+    """How many `project()` calls lie above it. A vendored project's commands have more than its host's."""
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    help: str
+    default: bool | None
+    """None if CMake works it out."""
+    command: Command
+
+
+@dataclass
+class CMakeProject:
+    folder: Path
+    commands: list[Command] = field(default_factory=list)
+    variables: dict[str, list[str]] = field(default_factory=dict)
+    """Every value that a variable may have, since conditions are not decided."""
+    _seen: set[Path] = field(default_factory=set)
+
+    def calls(self, *names: str) -> list[Command]:
+        return [command for command in self.commands if command.name in names and command.arguments]
+
+    def options(self) -> Iterator[Option]:
+        """From option(), its wrappers and cached booleans."""
+        for command in self.commands:
+            name, *rest = command.arguments or ("",)
+            if re.fullmatch(r"(\w*_)?option(_\w+)?", command.name):
+                text, default = (*rest, "", "OFF")[0], (*rest[1:], "OFF")[0]
+            elif command.name == "set" and rest[1:3] == ["CACHE", "BOOL"] and "FORCE" not in rest:
+                text, default = (*rest, "")[3], rest[0]
+            else:
+                continue
+            if re.fullmatch(r"\w+", known := self.expanded(name)[0]):
+                yield Option(known, text, cmake_truth(default), command)
+
+    def expanded(self, text: str) -> list[str]:
+        """What the text may stand for, the latest values first. A variable that is not known stays as it is."""
+        parts = _VARIABLE.split(text)
+        choices = [
+            self.variables.get(part, [f"${{{part}}}"]) if index % 2 else [part] for index, part in enumerate(parts)
+        ]
+        return ["".join(choice)[:_MAX_LENGTH] for choice in islice(product(*choices), _MAX_CHOICES)]
+
+    def read(self, path: Path, source: Path, outer: Command, depth: int = 0) -> None:
+        real = Path(os.path.realpath(path))
+        if real in self._seen or len(self._seen) >= _MAX_FILES or depth > _MAX_DEPTH:
+            return
+        self._seen.add(real)
+        file, scopes = Path(os.path.relpath(path, self.folder)).as_posix(), [outer]
+        for name, arguments, line in commands_in(lenient_text(path)):
+            if name in ("elseif", "else", *(f"end{opener}" for opener in _OPENERS)) and len(scopes) > 1:
+                scopes.pop()
+            if name == "project":
+                scopes = [replace(scope, nesting=outer.nesting + 1) for scope in scopes]
+            elif name == "return":
+                scopes = [replace(scope, is_certain=False) for scope in scopes]
+            command = replace(scopes[-1], name=name, arguments=arguments, place=f"{file}:{line}")
+            self.commands.append(command)
+            if name in (*_OPENERS, "elseif", "else"):
+                asked = asked_true(arguments) if name.endswith("if") else set()
+                scopes.append(replace(command, guards=command.guards | asked, is_certain=False))
+            elif arguments:
+                self.variables |= {
+                    "CMAKE_CURRENT_SOURCE_DIR": [source.as_posix()],
+                    "CMAKE_CURRENT_LIST_DIR": [path.parent.as_posix()],
+                }
+                self._follow(command, source, depth)
+
+    def _follow(self, command: Command, source: Path, depth: int) -> None:
+        first, *rest = command.arguments
+        if command.name == "project":
+            name = self.expanded(first)[0]
+            self.variables["PROJECT_NAME"] = [name]
+            for variable in ("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"):
+                self._assign(variable, [source.as_posix()])
+        elif command.name in ("set", "get_filename_component") and rest:
+            self._assign(first, rest if first == "CMAKE_MODULE_PATH" else rest[:1])
+        elif command.name == "list" and first in ("APPEND", "PREPEND", "INSERT") and rest[:1] == ["CMAKE_MODULE_PATH"]:
+            self._assign(rest[0], rest[1:])
+        elif command.name == "add_subdirectory":
+            project_name = self.variables.get("PROJECT_NAME", [])
+            for path, is_guess in self._files([f"{first}/{LISTS}"], source):
+                self.read(
+                    path, path.parent, replace(command, is_certain=command.is_certain and not is_guess), depth + 1
+                )
+                self.variables["PROJECT_NAME"] = project_name or [""]
+        elif command.name == "include":
+            for path, is_guess in self._files([first, f"${{CMAKE_MODULE_PATH}}/{first}.cmake"], source):
+                self.read(path, source, replace(command, is_certain=command.is_certain and not is_guess), depth + 1)
+
+    def _assign(self, name: str, texts: Sequence[str]) -> None:
+        values = [value for text in texts for whole in self.expanded(text) for value in whole.split(";")]
+        self.variables[name] = list(dict.fromkeys([*values, *self.variables.get(name, [])]))[:_MAX_CHOICES]
+
+    def _files(self, texts: Sequence[str], source: Path) -> list[tuple[Path, bool]]:
+        """An unknown variable, such as a loop's, stands for any name, unless it is a folder that lies elsewhere."""
+        found = []
+        for text in [choice for written in texts for choice in self.expanded(written)]:
+            if "\0" in text or re.search(r"\$\{\w*(DIR|PATH|ROOT|PREFIX)\}|\$ENV", text, re.I):
+                continue
+            pattern = "*".join(map(glob.escape, _VARIABLE.split(text)[::2]))
+            for name in sorted(glob.glob(pattern, root_dir=source)):  # noqa: PTH207 - the pattern may be absolute.
+                path = Path(os.path.normpath(source / name))
+                if path.is_relative_to(self.folder) and path.is_file():
+                    found.append((path, bool(_VARIABLE.search(text))))
+        return found
+
+
+def read_cmake(folder: Path, source: Path) -> CMakeProject:
+    project = CMakeProject(folder, variables={"CMAKE_SOURCE_DIR": [source.as_posix()]})
+    project.read(source / LISTS, source, Command("", (), ""))
+    return project
+
+
+def find_source(folder: Path) -> str | None:
+    """The folder of the top CMakeLists.txt: the project's own, or else the nearest that starts a project."""
+    if (folder / LISTS).is_file():
+        return "."
+    for pattern in (f"cmake/{LISTS}", f"*/{LISTS}", f"*/*/{LISTS}"):
+        for path in sorted(folder.glob(pattern)):
+            inner = path.parent.relative_to(folder)
+            is_aside = any(_NOT_THE_PROJECT.fullmatch(part.lower()) for part in inner.parts)
+            if not is_aside and any(name == "project" for name, _, _ in commands_in(lenient_text(path))):
+                return inner.as_posix()
+    return None
+
+
+def asked_true(condition: Sequence[str]) -> set[str]:
+    """The names in a condition that no NOT comes before."""
+    words = [_VARIABLE.sub(r"\1", word) for word in condition]
+    if words[:2] == ["NOT", "("]:
+        return set()
+    return {word for before, word in pairwise(["", *words]) if before != "NOT"} - {"NOT", "AND", "OR", "(", ")"}
+
+
+def cmake_truth(value: object) -> bool | None:
+    word = str(value).upper()
+    return (
+        True
+        if word in ("1", "ON", "YES", "TRUE", "Y")
+        else False
+        if word in ("0", "OFF", "NO", "FALSE", "N", "")
+        else None
+    )

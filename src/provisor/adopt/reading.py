@@ -1,0 +1,55 @@
+"""Reads other tools' files, which may hold anything."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from provisor.manifest.nodes import parse_toml
+from provisor.support.errors import UsageError
+from provisor.support.files import MAX_TEXT_BYTES, display, read_text
+
+Table = Mapping[str, Any]
+
+
+def lenient_text(path: Path) -> str:
+    """A comment in some old encoding does not trouble CMake, so it is no error here. A missing file is empty."""
+    try:
+        if not path.is_file():
+            return ""
+        try:
+            return read_text(path)
+        except UsageError:
+            with path.open("rb") as file:
+                return file.read(MAX_TEXT_BYTES).decode("utf-8-sig", errors="replace")
+    except OSError:
+        return ""
+
+
+def read_pyproject(folder: Path) -> Table:
+    path = folder / "pyproject.toml"
+    if not path.is_file():
+        return {}
+    text = read_text(path)
+    parse_toml(text, display(path), ())  # For its errors, which name the line.
+    return tomllib.loads(text)
+
+
+def table_at(table: object, *keys: str) -> Table:
+    for key in keys:
+        table = table.get(key) if isinstance(table, Mapping) else None
+    return table if isinstance(table, Mapping) else {}
+
+
+def texts(value: object) -> list[str]:
+    """A list of strings, or one string as a list of it."""
+    return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, str)]
+
+
+def tables(value: object) -> list[Table]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Mapping)]
+
+
+def module_name(distribution: str) -> str:
+    return re.sub(r"[-.]", "_", distribution)

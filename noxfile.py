@@ -85,6 +85,7 @@ SLOW = {
     "corpus": ("The validator and the readers on about a hundred public wheels (1.7 GB).", "corpus"),
     "archives": ("Archives past 4 GB and 65,535 members. Needs 10 GB of free disk.", "test_writing_large"),
     "pre-commit": ("The hooks, in the environment that pre-commit makes for them.", "pre_commit_hooks"),
+    "readme": ("The README's commands that compile tinyrt for CUDA and lock it.", "readmes_commands"),
     "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
 }
 

@@ -4,8 +4,10 @@ import re
 import runpy
 import shutil
 
+import pytest
+
 from kit import ROOT, TINYRT, commit, linux_only, only, provisor, small_project, write
-from kit.pages import PAGES, README, blocks, commands, parse
+from kit.pages import PAGES, README, blocks, commands, commands_in, parse
 from provisor.manifest.loader import load_manifest
 
 ON_PACKAGES = ("release", "publish", "validate", "inspect", "diff")
@@ -71,6 +73,7 @@ def readme_commands(*, on_packages):
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_readmes_commands_on_a_project(tmp_path, cuda):
     """On tinyrt's sources, with the README's manifest."""
     project = shutil.copytree(TINYRT, tmp_path / "tinyrt", ignore=shutil.ignore_patterns("build", "dist", "provisor.*"))
@@ -106,3 +109,23 @@ def test_the_readmes_commands_on_packages(tmp_path):
         done = command.run(project, env=env, code=1 if command.words[1] == "diff" else 0)
         assert "demo" in done.stdout
     assert len(list((tmp_path / "index").rglob("*.whl"))) == 2
+
+
+@linux_only
+def test_the_tutorial(tmp_path, cuda):
+    """Types each command and looks for its output. The first manifest is a quotation, and a later one an addition."""
+    folder, has_quoted = tmp_path, False
+    for language, text in blocks(ROOT / "docs/tutorial.md"):
+        if language == "yaml":
+            manifest = (folder / "provisor.yaml").read_text()
+            if has_quoted:
+                write(folder, {"provisor.yaml": manifest + text})
+            else:
+                assert text in re.sub(r" +#.*", "", manifest)
+            has_quoted = True
+        for command in commands_in(language, text):
+            if command.words[0] == "cd":
+                folder /= command.words[1]
+            else:
+                command.run(folder, env=cuda, code=int(any(line.startswith("  error") for line in command.shown)))
+    assert len(list(folder.glob("site/**/*.whl"))) == 2

@@ -128,6 +128,13 @@ def test_writes_that_break_off_under_cmake(size, message, built):
     assert_recovers(built)
 
 
+def test_a_disk_that_fills_under_the_copy_of_pythons_headers(built):
+    shutil.rmtree(built.work / "tree/_provisor/python/include")
+    told = provisor("build", built.folder, "--wheel", code=1, **files_up_to(5000)).stderr
+    assert told.count(".h: File too large") == told.count("File too large") == 1
+    assert_recovers(built)
+
+
 def test_a_package_that_does_not_fit(built):
     bulk = {f"demo/{name}.dat": random.Random(name).randbytes(90_000) for name in "ab"}
     write(built.folder, bulk)

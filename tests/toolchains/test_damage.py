@@ -1,7 +1,11 @@
 """A damaged cache is mended by the next build."""
 
 import hashlib
+import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -85,3 +89,24 @@ def test_offline_a_toolchain_is_mended_from_its_download_or_the_lack_is_named(ro
     damage(root, "downloads/**/*", b"")
     assert "greeter must be fetched" in provisor("build", root / "project", "--update", "--offline", code=3).stderr
     assert_builds(root)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupt_in_mid_download_leaves_no_part_of_it(name, tmp_path):
+    project = small_project(tmp_path / "project", "toolchain: {packages: [greeter]}")
+    with serving(tmp_path / "mirror") as mirror:
+        add_greeter(mirror.channel, "1.0")
+        mirror.stall = True
+        env = {"PROVISOR_CACHE_DIR": str(tmp_path / "cache"), "PROVISOR_CONDA_MIRROR": f"{mirror.url}/conda-forge"}
+        with subprocess.Popen(
+            [sys.executable, "-m", "provisor", "build", project],
+            env=os.environ | env,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as build:
+            assert mirror.stalled.wait(300)
+            build.send_signal(getattr(signal, name))
+            told = build.stderr.read()
+    assert (build.returncode, told.endswith("Interrupted.\n"), "Traceback" in told) == (130, True, False), told
+    assert list(tmp_path.glob("cache/downloads/*/*")) == []

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.support.files import cache_dir, write_text
+from provisor.support.files import cache_dir, empty_folder, walk_files, write_text, writing_to
 from provisor.toolchains.cache import INSTALLED
 
 FOLDER = "_provisor"
@@ -55,10 +55,12 @@ class Mounts:
             and record.read_bytes() == wanted.encode(errors="surrogateescape")
         ):
             record.unlink(missing_ok=True)
-            shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(include, copy, copy_function=shutil.copyfile, ignore_dangling_symlinks=True)
-            for folder, _, _ in os.walk(copy):
-                Path(folder).chmod(0o755)
+            empty_folder(copy)
+            for header in walk_files(include):
+                target = copy / header.relative_to(include)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with writing_to(target):
+                    shutil.copyfile(header, target)
             # Debian's pyconfig.h only includes the real one, from a folder that a sysroot does not have.
             for real in include.parent.glob(
                 f"{os.uname().machine if os.name == 'posix' else ''}-*/{include.name}/pyconfig.h"

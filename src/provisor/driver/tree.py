@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
@@ -35,8 +36,7 @@ _ALWAYS_CHECKED = (
     "CMAKE_CUDA_COMPILER",
     "PROVISOR_VERSION_FULL",
 )
-
-
+_NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
     rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|CUDA_ARCHITECTURES):\w+)="
 )
@@ -223,6 +223,7 @@ class Tree:
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
                 "",
             ]
-        if watcher.out_of_space:
+        # CMake can leave a file cut short without a word, and then blame the compiler.
+        if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
         raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))

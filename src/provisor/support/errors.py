@@ -57,6 +57,8 @@ def explained(error: ProvisorError | OSError) -> ProvisorError:
     """What a front end tells of an error that reaches it."""
     if isinstance(error, ProvisorError):
         return error
+    if error.args and isinstance(error.args[0], list) and error.args[0]:
+        error = OSError(error.args[0][0][-1])  # shutil.copytree lists every file that it failed on.
     place = f"{error.filename2 or error.filename}: " if error.filename else ""
     return WorkError(f"{place}{error.strerror or error}. Check the path, its permissions and the free space.")
 

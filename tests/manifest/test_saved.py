@@ -2,10 +2,11 @@
 
 import codecs
 import json
+import re
 
 import pytest
 
-from kit import write
+from kit import EXAMPLES, write
 from provisor.cli import main
 from provisor.manifest.commands import words_of
 from provisor.manifest.loader import load_manifest
@@ -153,6 +154,12 @@ def test_spellings(name, old, new, plan):
         ("provisor.yaml", "  abi: none", "  abi: none\n  abi: abi3", '17:3: "abi" is given twice, first on line 16'),
         ("provisor.yaml", "USE_SLOW", "USE_CUDA:BOOL", '7:31: "USE_CUDA" is given twice'),
         ("provisor.yaml", "  abi: none", "  <<: {abi: none}\n  <<: {abi: abi3}", '17:3: "<<" is given twice'),
+        (
+            "provisor.yaml",
+            "cmake: {strip: true}",
+            "repair: {bundled: {linux-aarch64: [a], linux-arm64: [b]}}",
+            '13:40: "linux-aarch64" is given twice',
+        ),
         ("provisor.yaml", "  abi", "\tabi", "16:1: YAML does not allow a tab"),
         ("provisor.yaml", "  abi: none", "  abi: none\n   \t- more", "17:4: YAML does not allow a tab"),
         (
@@ -192,6 +199,18 @@ def test_what_is_ambiguous_names_its_cause(name, old, new, message, plan):
 )
 def test_an_encoding_is_never_guessed(name, save, message, plan):
     assert plan({name: save(CLEAN[name])}).startswith(f"{name}:{message}")
+
+
+@pytest.mark.parametrize("example", sorted(path.parent.name for path in EXAMPLES.glob("*/provisor.yaml")))
+def test_the_examples_in_other_spellings(example, tmp_path):
+    clean = (EXAMPLES / example / "provisor.yaml").read_text(encoding="utf-8")
+    saved = (
+        clean.replace(": true", ": ON").replace("linux-aarch64", "linux-arm64").replace("macos-arm64", "osx_aarch64")
+    )
+    saved = re.sub(r"\b(wheel|by|install|requires|nuget)-(name|cuda|dir|python|id):", r"\1_\2:", saved)
+    saved = re.sub(r"architectures: \[.*?\]", lambda match: re.sub(r"(\d+)(\d)", r"\1.\2", match[0]), saved)
+    write(tmp_path, {"provisor.yaml": saved.replace("\n", " \t\r\n").rstrip().encode("utf-16")})
+    assert load_manifest(EXAMPLES / example, tmp_path / "provisor.yaml") == load_manifest(EXAMPLES / example)
 
 
 def test_an_emoji_that_json_wrote_in_halves_is_whole(plan):

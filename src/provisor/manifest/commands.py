@@ -17,7 +17,7 @@ def _split(text: str) -> list[str]:
     return shlex.split(_QUOTED_OR_SEPARATOR.sub(lambda match: match[0] * (2 if match[1] else 1), text))
 
 
-def _command_line(text: str) -> str:
+def command_line(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
     try:
@@ -29,7 +29,7 @@ def _command_line(text: str) -> str:
     return text
 
 
-CommandLine = Annotated[str, Scalar(_command_line)]
+CommandLine = Annotated[str, Scalar(command_line)]
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:

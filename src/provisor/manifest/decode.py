@@ -53,15 +53,21 @@ def decode(node: Node, hint: Any, path: str, platforms: Sequence[str] = PLATFORM
         case dict(entries) if is_section(hint):
             return _section(entries, node.key_where or node.where, hint, path, platforms)
         case dict(entries):
-            key_hint, value_hint = get_args(hint)
-            identity = get_args(key_hint)[1].identity if get_origin(key_hint) is Annotated else str
-            return {
-                _scalar(name, True, child.key_where or child.where, key_hint, path, platforms): decode(
-                    child, value_hint, f"{path}.{name}", platforms
-                )
-                for name, child in _distinct(entries, identity).values()
-            }
+            return _mapping(entries, hint, path, platforms)
     return None
+
+
+def _mapping(entries: dict[str, Node], hint: Any, path: str, platforms: Sequence[str]) -> dict[str, Any]:
+    key_hint, value_hint = get_args(hint)
+    identity = get_args(key_hint)[1].identity if get_origin(key_hint) is Annotated else str
+    keys: dict[str, Any] = {
+        name: _scalar(name, True, child.key_where or child.where, key_hint, path, platforms)
+        for name, child in entries.items()
+    }
+    return {
+        keys[name]: decode(child, value_hint, f"{path}.{name}", platforms)
+        for name, child in _distinct(entries, lambda name: identity(keys[name])).values()
+    }
 
 
 def _distinct(entries: dict[str, Node], identity: Callable[[str], str]) -> dict[str, tuple[str, Node]]:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, get_args
+from typing import Annotated
 
-from provisor.manifest.commands import CommandLine
+from provisor.manifest.commands import command_line
 from provisor.manifest.fills import Defines, Environment, check_template
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import CondaSpec, InnerPath, Name, PlatformPattern, Scalar, Versionlike
@@ -30,7 +30,7 @@ def _build_word(text: str) -> str:
 
 
 BuildWord = Annotated[str, Scalar(_build_word)]
-BuildLine = Annotated[str, Scalar(lambda text: _build_word(get_args(CommandLine)[1].parse(text)))]
+BuildLine = Annotated[str, Scalar(lambda text: _build_word(command_line(text)))]
 Sha256 = Annotated[str, Scalar(_sha256)]
 LibraryGlob = Annotated[str, Scalar(_library_glob)]
 Libraries = tuple[LibraryGlob, ...] | Mapping[PlatformPattern, tuple[LibraryGlob, ...]]

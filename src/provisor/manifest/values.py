@@ -301,7 +301,7 @@ DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "bool
 Versionlike = Annotated[str, Scalar(str.strip, _TEXT_OR_NUMBER)]
 PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
 PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
-NewPlatformName = Annotated[str, Scalar(_new_platform, identity=platform_spelling)]
+NewPlatformName = Annotated[str, Scalar(_new_platform)]
 CondaSpec = Annotated[
     str,
     _matching(r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"),

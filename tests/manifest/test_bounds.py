@@ -98,8 +98,9 @@ GROWING = {
     "a-flavor-for-each-provider": lambda n: manifest(
         "providers:\n" + lines(n, "  p{n}: {{}}") + "flavors:\n" + lines(n, "  f{n}: {{providers: [p{n}]}}")
     ),
-    "chained-providers": lambda n: manifest(
-        "flavors: {f: {providers: [p0]}}\nproviders:\n" + lines(n, "  p{n}: {{requires: [p{next}]}}") + f"  p{n}: {{}}"
+    "providers-of-one-flavor": lambda n: manifest(
+        f"flavors: {{f: {{providers: [{lines(n, 'p{n},')}]}}}}\nproviders:\n  base: {{}}\n"
+        + lines(n, "  p{n}: {{requires: [base]}}")
     ),
     "defines": lambda n: manifest(PLATFORMS + "cmake:\n  defines:\n" + lines(5 * n, "    D{n}: {n}")),
     "overrides": lambda n: manifest(

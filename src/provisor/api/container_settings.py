@@ -10,19 +10,11 @@ from provisor.api.options import BuildOptions
 from provisor.manifest.values import python_version
 from provisor.planning.model import Cell
 from provisor.planning.names import flag_name
+from provisor.policy import cibuildwheel
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.toolchains.pythons import find_python
 
-# cibuildwheel's architecture, and the end of its build identifiers.
-_PLATFORMS = {
-    "linux-x86_64": ("x86_64", "manylinux_x86_64"),
-    "linux-aarch64": ("aarch64", "manylinux_aarch64"),
-    "windows-x86_64": ("AMD64", "win_amd64"),
-    "windows-arm64": ("ARM64", "win_arm64"),
-    "macos-x86_64": ("x86_64", "macosx_x86_64"),
-    "macos-arm64": ("arm64", "macosx_arm64"),
-}
 # Provisor's own requirements and CUDA 13 need this much. An older glibc is reached with a fetched compiler.
 _IMAGE_GLIBC = "2.28"
 _NETWORK_VARIABLES = (
@@ -40,13 +32,12 @@ Setting = str | int | Sequence[str]
 
 def identifiers(cell: Cell, options: BuildOptions) -> list[str]:
     """The Pythons that the native builder would take. cibuildwheel skips those that an earlier wheel serves."""
-    if cell.platform.name not in _PLATFORMS:
-        raise UsageError(
-            f"cibuildwheel builds for {', '.join(_PLATFORMS)}, and not {cell.platform.name}. Leave out --builder."
-        )
+    if cell.platform.name not in cibuildwheel.PLATFORMS:
+        known = ", ".join(cibuildwheel.PLATFORMS)
+        raise UsageError(f"cibuildwheel builds for {known}, and not {cell.platform.name}. Leave out --builder.")
     wanted = options.pythons or (cell.settings.wheel.pythons if options.all else ())
     names = [_python_name(text) for text in wanted] or [find_python().name]
-    return [f"cp{name.replace('.', '')}-{_PLATFORMS[cell.platform.name][1]}" for name in dict.fromkeys(names)]
+    return [cibuildwheel.identifier(name, cell.platform.name) for name in dict.fromkeys(names)]
 
 
 def _python_name(text: str) -> str:
@@ -58,7 +49,7 @@ def _python_name(text: str) -> str:
 
 def configuration(cell: Cell, builds: Sequence[str], reporter: Reporter) -> dict[str, Setting]:
     """The [tool.cibuildwheel] table. Each CIBW_ variable wins over its key."""
-    architecture = _PLATFORMS[cell.platform.name][0]
+    architecture = cibuildwheel.architecture(cell.platform.name)
     table: dict[str, Setting] = {
         "build": builds,
         "archs": [architecture],

@@ -1,8 +1,9 @@
 """`provisor diff`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,9 +14,6 @@ from provisor.manifest.release import USUAL_GROWTH, growth
 from provisor.release.diff.compare import compare_packages, compare_releases
 from provisor.release.diff.coverage import lost_within
 from provisor.release.diff.model import Diff
-from provisor.release.earlier.downloading import Downloader
-from provisor.release.earlier.nuget_feed import NUGET_ORG
-from provisor.release.earlier.published import Published, parse_pin
 from provisor.release.packages import Package, in_folder, likeness, on_disk
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
@@ -50,11 +48,10 @@ def diff(
         max_growth = growth(max_growth)
     except ValueError as error:
         raise UsageError(f"--max-growth: {error}") from None
-    if feed is None and any(str(side).lower().endswith(".nupkg") for side in (old, new)):
-        feed = NUGET_ORG
+    is_nuget = any(str(side).lower().endswith(".nupkg") for side in (old, new))
     with TemporaryDirectory(prefix="provisor-") as scratch:
-        published = Published(Downloader(Path(scratch), reporter), index, feed)
-        before, after = (_side(given, published, only) for given in (old, new))
+        pinned = partial(_pinned, Path(scratch), index, feed, is_nuget, reporter)
+        before, after = (_side(given, pinned, only) for given in (old, new))
         sources = {before.source, after.source}
         with reporter.step("Compare"):
             if "file" not in sources and (every or "folder" in sources):
@@ -67,7 +64,22 @@ def diff(
             return compare_packages(one, other, max_growth, lost_within(*kin), reporter)
 
 
-def _side(given: Path | str, published: Published, only: str | None) -> _Side:
+def _pinned(
+    scratch: Path, index: str | None, feed: str | None, is_nuget: bool, reporter: Reporter, given: str
+) -> _Side:
+    """The HTTP client is loaded only for a side that is not on disk."""
+    from provisor.release.earlier.downloading import Downloader
+    from provisor.release.earlier.nuget_feed import NUGET_ORG
+    from provisor.release.earlier.published import Published, parse_pin
+
+    if not (pin := parse_pin(given)):
+        raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
+    published = Published(Downloader(scratch, reporter), index, NUGET_ORG if feed is None and is_nuget else feed)
+    packages = [published.pinned_nuget(*pin, published.feed)] if published.feed else published.pinned(*pin)
+    return _Side("==".join(pin), packages, "index")
+
+
+def _side(given: Path | str, pinned: Callable[[str], _Side], only: str | None) -> _Side:
     path = Path(given)
     if path.is_file():
         if not kind_of(path):
@@ -78,11 +90,8 @@ def _side(given: Path | str, published: Published, only: str | None) -> _Side:
         side = _Side(display(path), in_folder(path), "folder")
         if all(package.kind == "extra" for package in side.packages):
             raise UsageError(f"{display(path)} holds no wheel, NuGet package or archive. Check the path.")
-    elif pin := parse_pin(str(given)):
-        feed = published.feed
-        side = _Side("==".join(pin), [published.pinned_nuget(*pin, feed)] if feed else published.pinned(*pin), "index")
     else:
-        raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
+        side = pinned(str(given))
     chosen = [package for package in side.packages if not only or fnmatchcase(package.file, f"*{only}*")]
     if not chosen:
         raise UsageError(f'no file of {side.label} matches "{only}". One of them is {side.packages[0].file}.')

@@ -1,0 +1,201 @@
+"""`provisor init` and then a build, with no edit, on public source distributions.
+
+The wheel that each project published for the same version shows what its own backend packs.
+"""
+
+import re
+from dataclasses import dataclass
+from email import message_from_bytes
+from fnmatch import fnmatchcase
+
+import pytest
+from packaging.requirements import Requirement
+
+from kit import clean_python, evaluate, linux_only, members, only, provisor, provisor_json
+from kit.downloads import from_pypi, unpacked_sdist
+from provisor.manifest.loader import load_manifest
+
+pytestmark = [linux_only, pytest.mark.slow]
+
+BILL_OF_MATERIALS = "*.dist-info/sboms/provisor.cdx.json"
+TOP_LEVEL = "*.dist-info/top_level.txt"  # Only setuptools writes it, and no standard names it.
+
+
+@dataclass(frozen=True)
+class Project:
+    sdist: tuple[str, str]
+    published: tuple[str, str]
+    code: str
+    output: str
+    only_ours: tuple[str, ...] = ()
+    only_theirs: tuple[str, ...] = ()
+
+
+BUILT = {
+    "deflate": Project(
+        ("deflate-0.9.0.tar.gz", "962e0a6f1ea3a94b900a8ea0ce138fa92bfcbafda5b86367104a259ffcd3462b"),
+        (
+            "deflate-0.9.0-cp311-abi3-manylinux2014_x86_64.manylinux_2_17_x86_64.manylinux_2_28_x86_64.whl",
+            "cfca14731727716ca0a112e26911a5a94998d31bb04eb5cc4bc268a5a308ba8a",
+        ),
+        'import deflate; print(bytes(deflate.gzip_decompress(deflate.gzip_compress(b"abc"))))',
+        "b'abc'",
+    ),
+    "mapbox_earcut": Project(
+        ("mapbox_earcut-2.1.0.tar.gz", "fb0c1e43581a635bbaabf4a5149009014d370c515816c4d5a7d8118477f28d48"),
+        (
+            "mapbox_earcut-2.1.0-cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl",
+            "89c81f3806540c5b7091fc7ac4dcc2336d6410a922ff9fb384835015c7709c1a",
+        ),
+        "import numpy, mapbox_earcut as m; print(len(m.triangulate_float32(numpy.float32([[0, 0], [1, 0], [1, 1], [0, 1]]), numpy.uint32([4]))))",
+        "6",
+    ),
+    "soxr": Project(
+        ("soxr-1.2.0.tar.gz", "e48aa895fe907029c83b0c3b3e711514d99fc70caf5cb30e85f932b797fefeef"),
+        (
+            "soxr-1.2.0-cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl",
+            "697cd17e3cb5179eec27f430116fad78a099a8ebd99eb7d2607df9dae92a5ac3",
+        ),
+        "import numpy, soxr; print(soxr.__version__, len(soxr.resample(numpy.ones(100), 1, 2)))",
+        "1.2.0 200",
+    ),
+    "ninja": Project(
+        ("ninja-1.13.2.tar.gz", "525bfa3fc88aa30a4467df270fd5be6f9fcae8061d54d4df74ea1dc5abd5a975"),
+        (
+            "ninja-1.13.2-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
+            "65a24341b5ac09fcadcc37082660be40a94174e51a937fabf6e2cae26225fa2c",
+        ),
+        'import ninja, subprocess; print(ninja.__version__, subprocess.check_output([ninja.BIN_DIR + "/ninja", "--version"], text=True)[:6])',
+        "1.13.2 1.13.2",
+        # A launcher takes the program's place among the scripts.
+        only_ours=("ninja.scripts/ninja",),
+    ),
+    "blosc": Project(
+        ("blosc-1.11.4.tar.gz", "e0b312d9554d3aea93c75af4ad70dfa8b815ef4fe2b658c313b2f27ed0f41d37"),
+        (
+            "blosc-1.11.4-cp311-cp311-manylinux2014_x86_64.manylinux_2_17_x86_64.manylinux_2_28_x86_64.whl",
+            "247d2edd7f510e3d0b0a75178f3e6f9d8820ffc55cf897a16f24520a645a70e5",
+        ),
+        'import blosc; print(blosc.decompress(blosc.compress(b"abc" * 99, typesize=1))[:3])',
+        "b'abc'",
+        only_theirs=(TOP_LEVEL, "*.data/data/*"),
+        # Classic scikit-build moves what is installed outside the packages to the data folder.
+        only_ours=("include/blosc*.h", "lib/libblosc.*", "lib/pkgconfig/blosc.pc"),
+    ),
+    "vesin": Project(
+        ("vesin-0.7.0.tar.gz", "48898209beade59d793c50d36a54e7d5f6087ee297a64b156b0796aa0ab65f08"),
+        (
+            "vesin-0.7.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
+            "210f4e2ca94622407ffea9cbb4d39b6d6b3e16cf126dc7cecc64ac19b6954de6",
+        ),
+        'import numpy, vesin; print(len(vesin.NeighborList(1.5, full_list=True).compute(numpy.eye(3), numpy.eye(3) * 9, False, "i")[0]))',
+        "6",
+        only_theirs=(TOP_LEVEL,),
+    ),
+    "spglib": Project(
+        ("spglib-2.8.0.tar.gz", "12a224434b5659793353937625fd7eb91c00c8952c18ca729a7a8117b1e29e8f"),
+        (
+            "spglib-2.8.0-cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl",
+            "018f1ffb204983af8140ae6542748242692cf56121651baced627893d04bae5f",
+        ),
+        "import spglib; print(spglib.get_spacegroup(([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [[0, 0, 0]], [1])))",
+        "Pm-3m (221)",
+        # Provisor stores a library once, and not under each of its links.
+        only_theirs=("spglib/lib/libsymspg.so.2*",),
+    ),
+    "h3": Project(
+        ("h3-4.5.1.tar.gz", "be7fd86fcf742d23c7e7e249b5a416b5cb36ecc2b2169c585f7d7a17df7f7e66"),
+        (
+            "h3-4.5.1-cp311-cp311-manylinux2014_x86_64.manylinux_2_17_x86_64.manylinux_2_28_x86_64.whl",
+            "3cbe6730287439aec00bb6daa9da8a87dbdcbdf8a79bc90160f8daaf412bb91c",
+        ),
+        "import h3; print(h3.latlng_to_cell(37.769377, -122.388903, 9))",
+        "89283082e73ffff",
+    ),
+}
+# Each sdist, the option of each provider, and the flavors.
+PLANNED = {
+    "lightgbm": (
+        ("lightgbm-4.7.0.tar.gz", "f8e20f682c9aabd000bcf4a7ed8aa6f473c1adfecccae34ec24e823d156f4af0"),
+        {"cuda": "USE_CUDA", "rocm": "USE_ROCM", "opencl": "USE_GPU"},
+        ["cpu", "cuda"],
+    ),
+    "xgboost": (
+        ("xgboost-3.5.0.tar.gz", "fe9fc8385e1857db2aa06c80f5f572295cabed4bf4f8d3ed2bb7b04cc3731926"),
+        {"cuda": "USE_CUDA", "sycl": "PLUGIN_SYCL"},
+        ["cpu", "cuda"],
+    ),
+    "cufinufft": (
+        ("cufinufft-2.5.1.tar.gz", "f12849b91674d049543cb963c94c0ee60e8e34e1bbad5e32fefe12961b0621b4"),
+        {"cuda": "FINUFFT_USE_CUDA"},
+        ["cuda"],
+    ),
+    "implicit": (
+        ("implicit-0.7.3.tar.gz", "9571a52d70b3667e99a6e6aae6681526dd3286c765cf0ea10e1073d068a98057"),
+        {},
+        ["cpu", "cuda"],
+    ),
+    "awkward_cpp": (
+        ("awkward_cpp-59.tar.gz", "4fb41567fc36ac2791630a138172abc4ea2875aa109055eaf7bfc6538455f5ab"),
+        {},
+        ["cpu"],
+    ),
+    "llama_cpp_python": (
+        ("llama_cpp_python-0.3.38.tar.gz", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"),
+        {
+            "cuda": "GGML_CUDA",
+            "rocm": "GGML_HIP",
+            "sycl": "GGML_SYCL",
+            "opencl": "GGML_OPENCL",
+            "vulkan": "GGML_VULKAN",
+            "webgpu": "GGML_WEBGPU",
+            "openvino": "GGML_OPENVINO",
+            "metal": "GGML_METAL",
+        },
+        ["cpu", "cuda"],
+    ),
+}
+
+
+def names(wheel):
+    """Less what follows from the builder: its Python, and whether its GNUInstallDirs says lib64."""
+    plain = (re.sub(r"\.cpython-3\d+-\w+-linux-gnu\.so$", ".cpython.so", name) for name in members(wheel))
+    return {re.sub(r"(^|/)lib64/", r"\1lib/", name) for name in plain if not name.endswith("/")}
+
+
+def unexplained(differences, patterns):
+    """The files that no pattern explains, and the patterns that explain no file."""
+    pairs = [(name, pattern) for name in differences for pattern in patterns if fnmatchcase(name, pattern)]
+    return sorted({*differences, *patterns} - {item for pair in pairs for item in pair})
+
+
+def declared(wheel):
+    fields = message_from_bytes(next(data for name, data in members(wheel).items() if name.endswith("/METADATA")))
+    return fields["Version"], fields["Summary"], set(map(Requirement, fields.get_all("Requires-Dist", [])))
+
+
+@pytest.mark.parametrize("name", BUILT)
+def test_the_wheel_works_and_holds_what_the_published_one_does(tmp_path, name):
+    project = BUILT[name]
+    source = unpacked_sdist(*project.sdist, tmp_path)
+    provisor("init", source)
+    provisor("build", source, "--wheel")
+
+    wheel, published = only(source, "dist/*.whl"), from_pypi(*project.published)
+    assert evaluate(clean_python(tmp_path / "env", wheel), project.code) == project.output
+    ours, theirs = names(wheel), names(published)
+    assert unexplained(ours - theirs, (BILL_OF_MATERIALS, *project.only_ours)) == []
+    assert unexplained(theirs - ours, project.only_theirs) == []
+    assert declared(wheel) == declared(published)
+
+
+@pytest.mark.parametrize("name", PLANNED)
+def test_providers_are_found(tmp_path, name):
+    sdist, options, flavors = PLANNED[name]
+    source = unpacked_sdist(*sdist, tmp_path)
+    provisor("init", source)
+
+    providers = load_manifest(source).providers
+    assert {name: option for name, provider in providers.items() for option in provider.defines} == options
+    cells = provisor_json("plan", source, "--platform", "linux-x86_64")["cells"]
+    assert [cell["flavor"] for cell in cells] == flavors

@@ -142,6 +142,7 @@ def test_what_is_not_carried_over_is_printed_even_when_quiet(tmp_path):
         ),
         ({**LIBRARY, "pyproject.toml": "a = 1\n[project\n"}, None, "pyproject.toml:2:.* not valid TOML"),
         ({**LIBRARY, "pyproject.toml": '[project]\nname = "a b"'}, None, "pyproject.toml:2:.* not a package name"),
+        ({**LIBRARY, "pyproject.toml": '[project]\nname = "a"'}, "b", 'names the project "a"'),
         ({}, "a b", 'as in "a-b"'),
     ],
 )

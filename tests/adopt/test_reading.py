@@ -107,6 +107,7 @@ def test_options_are_followed_into_subfolders_and_includes(tmp_path):
         ('option(USE_CUDA "" ${FOUND})', {"USE_CUDA": "OFF"}, {"USE_CUDA": "ON"}),
         ('option(DISABLE_CUDA "" OFF)', {"DISABLE_CUDA": "ON"}, {"DISABLE_CUDA": "OFF"}),
         ("find_package(CUDAToolkit)", {"CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit": "ON"}, {}),
+        ('option(A "" ON)\nif(A)\nfind_package(CUDA)\nendif()', {"CMAKE_DISABLE_FIND_PACKAGE_CUDA": "ON"}, {}),
         ("check_language(CUDA)", {"CMAKE_CUDA_COMPILER": "NOTFOUND"}, {}),
     ],
 )

@@ -10,7 +10,6 @@ from provisor.adopt.draft import Draft, Entry, key_of
 from provisor.adopt.layout import platform_globs
 from provisor.adopt.reading import Table, table_at, tables, texts
 from provisor.adopt.selectors import (
-    architecture,
     builds_for_musl,
     foreign_architectures,
     is_released,
@@ -20,6 +19,7 @@ from provisor.adopt.selectors import (
 )
 from provisor.adopt.tools import Carried, Lost, Needless, apply, overlaid, put_cmake_arguments, put_define
 from provisor.manifest.values import PLATFORMS
+from provisor.policy.cibuildwheel import architecture
 
 TABLE = "tool.cibuildwheel"
 _OTHER_SYSTEMS = ("pyodide", "android", "ios")

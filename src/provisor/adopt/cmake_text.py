@@ -21,7 +21,10 @@ def commands_in(text: str) -> Iterator[tuple[str, tuple[str, ...], int]]:
     arguments: list[str] = []
     for token in _TOKEN.finditer(text):
         if token["parenthesis"] == "(":
-            arguments = [*arguments, "("] if depth else []
+            if depth:
+                arguments.append("(")
+            else:
+                arguments = []
             depth += 1
         elif token["parenthesis"] and depth:
             depth -= 1

@@ -13,6 +13,7 @@ from provisor.adopt.cmake_project import CMakeProject
 from provisor.adopt.draft import Draft, Entry
 from provisor.adopt.reading import Table, lenient_text, table_at, texts
 from provisor.adopt.setuptools import COMPUTED, lines_of
+from provisor.support.errors import UsageError
 
 _SCRIPT_GROUPS = {"console_scripts": "scripts", "gui_scripts": "gui-scripts"}
 # Each field's argument of setup().
@@ -46,7 +47,9 @@ def put_name(
     draft: Draft, folder: Path, pyproject: Table, setup: Table, cmake: CMakeProject, chosen: str | None
 ) -> str:
     stated = table_at(pyproject, "project").get("name")
-    if isinstance(stated, str) and not chosen:
+    if isinstance(stated, str):
+        if chosen not in (None, stated):
+            raise UsageError(f'pyproject.toml names the project "{stated}". Change it there, or leave out --name.')
         draft.comments["project",] = "The rest is read from pyproject.toml."
         return stated
     in_cmake = [cmake.expanded(call.arguments[0])[0] for call in cmake.calls("project")[:1]]

@@ -174,11 +174,16 @@ def _take_from_defines(to: Entry, switch: _Switch) -> bool:
     return is_always
 
 
+def _off_by_default(cmake: CMakeProject) -> set[str]:
+    return {option.name for option in cmake.options() if option.default is False}
+
+
 def _against_detection(cmake: CMakeProject) -> dict[str, object]:
     """The defines that keep a project from using a toolkit that happens to be installed."""
     defines: dict[str, object] = {}
+    unused = _off_by_default(cmake)
     for call in cmake.calls("find_package", "check_language"):
-        if call.nesting > 1 or call.guards & {option.name for option in cmake.options()}:
+        if call.nesting > 1 or call.guards & unused:
             continue
         if call.name == "check_language" and call.arguments[0] == "CUDA":
             defines["CMAKE_CUDA_COMPILER"] = "NOTFOUND"
@@ -189,7 +194,7 @@ def _against_detection(cmake: CMakeProject) -> dict[str, object]:
 
 def _put_cuda_needs(to: Entry, cmake: CMakeProject, switches: dict[str, _Switch]) -> None:
     own = {switch.name for switch in switches.values() if switch.provider == "cuda"}
-    others = {option.name for option in cmake.options() if option.default is False} - own
+    others = _off_by_default(cmake) - own
     commands = [command for command in cmake.commands if not command.guards & others]
     text = " ".join(word for command in commands for word in command.arguments)
     linked = {name.lower() for name in re.findall(r"(?:CUDA::|\{CUDA_)([A-Za-z]+?)(?:Lt)?(?:_|\b)", text)}

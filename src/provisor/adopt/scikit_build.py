@@ -12,11 +12,10 @@ from provisor.adopt.draft import Draft, Entry, key_of
 from provisor.adopt.reading import Table, lenient_text, table_at, tables, texts
 from provisor.adopt.tools import Carried, Lost, Needless, apply, copied, overlaid, put_cmake_arguments, put_define
 from provisor.manifest.values import PLATFORMS
+from provisor.policy.platforms import Platform
 
 TABLE = "tool.scikit-build"
 _TOP_LEVEL_TABLES = ("env", "metadata", "config-setting", "format-keys")
-_SYS_PLATFORMS = {"linux": "linux", "windows": "win32", "macos": "darwin"}
-_WINDOWS_MACHINES = {"windows-x86_64": "AMD64", "windows-arm64": "ARM64"}
 _PLATLIB = re.compile(r"(\$\{SKBUILD_P(LAT|URE)LIB_DIR\}|/p(lat|ure)lib)(/|$)")
 _OLDEST_MINOR = 8
 
@@ -64,10 +63,10 @@ def _holds(conditions: Table, platform: str, is_sdist: bool) -> bool | None:
 
 
 def _results(conditions: Table, platform: str, is_sdist: bool) -> Iterator[bool | None]:
-    system, _, machine = platform.partition("-")
+    markers = Platform(platform).marker_values
     facts = {
-        "platform-system": _SYS_PLATFORMS[system],
-        "platform-machine": _WINDOWS_MACHINES.get(platform, machine),
+        "platform-system": markers["sys_platform"],
+        "platform-machine": markers["platform_machine"],
         "implementation-name": "cpython",
         "state": "wheel",
     }

@@ -7,16 +7,9 @@ from fnmatch import fnmatchcase
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from provisor.adopt.reading import Table, texts
+from provisor.manifest.values import PLATFORMS
+from provisor.policy.cibuildwheel import architecture, identifier
 
-# cibuildwheel's name for the architecture, and the end of the identifier.
-_PLATFORMS = {
-    "linux-x86_64": ("x86_64", "manylinux_x86_64"),
-    "linux-aarch64": ("aarch64", "manylinux_aarch64"),
-    "windows-x86_64": ("AMD64", "win_amd64"),
-    "windows-arm64": ("ARM64", "win_arm64"),
-    "macos-x86_64": ("x86_64", "macosx_x86_64"),
-    "macos-arm64": ("arm64", "macosx_arm64"),
-}
 _USUAL_RUNNERS = ("linux-x86_64", "windows-x86_64", "macos-arm64")
 _AUTOMATIC = ("auto", "auto64", "native")
 # What cibuildwheel 4.4 builds unless it is told otherwise.
@@ -28,22 +21,19 @@ def words(value: object) -> list[str]:
     return " ".join(texts(value)).split()
 
 
-def architecture(platform: str) -> str:
-    return _PLATFORMS[platform][0]
-
-
 def selects(selector: object, platform: str, python: str) -> bool:
-    return _matches(selector, python, _PLATFORMS[platform][1])
+    return _matches(selector, identifier(python, platform))
 
 
 def builds_for_musl(settings: Table) -> bool:
-    build, skip, ending = settings.get("build", "*"), settings.get("skip"), "musllinux_x86_64"
-    return any(_matches(build, python, ending) and not _matches(skip, python, ending) for python in PYTHONS)
+    names = [identifier(python, "linux-x86_64").replace("many", "musl") for python in PYTHONS]
+    return any(
+        _matches(settings.get("build", "*"), name) and not _matches(settings.get("skip"), name) for name in names
+    )
 
 
-def _matches(selector: object, python: str, ending: str) -> bool:
-    identifier = f"cp{python.replace('.', '')}-{ending}"
-    return any(fnmatchcase(identifier, pattern) for word in words(selector) for pattern in _unbraced(word))
+def _matches(selector: object, name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for word in words(selector) for pattern in _unbraced(word))
 
 
 def pythons_for(settings: Table, platform: str, requires_python: str) -> list[str]:
@@ -76,7 +66,7 @@ def is_released(settings: Table, platform: str) -> bool:
 
 
 def foreign_architectures(archs: Sequence[str]) -> list[str]:
-    known = {*_AUTOMATIC, *(name for name, _ in _PLATFORMS.values())}
+    known = {*_AUTOMATIC, *map(architecture, PLATFORMS)}
     return [name for name in archs if name not in known]
 
 

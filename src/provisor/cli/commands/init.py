@@ -11,7 +11,11 @@ from provisor.support.process import quote
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("project", nargs="?", type=Path, metavar="PROJECT", help="the source folder, or a new one (default: .)")
-    add("--name", metavar="NAME", help="the package's name (default: the project's own, or the folder's)")
+    add(
+        "--name",
+        metavar="NAME",
+        help="the package's name, unless pyproject.toml has one (default: CMake's, or the folder's)",
+    )
     add("--dry-run", action="store_true", help="print the manifest, and write nothing")
     add("--json", action="store_true", help="print the manifest, the files and what was not carried over as JSON")
     add_verbosity(parser, runs_commands=False)

@@ -40,6 +40,7 @@ def console(*, stderr: bool = False) -> "Console":
         soft_wrap=True,
         width=None if is_live else 100_000,
         force_terminal=is_live,
+        no_color=not colour,
         color_system=("auto" if is_live else "standard") if colour else None,
     )
 

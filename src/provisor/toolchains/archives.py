@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from provisor.formats.archive import FormatError
 from provisor.support.errors import ProvisorError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, display, local_path, sha256_of
@@ -68,23 +69,12 @@ def _fetched(want: Want, package: Package, project: Path, reporter: Reporter) ->
 
 
 def _extract(archive: Path, folder: Path, want: Want) -> None:
-    import tarfile
-    import zipfile
+    from provisor.formats import unpacking
 
     folder.mkdir()
     try:
-        if tarfile.is_tarfile(archive):
-            with tarfile.open(archive) as tar:
-                # Pythons before 3.11.4 have no filter. There, the hash is the only guard.
-                tar.extraction_filter = getattr(tarfile, "data_filter", None)
-                tar.extractall(folder)
-            return
-        with zipfile.ZipFile(archive) as opened:
-            for member in opened.infolist():
-                path = Path(opened.extract(member, folder))
-                if member.external_attr >> 16 & 0o100:
-                    path.chmod(0o755)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        unpacking.unpack(archive, folder, is_vouched_for=True)  # By its hash.
+    except FormatError as error:
         raise UsageError(
             f"the archive of {want.what} cannot be unpacked: {error}. Name a zip, or a tar with gzip, bzip2 or xz.",
             want.where,

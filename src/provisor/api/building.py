@@ -10,25 +10,18 @@ from pathlib import Path
 from provisor.api.cells import build_cell
 from provisor.api.changes import manifest_path
 from provisor.api.choosing import choose_cells, choose_configs, choose_homes, kinds_for
-from provisor.api.containers import build_with_cibuildwheel
 from provisor.api.options import BuildOptions
-from provisor.api.outfitting import outfit
+from provisor.api.outfitting import Outfit, outfit
 from provisor.api.projects import templates_of
-from provisor.audit.check import Checks, check
+from provisor.api.reuse import has_packed, validated_once
 from provisor.audit.findings import Report
-from provisor.audit.waivers import check_waivers
 from provisor.driver.compile_commands import offer_compile_commands
 from provisor.driver.submodules import sync_submodules
 from provisor.manifest.fills import looks_like_template
 from provisor.manifest.loader import load_manifest
+from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin
-from provisor.pack.alias import alias_metadata
-from provisor.pack.managed import managed_project, pack_command, pack_managed
-from provisor.pack.merge import merge_packages
-from provisor.pack.nuget import check_nuget
 from provisor.pack.product import Product
-from provisor.pack.sdist import pack_sdist
-from provisor.pack.wheel import check_wheel
 from provisor.planning.model import Plan
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
@@ -72,17 +65,12 @@ def build(
     if not options.build and (options.wheel or options.nuget or options.sdk):
         reporter.warn("nothing is packed without the build phase. Add --build.")
         options = replace(options, wheel=False, nuget=False, sdk=False)
-    waivers = (*loaded.waivers, *options.waivers)
-    check_waivers(waivers)
     templates = templates_of(folder, loaded)
     templates.check(origin(loaded.templates))
     build_dir = Path(options.build_dir or folder / "build").resolve()
     out = Path(options.out or folder / "dist").absolute()
     for path in (folder, build_dir):
-        if ";" in str(path):
-            raise UsageError(f"CMake takes ; for a list's separator, so it cannot work in {path}. Rename that folder.")
-        if re.search("[\udc80-\udcff]", os.fsencode(path).decode(errors="surrogateescape")):
-            raise UsageError(f"the name of {path} is not UTF-8, which CMake and uv need. Rename that folder.")
+        _check_name(path)
     if options.sync_submodules and not options.offline:
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
     products = [
@@ -99,7 +87,10 @@ def build(
         for cell in plan.cells
     ]
     for product in products:
-        _check_early(product, kinds_for(product.cell, options))
+        _warn_of_templates(product)
+    # Packing and validating check the same. Only a first build is long enough for that to be too late.
+    if not all(has_packed(build_dir / cell.id / config) for cell in plan.cells for config in configs):
+        _check_early(products, options, loaded)
 
     moves: dict[Path, Path] = {}
     whole = Report((), (), options.strict)
@@ -122,43 +113,22 @@ def build(
             homes,
             reporter,
         )
-        checks = Checks(
-            resolve=options.resolve,
-            install=options.install,
-            strict=options.strict,
-            waivers=waivers,
-            dotnet=tools.dotnet,
-        )
         if not options.dry_run:
             works = [build_dir / product.cell.id / config for product in compiled for config in configs]
             _hold(build_dir, [*works, *[build_dir / "sdist"] * options.sdist], held, reporter)
+        run = _Run(plan, loaded, manifest_file, options, tools, build_dir, held, reporter)
         for config in configs:
-            packed: list[Path] = []
-            managed: dict[str, list[Path]] = {}
-            for product in compiled:
-                cell, work = product.cell, build_dir / product.cell.id / config
-                runner = held.enter_context(_workspace(build_dir, work, reporter, dry_run=options.dry_run))
-                reporter.note(f"{cell.id} {config}: {plan.project.name} {plan.context.version}")
-                if options.builder == "cibuildwheel" and not cell.platform.is_custom:
-                    packed += build_with_cibuildwheel(product, manifest_file, config, options, work, runner)
-                if cell.id in tools.choices:
-                    packed += build_cell(product, config, options, tools, work, runner)
-                # What the cells share is packed once.
-                if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed:
-                    managed[cell.managed_id] = _build_managed(product, config, tools.dotnet, work, runner)
-                    packed += managed[cell.managed_id]
+            packed = run.cells(compiled, config)
             if options.sdist and config == configs[0] and not options.dry_run:
-                work = build_dir / "sdist"
-                held.enter_context(_workspace(build_dir, work, reporter, dry_run=False))
-                with reporter.step("Pack the sdist"):
-                    settings = (folder, loaded, manifest_file, plan.context, work / "pack")
-                    outputs = products[0].outputs
-                    packed.append(pack_sdist(*settings, nightly=options.nightly, outputs=outputs, reporter=reporter))
+                packed.append(run.sdist(products[0]))
+            if len({path.name for path in packed}) < len(packed):
+                from provisor.pack.merge import merge_packages
+
+                merged = build_dir / compiled[-1].cell.id / config / "pack/merged"
+                packed = merge_packages(packed, merged, templates, int(loaded.nuget.split_above), reporter)
             if packed:
-                limit = int(loaded.nuget.split_above)
-                packed = merge_packages(packed, work / "pack/merged", templates, limit, reporter)
                 with reporter.step("Validate"):
-                    report = check(packed, plan, checks, reporter)
+                    report = run.validate(packed)
                     if not report.ok:
                         raise ValidationError(report, out)
                 # Every configuration gives the same file names.
@@ -169,18 +139,107 @@ def build(
     return BuildResult(plan, tuple(moves.values()), whole)
 
 
-def _check_early(product: Product, kinds: Sequence[str]) -> None:
+@dataclass(frozen=True)
+class _Run:
+    """What every cell of one build shares. The steps that few builds take import their modules themselves."""
+
+    plan: Plan
+    manifest: Manifest
+    manifest_file: Path
+    options: BuildOptions
+    tools: Outfit
+    build_dir: Path
+    held: ExitStack
+    reporter: Reporter
+
+    def cells(self, products: Sequence[Product], config: str) -> list[Path]:
+        options, packed = self.options, []
+        managed_ids = set()
+        for product in products:
+            cell, work = product.cell, self.build_dir / product.cell.id / config
+            runner = self._runner(work)
+            self.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
+            if options.builder == "cibuildwheel" and not cell.platform.is_custom:
+                from provisor.api.containers import build_with_cibuildwheel
+
+                packed += build_with_cibuildwheel(product, self.manifest_file, config, options, work, runner)
+            if cell.id in self.tools.choices:
+                packed += build_cell(product, config, options, self.tools, work, runner)
+            # What the cells share is packed once.
+            if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed_ids:
+                managed_ids.add(cell.managed_id)
+                packed += _build_managed(product, config, self.tools.dotnet, work, runner)
+        return packed
+
+    def sdist(self, product: Product) -> Path:
+        from provisor.pack.sdist import pack_sdist
+
+        work = self.build_dir / "sdist"
+        self._runner(work)
+        with self.reporter.step("Pack the sdist"):
+            settings = (product.folder, self.manifest, self.manifest_file, self.plan.context, work / "pack")
+            return pack_sdist(*settings, nightly=self.options.nightly, outputs=product.outputs, reporter=self.reporter)
+
+    def validate(self, packages: Sequence[Path]) -> Report:
+        options, waivers = self.options, (*self.manifest.waivers, *self.options.waivers)
+
+        def afresh() -> Report:
+            from provisor.audit.check import Checks, check
+
+            checks = Checks(
+                resolve=options.resolve,
+                install=options.install,
+                strict=options.strict,
+                waivers=waivers,
+                dotnet=self.tools.dotnet,
+            )
+            return check(packages, self.plan, checks, self.reporter)
+
+        if options.resolve or options.install:  # These ask an index and the machine.
+            return afresh()
+        record = packages[0].parent.with_name("validated.json")
+        return validated_once(packages, (self.plan, options.strict, waivers), record, afresh)
+
+    def _runner(self, work: Path) -> Runner:
+        return self.held.enter_context(_workspace(self.build_dir, work, self.reporter, dry_run=self.options.dry_run))
+
+
+def _check_name(folder: Path) -> None:
+    if ";" in str(folder):
+        raise UsageError(f"CMake takes ; for a list's separator, so it cannot work in {folder}. Rename that folder.")
+    if re.search("[\udc80-\udcff]", os.fsencode(folder).decode(errors="surrogateescape")):
+        raise UsageError(f"the name of {folder} is not UTF-8, which CMake and uv need. Rename that folder.")
+
+
+def _warn_of_templates(product: Product) -> None:
     for layer in (*product.cell.define_layers, *product.cell.env_layers):
         for text in layer.values():
             if isinstance(text, str) and origin(text) and looks_like_template(text):
                 product.reporter.warn(
                     f'{origin(text)}: this is passed on as it is. To fill it in, write {{fill: "{text}"}}.'
                 )
+
+
+def _check_early(products: Sequence[Product], options: BuildOptions, manifest: Manifest) -> None:
+    from provisor.audit.waivers import check_waivers
+
+    check_waivers((*manifest.waivers, *options.waivers))
+    for product in products:
+        _check_packing(product, kinds_for(product.cell, options))
+
+
+def _check_packing(product: Product, kinds: Sequence[str]) -> None:
     if "wheel" in kinds:
+        from provisor.pack.alias import alias_metadata
+        from provisor.pack.wheel import check_wheel
+
         check_wheel(product)
         for alias in product.cell.aliases:
             alias_metadata(product, alias)
     if "nuget" in kinds:
+        from provisor.pack.managed import managed_project
+        from provisor.pack.nuget import check_nuget
+
         check_nuget(product)
         if managed := product.cell.settings.nuget.managed:
             managed_project(product, managed)
@@ -209,6 +268,8 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
 
 
 def _build_managed(product: Product, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:
+    from provisor.pack.managed import pack_command, pack_managed
+
     managed = product.cell.settings.nuget.managed
     if managed is None or dotnet is None:
         runner.reporter.note(

@@ -1,6 +1,6 @@
 """One cell's part of a build: its native dependencies, CMake, the project's own backend, and packing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -8,15 +8,10 @@ from pathlib import Path
 from provisor.api.choosing import kinds_for
 from provisor.api.options import BuildOptions
 from provisor.api.outfitting import Outfit
+from provisor.api.reuse import packed_once
 from provisor.driver.placeholders import Places
 from provisor.driver.run import Job, Phases, drive, job_count
-from provisor.pack.alias import pack_alias
-from provisor.pack.nuget import pack_nuget
-from provisor.pack.plugins import pack_plugin_wheel
 from provisor.pack.product import Product
-from provisor.pack.sdk import pack_sdk, pack_symbols
-from provisor.pack.site import site_files
-from provisor.pack.wheel import pack_wheel
 from provisor.planning.filling import plain
 from provisor.planning.stage import EVERYTHING, Stage, components_of
 from provisor.support.events import Reporter
@@ -65,7 +60,16 @@ def build_cell(
         wheels = dict(_with_backend(product, job, next(iter(stages.values())), tools, runner))
     if not stages or options.dry_run:
         return []
-    return list(_pack(product, list(stages.values()), wheels, kinds, work / "pack"))
+    staged = list(stages.values())
+
+    def pack(reporter: Reporter) -> Iterator[Path]:
+        from provisor.api.packing import pack_cell
+
+        told = {python: (replace(own, reporter=reporter), stage) for python, (own, stage) in wheels.items()}
+        return pack_cell(replace(product, reporter=reporter), staged, told, kinds, work / "pack")
+
+    products, more = [own for own, _ in wheels.values()], [stage for _, stage in wheels.values() if stage not in staged]
+    return packed_once([product, *products], [*staged, *more], kinds, list(wheels), work / "pack", pack)
 
 
 def _with_backend(
@@ -91,36 +95,3 @@ def _with_backend(
             built = run_backend(task, python, partial(extended_environment, choice, tools.fetcher), runner)
         if built:
             yield python, adopted(product, built, stage)
-
-
-def _pack(
-    product: Product,
-    stages: Sequence[Stage],
-    wheels: Mapping[Python, tuple[Product, Stage]],
-    kinds: Sequence[str],
-    into: Path,
-) -> Iterator[Path]:
-    cell, step = product.cell, product.reporter.step
-    # The native libraries are the same in every Python's stage.
-    native = stages[0]
-    described = next((own for own, _ in wheels.values()), product)
-    for python, (own, stage) in wheels.items() if "wheel" in kinds and not cell.core_cell else ():
-        with step(f"Pack the wheel for {python.name}" if len(wheels) > 1 else "Pack the wheel"):
-            yield pack_wheel(own, stage, python, into)
-    plugins = cell.split.packed if "wheel" in kinds and cell.split else ()
-    parts = site_files(product, native) if plugins else {}
-    for plugin in plugins:
-        with step(f"Pack {plugin.name}"):
-            yield pack_plugin_wheel(replace(product, project=described.project), native, plugin, into, parts)
-    for alias in cell.aliases if "wheel" in kinds else ():
-        with step(f"Pack {alias.name}"):
-            yield pack_alias(described, alias, into)
-    if "nuget" in kinds:
-        with step("Pack the NuGet package"):
-            yield pack_nuget(product, native, into)
-    if "sdk" in kinds:
-        with step("Pack the SDK archive"):
-            yield pack_sdk(product, native, into)
-    if cell.has_symbols:
-        with step("Pack the debug symbols"):
-            yield pack_symbols(product, stages, into)

@@ -18,13 +18,15 @@ from provisor.driver.variables import build_environment
 from provisor.manifest.model import Backend
 from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
-from provisor.support.files import cache_dir, display, empty_folder, sha256_of, walk_files, write_text
+from provisor.support.files import cache_dir, display, empty_folder, walk_files, write_text
+from provisor.support.fingerprints import fingerprint_of
 from provisor.support.process import Command, Runner, prepended
 from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import library_dirs
 
 _DATA_TREES = {"purelib": PLATLIB, "platlib": PLATLIB, "data": "data", "headers": "headers", "scripts": "scripts"}
+_JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS")
 Extend = Callable[[Sequence[str]], Environment]
 """Gives the build environment with more requirements in it."""
 
@@ -55,9 +57,10 @@ def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner
     if runner.dry_run:
         runner.reporter.note(f"Would build a wheel with {backend.build_backend} in a copy of {backend.source}")
         return None
-    installed = {str(path): sha256_of(path) for path in walk_files(task.stage.root)}
+    installed = {str(path): fingerprint_of(path).hex() for path in walk_files(task.stage.root)}
     kit = job.toolchain.pythons[python]
-    recipe = json.dumps([repr(backend), env, options, seeds(), installed, stamps(task.sources.values()), repr(kit)])
+    steady = {name: value for name, value in env.items() if name not in _JOB_VARIABLES}
+    recipe = json.dumps([repr(backend), steady, options, seeds(), installed, stamps(task.sources.values()), repr(kit)])
     record = work / "recipe.json"
     with suppress(OSError, ValueError, zipfile.BadZipFile):
         if record.read_text(encoding="utf-8") == recipe:
@@ -89,7 +92,7 @@ def _environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool)
     env |= dict.fromkeys(["SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"], task.version)
     env |= {"PROVISOR_STAGE": str(task.stage.prefix), "CMAKE_TOOLCHAIN_FILE": str(work / "toolchain.cmake")}
     env |= {name: value for name, value in cell.variables.items() if name.startswith("PROVISOR_")}
-    env |= dict.fromkeys(["CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS"], str(task.jobs))
+    env |= dict.fromkeys(_JOB_VARIABLES, str(task.jobs))
     if toolchain.environment and cell.platform.system == "windows":
         env["DISTUTILS_USE_SDK"] = "1"
     if cell.platform.system == "linux" and is_stripped(cell, job.config):

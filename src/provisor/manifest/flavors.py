@@ -40,7 +40,7 @@ def check_flavors(manifest: Manifest) -> None:
 
 
 def patches_of(manifest: Manifest, flavor: str) -> list[Flavor]:
-    return [override.flavors[flavor] for override in manifest.overrides if flavor in override.flavors]
+    return [override.flavors[flavor] for override in manifest.overrides_for(flavor) if flavor in override.flavors]
 
 
 def _check_alias(identity: Identity, manifest: Manifest) -> None:

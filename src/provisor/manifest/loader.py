@@ -150,11 +150,11 @@ def _check_names(manifest: Manifest) -> None:
         check(settings.providers, "this override")
         for name, provider in settings.providers.items():
             check(provider.requires, f'provider "{name}"')
+    # A flavor made by flags is named after its providers, so those names count too.
+    known = dict.fromkeys([*manifest.flavors, *manifest.providers])
     for override in manifest.overrides:
-        # A flavor made by flags is named after its providers, so those names count too.
-        known = [*manifest.flavors, *manifest.providers]
         for pattern in override.when.flavor:
-            if not any(fnmatchcase(name, pattern) for name in known):
+            if pattern not in known and not any(fnmatchcase(name, pattern) for name in known):
                 raise UsageError(f'"{pattern}" matches no flavor. {suggest(pattern, known)}', origin(pattern))
         for name, provider in override.providers.items():
             for field in {"requires", "toolkit", "platforms"} & provider.origins.keys():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 from provisor.manifest.ci import Ci, Suite, Variable
@@ -297,3 +298,27 @@ class Manifest(CellSettings):
     docs: Docs = key(Docs, "How `provisor docs` builds and keeps the documentation.")
     ci: Ci = key(Ci, "Continuous integration.")
     overrides: tuple[Override, ...] = key((), "Applied in order: mappings merge, lists replace.")
+
+    def overrides_for(self, flavor: str) -> list[Override]:
+        """Those whose condition on the flavor can hold, in order."""
+        named, others = self._overrides_by_flavor
+        return [self.overrides[index] for index in sorted({*named.get(flavor, ()), *others})]
+
+    @cached_property
+    def _overrides_by_flavor(self) -> tuple[dict[str, list[int]], list[int]]:
+        """Without it, a plan would take time by its flavors times its overrides."""
+        named: dict[str, list[int]] = {}
+        others = []
+        for index, override in enumerate(self.overrides):
+            if not override.when.flavor or re.search(r"[*?\[]", "".join(override.when.flavor)):
+                others.append(index)
+            for name in override.when.flavor:
+                named.setdefault(name, []).append(index)
+        return named, others
+
+    @cached_property
+    def chosen_names(self) -> tuple[str, ...]:
+        """The project's name, and those that its flavors give their wheels."""
+        flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]
+        identities = [item for flavor in flavors for item in (flavor, *flavor.by_cuda.values())]
+        return (self.project.name, *(item.wheel_name for item in identities if item.wheel_name and not item.alias))

@@ -97,7 +97,7 @@ def make_cell(
         nuget_id=identity.nuget_id or base_id,
         managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
         sdk_name=own_name,
-        flavor_names=(project, *_chosen_names(manifest)),
+        flavor_names=manifest.chosen_names,
         custom_platform=custom,
         env=env,
         native=natives_of([settings.native, *(item.native for item in providers.values())], facts),
@@ -112,12 +112,6 @@ def make_cell(
     check_libraries(cell)
     check_roots(cell)
     return cell
-
-
-def _chosen_names(manifest: Manifest) -> list[str]:
-    flavors = [*manifest.flavors.values(), *(item for layer in manifest.overrides for item in layer.flavors.values())]
-    identities = [item for flavor in flavors for item in (flavor, *flavor.by_cuda.values())]
-    return [item.wheel_name for item in identities if item.wheel_name and not item.alias]
 
 
 def untyped(defines: Mapping[str, str]) -> dict[str, str]:

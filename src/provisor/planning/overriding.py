@@ -31,7 +31,7 @@ class Place:
 def settings_at(manifest: Manifest, place: Place) -> CellSettings:
     sections = {item.name: getattr(manifest, item.name) for item in fields(CellSettings) if item.metadata}
     origins = {name: where for name, where in manifest.origins.items() if name in sections}
-    for override in manifest.overrides:
+    for override in manifest.overrides_for(place.flavor):
         if (names := sections.keys() & override.origins) and place.meets(override.when):
             sections |= {name: merge(sections[name], getattr(override, name)) for name in names}
             origins |= {name: override.origins[name] for name in names}
@@ -39,7 +39,9 @@ def settings_at(manifest: Manifest, place: Place) -> CellSettings:
 
 
 def flavor_overrides(manifest: Manifest, place: Place) -> list[Override]:
-    return [item for item in manifest.overrides if place.flavor in item.flavors and place.meets(item.when)]
+    return [
+        item for item in manifest.overrides_for(place.flavor) if place.flavor in item.flavors and place.meets(item.when)
+    ]
 
 
 def flavor_at(manifest: Manifest, flavor: Flavor, place: Place) -> Flavor:

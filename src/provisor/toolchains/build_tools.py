@@ -14,6 +14,7 @@ from provisor.support.process import ask
 
 OLDEST_CMAKE = "3.24"
 OLDEST_NINJA = "1.10"
+_LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small program.
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,24 @@ class Program:
 
 def find_program(name: str, versions: str = "") -> Program | None:
     """The program on PATH, if its `--version` is within `versions`."""
-    path = shutil.which(name)
+    path = (found := shutil.which(name)) and unwrapped(Path(found))
     match = re.search(r"\d+\.\d+(\.\d+)?", ask(path, "--version") or "") if path else None
     if path and match and match[0] in SpecifierSet(versions):
-        return Program(Path(path), match[0])
+        return Program(path, match[0])
     return None
+
+
+def unwrapped(program: Path) -> Path:
+    """The CMake from PyPI is started by a Python script, which takes longer than most of its runs do."""
+    top = program.resolve().parent.parent
+    if program.stem != "cmake" or not program.is_file() or program.stat().st_size > _LARGEST_LAUNCHER:
+        return program
+    patterns = (
+        f"lib*/python*/site-packages/cmake/data/bin/{program.name}",
+        f"Lib/site-packages/cmake/data/bin/{program.name}",
+    )
+    found = {path.resolve() for pattern in patterns for path in top.glob(pattern)}
+    return found.pop() if len(found) == 1 and b"from cmake import" in program.read_bytes() else program
 
 
 def cmake_versions(source: Path, named_at: Location | None, more: Sequence[str | None]) -> str:

@@ -1,6 +1,5 @@
 """Solves, downloads and installs conda-forge's packages with rattler. No conda is needed."""
 
-import asyncio
 import hashlib
 import shutil
 import sys
@@ -41,6 +40,8 @@ _ATTEMPTS = 3
 
 def _finish(work: Coroutine[Any, Any, T]) -> T:
     """rattler's thread is still in Python when it hands over a result, and crashes an interpreter that ends then."""
+    import asyncio
+
     try:
         return asyncio.run(work)
     finally:
@@ -134,6 +135,8 @@ class _Sink:
 
 def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinned_by: str) -> None:
     """Fetches the archives that the cache lacks, and keeps none whose hash is not the one from `pinned_by`."""
+    import asyncio
+
     from rattler.package_streaming import download_to_writer
 
     channel = conda_channel()
@@ -184,8 +187,7 @@ def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:
     records = []
     for package in packages:
         subdir, _, file = package.file.partition("/")
-        build = file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
-        record = rattler.PackageRecord(package.name, package.version, rattler.BuildString(build), 0, subdir)
+        record = rattler.PackageRecord(package.name, package.version, rattler.BuildString(package.build), 0, subdir)
         archive = archive_of(package)
         records.append(rattler.RepoDataRecord(record, file, archive.as_uri(), archive.parent.as_uri()))
     # Unpacked beside the prefix and then dropped, so that no half-unpacked package outlives a kill.

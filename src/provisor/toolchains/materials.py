@@ -42,8 +42,6 @@ def materials_of(choice: Choice, fetcher: Fetcher) -> Iterator[Material]:
 
 
 def _from_conda(package: Package) -> Material:
-    subdir, _, file = package.file.partition("/")
-    build = file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
-    facts = urlencode({"build": build, "channel": "conda-forge", "subdir": subdir})
+    facts = urlencode({"build": package.build, "channel": "conda-forge", "subdir": package.file.partition("/")[0]})
     purl = f"pkg:conda/{quote(package.name)}@{quote(package.version, safe='')}?{facts}"
     return Material(package.name, package.version, purl, package.sha256[0], package.license or None)

@@ -49,6 +49,11 @@ class Package:
     size: int
     license: str
 
+    @property
+    def build(self) -> str:
+        """A conda package's build string."""
+        return self.file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
+
 
 class UnavailableError(PrerequisiteError):
     """The index answered, and has nothing that meets the want."""

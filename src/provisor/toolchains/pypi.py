@@ -4,7 +4,6 @@ import re
 import sys
 import tomllib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +14,6 @@ from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import uv_command, uv_pip
 from provisor.toolchains.mirrors import without_secrets
 from provisor.toolchains.packages import Package, UnavailableError, Want
-from provisor.toolchains.remote_wheels import facts_of
 
 _PLATFORMS = {
     "linux-x86_64": "x86_64-manylinux_2_28",
@@ -37,6 +35,8 @@ def _target(want: Want, *, for_this_machine: bool) -> list[str]:
 
 
 def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> list[Package]:
+    from concurrent.futures import ThreadPoolExecutor
+
     # Away from the project, whose [tool.uv] is about its own environment.
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -66,6 +66,8 @@ def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool =
 
 
 def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> Package:
+    from provisor.toolchains.remote_wheels import facts_of
+
     name, version = entry["name"], entry.get("version", "")
     if vcs := entry.get("vcs"):
         inner = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""

@@ -10,21 +10,8 @@ from pathlib import Path
 from provisor.manifest.values import python_version
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import ask
+from provisor.toolchains import python_probe
 from provisor.toolchains.environments import uv_command
-
-_PROBE = """
-import json, sys, sysconfig
-print(json.dumps({
-    "executable": getattr(sys, "_base_executable", sys.executable),
-    "implementation": sys.implementation.name,
-    "version": "%d.%d.%d" % sys.version_info[:3],
-    "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-    "debug": hasattr(sys, "gettotalrefcount"),
-    "prefix": sys.base_exec_prefix,
-    "include": sysconfig.get_path("include"),
-    "soabi": sysconfig.get_config_var("EXT_SUFFIX").split(".")[1],
-}))
-"""
 
 
 @dataclass(frozen=True)
@@ -96,7 +83,8 @@ def _candidates(name: str) -> Iterator[str]:
 
 
 def _probe(program: str) -> Python | None:
-    answer = ask(program, "-I", "-c", _PROBE)
+    is_running = program == sys.executable
+    answer = json.dumps(python_probe.facts()) if is_running else ask(program, "-I", python_probe.__file__)
     try:
         python = Python(**json.loads(answer or ""))
     except (ValueError, TypeError):

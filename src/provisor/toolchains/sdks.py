@@ -7,7 +7,6 @@ import sys
 import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -113,6 +112,8 @@ def _look_in(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> Install
 def _in_wheels(
     sites: list[str], wheels: Sequence[str], found_by: str, sdk: Sdk, platform: Platform
 ) -> Installation | None:
+    from importlib.metadata import distributions
+
     wanted = {canonicalize_name(item.name): item.specifier for item in map(Requirement, wheels)}
     owners: dict[Path, Path] = {}
     for name, versions in wanted.items():

@@ -15,6 +15,7 @@ from provisor.policy.cuda import RuntimeLibrary, components, is_in_toolkit
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, cross, cuda, sdks
+from provisor.toolchains.build_tools import unwrapped
 from provisor.toolchains.choice import Choice, PythonChoice
 from provisor.toolchains.environments import Environment, environment_at
 from provisor.toolchains.fetching import Fetcher, python_in
@@ -75,7 +76,7 @@ def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) ->
             return part
         folder, name = fetcher.folder(part), name or part.what
         if part.interpreter:
-            return environment_at(folder, "").program(name)
+            return unwrapped(environment_at(folder, "").program(name))
         return folder / (f"Library/bin/{name}.exe" if os.name == "nt" else f"bin/{name}")
 
     gcc = cross.Gcc(fetcher.folder(choice.compiler), cell.platform) if isinstance(choice.compiler, Want) else None

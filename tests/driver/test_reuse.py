@@ -64,6 +64,6 @@ def test_a_package_that_was_changed_in_place_is_not_handed_out_again(project):
 
 
 def test_other_checks_are_not_answered_from_the_last_report(project):
-    write(project, {"demo/CON.txt": "No file on Windows can have this name."})
-    provisor("build", project, "--wheel", "--nuget")
+    write(project, {"demo/left.o": ""})
+    assert "warning" in provisor("build", project, "--wheel", "--nuget").stdout
     assert "validation failed" in provisor("build", project, "--wheel", "--nuget", "--strict", code=1).stderr

@@ -1,10 +1,10 @@
 """The folders that a project's build requirements offer to CMake."""
 
 from collections.abc import Mapping
-from configparser import ConfigParser, Error
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from provisor.formats.entry_points import read_entry_points
 
 # Classic scikit-build declares no entry point, since it puts this folder on the path itself.
 _CLASSIC_MODULES = "skbuild/resources/cmake"
@@ -21,15 +21,10 @@ class Offers:
 
 def offered_to_cmake(site: Path) -> Offers:
     """The entry points that scikit-build-core defined for this. Each names a package, which is not imported."""
-    # importlib.metadata reads the same format, and takes longer to import than a build with nothing to do should.
-    points = ConfigParser(delimiters="=", interpolation=None, strict=False)
-    points.optionxform = str  # type: ignore[assignment,method-assign]
-    for path in sorted(site.glob("*.dist-info/entry_points.txt")):
-        with suppress(Error, UnicodeDecodeError):
-            points.read(path, encoding="utf-8")
+    points = read_entry_points(*sorted(site.glob("*.dist-info/entry_points.txt")))
 
     def folders(group: str) -> dict[str, str]:
-        entries = points.items(group) if points.has_section(group) else []
+        entries = points.get(group, {}).items()
         paths = {name: module.partition(":")[0].strip().replace(".", "/") for name, module in entries}
         return {name: path for name, path in paths.items() if (site / path).is_dir()}
 

@@ -6,14 +6,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from provisor.formats.wheel import WheelName, write_wheel
-from provisor.formats.writing import Source
 from provisor.manifest.project import Document
-from provisor.pack.contents import license_files
-from provisor.pack.metadata import core_metadata
+from provisor.pack.metadata import core_metadata, described
 from provisor.pack.product import Product
 from provisor.pack.runtime import extras
 from provisor.planning.model import Alias
-from provisor.support.about import __version__
 
 
 def alias_metadata(product: Product, alias: Alias) -> bytes:
@@ -37,16 +34,5 @@ def alias_metadata(product: Product, alias: Alias) -> bytes:
 
 def pack_alias(product: Product, alias: Alias, folder: Path) -> Path:
     name = WheelName(alias.name, str(product.context.version), ("py3",), ("none",), ("any",))
-    lines = [
-        "Wheel-Version: 1.0",
-        f"Generator: provisor {__version__}",
-        "Root-Is-Purelib: true",
-        f"Tag: {name.tags[0]}",
-    ]
-    files: dict[str, Source] = {
-        **{f"licenses/{path}": file for path, file in license_files(product.folder, product.project).items()},
-        "METADATA": alias_metadata(product, alias),
-        "WHEEL": "".join(f"{line}\n" for line in lines).encode(),
-    }
-    members = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
+    members = described(product.folder, product.project, name, alias_metadata(product, alias))
     return write_wheel(folder, name, members, product.timestamp)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from configparser import ConfigParser
 from dataclasses import replace
 from email.utils import getaddresses
 from pathlib import Path
@@ -13,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from provisor.formats.entry_points import read_entry_points
 from provisor.manifest.project import Document, Person, Project
 from provisor.manifest.section import merge
 from provisor.pack.product import Product
@@ -142,10 +142,7 @@ def _requirements(fields: RawMetadata) -> dict[str, object]:
 
 
 def _entry_points(path: Path) -> dict[str, object]:
-    parser = ConfigParser(delimiters="=", interpolation=None, strict=False)
-    parser.optionxform = str  # type: ignore[assignment,method-assign]
-    parser.read(path, encoding="utf-8")
-    groups = {group: dict(parser[group]) for group in parser.sections()}
+    groups = read_entry_points(path)
     return {
         "scripts": groups.pop("console_scripts", {}),
         "gui_scripts": groups.pop("gui_scripts", {}),

@@ -11,10 +11,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pyproject_metadata import ConfigurationError, StandardMetadata
 
+from provisor.formats.wheel import WheelName
+from provisor.formats.writing import Source
 from provisor.manifest.project import Document, Project
 from provisor.manifest.section import Section, given
 from provisor.manifest.values import origin
 from provisor.pack.contents import license_files
+from provisor.support.about import __version__
 from provisor.support.errors import UsageError
 from provisor.support.files import read_text
 
@@ -98,6 +101,18 @@ def core_metadata(
     for field in dynamic:
         message["Dynamic"] = field
     return message.as_bytes()
+
+
+def described(folder: Path, project: Project, name: WheelName, metadata: bytes) -> dict[str, Source]:
+    """What every wheel's .dist-info holds, by its paths in the wheel."""
+    lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}"]
+    lines += [f"Root-Is-Purelib: {str(name.platforms == ('any',)).lower()}", *(f"Tag: {tag}" for tag in name.tags)]
+    files: dict[str, Source] = {
+        **{f"licenses/{path}": file for path, file in license_files(folder, project).items()},
+        "METADATA": metadata,
+        "WHEEL": "".join(f"{line}\n" for line in lines).encode(),
+    }
+    return {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
 
 
 def entry_points(project: Project) -> bytes:

@@ -190,7 +190,7 @@ class Chooser:
                 return self._needed(want)
         elif want and not named and "CMAKE_TOOLCHAIN_FILE" not in defines and self.fetcher.insists_on(want):
             return want
-        own = compilers.find_compiler(named)
+        own = compilers.find_compiler(named, identify=toolkit is not None)  # Only nvcc minds which it is.
         if named or want is None or "CMAKE_TOOLCHAIN_FILE" in defines:
             if own is None and is_needed and "CMAKE_TOOLCHAIN_FILE" not in defines:
                 cause = f'the compiler "{named}" was not found' if named else "there is no C++ compiler"

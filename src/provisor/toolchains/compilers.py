@@ -25,7 +25,7 @@ class Compiler:
     major: int | None
 
 
-def find_compiler(named: str | None = None) -> Compiler | None:
+def find_compiler(named: str | None = None, *, identify: bool = True) -> Compiler | None:
     """The compiler that is named here or in CXX, or else the one that CMake would take."""
     named = named or os.environ.get("CXX")
     if named:
@@ -37,6 +37,8 @@ def find_compiler(named: str | None = None) -> Compiler | None:
         return None
     if Path(path).stem.lower() == "cl":
         return Compiler(Path(path), "msvc", None)
+    if not identify:
+        return Compiler(Path(path), "unknown", None)
     # The name and the banner can mislead; the predefined macros are what nvcc's own check reads.
     macros = ask(path, "-dM", "-E", "-x", "c", os.devnull) or ""
     for family, macro in (("clang", "__clang_major__"), ("gcc", "__GNUC__")):

@@ -50,7 +50,7 @@ def inflated(monkeypatch):
     """The names of the members that are inflated, once for each time."""
     names, unpacked = [], ZipReader._unpacked
     monkeypatch.setattr(
-        ZipReader, "_unpacked", lambda self, header, end: names.append(header.text) or unpacked(self, header, end)
+        ZipReader, "_unpacked", lambda self, header: names.append(header.text) or unpacked(self, header)
     )
     return names
 

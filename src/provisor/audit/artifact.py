@@ -115,6 +115,8 @@ class Artifact:
         """Raises FormatError if RECORD cannot be parsed."""
         rows, files = parse_record(self.text(self.dist_info("RECORD")) or b""), self.files
         # Some Windows tools write the rows with backslashes, and installers take them.
+        if not any("\\" in path for path in rows):
+            return rows
         return {path if path in files else path.replace("\\", "/"): row for path, row in rows.items()}
 
     @cached_property

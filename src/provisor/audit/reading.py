@@ -150,31 +150,33 @@ class _Run:
         entries, wanted, crew, label = reader.entries, self._wanted, self._crew, bare.path.name
         names = [unquote(entry.name) if bare.kind == "nuget" else entry.name for entry in entries]
         # RECORD comes first, to learn which hash each member needs.
-        read = {
+        records = {
             index: read_member(entries[index], name, "sha256", wanted, crew.advance)
             for index, name in enumerate(names)
             if name.endswith("/RECORD") and _RECORD.fullmatch(name)
         }
-        algorithms = _other_algorithms([member.text or b"" for member in read.values()])
-        large = [index for index, entry in enumerate(entries) if entry.size >= _WORTH_A_THREAD and index not in read]
+        algorithms = _other_algorithms([member.text or b"" for member in records.values()])
+        large = [index for index, entry in enumerate(entries) if entry.size >= _WORTH_A_THREAD and index not in records]
         waiting = {
             index: self._large(bare.path, entries[index], names[index], algorithms.get(names[index], "sha256"))
             for index in sorted(large, key=lambda index: -entries[index].size)
         }
 
         def finish() -> Artifact:
-            for index, (entry, name) in enumerate(zip(entries, names, strict=True)):
-                if index not in read and index not in waiting:
-                    read[index] = read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance)
+            # An entry is let go once it is read, so that the members take its place in memory.
+            entries.reverse()
+            small = []
+            for index, name in enumerate(names):
+                entry = entries.pop()
+                if index not in records and index not in waiting:
+                    small.append(read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance))
                 if not index % _MEMBERS_BETWEEN_REPORTS:
                     crew.report(label)
             if waiting and self._meanwhile:
                 with crew.giving_way():
-                    self._meanwhile(replace(bare, members=tuple(item for item in read.values() if item.text)))
-            read.update((index, result()) for index, result in waiting.items())
-            members = [read[index] for index in range(len(entries))]
-            # The entries point back at their reader, so they would outlive it until the next full collection.
-            entries.clear()
+                    self._meanwhile(replace(bare, members=tuple(item for item in small if item.text)))
+            others, rest = records | {index: result() for index, result in waiting.items()}, iter(small)
+            members = [others.get(index) or next(rest) for index in range(len(names))]
             return replace(_filled(bare, members), oddities=tuple(reader.oddities))
 
         return finish

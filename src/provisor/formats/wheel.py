@@ -6,6 +6,7 @@ import base64
 import csv
 import io
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,13 +79,13 @@ def encode_digest(digest: bytes) -> str:
 
 def parse_record(data: bytes) -> dict[str, RecordRow]:
     rows = {}
-    reader = csv.reader(io.StringIO(data.decode("utf-8", errors="replace"), newline=""))
+    reader = csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline=""))
     try:
         for row in filter(None, reader):
             if len(row) != 3:
                 raise FormatError(f"has {len(row)} fields on line {reader.line_num}, and not path, hash and size")
             algorithm, _, digest = row[1].partition("=")
-            rows[row[0]] = RecordRow(algorithm, digest.rstrip("="), row[2])
+            rows[row[0]] = RecordRow(sys.intern(algorithm), digest.rstrip("="), row[2])
     except csv.Error as error:
         raise FormatError(f"is not CSV on line {reader.line_num}: {error}") from None
     return rows

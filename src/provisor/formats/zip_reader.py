@@ -11,10 +11,12 @@ import os
 import re
 import struct
 from collections.abc import Generator, Iterator
-from functools import partial
+from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 from threading import Lock
-from typing import BinaryIO, NamedTuple, cast
+from types import MethodType
+from typing import BinaryIO, cast
 
 from zlib_ng import zlib_ng
 
@@ -35,7 +37,8 @@ InflateError = cast(type[Exception], zlib_ng.error)  # Its stub says an instance
 _FED = CHUNK // 2
 
 
-class _Header(NamedTuple):
+@dataclass(slots=True)
+class _Header:
     name: bytes
     text: str
     flags: int
@@ -44,6 +47,8 @@ class _Header(NamedTuple):
     stored_size: int
     size: int
     offset: int
+    end: int = 0
+    """Where the next member starts."""
 
 
 class ZipReader:
@@ -60,11 +65,15 @@ class ZipReader:
         check_limits(len(headers), sum(header.size for header in headers), self._length)
         if headers and headers[0].offset:
             self._oddities.append(Oddity(None, "has bytes before its first member"))
-        ends = [*(header.offset for header in headers[1:]), start]
+        for header, following in pairwise(headers):
+            header.end = following.offset
+        for header in headers[-1:]:
+            header.end = start
+        # MethodType binds an argument in a third of the memory that partial takes.
         chunks, locate = self._chunks, self._locate
         self.entries = [
-            Entry(item.text, item.size, item.stored_size, partial(chunks, item, end), None, partial(locate, item, end))
-            for item, end in zip(headers, ends, strict=False)
+            Entry(item.text, item.size, item.stored_size, MethodType(chunks, item), None, MethodType(locate, item))
+            for item in headers
         ]
 
     @property
@@ -142,12 +151,12 @@ class ZipReader:
             self._oddities.append(Oddity(text, "has a control character in its name"))
         return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
 
-    def _opened(self, header: _Header, end: int) -> tuple[int, bytes]:
+    def _opened(self, header: _Header) -> tuple[int, bytes]:
         """Where the member's data starts, and the first of it, which for a small member is all.
 
         Checks the local header against the directory's, and that the member keeps to its own bytes.
         """
-        block = self._read(header.offset, max(_LOCAL.size, min(_FED, min(end, self._length) - header.offset)))
+        block = self._read(header.offset, max(_LOCAL.size, min(_FED, min(header.end, self._length) - header.offset)))
         magic, flags, method, crc, stored, size, names, extras = _LOCAL.unpack_from(block)
         if magic != b"PK\3\4":
             raise FormatError("has no local header where the directory says")
@@ -167,7 +176,7 @@ class ZipReader:
             what = next(what for what, one, other in fields if one != other)
             raise FormatError(f"has a local header whose {what} disagrees with the directory")
         start: int = header.offset + data_at
-        spare = end - start - stored
+        spare = header.end - start - stored
         if spare < 0:
             raise FormatError("overlaps the member after it")
         if spare and not flags & _HAS_DESCRIPTOR:
@@ -179,11 +188,11 @@ class ZipReader:
             raise FormatError(f"uses compression method {method}; indexes take only stored and deflated members")
         return start, block[data_at : data_at + stored]
 
-    def _locate(self, header: _Header, end: int) -> Stored:
-        return Stored(self._opened(header, end)[0], header.method, header.crc)
+    def _locate(self, header: _Header) -> Stored:
+        return Stored(self._opened(header)[0], header.method, header.crc)
 
-    def _chunks(self, header: _Header, end: int) -> Generator[bytes, None, None]:
-        chunks = self._unpacked(header, end)
+    def _chunks(self, header: _Header) -> Generator[bytes, None, None]:
+        chunks = self._unpacked(header)
         if header.size >= WORTH_TWO_THREADS:
             chunks = ahead(chunks)
         crc = size = 0
@@ -200,8 +209,8 @@ class ZipReader:
         if crc != header.crc:
             raise FormatError("does not match its checksum")
 
-    def _unpacked(self, header: _Header, end: int) -> Generator[bytes, None, None]:
-        start, data = self._opened(header, end)
+    def _unpacked(self, header: _Header) -> Generator[bytes, None, None]:
+        start, data = self._opened(header)
         at, stop = start + len(data), start + header.stored_size
         if header.method == _STORED or not header.stored_size:
             if data:

@@ -13,7 +13,7 @@ import nox
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 PYPROJECT = nox.project.load_toml(Path(__file__).with_name("pyproject.toml"))
-NEWEST_PYTHON = "3.15"
+NEWEST_PYTHON = "python 3.15.* *_cp315"  # The build with the GIL.
 IN_PARALLEL = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
 
 
@@ -49,7 +49,7 @@ def docs(session: nox.Session) -> None:
 def newest(session: nox.Session) -> None:
     """The tests on the newest Python, which comes from conda-forge."""
     install(session, "test")
-    fetch = f"from kit.downloads import from_conda_forge; print(from_conda_forge('python-gil={NEWEST_PYTHON}'))"
+    fetch = f"from kit.downloads import from_conda_forge; print(from_conda_forge('{NEWEST_PYTHON}'))"
     prefix = str(session.run("python", "-c", fetch, env={"PYTHONPATH": "tests"}, silent=True, stderr=None)).strip()
     folder = Path(session.create_tmp(), "newest").absolute()
     session.run("uv", "venv", "--clear", "--python", prefix, str(folder))

@@ -39,7 +39,7 @@ class InitResult:
     """The files that were there already, and are left as they were."""
     leftovers: tuple[Leftover, ...]
 
-    def as_json(self) -> dict[str, object]:
+    def to_json(self) -> dict[str, object]:
         return {"format": 1, **asdict(self), "folder": str(self.folder)}
 
 

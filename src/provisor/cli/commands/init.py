@@ -26,7 +26,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
     args = parser.read(arguments)
     result = init(args.project or ".", name=args.name, dry_run=args.dry_run)
     if args.json:
-        print_json(result.as_json())
+        print_json(result.to_json())
         return 0
     if args.dry_run:
         print(result.manifest, end="", flush=True)

@@ -236,7 +236,14 @@ def test_a_project_replaces_a_template_by_name(tmp_path):
     assert 'Did you mean "package.nuspec.j2"?' in provisor("build", project, code=2).stderr
 
 
-@pytest.mark.parametrize(("abi", "tags"), [("cpython", ["cp312-cp312", "cp313-cp313"]), ("abi3", ["cp312-abi3"])])
+@pytest.mark.parametrize(
+    ("abi", "tags"),
+    [
+        ("cpython", ["cp312-cp312", "cp313-cp313"]),
+        ("abi3", ["cp312-abi3"]),
+        ("abi3, abi3-from: 3.13", ["cp312-cp312", "cp313-abi3"]),
+    ],
+)
 def test_each_python_gets_a_wheel_that_it_can_load(abi, tags, tmp_path):
     cmake = """
         find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})

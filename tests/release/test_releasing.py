@@ -115,6 +115,7 @@ def test_an_incomplete_sdist_fails(tmp_path, left_out, said):
     [
         ("{pythons: [3.11, 3.13t]}", ["cp311-cp311", "cp313-cp313t"]),
         ("{abi: abi3, pythons: [3.11, 3.12, 3.13t]}", ["cp311-abi3", "cp313-cp313t"]),
+        ("{abi: abi3, abi3-from: 3.12, pythons: [3.11, 3.12, 3.13]}", ["cp312-abi3", "cp311-cp311"]),
         ("{abi: none, pythons: [3.11, 3.12]}", ["py3-none"]),
         ("{}", ["cp312-cp312"]),
     ],

@@ -51,7 +51,8 @@ def carry_cibuildwheel(draft: Draft, pyproject: Table) -> None:
             apply(_rule(key), to.about(f"{TABLE}.{key}"), value, build)
         if is_built:
             released.append(platform)
-            _put_pythons(to, build.pythons)
+        if is_built and draft.values.get(key_of("wheel.abi"), {}).get(platform) != "none":
+            to.put("wheel.pythons", build.pythons)
         if not all(selects(settings.get("test-skip"), platform, python) for python in build.pythons):
             suites[platform] = _suites(to, settings, table_at(pyproject, "dependency-groups"))
     _share_pythons(draft, released)
@@ -97,20 +98,6 @@ def _split(text: str) -> list[str] | None:
         return shlex.split(text)
     except ValueError:
         return None
-
-
-def _put_pythons(to: Entry, pythons: list[str]) -> None:
-    abi = to.draft.values.get(key_of("wheel.abi"), {}).get(to.platforms[0])
-    if abi == "abi3":
-        # The first of the list is the stable ABI's floor, which the project has chosen.
-        floor = to.draft.values[key_of("wheel.pythons")][to.platforms[0]][0]
-        older = [python for python in pythons if int(python[2:].removesuffix("t")) < int(floor[2:])]
-        if older:
-            flags = " ".join(f"--python {python}" for python in older)
-            to.about(f"{TABLE}.build").leave(f"Pythons before abi3's floor get their own wheels with {flags}.")
-        pythons = [floor, *(python for python in pythons if python.endswith("t") and python not in older)]
-    if abi != "none":
-        to.put("wheel.pythons", pythons)
 
 
 def _share_pythons(draft: Draft, released: list[str]) -> None:

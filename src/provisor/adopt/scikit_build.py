@@ -114,8 +114,8 @@ def _py_api(to: Entry, value: str, _: _Project) -> None:
     if re.fullmatch(r"py\d+(\.py\d+)*", value):
         to.put("wheel.abi", "none", "One wheel serves every Python.")
     elif match := re.fullmatch(r"cp3(\d{1,2})", value):
-        to.put("wheel.abi", "abi3", "The stable ABI, from the first of `pythons` on.")
-        to.put("wheel.pythons", [f"3.{max(int(match[1]), _OLDEST_MINOR)}"])
+        to.put("wheel.abi", "abi3")
+        to.put("wheel.abi3-from", f"3.{max(int(match[1]), _OLDEST_MINOR)}", "Older Pythons get a wheel each.")
     elif value:
         to.leave(f'wheel.abi has no value for "{value}".')
 

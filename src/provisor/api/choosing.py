@@ -136,7 +136,7 @@ def choose_pythons(cell: Cell, options: BuildOptions, pinned: Sequence[str] = ()
     if not needs_headers:
         return pythons[:1]
     # The oldest Python's abi3 wheel serves the later ones.
-    listed = wheel.pythons or [facts(python).name for python in pythons]
+    listed = wheel.floors or [facts(python).name for python in pythons]
     by_tag: dict[str, Python | str] = {}
     for python in sorted(pythons, key=lambda python: facts(python).minor):
         by_tag.setdefault(

@@ -111,7 +111,7 @@ def _path_map(project: Path, tree: Path) -> str:
 
 def _python_variables(cell: Cell, python: Python, kit: PythonKit, mounts: Mounts) -> dict[str, str | Path]:
     """The hints that scikit-build-core gives to each generation of CMake's Python modules."""
-    floor = stable_abi_floor(python, cell.settings.wheel.abi, cell.settings.wheel.pythons)
+    floor = stable_abi_floor(python, cell.settings.wheel.abi, cell.settings.wheel.floors)
     is_windows = cell.platform.system == "windows"
     program = Environment(mounts.link("python/env", kit.environment.root), kit.environment.site).program("python")
     include, soabi = Path(python.include), python.soabi

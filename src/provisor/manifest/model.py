@@ -174,11 +174,19 @@ class Wheel(Contents):
     )
     install_dir: InnerPath = key(".", "The folder in the wheel that is CMake's install prefix.")
     abi: Literal["cpython", "abi3", "none"] = key("cpython", "`none` is for libraries loaded with ctypes.")
-    pythons: tuple[PythonVersion, ...] = key((), "The Pythons to release for. The oldest is abi3's floor.")
+    pythons: tuple[PythonVersion, ...] = key((), "The Pythons to release for.")
+    abi3_from: PythonVersion | None = key(
+        None, "abi3's floor. Older Pythons get a wheel each. By default, the oldest of `pythons`."
+    )
     layout: Literal["bundled", "split"] = key("bundled", "`split` gives a core wheel, and one for each plugin.")
     build_info: ModuleName = key("_build_info", "The build-info module in the first package, or false.")
     loader: ModuleName = key("_provider_loader", "The loader module in the first package, or false.")
     backend: Backend | None = key(None, "The project's own PEP 517 backend, run for each Python against the stage.")
+
+    @property
+    def floors(self) -> tuple[str, ...]:
+        """The Pythons whose oldest is abi3's floor."""
+        return (self.abi3_from.removesuffix("t"),) if self.abi3_from else self.pythons
 
 
 @dataclass(frozen=True, kw_only=True)

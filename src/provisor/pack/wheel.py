@@ -81,7 +81,7 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
     )
     members |= {**site, **generated_modules(product, site)}
 
-    python_tag, abi_tag = python_tags(settings.abi, settings.pythons, python)
+    python_tag, abi_tag = python_tags(settings.abi, settings.floors, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
     offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
 

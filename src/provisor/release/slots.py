@@ -93,8 +93,14 @@ def _abis(cell: Cell) -> list[str | None]:
     if wheel.abi == "none":
         return ["none"]
     # A free-threaded Python has no stable ABI.
-    tags = ("abi3" if wheel.abi == "abi3" and name[-1] != "t" else f"cp3{name[2:]}" for name in wheel.pythons)
-    return [*dict.fromkeys(tags)] or [None]
+    stable = [
+        name for name in wheel.pythons if wheel.abi == "abi3" and name[-1] != "t" and int(name[2:]) >= _floor(cell)
+    ]
+    return [*dict.fromkeys("abi3" if name in stable else f"cp3{name[2:]}" for name in wheel.pythons)] or [None]
+
+
+def _floor(cell: Cell) -> int:
+    return min(int(name[2:]) for name in cell.settings.wheel.floors if name[-1] != "t")
 
 
 def _is(file: str, package: Package) -> bool:
@@ -112,8 +118,7 @@ def _is_wheel(cell: Cell, version: Version, abi: str | None, package: Package) -
 def _has_abi(wheel: WheelName, abi: str | None, cell: Cell) -> bool:
     if abi != "abi3":
         return abi is None or abi in wheel.abis
-    floor = min(int(name[2:]) for name in cell.settings.wheel.pythons if name[-1] != "t")
-    return abi in wheel.abis and any(minor <= floor for minor in wheel.minors)
+    return abi in wheel.abis and any(minor <= _floor(cell) for minor in wheel.minors)
 
 
 def _is_nuget(identifier: str, version: Version, rid: str | None, package: Package) -> bool:

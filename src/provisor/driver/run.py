@@ -6,7 +6,7 @@ from pathlib import Path
 
 from provisor.driver.compiler_cache import compiler_cache
 from provisor.driver.install import install
-from provisor.driver.jobs import affordable_jobs, memory_per_job
+from provisor.driver.jobs import affordable_jobs, memory_per_job, spare_threads
 from provisor.driver.mounts import Mounts
 from provisor.driver.outside import stamps
 from provisor.driver.shelf import Shelf, compiler_inputs
@@ -18,7 +18,7 @@ from provisor.planning.model import Cell
 from provisor.planning.stage import EVERYTHING, Stage
 from provisor.support.errors import UsageError, suggest
 from provisor.support.events import Reporter
-from provisor.support.process import Runner
+from provisor.support.process import Runner, environment_with
 from provisor.toolchains.host import usable_cpus, usable_memory
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import Toolchain
@@ -110,7 +110,10 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
             with reporter.step("Clean"):
                 tree.build(["clean"], jobs)
         if phases.build:
-            with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"):
+            # A compiler cache may take the variable for a part of its key.
+            has_spare = cell.cuda and not job.toolchain.launcher and "NVCC_APPEND_FLAGS" not in tree.env
+            threads = spare_threads(tree.folder / "compile_commands.json", jobs) if has_spare else {}
+            with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"), environment_with(threads):
                 tree.build(phases.targets or settings.targets, jobs)
         is_tested = phases.test and settings.test and tree.has_tests
         if is_tested and not job.toolchain.can_run:

@@ -29,7 +29,7 @@ def root(tmp_path_factory):
         root / "source é",
         f"cmake: {{defines: {{WORDS: {json.dumps(TEXT)}, PADDED: 'a '}}}}",
         """
-        file(WRITE "${PROJECT_BINARY_DIR}/é ü.h" "${WORDS}|${PADDED}")
+        file(WRITE "${PROJECT_BINARY_DIR}/é ü.h" "${PROVISOR_DESCRIPTION}|${WORDS}|${PADDED}")
         install(FILES "${PROJECT_BINARY_DIR}/é ü.h" DESTINATION include)
         """,
         {"pyproject.toml": f"[project]\r\ndescription = {json.dumps(TEXT)}".encode("utf-16")},
@@ -50,7 +50,7 @@ def test_text_reaches_the_metadata_the_nuspec_and_cmake(root):
     wheel, package = members(only(root, "out é/*.whl")), members(only(root, "out é/*.nupkg"))
     assert f"\nSummary: {TEXT}\n" in wheel["demo-1.0.0.dist-info/METADATA"].decode()
     assert ElementTree.fromstring(package["demo.nuspec"]).find(".//{*}description").text == TEXT
-    assert wheel["demo/include/é ü.h"].decode() == f"{TEXT}|a "
+    assert wheel["demo/include/é ü.h"].decode() == f"{TEXT}|{TEXT}|a "
 
 
 def test_text_reaches_the_pipelines(tmp_path):

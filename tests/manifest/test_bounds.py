@@ -73,6 +73,10 @@ PAST_A_LIMIT = {
         ),
         "provisor.yaml:11:3: the plan is past the limit of 10,000 cells",
     ),
+    "chain-of-providers": (
+        manifest("providers:\n" + lines(200, "  p{n}: {{requires: [p{next}]}}") + "  p200: {}"),
+        "provisor.yaml:35:20: providers require each other past the limit of 32 levels",
+    ),
     "toml-size": (pyproject("#" * 2**20), "pyproject.toml:1:1: the file is past the limit of 1 MiB"),
     "toml-lists": (pyproject("a = " + "[" * 500_000), "pyproject.toml:2:1: values are nested past the limit of 32"),
     "toml-tables": (pyproject("a" + ".a" * 40 + " = 1"), "values are nested past the limit of 32"),

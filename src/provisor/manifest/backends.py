@@ -8,7 +8,7 @@ from provisor.manifest.decode import decode
 from provisor.manifest.model import Backend, CellSettings, Manifest
 from provisor.manifest.nodes import parse_toml
 from provisor.manifest.section import keys_of
-from provisor.manifest.values import origin
+from provisor.manifest.values import dashed, origin
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, read_text
 
@@ -39,9 +39,10 @@ def _completed(backend: Backend, project: Path, where: Location) -> Backend:
         )
     tables = parse_toml(read_text(path), display(path), ("build-system",)) if path.is_file() else {}
     table = tables["build-system"].value if "build-system" in tables else None
+    table = {dashed(name): node for name, node in table.items()} if isinstance(table, dict) else {}
     values: dict[str, Any] = dict(_LEGACY)
     for name, item in keys_of(Backend).items():
-        if item.attribute in _LEGACY and isinstance(table, dict) and name in table:
+        if item.attribute in _LEGACY and name in table:
             values[item.attribute] = decode(table[name], item.hint, f"build-system.{name}")
     values = {name: value for name, value in values.items() if getattr(backend, name) is None}
     backend = replace(backend, origins={**dict.fromkeys(values, where), **backend.origins}, **values)

@@ -13,7 +13,7 @@ from provisor.manifest.commands import words_of
 from provisor.manifest.decode import decode
 from provisor.manifest.flavors import check_flavors
 from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Override, Provider
-from provisor.manifest.nodes import Node, parse_toml, parse_yaml
+from provisor.manifest.nodes import MAX_DEPTH, Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import merge
 from provisor.manifest.values import PLATFORMS, RequirementText, origin, platform_spelling
@@ -175,6 +175,10 @@ def with_required(names: Iterable[str], providers: Mapping[str, Provider]) -> tu
         if name in chain:
             circle = " -> ".join([*chain[chain.index(name) :], name])
             raise UsageError(f"providers require each other: {circle}. Remove one of these.", origin(name))
+        if len(chain) > MAX_DEPTH:
+            raise UsageError(
+                f"providers require each other past the limit of {MAX_DEPTH} levels. Shorten the chain.", origin(name)
+            )
         if waiting := [other for other in providers[name].requires if other not in ordered]:
             pending += [(name, chain), (waiting[0], (*chain, name))]
         else:

@@ -60,8 +60,10 @@ def merge(base: T, patch: Any) -> T:
         merged = replace(base, origins={**base.origins, **patch.origins}, **changes)
     elif isinstance(base, dict) and isinstance(patch, dict):
         # A key knows where it was written, so it is replaced along with its value.
-        renewed = {name: name for name, value in patch.items() if not isinstance(value, Section | dict)}
+        renewed = {
+            name: name for name, value in patch.items() if name in base and not isinstance(value, Section | dict)
+        }
         values = base | {name: merge(base.get(name), value) for name, value in patch.items()}
-        merged = {renewed.get(name, name): value for name, value in values.items()}
+        merged = {renewed.get(name, name): value for name, value in values.items()} if renewed else values
     result: T = merged
     return result

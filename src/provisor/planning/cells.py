@@ -68,6 +68,7 @@ def make_cell(
     variables = {
         "PROVISOR_VERSION": cmake_version(version),
         "PROVISOR_VERSION_FULL": str(version),
+        **({"PROVISOR_DESCRIPTION": " ".join(about.split())} if (about := manifest.project.description) else {}),
         "PROVISOR_FLAVOR": flavor_name,
         "PROVISOR_PROVIDERS": ";".join(providers),
         # What a project written for scikit-build-core expects.

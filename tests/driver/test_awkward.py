@@ -11,7 +11,7 @@ from kit.tinyrt import ANSWER, CHECK, ONE_ARCHITECTURE, checkout
 
 pytestmark = linux_only
 TEXT = """'Fast' <&"> a;b ${x} $(x) @x@ %x% \\n é日本 'too'"""
-ODD = "a b (é) & 日本's"
+ODD = "a b (é) & 日本"
 
 
 def build_in(root, project, *flags):
@@ -24,7 +24,7 @@ def build_in(root, project, *flags):
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("awkward") / ODD
+    root = tmp_path_factory.mktemp("awkward") / f"{ODD}'s, $x"
     project = small_project(
         root / "source é",
         f"cmake: {{defines: {{WORDS: {json.dumps(TEXT)}, PADDED: 'a '}}}}",
@@ -72,3 +72,10 @@ def test_cuda_builds_in_awkward_folders(flags, tmp_path):
     out = build_in(tmp_path / ODD, project, "--provider", "cuda", ONE_ARCHITECTURE, *flags)
     assert evaluate(clean_python(tmp_path / "env", only(out, "*.whl")), CHECK) == ANSWER
     assert "runtimes/linux-x64/native/libtinyrt_providers_cuda.so" in members(only(out, "TinyRT.Cuda*.nupkg"))
+
+
+@pytest.mark.slow
+def test_a_folder_that_nvcc_cannot_take_is_named_as_the_cause(cuda, tmp_path):
+    flags = ["--provider", "cuda", "--cuda", "13.0", ONE_ARCHITECTURE]
+    told = provisor("build", checkout(tmp_path / "it's"), *flags, env=cuda, code=1).stderr
+    assert "nvcc finds no headers in a folder with ' in its path" in told

@@ -223,6 +223,11 @@ class Tree:
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
                 "",
             ]
+        if "nvcc" in (watcher.failed_command or "") and (sign := re.search("[',$]", f"{self.source}{self.folder}")):
+            lines += [
+                f"nvcc finds no headers in a folder with {sign[0]} in its path. If that is the cause, rename it.",
+                "",
+            ]
         # CMake can leave a file cut short without a word, and then blame the compiler.
         if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]

@@ -21,7 +21,7 @@ SECTIONS = {
     ],
     "Release": ["validating", "pipelines", "releasing", "publishing"],
     "Reference": ["commands", "terminal", "manifest-keys", "rules", "api"],
-    "About": ["limits", "robustness", "speed", "architecture", "developing"],
+    "About": ["limits", "speed", "architecture", "developing"],
 }
 
 project = html_title = "Provisor"

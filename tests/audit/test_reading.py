@@ -113,6 +113,22 @@ def test_a_shared_member_gets_the_hash_that_each_record_asks_for(tmp_path):
     assert found(*(wheel(tmp_path / kind, {"demo/a.bin": NOISE}, hashed=kind) for kind in kinds)) == set()
 
 
+def test_a_diff_tells_large_members_apart_even_when_their_checksums_agree(tmp_path):
+    def ending_in_its_crc(start):
+        """Any data followed by its own CRC has one and the same CRC."""
+        data = start + bytes(9 * CHUNK)
+        return data + struct.pack("<L", zlib.crc32(data))
+
+    one, twin, plain = ending_in_its_crc(b"a"), ending_in_its_crc(b"b"), bytes(9 * CHUNK)
+    assert zlib.crc32(one) == zlib.crc32(twin)
+    settings = {"compression": zipfile.ZIP_DEFLATED}
+    old = write_zip(tmp_path / "a.zip", {"same": plain, "forged": one, "other": plain + b"1"}, **settings)
+    new = write_zip(
+        tmp_path / "b.zip", {"same": plain, "forged": twin, "other": plain + b"2"}, compresslevel=1, **settings
+    )
+    assert [change.path for change in provisor.diff(old, new).packages[0].changed] == ["forged", "other"]
+
+
 class Unseekable(io.BytesIO):
     def seek(self, *arguments):
         raise OSError

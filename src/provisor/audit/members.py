@@ -30,6 +30,8 @@ class Wanted:
     """The names of files whose text stays with the member, besides those that describe the package."""
     every_symbol: bool = False
     archive_hash: bool = True
+    unhashed: Collection[tuple[int, int]] = ()
+    """The sizes and CRCs of large members that need no hash."""
     take_text: Callable[[bytes, bytes], None] | None = None
     """Gets the SHA-256 and the content of each member that has no zero byte, on any thread."""
     longest_text: int = 0
@@ -63,7 +65,8 @@ def read_member(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance
 
 def _streamed(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: Callable[[float], None]) -> Member:
     """A binary is spooled as it goes by, since what says where to look in it may come last."""
-    hashes = {kind: hashlib.new(kind) for kind in {"sha256", algorithm}}
+    needs_no_hash = wanted.unhashed and entry.locate and (entry.size, entry.locate().crc) in wanted.unhashed
+    hashes = {kind: hashlib.new(kind) for kind in (() if needs_no_hash else {"sha256", algorithm})}
     spool: BinaryIO | SkippingSpool | None = None
     with ExitStack() as stack:
         for number, chunk in enumerate(stack.enter_context(closing(entry.chunks()))):

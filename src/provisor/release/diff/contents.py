@@ -1,5 +1,6 @@
 """Reads a package for comparing: each member once, keeping its text and all of a binary's symbols."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,9 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.members import Wanted
 from provisor.audit.reading import read_artifacts
 from provisor.audit.views import with_views
+from provisor.formats.archive import FormatError
 from provisor.formats.spool import scratch_file
+from provisor.formats.zip_reader import ZipReader
 from provisor.release.diff.text import MAX_TEXT
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
@@ -50,13 +53,35 @@ def read_all_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, rep
                 by_digest[digest] = texts.tell()
                 texts.write(text)
 
-    wanted = Wanted(every_symbol=True, archive_hash=False, take_text=take_text, longest_text=MAX_TEXT)
+    paths = [path for path, _ in packages]
+    wanted = Wanted(
+        every_symbol=True,
+        archive_hash=False,
+        unhashed=_unlike_any_other(paths),
+        take_text=take_text,
+        longest_text=MAX_TEXT,
+    )
     contents = []
-    artifacts = read_artifacts([path for path, _ in packages], wanted, reporter)
+    artifacts = read_artifacts(paths, wanted, reporter)
     for artifact, (_, kind) in zip(artifacts, packages, strict=True):
         if damage := artifact.first_damage:
             raise WorkError(f"cannot compare {display(artifact.path)}: {damage}. `provisor validate` says more.")
-        digests = ((path, member.digests["sha256"]) for path, member in artifact.files.items())
+        digests = ((path, member.digests.get("sha256", b"")) for path, member in artifact.files.items())
         offsets = {path: by_digest[digest] for path, digest in digests if digest in by_digest}
         contents.append(Contents(with_views(replace(artifact, kind=kind)), texts, offsets))
     return contents
+
+
+def _unlike_any_other(paths: Sequence[Path]) -> set[tuple[int, int]]:
+    """The sizes and CRCs that only one large member has. Reading checks both, so no hash is needed to tell it apart."""
+    if len(paths) < 2 or any(path.name.lower().endswith(".tar.gz") for path in paths):
+        return set()
+    counts: Counter[tuple[int, int]] = Counter()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                large = (entry for entry in ZipReader(file).entries if entry.size > MAX_TEXT)
+                counts.update((entry.size, entry.locate().crc) for entry in large if entry.locate)
+        except (FormatError, OSError):
+            return set()  # Reading it says what is wrong.
+    return {key for key, count in counts.items() if count == 1}

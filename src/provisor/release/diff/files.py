@@ -56,7 +56,9 @@ def plain_name(path: str) -> str:
 
 
 def is_same(old: Member, new: Member) -> bool:
-    return (old.digests.get("sha256"), old.link) == (new.digests.get("sha256"), new.link)
+    """A member that was not hashed is known to be like no other."""
+    digest = old.digests.get("sha256")
+    return digest is not None and (digest, old.link) == (new.digests.get("sha256"), new.link)
 
 
 def _top(artifact: Artifact) -> str:

@@ -223,7 +223,7 @@ class Tree:
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
                 "",
             ]
-        if "nvcc" in (watcher.failed_command or "") and (sign := re.search("[',$]", f"{self.source}{self.folder}")):
+        if "nvcc" in (watcher.failed_command or "") and (sign := re.search("[',]", f"{self.source}{self.folder}")):
             lines += [
                 f"nvcc finds no headers in a folder with {sign[0]} in its path. If that is the cause, rename it.",
                 "",

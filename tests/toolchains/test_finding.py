@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ from provisor.manifest.loader import builtin_providers
 from provisor.policy.platforms import Platform
 from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.build_tools import cmake_versions
+from provisor.toolchains.compilers import find_compiler
 from provisor.toolchains.cuda import find_toolkits, newest_host_compilers
 from provisor.toolchains.sdks import find_sdk
 
@@ -98,3 +100,8 @@ def test_doctor_says_what_is_there_and_how_to_get_the_rest(cuda, tmp_path):
     bare = provisor("doctor", cwd=tmp_path, env={"PATH": os.devnull}).stdout
     assert "A build fetches gcc from conda-forge" in bare
     assert "A build installs cmake>=3.24 from PyPI" in bare
+
+
+def test_a_compiler_whose_path_has_a_quote(tmp_path):
+    (tmp_path / "ada's c++").symlink_to(shutil.which("c++"))
+    assert find_compiler(str(tmp_path / "ada's c++")).major

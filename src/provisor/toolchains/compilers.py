@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def find_compiler(named: str | None = None, *, identify: bool = True) -> Compile
     """The compiler that is named here or in CXX, or else the one that CMake would take."""
     named = named or os.environ.get("CXX")
     if named:
-        names = [named, *(word for word in shlex.split(named) if Path(word).name not in _LAUNCHERS)][:2]
+        names = [named]
+        with suppress(ValueError):  # A path may have a quote in it.
+            names += [word for word in shlex.split(named) if Path(word).name not in _LAUNCHERS][:1]
     else:
         names = ["cl"] * (os.name == "nt") + ["c++", "g++", "clang++", "cc", "gcc"]
     path = next(filter(None, map(shutil.which, names)), None)

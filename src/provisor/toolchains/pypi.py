@@ -95,7 +95,9 @@ def make_environment(python: str, root: Path, runner: Runner) -> None:
         Command(uv_command("venv", "--quiet", "--no-project", "--python", python, root), cwd=root.parent)
     )
     if not outcome.ok:
-        raise PrerequisiteError(f"could not make an environment of {python}:\n{outcome.tail}\nTry another Python.")
+        raise PrerequisiteError(
+            f"could not make an environment of {python}:\n{outcome.tail}\nCheck the cache's folder and its free space, or try another Python."
+        )
 
 
 def install(

@@ -9,7 +9,7 @@ LINUX, MACOS, WINDOWS = "py3-none-manylinux_2_28_x86_64", "py3-none-macosx_12_0_
 MANIFEST = """
     format: 1
     project: {name: demo, version: 1.0.0}
-    providers: {cuda: {components: [nccl]}}
+    providers: {cuda: {components: [nccl]}, cpu: {external: ["libacme*"]}}
     flavors: {cpu: {}, gpu: {providers: [cuda], cuda: 13.0}, odd: {dependencies: [nvidia-nccl-cu12]}, old: {alias: cpu}}
     platforms: [linux-x86_64, macos-arm64, windows-x86_64]
     repair: {bundled: {linux-*: [gomp]}, external: {macos-*: [omp], windows-*: [vcomp]}}
@@ -30,6 +30,7 @@ def against_plan(tmp_path):
     [
         (LINUX, GOMP, True),
         (LINUX, {"demo.libs/libgompish.so": ""}, False),
+        (MACOS, {"demo/libacme_plugin.dylib": ""}, True),
         (MACOS, {"demo/libompl.dylib": ""}, True),
         (MACOS, {"demo/.dylibs/libomp.dylib": ""}, False),
         (WINDOWS, {"demo.libs/VCOMP140-55aba23cdcd6484fbb06f4155b8ca75a.dll": ""}, False),

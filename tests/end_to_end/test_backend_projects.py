@@ -143,6 +143,7 @@ BACKEND = """
 @pytest.fixture
 def project(tmp_path):
     manifest = """
+        flavors: {cpu: {}, gpu: {providers: [cuda]}}
         wheel:
           abi: none
           install-dir: inner

@@ -103,6 +103,11 @@ def test_a_providers_library_stays_out_of_flavors_without_it(planned):
     }
 
 
+def test_a_project_that_ships_no_such_provider_keeps_its_requirement(planned):
+    (item,) = wheels(planned("project: {dependencies: [nvidia-cuda-runtime-cu12]}")).values()
+    assert item["requires"] == ["nvidia-cuda-runtime-cu12"]
+
+
 MAJORS = """
     project: {dependencies: [numpy]}
     flavors:

@@ -325,6 +325,15 @@ class Manifest(CellSettings):
         return named, others
 
     @cached_property
+    def shipped_providers(self) -> tuple[str, ...]:
+        """Those that some flavor has, on some platform, and those that they require."""
+        flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]
+        names = list(dict.fromkeys(name for flavor in flavors for name in flavor.providers))
+        for name in names:
+            names += [other for other in self.providers[name].requires if other not in names]
+        return tuple(names)
+
+    @cached_property
     def chosen_names(self) -> tuple[str, ...]:
         """The project's name, and those that its flavors give their wheels."""
         flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]

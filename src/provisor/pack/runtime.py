@@ -19,7 +19,7 @@ def external_patterns(product: Product, *, in_site: bool = True) -> list[str]:
     bundled = [name for library in libraries.bundled(cell) for name in libraries.globs(library, cell.platform)]
     return [
         *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled)),
-        *(pattern for library in libraries.external(cell) for pattern in libraries.globs(library, cell.platform)),
+        *libraries.not_to_bundle(cell),
     ]
 
 

@@ -105,6 +105,7 @@ def make_cell(
         macos_target=macos_target,
         readme=identity.readme,
         dependencies=identity.dependencies,
+        shipped_providers=manifest.shipped_providers,
         origins={**flavor.origins, **identity.origins},
         define_layers=define_layers,
         env_layers=env_layers,

@@ -29,7 +29,12 @@ def bundled(cell: Cell) -> list[str]:
 
 
 def external(cell: Cell) -> list[str]:
-    own = _for_platform(cell.settings.repair.external, cell.platform)
+    return _for_platform(cell.settings.repair.external, cell.platform)
+
+
+def not_to_bundle(cell: Cell) -> list[str]:
+    """Globs. A provider's are about needed libraries alone, and may match a plugin of its own."""
+    own = [glob for library in external(cell) for glob in globs(library, cell.platform)]
     return [*own, *(pattern for provider in cell.providers.values() for pattern in provider.external)]
 
 

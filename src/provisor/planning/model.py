@@ -117,6 +117,8 @@ class Cell:
     """For each extra, the requirements that only some of this wheel's platforms have, and each with its marker."""
     aliases: tuple[Alias, ...] = ()
     """The aliases of its wheel that it packs."""
+    shipped_providers: tuple[str, ...] = ()
+    """Those of the whole release."""
     origins: Mapping[str, Location] = field(default_factory=dict, compare=False, repr=False)
     """Where the flavor's keys were last set."""
     define_layers: tuple[Defines, ...] = field(default=(), compare=False, repr=False)

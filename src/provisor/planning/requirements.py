@@ -44,7 +44,7 @@ def _of_provider(cell: Cell, provider: str) -> list[str]:
 
 
 def owner_of(cell: Cell, requirement: str) -> str | None:
-    """The provider that the cell lacks and whose run-time library this is. Ordinary packages are nobody's."""
+    """The provider that only other cells have, and whose run-time library this is. Ordinary packages are nobody's."""
     parsed = _parsed(requirement)
     name, is_nvidias = canonicalize_name(parsed.name), bool(cuda.wheel_majors(parsed))
 
@@ -57,7 +57,7 @@ def owner_of(cell: Cell, requirement: str) -> str | None:
         named = {canonicalize_name(_parsed(text.replace("{sdk_major}", "0")).name) for text in filled}
         return name in named or any(name in cuda.wheel_names(component) for component in item.components)
 
-    return None if any(map(claims, cell.providers)) else next(filter(claims, cell.absent_providers), None)
+    return None if any(map(claims, cell.providers)) else next(filter(claims, cell.shipped_providers), None)
 
 
 def required(cell: Cell, of_project: Iterable[str], found: Iterable[str] = ()) -> list[str]:

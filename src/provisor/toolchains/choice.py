@@ -161,7 +161,7 @@ class Chooser:
         is_named = own is not None and own.found_by == cuda.BY_FLAG
         if want and not is_named and (self.fetcher.insists_on(want) or self.wants.is_cross):
             return want
-        lacking = cuda.lacking_components(own, self.wants.components()) if own else []
+        lacking = cuda.lacking_components(own, self.wants.components()[1:]) if own else []  # The first comes with nvcc.
         if own and lacking and want and not is_named and self.fetcher.can_get(want):
             self.runner.reporter.note(f"{own.root} has no {', '.join(lacking)}, so conda-forge's CUDA is used.")
             return want

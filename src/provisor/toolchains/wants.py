@@ -142,7 +142,8 @@ class Wants:
 
     def requirements(self, python: str) -> Want:
         backend = self.cell.settings.wheel.backend
-        texts = dict.fromkeys([*(self.cell.settings.cmake.requires or ()), *((backend and backend.requires) or ())])
+        texts = list(self.cell.settings.cmake.requires or ())
+        texts += [text for text in (backend and backend.requires) or () if text not in texts]
         specs = [text for text in texts if canonicalize_name(Requirement(text).name) != "provisor"]
         what = f"the build environment for {python}"
         return Want(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))

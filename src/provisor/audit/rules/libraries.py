@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
@@ -9,7 +10,7 @@ from provisor.audit.native import Image, Use, View
 from provisor.audit.registry import Problem, listed, rule
 from provisor.audit.symbols import RUNTIME_SYMBOLS
 from provisor.audit.views import cell_for
-from provisor.planning.libraries import is_external
+from provisor.planning.libraries import is_external, not_to_bundle
 from provisor.policy.cuda import is_nvidia_library
 from provisor.policy.loaders import is_relative_entry
 from provisor.policy.platforms import is_shared_library
@@ -95,7 +96,7 @@ def _from_outside(artifact: Artifact, view: View, use: Use) -> Iterator[Problem]
         fix = "Give it a search path from $ORIGIN or @loader_path to that folder, and the library that file name."
     elif re.match(r"libpython\d|Python$", file):
         cause, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
-    elif cell and is_external(cell, file):
+    elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in not_to_bundle(cell))):
         cause, severity = "which the manifest leaves to the user's system", Severity.WARNING
         fix = "Say so in the project's installation notes."
     elif supply and supply.is_complete:

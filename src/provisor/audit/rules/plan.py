@@ -93,8 +93,8 @@ def other_providers_stay_out(release: Release) -> Iterator[tuple[Artifact, Probl
 
 @release_rule("plan-bundling", Severity.ERROR)
 def packages_carry_what_is_declared(release: Release) -> Iterator[tuple[Artifact, Problem]]:
-    """With a manifest: a wheel or a NuGet package lacks a library in `repair.bundled`, or carries one that the
-    manifest calls external. A second copy of OpenMP in one process, for one, crashes it."""
+    """With a manifest: a wheel or a NuGet package lacks a library in `repair.bundled`, or carries one in
+    `repair.external`. A second copy of OpenMP in one process, for one, crashes it."""
     for artifact, cell in _each(release):
         own = _own_files(artifact, cell) if artifact.kind != "sdk" else None
         for library in libraries.bundled(cell) if own is not None else ():

@@ -96,7 +96,8 @@ def make_environment(python: str, root: Path, runner: Runner) -> None:
     )
     if not outcome.ok:
         raise PrerequisiteError(
-            f"could not make an environment of {python}:\n{outcome.tail}\nCheck the cache's folder and its free space, or try another Python."
+            f"could not make an environment of {python}:\n{outcome.tail}\n"
+            "Check the cache's folder and its free space, or try another Python."
         )
 
 

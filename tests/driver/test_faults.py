@@ -115,16 +115,18 @@ def test_a_full_disk_under_the_log(built):
     assert_recovers(built)
 
 
-@pytest.mark.parametrize(("size", "message"), [(10_000, "Check the free space"), (100_000, "Installing failed")])
-def test_writes_that_break_off_under_cmake(size, message, built):
-    (built.folder / "CMakeLists.txt").touch()
-    write(built.folder, {"CMakeLists.txt.good": (built.folder / "CMakeLists.txt").read_bytes(), "bulk": bytes(200_000)})
-    with (built.folder / "CMakeLists.txt").open("a") as lists:
-        lists.write("install(FILES bulk DESTINATION .)\n")
-    told = provisor("build", built.folder, "--wheel", code=1, **files_up_to(size)).stderr
-    (built.folder / "CMakeLists.txt.good").replace(built.folder / "CMakeLists.txt")
-    (built.folder / "CMakeLists.txt").touch()
-    assert message in told
+@pytest.mark.parametrize("step", ["Configuring", "Installing"])
+def test_writes_that_break_off_under_cmake(step, built):
+    lists = built.folder / "CMakeLists.txt"
+    good = lists.read_text()
+    bulk = 'string(REPEAT x 2000000 bulk)\nfile(WRITE ${PROJECT_BINARY_DIR}/bulk "${bulk}")\n'
+    lists.write_text(f"{good}{bulk}install(FILES ${{PROJECT_BINARY_DIR}}/bulk DESTINATION .)")
+    if step == "Installing":
+        api.build(built.folder)
+    told = provisor("build", built.folder, "--wheel", code=1, **files_up_to(1_000_000)).stderr
+    lists.write_text(good)
+    assert f"{step} failed" in told
+    assert f"cmake was killed by signal {signal.SIGXFSZ.value}" in told or "File too large" in told
     assert_recovers(built)
 
 

@@ -218,6 +218,9 @@ class Tree:
             # Ninja's line is already quoted for the shell.
             repeat = f"{Command([], self.env, self.folder)}{watcher.failed_command.removeprefix(': && ')}"
         lines = [f"{what} failed:", "", "\n".join(watcher.first_error).rstrip() or outcome.tail, ""]
+        if outcome.code is not None and outcome.code < 0:
+            name = Path(command.args[0]).name
+            lines += [f"{name} {outcome.ending}. Check the memory, the free space and this user's limits.", ""]
         if watcher.out_of_memory:
             lines += [
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",

@@ -36,7 +36,7 @@ def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Seq
         if dry_run:
             continue
         # CMake's list has the files that several components share, and lacks those that install(CODE) writes.
-        listed = listing.read_text(encoding="utf-8").splitlines() if listing.is_file() else []
+        listed = os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else []
         now = set(walk_files(scratch))
         own = (now - present) | (now & {Path(os.path.normpath(line)) for line in listed})
         by_component[component] = frozenset(root / path.relative_to(scratch) for path in own)

@@ -7,13 +7,12 @@ gave before, nothing that they share has changed, and another's stage is good un
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from provisor.driver.outside import stamps
 from provisor.planning.stage import Stage
-from provisor.support.files import walk_files, write_text
+from provisor.support.files import read_record, walk_files, write_text
 from provisor.support.fingerprints import fingerprint, fingerprint_of
 from provisor.support.process import ask
 
@@ -22,9 +21,7 @@ class Shelf:
     def __init__(self, record: Path) -> None:
         """The record is removed until `save`, so that a build that fails or is killed leaves nothing to trust."""
         self._record = record
-        self._last: dict[str, Any] = {}
-        with suppress(OSError, ValueError):
-            self._last = json.loads(record.read_bytes())
+        self._last = read_record(record)
         record.unlink(missing_ok=True)
         self._stages: dict[str, Any] = {}
         self._witness: str | None = None

@@ -38,25 +38,27 @@ def without(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, T]:
     return {name: source for name, source in files.items() if not excluded(name)}
 
 
-def source_files(path: Path, named_at: object) -> dict[str, Path]:
+def source_files(path: Path, named_at: object, *, litter: Sequence[str] = LITTER) -> dict[str, Path]:
     """A file, or all that is in a folder, by paths that start with its name."""
     if not path.exists():
         raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
     path = Path(os.path.normpath(path))
     files = walk_files(path) if path.is_dir() else [path]
-    return without(LITTER, {file.relative_to(path.parent).as_posix(): file for file in files})
+    return without(litter, {file.relative_to(path.parent).as_posix(): file for file in files})
 
 
-def python_packages(folder: Path, listed: Sequence[str] | None, project: str) -> dict[str, Path]:
+def python_packages(
+    folder: Path, listed: Sequence[str] | None, project: str, *, litter: Sequence[str] = LITTER
+) -> dict[str, Path]:
     """The files of the listed packages, or else of the one that is named after the project."""
     if listed is None:
         name = project.replace("-", "_").replace(".", "_")
         guesses = [f"{parent}{spelling}" for parent in ("src/", "python/", "") for spelling in (name, name.lower())]
         listed = [guess for guess in guesses if (folder / guess / "__init__.py").is_file()][:1]
-    return {name: file for path in listed for name, file in source_files(folder / path, path).items()}
+    return {name: file for path in listed for name, file in source_files(folder / path, path, litter=litter).items()}
 
 
-def license_files(folder: Path, project: Project) -> dict[str, Path]:
+def license_files(folder: Path, project: Project, *, litter: Sequence[str] = LITTER) -> dict[str, Path]:
     """By their paths from the project's folder."""
     files: list[Path] = []
     for pattern in _LICENSE_GLOBS if project.license_files is None else project.license_files:
@@ -68,7 +70,7 @@ def license_files(folder: Path, project: Project) -> dict[str, Path]:
     if isinstance(project.license, Document) and project.license.file:
         path = Path(os.path.normpath(folder / project.license.file))
         files += [path] if path.is_relative_to(folder) else []
-    return without(LITTER, {path.relative_to(folder).as_posix(): path for path in files})
+    return without(litter, {path.relative_to(folder).as_posix(): path for path in files})
 
 
 def is_elf_file(path: Path) -> bool:

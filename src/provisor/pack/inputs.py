@@ -14,10 +14,11 @@ def project_inputs(product: Product, kinds: list[str]) -> list[Path]:
     documents = [project.readme, project.license, "README.md", "README.rst"]
     documents += [alias.readme for alias in product.cell.aliases]
     names = [item.file if isinstance(item, Document) else item for item in documents]
-    files = [*(folder / name for name in names if name), *license_files(folder, project).values()]
+    # Litter is left in, since telling it apart costs an import and it can only cause a needless packing.
+    files = [*(folder / name for name in names if name), *license_files(folder, project, litter=()).values()]
     if "wheel" in kinds:
-        files += python_packages(folder, settings.wheel.packages, project.name).values()
+        files += python_packages(folder, settings.wheel.packages, project.name, litter=()).values()
         files += added_files(folder, settings.wheel.files).values()
     for path in settings.nuget.headers if "nuget" in kinds else ():
-        files += source_files(folder / path, path).values()
+        files += source_files(folder / path, path, litter=()).values()
     return files

@@ -12,6 +12,7 @@ from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
 from provisor.manifest.flavors import patches_of
 from provisor.manifest.loader import FILE_NAMES
 from provisor.manifest.model import Manifest
+from provisor.manifest.native import Native
 from provisor.manifest.project import Document, VersionSource
 from provisor.manifest.values import origin
 from provisor.pack.contents import license_files, without
@@ -91,7 +92,12 @@ def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
     """A copy of the project's folder must be enough to build from."""
     named = [manifest.templates, *_metadata_files(folder, manifest)]
     for settings in (manifest, *manifest.overrides):
-        named += [settings.cmake.source, *(settings.wheel.packages or ())]
+        wheel = settings.wheel
+        named += [settings.cmake.source, *(wheel.packages or ()), *wheel.files.values()]
+        named += [wheel.backend.source] if wheel.backend else []
+        for natives in (settings.native, *(provider.native for provider in settings.providers.values())):
+            urls = [native.url for native in natives.values() if isinstance(native, Native) and native.url]
+            named += [url for url in urls if "://" not in url]
     for text in filter(None, named):
         if Path(text).is_absolute() or not Path(os.path.normpath(folder / text)).is_relative_to(folder):
             raise UsageError(

@@ -7,8 +7,8 @@ from pathlib import Path
 from provisor.formats.wheel import WheelName, escaped, write_wheel
 from provisor.formats.writing import Source
 from provisor.manifest.project import Project
-from provisor.pack.contents import is_elf_file, license_files, python_packages
-from provisor.pack.metadata import core_metadata, entry_points
+from provisor.pack.contents import is_elf_file, python_packages
+from provisor.pack.metadata import core_metadata, described, entry_points
 from provisor.pack.modules import generated_modules
 from provisor.pack.portable import self_contained
 from provisor.pack.product import Product
@@ -18,7 +18,6 @@ from provisor.pack.signing import signed
 from provisor.pack.site import named_for_target, site_files, staged
 from provisor.planning.split import narrowed
 from provisor.planning.stage import Stage, components_of
-from provisor.support.about import __version__
 from provisor.support.errors import WorkError
 from provisor.toolchains.pythons import Python, stable_abi_floor
 
@@ -95,16 +94,12 @@ def pack_wheel(product: Product, stage: Stage, python: Python, folder: Path) -> 
 def dist_info(
     product: Product, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]], materials: bytes
 ) -> dict[str, Source]:
-    lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}", "Root-Is-Purelib: false"]
-    files: dict[str, Source] = {
-        **{f"licenses/{path}": file for path, file in license_files(product.folder, project).items()},
-        MEMBER: materials,
-        "METADATA": core_metadata(project, product.folder, name.name, product.context.version, own_extras),
-        "WHEEL": "".join(f"{line}\n" for line in [*lines, *(f"Tag: {tag}" for tag in name.tags)]).encode(),
-    }
+    metadata = core_metadata(project, product.folder, name.name, product.context.version, own_extras)
+    files = {MEMBER: materials}
     if points := entry_points(project):
         files["entry_points.txt"] = points
-    return {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
+    own = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
+    return {**described(product.folder, project, name, metadata), **own}
 
 
 def _with_portable_shebang(script: Path) -> Source:

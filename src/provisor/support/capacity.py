@@ -1,6 +1,8 @@
 """The processors and the memory that this process may use."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -14,10 +16,17 @@ def usable_cpus() -> int:
 
 def usable_memory() -> int:
     """Bytes that a build can take. In a container that is the cgroup's limit, not the machine's memory."""
+    limits = [*cgroup_values("memory.max"), *cgroup_values("memory.limit_in_bytes")]
+    return min([_available_memory(), *(int(words[0]) for words in limits if words[0].isdigit())])
+
+
+def _available_memory() -> int:
+    with suppress(OSError):  # Linux says so itself, in less time than psutil takes to import.
+        if match := re.search(r"^MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE):
+            return int(match[1]) * 1024
     import psutil
 
-    limits = [*cgroup_values("memory.max"), *cgroup_values("memory.limit_in_bytes")]
-    return min([int(psutil.virtual_memory().available), *(int(words[0]) for words in limits if words[0].isdigit())])
+    return int(psutil.virtual_memory().available)
 
 
 def cgroup_values(name: str, root: Path = _CGROUPS, own: Path = Path("/proc/self/cgroup")) -> list[list[str]]:

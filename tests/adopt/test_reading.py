@@ -199,6 +199,15 @@ def test_setup_py_is_read_and_not_run(tmp_path):
     assert (manifest["cmake"]["defines"], leftovers) == ({"FAST": True}, ["project.version", "setup(classifiers=...)"])
 
 
+@pytest.mark.parametrize(
+    ("more", "excluded"), [("", ["/demo/*.c", "/demo/native/*.cu", "/demo/vendor/"]), (", package_data={}", None)]
+)
+def test_sources_that_setuptools_leaves_out_stay_out(tmp_path, more, excluded):
+    names = ["__init__.py", "a.c", "py.typed", "sub/__init__.py", "vendor/x/a.h", "native/k.cu"]
+    files = {"setup.py": f"setup(packages=['demo']{more})", **{f"demo/{name}": "" for name in names}}
+    assert adopt(tmp_path, "install(TARGETS a DESTINATION demo/native)", files)[0]["wheel"].get("exclude") == excluded
+
+
 def test_dynamic_fields_are_read_or_listed(tmp_path):
     pyproject = '[project]\nname = "demo"\nversion = "1"\ndynamic = ["dependencies", "scripts"]\n[tool.setuptools.dynamic]\ndependencies.file = "needs.txt"'
     manifest, leftovers = adopt(tmp_path, files={"pyproject.toml": pyproject, "needs.txt": "# a\nnumpy  # b\n"})

@@ -88,7 +88,7 @@ BUILT = {
             "vesin-0.7.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
             "210f4e2ca94622407ffea9cbb4d39b6d6b3e16cf126dc7cecc64ac19b6954de6",
         ),
-        'import numpy, vesin; print(len(vesin.NeighborList(1.5, full_list=True).compute(numpy.eye(3), numpy.eye(3) * 9, False, "i")[0]))',
+        'import numpy, vesin; print(len(vesin.NeighborList(cutoff=1.5, full_list=True).compute(points=numpy.eye(3), box=numpy.eye(3) * 9, periodic=False, quantities="i")[0]))',
         "6",
         only_theirs=(TOP_LEVEL,),
     ),

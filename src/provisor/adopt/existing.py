@@ -12,7 +12,7 @@ from provisor.adopt.reading import module_name, read_pyproject, table_at, texts
 from provisor.adopt.scikit_build import carry_scikit_build
 from provisor.adopt.setuptools import setup_arguments
 from provisor.adopt.versions import put_version
-from provisor.adopt.wheels import follow_cmake, follow_scikit_build, put_packages
+from provisor.adopt.wheels import follow_cmake, follow_scikit_build, follow_setuptools, put_packages
 from provisor.support.errors import UsageError
 from provisor.support.files import display
 
@@ -32,6 +32,8 @@ def draft_for(folder: Path, chosen_name: str | None) -> Draft:
         follow_scikit_build(draft, folder, pyproject, packages)
     else:
         follow_cmake(draft, pyproject, setup, cmake, Path(packages[0]).name if packages else module_name(name).lower())
+        if "project" not in pyproject:  # With that table, setuptools takes data by default.
+            follow_setuptools(draft, folder, setup, cmake, packages)
     carry_cibuildwheel(draft, pyproject)
     put_providers(draft, cmake, name)
 

@@ -55,7 +55,9 @@ def _from_cfg(text: str) -> dict[str, Any]:
         for name, value in written.items()
     }
     return arguments | {
-        name: sections[key] for name in ("extras_require", "entry_points") if (key := f"options.{name}") in sections
+        name: sections[key]
+        for name in ("extras_require", "entry_points", "package_data")
+        if (key := f"options.{name}") in sections
     }
 
 

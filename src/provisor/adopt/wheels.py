@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from provisor.adopt.cmake_project import CMakeProject, Command
+from provisor.adopt.cmake_project import LISTS, CMakeProject, Command
 from provisor.adopt.draft import Draft, Entry, key_of
 from provisor.adopt.reading import Table, module_name, table_at, texts
 from provisor.adopt.scikit_build import matching
@@ -20,6 +20,7 @@ _NOT_SHIPPED = re.compile(r"tests?|testing|docs?|examples?|samples?|bench\w*|scr
 _MODULE_COMMANDS = re.compile(
     r"python3?_add_library|(pybind11|nanobind)_add_module|python_extension_module|swig_add_library"
 )
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx")
 _BINDERS = ("pybind11", "nanobind")
 _LICENSES = ["LICEN[CS]E*", "COPYING*", "NOTICE*"]
 
@@ -108,12 +109,28 @@ def follow_cmake(draft: Draft, pyproject: Table, setup: Table, cmake: CMakeProje
             not kind & {"STATIC", "MODULE", "OBJECT", "INTERFACE", "ALIAS"} for kind in kinds
         ):
             to.put(key_of("cmake.defines", "BUILD_SHARED_LIBS"), True)
-    installs = [command for command in cmake.commands if "install" in command.name]
-    if not installs:
+    if not any("install" in command.name for command in cmake.commands):
         to.leave("It has no install() rule, and packages hold only what CMake installs. Add one for each target.")
     is_lone_module = bool(modules) and not draft.has("wheel.packages")
-    if not draft.has("wheel.install-dir") and not _installs_into_site(cmake, installs, home, is_lone_module):
+    if not draft.has("wheel.install-dir") and not _installs_into_site(cmake, home, is_lone_module):
         to.put("wheel.install-dir", home, "CMake's install prefix, in the wheel.")
+
+
+def follow_setuptools(draft: Draft, folder: Path, setup: Table, cmake: CMakeProject, packages: Sequence[str]) -> None:
+    """Unless it is told of data, setuptools packs only modules, and not the C sources that lie beside them."""
+    if "packages" not in setup or setup.keys() & {"package_data", "include_package_data"}:
+        return
+    # The patterns would also hit what CMake installs.
+    installed = {"lib", "lib64", "bin", "include", *(part for parts in _destinations(cmake) for part in parts)}
+    paths = python_packages(folder, packages, "")
+    patterns = []
+    for member in map(PurePosixPath, paths):
+        plain = [parent for parent in member.parents[:-2] if f"{parent}/__init__.py" not in paths]
+        if plain and plain[-1].name not in installed:
+            patterns.append(f"/{plain[-1]}/")
+        elif member.name == LISTS or member.suffix in _COMPILED:
+            patterns.append(f"/{member.parent}/{LISTS if member.name == LISTS else f'*{member.suffix}'}")
+    draft.about("setup(packages=...)").extend("wheel.exclude", patterns, "setuptools leaves these out too.")
 
 
 def _is_module(command: Command) -> bool:
@@ -139,17 +156,17 @@ def _switch_on_bindings(to: Entry, cmake: CMakeProject, module: Command) -> None
             to.put(key_of("cmake.defines", option.name), True, f"The extension module, {module.place}.")
 
 
-def _installs_into_site(cmake: CMakeProject, installs: Sequence[Command], home: str, is_lone_module: bool) -> bool:
-    """Whether the install rules were written with site-packages as the prefix."""
-    destinations = [
-        PurePosixPath(choice).parts[:1]
-        for command in installs
+def _destinations(cmake: CMakeProject) -> list[tuple[str, ...]]:
+    return [
+        PurePosixPath(choice).parts
+        for command in cmake.commands
         for word, text in pairwise(command.arguments)
-        if word == "DESTINATION"
+        if word == "DESTINATION" and "install" in command.name
         for choice in cmake.expanded(text)
     ]
-    return (
-        (home,) in destinations
-        or ("${SKBUILD_PROJECT_NAME}",) in destinations
-        or (is_lone_module and () in destinations)
-    )
+
+
+def _installs_into_site(cmake: CMakeProject, home: str, is_lone_module: bool) -> bool:
+    """Whether the install rules were written with site-packages as the prefix."""
+    starts = {parts[:1] for parts in _destinations(cmake)}
+    return bool(starts & {(home,), ("${SKBUILD_PROJECT_NAME}",)}) or (is_lone_module and () in starts)

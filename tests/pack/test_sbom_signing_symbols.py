@@ -21,6 +21,7 @@ from kit import (
     snapshot,
     write,
 )
+from kit.compilers import compile_c
 from kit.downloads import from_pypi
 
 pytestmark = linux_only
@@ -118,6 +119,24 @@ def test_the_symbols_archive_lets_gdb_find_the_line(tmp_path):
     assert 'Line 4 of "./demo.c"' in run("gdb", *settings, "-ex", "info line answer", library).stdout
     report = provisor_json("validate", dist, "--project", tmp_path / "p", "--strict")
     assert sorted(item["kind"] for item in report["artifacts"]) == ["symbols", "wheel"]
+
+
+@linux_only
+def test_a_binary_that_is_installed_as_a_file_is_stripped_but_a_prebuilt_one_is_not(tmp_path):
+    cmake = """
+        add_library(copied SHARED demo.c)
+        install(FILES $<TARGET_FILE:copied> DESTINATION lib RENAME librenamed.so)
+        install(FILES libprebuilt.so DESTINATION lib)
+    """
+    project = small_project(tmp_path / "p", "symbols: true", cmake)
+    compile_c(project / "libprebuilt.so", "int other(void) { return 1; }", "native", "-g")
+    provisor("build", project, "--wheel")
+    packed = members(only(project, "dist/*.whl"))
+    assert [name for name, data in packed.items() if b".debug_info" in data] == ["demo/lib/libprebuilt.so"]
+    library = write(tmp_path, {"librenamed.so": packed["demo/lib/librenamed.so"]}) / "librenamed.so"
+    shutil.unpack_archive(only(project, "dist/*-symbols.tar.gz"), tmp_path / "symbols", filter="data")
+    settings = ["-nx", "-batch", "-iex", f"set debug-file-directory {only(tmp_path, 'symbols/*')}"]
+    assert 'Line 4 of "./demo.c"' in run("gdb", *settings, "-ex", "info line answer", library).stdout
 
 
 def test_an_sdist_alone_compiles_nothing(tmp_path):

@@ -35,6 +35,8 @@ class Configured:
     inside_outputs: tuple[Path, ...] = ()
     folders: tuple[Path, ...] = ()
     """The tree's folder for each CMakeLists.txt."""
+    binaries: tuple[tuple[Path, ...], ...] = ()
+    """As `installed_binaries`, with those that no `install(TARGETS)` names."""
 
 
 def request(tree: Path) -> None:
@@ -77,11 +79,8 @@ def _read(tree: Path, config: str) -> Configured:
         tools=_tools(
             tree, index["cmake"]["version"]["string"], [item["language"] for item in toolchains["toolchains"]]
         ),
-        installed_binaries=tuple(
-            tuple(tree / artifact["path"] for artifact in target["artifacts"])
-            for target in targets
-            if "install" in target and target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE")
-        ),
+        installed_binaries=_binaries((target for target in targets if "install" in target), tree),
+        binaries=_binaries(targets, tree),
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),
         is_current=all(path.exists() and path.stat().st_mtime_ns <= written for path in inputs),
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},
@@ -91,6 +90,14 @@ def _read(tree: Path, config: str) -> Configured:
         outside_outputs=tuple(path for path in outputs if not path.is_relative_to(real_tree)),
         inside_outputs=tuple(path for path in outputs if path.is_relative_to(real_tree)),
         folders=tuple(tree / folder["build"] for folder in chosen["directories"]),
+    )
+
+
+def _binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple[Path, ...], ...]:
+    return tuple(
+        tuple(tree / artifact["path"] for artifact in target["artifacts"])
+        for target in targets
+        if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE")
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.driver.compiler_cache import compiler_cache
+from provisor.driver.copies import find_copies, strip_copies
 from provisor.driver.install import install
 from provisor.driver.jobs import affordable_jobs, memory_per_job, spare_threads
 from provisor.driver.mounts import Mounts
@@ -129,8 +130,11 @@ def _run_phases(job: Job, tree: Tree, variables: Mapping[str, str], stage_root: 
             present = [name for name in job.components if name in (EVERYTHING, *known)]
             scratch = job.work / "install"
             stage = install(tree, scratch, install_prefix(cell, scratch), stage_root, present, strip=strip)
+            copies = find_copies(tree, stage) if (strip or cell.has_symbols) and not tree.runner.dry_run else {}
+            if strip:
+                strip_copies(tree, copies, cell.platform.system)
             if cell.has_symbols:
-                keep_symbols(tree, stage, cell.platform.system)
+                keep_symbols(tree, stage, cell.platform.system, copies.values())
             return stage
 
 

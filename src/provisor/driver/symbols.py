@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from provisor.driver.tree import Tree
@@ -11,12 +12,12 @@ from provisor.support.files import sha256_of
 from provisor.support.process import Command, ask
 
 
-def keep_symbols(tree: Tree, stage: Stage, system: str) -> None:
+def keep_symbols(tree: Tree, stage: Stage, system: str, copied: Iterable[tuple[Path, ...]] = ()) -> None:
     """An ELF file's go under its build id, where gdb and debuginfod look. Others go under its name and hash."""
     if tree.configured is None:
         return
     cache, folder = tree.configured.cache, stage.root / SYMBOLS
-    for files in tree.configured.installed_binaries:
+    for files in dict.fromkeys([*tree.configured.installed_binaries, *copied]):
         binary = files[0]
         if not binary.is_file():
             continue  # Not among the targets that were built.

@@ -125,7 +125,8 @@ def assert_nothing_is_lost(theirs, ours):
     assert [path.rpartition("/")[2] for path in diff["removed"]] == ["auditwheel.cdx.json"]
     assert [item["path"] for item in diff["changed"] if item["path"].endswith(".py")] == []
     (library,) = (item for item in diff["binaries"] if item["path"] == "xgboost/lib/libxgboost.so")
-    assert library["lost_symbols"] == []
+    assert [name for name in library["lost_symbols"] if not name.startswith("_Z")] == []
+    assert [risk["message"] for risk in diff["risks"] if risk["kind"] in ("symbol", "library", "floor")] == []
 
 
 @pytest.mark.slow
@@ -137,6 +138,7 @@ def test_xgboost_cpu_wheel_trains_a_model_and_loses_nothing(source, tmp_path):
     python = clean_python(tmp_path / "env", wheel, python=from_conda_forge("python=3.12") / "bin/python3")
     assert evaluate(python, TRAIN % "cpu") == "3.4.1 True True False False"
     assert_nothing_is_lost(published(CPU_WHEEL), wheel)
+    assert wheel.stat().st_size < 1.2 * published(CPU_WHEEL).stat().st_size
     ours, theirs = metadata_of(wheel), metadata_of(published(CPU_WHEEL))
     assert ours.get_payload().strip() == theirs.get_payload().strip()
     assert set(map(Requirement, ours.get_all("Requires-Dist"))) == set(

@@ -130,6 +130,26 @@ def test_a_lost_symbol_in_each_format(tmp_path, target, tag, file):
     assert risks(*wheels) == {("symbol", "dropped")}
 
 
+@pytest.mark.parametrize(
+    ("target", "tag", "file"),
+    [("x86_64-linux-gnu", LINUX, "libdemo.so"), ("aarch64-macos.12.0", "macosx_12_0_arm64", "libdemo.dylib")],
+)
+def test_an_inline_function_is_public_only_in_a_package_with_headers(tmp_path, target, tag, file):
+    # As a C++ compiler emits `inline int twice()` and `int plain()`, beside a weak C function.
+    more = "__attribute__((weak)) int _Z5twicev(void) { return 2; } int _Z5plainv(void) { return 1; }"
+    more += "__attribute__((weak)) int hook(void) { return 0; }"
+    flags = [] if "macos" in target else ["-nostdlib"]
+    old, new = (compile_c(tmp_path / name, ONE + source, target, *flags) for name, source in (("a", more), ("b", "")))
+
+    def lost(files):
+        sides = [(old, "1.0"), (new, "2.0")]
+        wheels = [wheel(tmp_path, {f"demo/{file}": one} | files, version=v, tag=f"py3-none-{tag}") for one, v in sides]
+        return {names for names in risks(*wheels) if names[0] == "symbol"}
+
+    assert lost({}) == {("symbol", "_Z5plainv", "hook")}
+    assert lost({"demo/demo.hpp": ""}) == {("symbol", "_Z5plainv", "_Z5twicev", "hook")}
+
+
 @linux_only
 def test_a_library_is_followed_across_its_name_and_a_bundled_one_is_private(tmp_path):
     def build(version, source, digest):
@@ -139,7 +159,10 @@ def test_a_library_is_followed_across_its_name_and_a_bundled_one_is_private(tmp_
 
     old, new = build(1, TWO, "0123abcd"), build(2, ONE, "4567abcd")
     found = diff(old, new)
-    assert "demo/libdemo.so.1.0" in found.packages[0].removed
+    assert found.packages[0].removed == ("demo/libdemo.so.1.0",)
+    assert ("demo.libs/libz-0123abcd.so.1", "demo.libs/libz-4567abcd.so.1") in [
+        (item.old_path, item.path) for item in found.packages[0].changed
+    ]
     assert [binary.lost_symbols for binary in found.packages[0].binaries] == [("dropped",), ("dropped",)]
     assert [risk.message for risk in found.risks] == [
         "Programs that link libdemo.so.1 must now link libdemo.so.2",

@@ -56,3 +56,5 @@ class Binary:
     minimum_os: tuple[int, int] | None = None
     managed: bool = False
     gpu: tuple[GpuCode, ...] = ()
+    inlined: frozenset[str] = frozenset()
+    """The exports that are weak C++ symbols: inline functions and templates. Known only if every name was asked for."""

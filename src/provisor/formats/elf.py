@@ -237,6 +237,7 @@ def _with_dynamic(binary: Binary, image: _Image, sections: list[_Section], prefi
     for library, version in _needed_versions(image, tags, strings):
         needs.setdefault(library, []).append(version)
     exports, imports = strings.symbols(_symbols(image, tags, sections) if prefixes else (), prefixes)
+    inlined, _ = strings.symbols(_symbols(image, tags, sections, only_weak=True) if "" in prefixes else (), ("_Z",))
     # Linkers older than the PIE flag still gave only programs a DT_DEBUG. Libraries such as libc have interpreters too.
     is_program = tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE or (binary.interpreter and _DT_DEBUG in tags)
     return replace(
@@ -249,6 +250,7 @@ def _with_dynamic(binary: Binary, image: _Image, sections: list[_Section], prefi
         defined_versions=tuple(_defined_versions(image, tags, strings)),
         exports=exports,
         imports=imports,
+        inlined=inlined,
     )
 
 
@@ -289,7 +291,9 @@ def _defined_versions(image: _Image, tags: dict[int, int], strings: Region) -> I
             yield strings.string(*table.unpack(image.layout("I"), at + first))
 
 
-def _symbols(image: _Image, tags: dict[int, int], sections: list[_Section]) -> Iterator[tuple[int, bool]]:
+def _symbols(
+    image: _Image, tags: dict[int, int], sections: list[_Section], *, only_weak: bool = False
+) -> Iterator[tuple[int, bool]]:
     if _DT_SYMTAB not in tags:
         return
     layout = image.layout("I2BH16x" if image.bits == 64 else "I8x2BH")
@@ -304,6 +308,8 @@ def _symbols(image: _Image, tags: dict[int, int], sections: list[_Section]) -> I
     if size > table.size:
         raise FormatError("has a symbol table past the end of its segment")
     for name, info, other, section in table.part(0, size, table.what).records(layout):
+        if only_weak and info >> 4 == _STB_GLOBAL:
+            continue
         if not section:
             if info >> 4 == _STB_GLOBAL:
                 yield name, False

@@ -44,7 +44,7 @@ _LC_VERSION_MIN = {0x24: "macos", 0x25: "ios", 0x2F: "tvos", 0x30: "watchos"}
 # LC_LOAD_DYLIB, LC_REEXPORT_DYLIB and LC_LOAD_UPWARD_DYLIB; then LC_LOAD_WEAK_DYLIB and LC_LAZY_LOAD_DYLIB.
 _LC_REQUIRED, _LC_OPTIONAL = (0xC, 0x8000001F, 0x80000023), (0x80000018, 0x20)
 _N_STAB, _N_PEXT, _N_TYPE, _N_EXT = 0xE0, 0x10, 0x0E, 0x01
-_N_UNDF, _N_PBUD, _N_WEAK_REF = 0x0, 0xC, 0x40
+_N_UNDF, _N_PBUD, _N_WEAK_REF, _N_WEAK_DEF = 0x0, 0xC, 0x40, 0x80
 
 
 def is_macho(head: bytes) -> bool:
@@ -95,9 +95,11 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
         elif command == _LC_SYMTAB:
             symbol_table = body
     exports: frozenset[str] = frozenset()
-    imports = exports
+    imports = inlined = exports
     if symbol_table and prefixes and kind != "object":
         exports, imports = _symbols(file, symbol_table, order, is_wide, prefixes)
+        if "" in prefixes:
+            inlined, _ = _symbols(file, symbol_table, order, is_wide, ("_Z",), _N_WEAK_DEF)
     # A library for both macOS and Mac Catalyst has a version for each.
     system = "macos" if "macos" in versions else next(iter(versions), "macos")
     return Binary(
@@ -111,6 +113,7 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
         interpreter=next(iter(names[_LC_LOAD_DYLINKER]), None),
         exports=exports,
         imports=imports,
+        inlined=inlined,
         debug_size=debug_size,
         minimum_os=(versions[system] >> 16, versions[system] >> 8 & 0xFF) if versions else None,
     )
@@ -140,14 +143,15 @@ def _debug_size(file: Region, command: Region, order: str, is_wide: bool) -> int
 
 
 def _symbols(
-    file: Region, command: Region, order: str, is_wide: bool, prefixes: tuple[str, ...]
+    file: Region, command: Region, order: str, is_wide: bool, prefixes: tuple[str, ...], flags: int = 0
 ) -> tuple[frozenset[str], frozenset[str]]:
+    """The defined and the undefined ones, of those whose description has `flags`."""
     layout = Struct(order + ("IBxH8x" if is_wide else "IBxH4x"))
     offset, count, strings_at, strings_size = command.unpack(Struct(f"{order}8x4I"))
 
     def entries() -> Iterator[tuple[int, bool]]:
         for name, type, description in file.part(offset, count * layout.size, "a symbol table").records(layout):
-            if type & (_N_STAB | _N_PEXT | _N_EXT) == _N_EXT:
+            if type & (_N_STAB | _N_PEXT | _N_EXT) == _N_EXT and description & flags == flags:
                 is_defined = type & _N_TYPE not in (_N_UNDF, _N_PBUD)
                 if is_defined or not description & _N_WEAK_REF:
                     yield name, is_defined

@@ -11,12 +11,16 @@ _BY_REPAIR = re.compile(r"-[0-9a-f]{8}(?:[0-9a-f]{24})?(?=[.-])")
 
 
 def pair_members(old: Artifact, new: Artifact, versions: tuple[str, str]) -> dict[str, str]:
-    """The old path of each new member that has one: the same, or in a folder that is named after the version."""
+    """The old path of each new member that has one.
+
+    It is the same, but for a folder that is named after the version, or the hash that repair gives a bundled library.
+    """
     paired = {path: path for path in new.files if path in old.files}
     old_top, new_top = _top(old), _top(new)
     for old_key, new_key in (
         (lambda path: _placeless(path, old_top, ""), lambda path: _placeless(path, new_top, "")),
         (lambda path: _placeless(path, old_top, versions[0]), lambda path: _placeless(path, new_top, versions[1])),
+        (_unhashed, _unhashed),
     ):
         paired |= pair_by(old.files.keys() - paired.values(), new.files.keys() - paired.keys(), old_key, new_key)
     return paired
@@ -66,6 +70,11 @@ def _top(artifact: Artifact) -> str:
     tops = {path.partition("/")[0] + path.partition("/")[1] for path in artifact.files}
     top = tops.pop() if len(tops) == 1 and artifact.kind not in ("wheel", "nuget") else ""
     return top if top.endswith("/") else ""
+
+
+def _unhashed(path: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash + (_BY_REPAIR.sub("", name) if folder.endswith(".libs") else name)
 
 
 def _placeless(path: str, top: str, version: str) -> str:

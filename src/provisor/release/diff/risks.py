@@ -23,9 +23,10 @@ from provisor.support.files import size_text
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
 # The linker's own marks, and the standard library's templates, which come and go with inlining.
 _INCIDENTAL = re.compile(
-    r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx)"
+    r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx|11__gnu_debug)"
 )
 _BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _EVERY_GLIBC = "2.17"  # No system that is still served has an older one.
 
 
@@ -39,7 +40,7 @@ def risks_of(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max
         for change in changes:
             found += _architectures(old, new, change)
             if not _BUNDLED.search(change.path):
-                found += [*_library(old, change), *_symbols(new, change)]
+                found += [*_library(old, change), *_symbols(old, new, change)]
     return (Risk(kind, message, tuple(subjects), (new.path.name,)) for kind, message, subjects in found)
 
 
@@ -150,19 +151,24 @@ def _library(old: Artifact, change: BinaryChange) -> _Found:
         yield "library", f"Programs that link {_label(change.old.soname)} must now link {change.new.soname}", [name]
 
 
-def _symbols(new: Artifact, change: BinaryChange) -> _Found:
-    if change.new is None or new.files[change.path].binaries[0].kind != "library":
+def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
+    if change.old is None or change.new is None or new.files[change.path].binaries[0].kind != "library":
         return
     # On Linux a symbol is also found in the libraries that this one needs.
-    needed = [
+    elsewhere = [
         image.binary.exports
         for image in new.images
         if image.binary.format == "elf"
         and native_rid(image.member) == native_rid(change.path)
         and (image.binary.soname or image.name) in change.new.needs
     ]
+    # Whoever uses an inline function or a template compiles a copy of it, unless a header says `extern template`.
+    if change.lost_symbols and old.kind == "wheel" and not any(path.endswith(_HEADERS) for path in old.files):
+        elsewhere += [binary.inlined for binary in old.files[change.old.path].binaries]
     lost = [
-        name for name in change.lost_symbols if not _INCIDENTAL.match(name) and not any(name in item for item in needed)
+        name
+        for name in change.lost_symbols
+        if not _INCIDENTAL.match(name) and not any(name in names for names in elsewhere)
     ]
     if lost:
         yield "symbol", f"{_label(change.path)} no longer exports {listed(lost)}", lost

@@ -19,8 +19,9 @@ from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import has_destination, id_tokens, secret_names
 from provisor.release.publishing import credentials
 from provisor.release.publishing.python_index import simple_url
-from provisor.release.publishing.transport import check_secure
-from provisor.support.errors import UsageError
+from provisor.release.publishing.transport import Session, check_secure
+from provisor.support.errors import UsageError, WorkError
+from provisor.support.events import Reporter
 
 WHEEL, NUPKG = "demo-1.0-py3-none-any.whl", "demo.1.0.0.nupkg"
 
@@ -169,6 +170,14 @@ def test_it_gives_up(dist, registry, publish, reply, tries, said):
     registry.script = [reply] * 9
     assert said in publish(*registry.flags, "--retries", "2", code=1)
     assert len(registry.uploads) == tries
+
+
+@linux_only
+@pytest.mark.parametrize(("into", "said"), [("/dev/full", "No space left"), ("absent/file", "No such file")])
+def test_a_fault_of_the_disk_is_not_blamed_on_the_server(into, said, waits, tmp_path):
+    with serving(lambda request: (200, "file", {})) as url, pytest.raises(WorkError, match=f"{said}.*free space"):
+        Session(Reporter(), retries=3).get(url, {}, into=tmp_path / into)
+    assert waits == []
 
 
 def test_an_upload_whose_answer_was_lost_is_compared(dist, registry, publish):

@@ -1,5 +1,6 @@
 """HTTP as publishing needs it: streamed bodies, retries, and credentials that stay with their host."""
 
+import errno
 import json
 import re
 import ssl
@@ -22,7 +23,7 @@ from provisor.formats.archive import CHUNK
 from provisor.manifest.values import origin
 from provisor.release.publishing.packages import Package
 from provisor.support import http
-from provisor.support.errors import PrerequisiteError, UsageError, WorkError
+from provisor.support.errors import PrerequisiteError, UsageError, WorkError, explained
 from provisor.support.events import Reporter
 from provisor.support.http import Headers as Headers
 from provisor.support.urls import is_loopback
@@ -32,6 +33,7 @@ from provisor.support.urls import shown as shown
 _SILENCE_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
 _PASSING = (408, 429, 500, 502, 503, 504)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class Session:
                         f"the certificate of {shown(url)} is not trusted: {reason.verify_message}. "
                         "Check the URL, or name your authority's certificates in SSL_CERT_FILE."
                     ) from None
+                if isinstance(reason, OSError) and (reason.filename or reason.errno in _DISK_ERRORS):
+                    raise explained(reason) from None
                 if isinstance(reason, ValueError | InvalidURL):
                     # Python's own message would quote the URL or the header.
                     raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None

@@ -10,35 +10,22 @@ import shutil
 import sys
 import textwrap
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import metadata
 from importlib.util import find_spec
-from pathlib import Path, PurePosixPath
-from typing import TypedDict
+from pathlib import Path
 
-from packaging.requirements import Requirement
-
-from provisor.api.container_settings import build_flags, configuration, identifiers, pyproject
+from provisor.api.container_package import PACKAGE, container_files, copy_files, values_in_container, values_on_host
+from provisor.api.container_settings import configuration, identifiers, pyproject
 from provisor.api.options import BuildOptions
-from provisor.formats.writing import Source
-from provisor.manifest.loader import load_manifest
-from provisor.pack.contents import LITTER, without
-from provisor.pack.metadata import core_metadata
 from provisor.pack.product import Product
-from provisor.pack.sdist import ORIGIN_FILE, Origin, check_paths_are_inside
-from provisor.pack.sources import project_files, untracked_files
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
-from provisor.support.files import data_dir, deliver, display, empty_folder, walk_files, write_text
+from provisor.support.files import deliver, display, empty_folder, write_text
 from provisor.support.process import Command, Runner, ask
-from provisor.toolchains import lockfile
 
 _CONTAINER_SYSTEMS = ("linux",)
-_PACKAGE = ".provisor"
 _BACKEND = "provisor_door"
 _FAILURE = "Provisor ended with exit code"
-_DATA = ("cmake", "packaging", "ci")
-# cibuildwheel's own places in a container, and one of Provisor's.
-_PROJECT, _OUTPUT, _HOST, _SCRATCH = map(PurePosixPath, ("/project", "/output", "/host", "/tmp/provisor"))
 _SHOWN_LINES = 40
 
 
@@ -52,13 +39,13 @@ def build_with_cibuildwheel(
         return []  # In the split layout, earlier cells pack all that this one has.
     in_container = cell.platform.system in _CONTAINER_SYSTEMS
     project = own / "project" if in_container else product.folder
-    package, wheels = (project if in_container else own) / _PACKAGE, own / "wheels"
+    package, wheels = (project if in_container else own) / PACKAGE, own / "wheels"
     builds = identifiers(cell, options)
     settings = pyproject(_BACKEND, configuration(cell, builds, reporter))
     values = (
-        _in_container(product, manifest_file, config, options)
+        values_in_container(product, manifest_file, config, options)
         if in_container
-        else _on_host(product, manifest_file, config, options, own, wheels)
+        else values_on_host(product, manifest_file, config, options, own, wheels)
     )
     program: list[str | Path] = [
         sys.executable,
@@ -81,7 +68,7 @@ def build_with_cibuildwheel(
         empty_folder(wheels)
         empty_folder(project if in_container else package)
         if in_container:
-            _copy(_container_files(product, manifest_file, options), project)
+            copy_files(container_files(product, manifest_file, options), project)
         backend = product.templates.render("cibuildwheel_backend.py", **values, failure=_FAILURE)
         write_text(package / f"{_BACKEND}.py", backend.decode())
         write_text(package / "pyproject.toml", settings)
@@ -113,100 +100,6 @@ def _check_machine(runner: Runner, *, in_container: bool) -> None:
         raise PrerequisiteError(lacking)
     if lacking:
         runner.reporter.warn(lacking)
-
-
-class _Backend(TypedDict):
-    """The values of the backend's template."""
-
-    arguments: list[str]
-    environment: dict[str, str]
-    python: str | None
-    base_pythons: list[str]
-    requirements: list[str]
-    tools: str | None
-    output: str
-
-
-def _in_container(product: Product, manifest_file: Path, config: str, options: BuildOptions) -> _Backend:
-    def on_host(path: Path) -> str:
-        return str(_HOST.joinpath(*path.parts[1:]))
-
-    minors = dict.fromkeys([sys.version_info.minor, *range(11, sys.version_info.minor + 6)])
-    parsed = map(Requirement, metadata.requires("provisor") or ())
-    return _Backend(
-        arguments=[
-            str(_PROJECT),
-            f"--manifest={_PROJECT / _manifest_inside(product.folder, manifest_file)}",
-            f"--build-dir={_SCRATCH / 'build'}",
-            *build_flags(product.cell, config, options, on_host),
-        ],
-        environment=_dated(product),
-        python=None,
-        base_pythons=[f"/opt/python/cp3{minor}-cp3{minor}/bin/python" for minor in minors],
-        requirements=[str(item) for item in parsed if "extra" not in str(item.marker)],
-        tools=str(_SCRATCH / "tools"),
-        output=str(_OUTPUT),
-    )
-
-
-def _on_host(
-    product: Product, manifest_file: Path, config: str, options: BuildOptions, own: Path, wheels: Path
-) -> _Backend:
-    """On Windows and macOS, cibuildwheel's Pythons are on this machine, with the project and this Provisor."""
-    places = [str(product.folder), f"--manifest={manifest_file}", f"--build-dir={own / 'build'}"]
-    return _Backend(
-        arguments=[*places, *build_flags(product.cell, config, options, str)],
-        environment=_dated(product) | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ},
-        python=sys.executable,
-        base_pythons=[],
-        requirements=[],
-        tools=None,
-        output=str(wheels),
-    )
-
-
-def _dated(product: Product) -> dict[str, str]:
-    return {} if product.context.timestamp is None else {"SOURCE_DATE_EPOCH": str(product.context.timestamp)}
-
-
-def _manifest_inside(folder: Path, manifest_file: Path) -> str:
-    if manifest_file.is_relative_to(folder):
-        return manifest_file.relative_to(folder).as_posix()
-    return f"{_PACKAGE}/manifest/{manifest_file.name}"
-
-
-def _container_files(product: Product, manifest_file: Path, options: BuildOptions) -> dict[str, Source]:
-    """The sources, with what git knew of them, and this very Provisor."""
-    folder, context, manifest = product.folder, product.context, load_manifest(product.folder, manifest_file)
-    check_paths_are_inside(folder, manifest)
-    backend = product.cell.settings.wheel.backend
-    files: dict[str, Source] = {
-        **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), product.outputs),
-        **untracked_files(folder, product.outputs),
-        ORIGIN_FILE: Origin(context.commit, context.timestamp, options.nightly).to_bytes(),
-    }
-    if context.has_version:
-        files["PKG-INFO"] = core_metadata(product.project, folder, product.project.name, context.version, {})
-    inside = PurePosixPath(_manifest_inside(folder, manifest_file))
-    files[str(inside)] = manifest_file
-    if manifest_file.with_name(lockfile.FILE_NAME).is_file():
-        files[str(inside.with_name(lockfile.FILE_NAME))] = manifest_file.with_name(lockfile.FILE_NAME)
-    trees = {"provisor": Path(__file__).resolve().parents[1]} | {
-        f"provisor/data/{name}": data_dir(name) for name in _DATA
-    }
-    for name, root in trees.items():
-        tool = {f"{_PACKAGE}/tool/{name}/{path.relative_to(root).as_posix()}": path for path in walk_files(root)}
-        files |= without(LITTER, tool)
-    return files
-
-
-def _copy(files: Mapping[str, Source], into: Path) -> None:
-    for name, source in files.items():
-        (into / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(source, bytes):
-            (into / name).write_bytes(source)
-        else:
-            shutil.copy2(source, into / name)
 
 
 def _check_identifiers(program: Sequence[str | Path], builds: Sequence[str], project: Path) -> None:

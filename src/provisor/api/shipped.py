@@ -109,8 +109,8 @@ def extras_of(wheel: Path) -> list[str]:
 
 
 def _is_sdk(file_name: str, cell: Cell) -> bool:
-    match = re.fullmatch(rf"{re.escape(cell.sdk_name)}-(.+)-{re.escape(cell.platform.name)}\.(zip|tar\.gz)", file_name)
-    return bool(match and version_of(match[1]))
+    text = cell.sdk_version(file_name)
+    return bool(text and version_of(text))
 
 
 def _is_nuget(file_name: str, cell: Cell) -> bool:

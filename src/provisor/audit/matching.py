@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -62,6 +61,4 @@ def is_without_libraries(artifact: Artifact, plan: Plan) -> bool:
 
 
 def sdk_version(artifact: Artifact, cell: Cell) -> str | None:
-    pattern = rf"{re.escape(cell.sdk_name)}-(\d[^-]*)-{re.escape(cell.platform.name)}\.(tar\.gz|zip)"
-    match = re.fullmatch(pattern, artifact.path.name)
-    return match[1] if match else None
+    return cell.sdk_version(artifact.path.name)

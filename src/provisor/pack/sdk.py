@@ -30,23 +30,19 @@ def pack_sdk(product: Product, stage: Stage, folder: Path) -> Path:
         )
     if cell.glibc:
         warn_of_paths(product, files)
-    top = _stem(product)
+    top = cell.sdk_stem(product.context.version)
     files = license_files(product.folder, product.project) | files
     return _write(product, {f"{top}/{name}": path for name, path in files.items()}, folder, top)
 
 
 def pack_symbols(product: Product, stages: Iterable[Stage], folder: Path) -> Path:
     """Each Python's stage has the core's symbols, and those of its own extension."""
-    top = f"{_stem(product)}-symbols"
+    top = f"{product.cell.sdk_stem(product.context.version)}-symbols"
     roots = [stage.root / SYMBOLS for stage in stages]
     members = {f"{top}/{path.relative_to(root).as_posix()}": path for root in roots for path in walk_files(root)}
     if not members:
         raise WorkError("CMake installed no shared library, module or program to keep symbols of. Turn `symbols` off.")
     return _write(product, members, folder, top, is_signed=False)
-
-
-def _stem(product: Product) -> str:
-    return f"{product.cell.sdk_name}-{product.context.version}-{product.cell.platform.name}"
 
 
 def _write(product: Product, members: Mapping[str, Path], folder: Path, top: str, *, is_signed: bool = True) -> Path:

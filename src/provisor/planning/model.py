@@ -1,5 +1,6 @@
 """The plan and what goes into it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -135,6 +136,15 @@ class Cell:
         """The distributions that it packs wheels of, aliases aside."""
         plugins = [plugin.name for plugin in self.split.packed] if self.split else []
         return (*([] if self.core_cell else [self.wheel_name]), *plugins)
+
+    def sdk_stem(self, version: object) -> str:
+        """What the names of its SDK and symbol archives start with."""
+        return f"{self.sdk_name}-{version}-{self.platform.name}"
+
+    def sdk_version(self, file_name: str) -> str | None:
+        """The version in the name of its SDK archive; None for any other file."""
+        pattern = rf"{re.escape(self.sdk_name)}-(\d[^-]*)-{re.escape(self.platform.name)}\.(tar\.gz|zip)"
+        return match[1] if (match := re.fullmatch(pattern, file_name)) else None
 
     @property
     def has_symbols(self) -> bool:

@@ -75,7 +75,7 @@ def _of_cell(plan: Plan, cell: Cell, need: str) -> Iterator[Slot]:
     if "nuget" in kinds:
         takes = partial(_is_nuget, cell.nuget_id, version, platform.rid)
         yield slot(kind="nuget", label="NuGet", what=f"a package {cell.nuget_id} with {platform.rid}", takes=takes)
-    stem, suffix = f"{cell.sdk_name}-{version}-{platform.name}", ".zip" if platform.system == "windows" else ".tar.gz"
+    stem, suffix = cell.sdk_stem(version), ".zip" if platform.system == "windows" else ".tar.gz"
     if "sdk" in kinds:
         yield slot(kind="sdk", label="SDK", what=f"the SDK archive {stem}{suffix}", takes=partial(_is, stem + suffix))
     if cell.has_symbols:

@@ -24,7 +24,7 @@ LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform
 """The variable that tells this system's loader where libraries are."""
 _TAIL_LINES = 40
 _QUESTION_SECONDS = 60
-_MARK = f"PROVISOR_RUN_{os.urandom(8).hex().upper()}"
+MARK = f"PROVISOR_RUN_{os.urandom(8).hex().upper()}"
 """Set to a command's number. The name is this process's own, so a Provisor that it starts keeps both marks."""
 _numbers = count()
 _unfinished: set[int] = set()
@@ -159,7 +159,7 @@ def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[
         process = subprocess.Popen(
             command.args,
             cwd=command.cwd,
-            env={**os.environ, **command.env, _MARK: str(number)},
+            env={**os.environ, **command.env, MARK: str(number)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
@@ -172,7 +172,7 @@ def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[
         ) from None
 
     def stop() -> None:
-        orphans.stop(_MARK, str(number), process.pid if process.returncode is None else None)
+        orphans.stop(MARK, str(number), process.pid if process.returncode is None else None)
 
     _unfinished.add(number)
     with process:
@@ -190,7 +190,7 @@ def _watchdog() -> None:
     """Starts the process that ends this one's commands if this one is killed. It learns that from a closed pipe."""
     with suppress(OSError):
         watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", orphans.__file__, _MARK, *map(os.path.abspath, sys.path)],
+            [sys.executable, "-I", "-S", orphans.__file__, MARK, *map(os.path.abspath, sys.path)],
             cwd=Path(sys.executable).anchor,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

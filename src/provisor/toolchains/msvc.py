@@ -7,7 +7,7 @@ from pathlib import Path
 
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
-from provisor.support.process import Command, Runner, ask
+from provisor.support.process import MARK, Command, Runner, ask
 from provisor.toolchains.host import host_platform
 
 _ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
@@ -56,7 +56,8 @@ def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None
             f"tools for {wanted} and a Windows SDK.\n{outcome.tail}".rstrip()
         )
     before = {name.upper(): value for name, value in os.environ.items()}
-    return {name: value for name, value in variables.items() if before.get(name) != value and name not in own}
+    ours = {*own, MARK}
+    return {name: value for name, value in variables.items() if before.get(name) != value and name not in ours}
 
 
 def find_vcvarsall(machine: str) -> Path | None:

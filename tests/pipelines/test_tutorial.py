@@ -40,7 +40,8 @@ def test_the_tutorial_quotes_tinyrt_and_provisor_knows_nothing_of_openvino():
     assert len(quoted) > 15
     assert set(quoted) <= lines
     sources = [path for path in (ROOT / "src/provisor").rglob("*") if path.suffix in (".py", ".yaml", ".toml")]
-    assert [path for path in sources if b"openvino" in path.read_bytes().lower()] == []
+    naming = [path.relative_to(ROOT).as_posix() for path in sources if b"openvino" in path.read_bytes().lower()]
+    assert naming == ["src/provisor/adopt/providers.py"]  # `init` knows the word in a CMake option, and no more.
 
 
 def test_the_jobs_follow(project):

@@ -19,7 +19,7 @@ from kit import linux_only, members, run, write
 from provisor.formats import deflating, member_hash
 from provisor.formats.piece_cache import FOLDER, PieceCache
 from provisor.formats.spans import LARGE, PIECE
-from provisor.formats.writing import new_zip, write_tar, write_zip
+from provisor.formats.writing import ZipWriter, new_zip, write_tar, write_zip
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.toolchains import cache as whole_cache
@@ -267,3 +267,17 @@ def test_a_file_that_changes_meanwhile_leaves_the_old_archive(tmp_path, pack):
 def test_a_name_that_is_not_utf8_is_refused(tmp_path):
     with pytest.raises(WorkError, match=r"caf\\udce9.* is not UTF-8.*Rename"):
         zipped(tmp_path / "a.zip", {"caf\udce9": b""})
+
+
+def test_a_zipfile_of_the_callers_gets_the_same_members(tmp_path):
+    sources = {"run": b"#!/bin/sh\n", "library": write(tmp_path, {"library": LIBRARY}) / "library"}
+    with zipfile.ZipFile(tmp_path / "theirs.zip", "w") as theirs, new_zip(tmp_path / "ours.zip", 0) as ours:
+        assert {name: ZipWriter(theirs, 0).add(name, source) for name, source in sources.items()} == ours.add_all(
+            sources
+        )
+
+    def facts(name):
+        with zipfile.ZipFile(tmp_path / name) as archive:
+            return [(i.filename, i.date_time, i.external_attr, i.create_system, i.CRC) for i in archive.infolist()]
+
+    assert facts("theirs.zip") == facts("ours.zip")

@@ -1,11 +1,14 @@
 """Writes zip and tar archives whose bytes depend only on their contents and one timestamp."""
 
+import hashlib
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from struct import pack
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from provisor.formats import deflating, piece_cache, zip_records
 from provisor.formats.deflating import LAST_BLOCK, Piece
@@ -16,6 +19,9 @@ from provisor.formats.spans import Source as Source
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, replacing
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to take a date from.
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no name, time or system.
@@ -49,6 +55,30 @@ def _output(path: Path, reporter: Reporter | None, threads: int | None) -> Itera
 
 
 class ZipWriter:
+    """Adds members to a `ZipFile` of the caller's, dated and with modes as in `new_zip`, but on one thread."""
+
+    def __init__(self, archive: "ZipFile", timestamp: int) -> None:
+        self._archive = archive
+        self._date = zip_records.date_time(timestamp)
+
+    def add(self, name: str, source: Source) -> tuple[bytes, int]:
+        """Returns the member's SHA-256 and size."""
+        from zipfile import ZIP_DEFLATED, ZipInfo
+
+        content, info, digest = content_of(source), ZipInfo(name, self._date), hashlib.sha256()
+        info.create_system, info.external_attr = 3, (stat.S_IFREG | content.mode) << 16
+        info.compress_type, info.file_size = ZIP_DEFLATED, content.size
+        with (
+            BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+            self._archive.open(info, "w") as member,
+        ):
+            while chunk := file.read(LARGE):
+                digest.update(chunk)
+                member.write(chunk)
+        return digest.digest(), content.size
+
+
+class NewZip:
     """Made by `new_zip`."""
 
     def __init__(self, archive: _Output, timestamp: int) -> None:
@@ -122,9 +152,9 @@ def _encoded(name: str) -> bytes:
 @contextmanager
 def new_zip(
     path: Path, timestamp: int, *, reporter: Reporter | None = None, threads: int | None = None
-) -> Iterator[ZipWriter]:
+) -> Iterator[NewZip]:
     with _output(path, reporter, threads) as output:
-        archive = ZipWriter(output, timestamp)
+        archive = NewZip(output, timestamp)
         yield archive
         archive._finish()
 

@@ -33,8 +33,13 @@ class Entry(NamedTuple):
         return self.size + (self.size >> 10) >= _FULL_32
 
 
+def date_time(timestamp: int) -> tuple[int, int, int, int, int, int]:
+    """The nearest moment that a zip can hold."""
+    return time.gmtime(min(max(timestamp, _TIMES[0]), _TIMES[1]))[:6]
+
+
 def dos_time(timestamp: int) -> int:
-    year, month, day, hour, minute, second = time.gmtime(min(max(timestamp, _TIMES[0]), _TIMES[1]))[:6]
+    year, month, day, hour, minute, second = date_time(timestamp)
     return (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
 
 

@@ -21,9 +21,10 @@ from provisor.release.diff.model import BinaryChange, Risk
 from provisor.support.files import size_text
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
-# The linker's own marks, and the standard library's templates, which come and go with inlining.
+# The linker's own marks, and what comes and goes with the C++ runtime and the inlining of its templates.
 _INCIDENTAL = re.compile(
     r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx|11__gnu_debug)"
+    r"|__cxa_|__gxx_personality"
 )
 _BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")

@@ -7,6 +7,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import cmake
 from harness import BenchmarkError, Side, row, untimed
 from inputs import REPOSITORY, emptied
 from targets import faster, in_proportion
@@ -46,7 +47,7 @@ def _two_copies(work: Path) -> tuple[Path, Path]:
 
 
 def _local_index(work: Path, *requirements: str) -> dict[str, str]:
-    """pip's isolated builds then wait for no network, as Provisor's kept environments do not."""
+    """pip's isolated builds then wait for no network and install no CMake, as Provisor's kept environments do not."""
     for python in PYTHONS:
         untimed(
             sys.executable,
@@ -62,7 +63,8 @@ def _local_index(work: Path, *requirements: str) -> dict[str, str]:
             "exceptiongroup",
             "typing-extensions",
         )
-    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(work / "index")}
+    program = str(Path(cmake.CMAKE_BIN_DIR, "cmake"))
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(work / "index"), "CMAKE_EXECUTABLE": program}
 
 
 def _wheels(folder: Path, count: int, holding: str = "") -> None:

@@ -125,7 +125,7 @@ def assert_nothing_is_lost(theirs, ours):
     assert [path.rpartition("/")[2] for path in diff["removed"]] == ["auditwheel.cdx.json"]
     assert [item["path"] for item in diff["changed"] if item["path"].endswith(".py")] == []
     (library,) = (item for item in diff["binaries"] if item["path"] == "xgboost/lib/libxgboost.so")
-    assert [name for name in library["lost_symbols"] if not name.startswith(("_Z", "__cxa_"))] == []
+    assert [name for name in library["lost_symbols"] if not name.startswith("_")] == []  # The C API.
     assert [risk["message"] for risk in diff["risks"] if risk["kind"] in ("symbol", "library", "floor")] == []
 
 

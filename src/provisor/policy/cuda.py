@@ -19,6 +19,7 @@ from provisor.support.errors import UsageError, suggest
 
 _FIRST_UNSUFFIXED_MAJOR = 13
 _NOT_A_MAJOR = 20  # CUPTI for Windows is numbered by the year.
+_LIBRARY = re.compile(r"lib.+\.(so(\.\d+)*|dylib)|.+\.dll", re.IGNORECASE)
 _DRIVER = re.compile(r"libcuda(-[0-9a-f]{8,})*\.so(\.\d+)*|nvcuda(64)?(-[0-9a-f]{8,})*\.dll", re.IGNORECASE)
 
 
@@ -106,7 +107,7 @@ def bare_name(file_name: str) -> str:
 
 def is_nvidia_library(file_name: str) -> bool:
     # A Python module that wraps one of them often has its name, but never its prefix.
-    if not re.fullmatch(r"lib.+\.(so(\.\d+)*|dylib)|.+\.dll", file_name.rpartition("/")[2], re.IGNORECASE):
+    if not _LIBRARY.fullmatch(file_name.rpartition("/")[2]):
         return False
     return any(fnmatchcase(bare_name(file_name), pattern.lower()) for pattern in facts()["libraries"])
 

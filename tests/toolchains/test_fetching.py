@@ -12,7 +12,9 @@ import pytest
 from kit import linux_only, only, provisor, provisor_json, small_project, write
 from kit.channel import add_greeter, serving
 from kit.packages import wheel
-from provisor.toolchains.lockfile import read_lock, write_lock
+from provisor.support.errors import PrerequisiteError
+from provisor.toolchains.lockfile import Lock, read_lock, write_lock
+from provisor.toolchains.packages import Package, Want
 
 pytestmark = linux_only
 MANIFEST = "toolchain:\n  packages:\n    - greeter\n"
@@ -278,3 +280,10 @@ def test_a_lock_of_format_1_opens_whole(encoding, tmp_path):
 def test_a_damaged_lock_says_where(old, new, message, tmp_path):
     project = small_project(tmp_path, files={"provisor.lock": FORMAT_1.replace(old, new)})
     assert message in provisor("build", cwd=project, code=2).stderr
+
+
+def test_a_lock_that_could_not_be_read_again_is_not_written(tmp_path):
+    pins = {Want("the build requirements", "pypi", "linux-x86_64", ("demo",)): [Package("demo", "1.0", "", (), 0, "")]}
+    with pytest.raises(PrerequisiteError, match="cannot pin demo: its index gives no SHA-256"):
+        write_lock(Lock(path=tmp_path / "provisor.lock", hosts=(), pythons=(), pins=pins))
+    assert list(tmp_path.iterdir()) == []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provisor.support.errors import Location, UsageError
+from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, read_text, write_text
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Package, Want
 
@@ -46,6 +46,12 @@ def write_lock(lock: Lock) -> None:
             continue
         lines.append("packages = [")
         for item in packages:
+            if not (item.sha256 or (item.file and want.source == PYPI)):
+                raise PrerequisiteError(
+                    f"cannot pin {item.name}: its index gives no SHA-256, and the file could not be read. "
+                    "Upgrade uv, or put the index's login in .netrc.",
+                    want.where,
+                )
             fields = line(name=item.name, version=item.version, **({"file": item.file} if item.file else {}))
             lines.append(
                 f"  {{ {', '.join([*fields, *line(sha256=item.sha256, size=item.size, license=item.license)])} }},"

@@ -66,7 +66,7 @@ def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool =
 
 
 def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> Package:
-    from provisor.toolchains.remote_wheels import facts_of
+    from provisor.toolchains.remote_wheels import facts_of, sha256_at
 
     name, version = entry["name"], entry.get("version", "")
     if vcs := entry.get("vcs"):
@@ -84,6 +84,8 @@ def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: 
             hashes.append(file["hashes"]["sha256"])
         elif (path := local_path(url_of(file))) and path.is_file():
             hashes.append(sha256_of(path))
+        elif not (own or offline) and (digest := sha256_at(url_of(file))):  # An older uv leaves that to its caller.
+            hashes.append(digest)
     size, licence = (0, "") if offline and not local_path(url_of(files[0])) else facts_of(url_of(files[0]))
     return Package(
         name, version, url_of(own) if own else "", tuple(sorted(set(hashes))), files[0].get("size", size), licence

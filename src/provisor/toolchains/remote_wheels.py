@@ -1,5 +1,6 @@
-"""Reads a wheel's licence without downloading the wheel. Not every index serves metadata on its own."""
+"""Reads what an index may not tell of a wheel: its licence, without downloading it, and its hash."""
 
+import hashlib
 import io
 import re
 import zipfile
@@ -65,3 +66,12 @@ def facts_of(url: str) -> tuple[int, str]:
             short = (text for text in names if text and len(text) <= _LONGEST_NAME and text.isprintable())
             return file.seek(0, io.SEEK_END), next(short, "")
     return 0, ""
+
+
+def sha256_at(url: str) -> str | None:
+    """None where the file cannot be read, as when only uv knows the index's login."""
+    from provisor.support.http import Client
+
+    with suppress(OSError, ProvisorError), Client(pip_settings()).opened(url, {"Accept": "*/*"}) as response:
+        return hashlib.file_digest(response, "sha256").hexdigest()
+    return None

@@ -119,6 +119,7 @@ def test_pythons_are_those_that_cibuildwheel_selects(tmp_path):
     table = 'build = ["cp3{9..12}-*", "cp31[45]*"]\nskip = "cp315t-* *11-many*"'
     write(tmp_path, {"pyproject.toml": f'[project]\nrequires-python = ">=3.10.2"\n[tool.cibuildwheel]\n{table}'})
     flags = ["--print-build-identifiers", "--platform", "linux", "--archs", "x86_64"]
+    flags += ["--enable", "cpython-prerelease"]  # Which 3.15 is, to the oldest cibuildwheel that is allowed.
     theirs = re.findall(r"cp3(\w+)-manylinux", run(sys.executable, "-m", "cibuildwheel", *flags, cwd=tmp_path).stdout)
     assert pythons_for(tomllib.loads(table), "linux-x86_64", ">=3.10.2") == [f"3.{minor}" for minor in theirs]
     assert len(theirs) == 5

@@ -66,7 +66,8 @@ def _table(results: Mapping[str, Result]) -> Iterator[str]:
         yield f"| `{name}` | {result['title']} | {_figures(result['sides']['ours'])} | {others} | {verdicts} |"
     machines = sorted({result["machine"] for result in results.values()})
     rounds = sorted({len(result["sides"]["ours"]["times"]) for result in results.values()})
-    yield f"\nMeasured on {' and on '.join(machines)}, with {' or '.join(map(str, rounds))} timings for each cell."
+    timings = f"{rounds[0]} to {rounds[-1]}" if len(rounds) > 1 else str(rounds[0])
+    yield f"\nMeasured on {' and on '.join(machines)}, with {timings} timings for each cell."
 
 
 def _chart(results: Mapping[str, Result]) -> Iterator[str]:

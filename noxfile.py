@@ -21,6 +21,11 @@ def install(session: nox.Session, group: str, *more: str) -> None:
     session.install("--editable", ".", *more, *nox.project.dependency_groups(PYPROJECT, group))
 
 
+def scratch(session: nox.Session, name: str) -> Path:
+    """`create_tmp` would move TMPDIR into the checkout, and the tests' projects would become part of its repository."""
+    return Path(session.virtualenv.location, name).absolute()
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, types and layers."""
@@ -51,7 +56,7 @@ def newest(session: nox.Session) -> None:
     install(session, "test")
     fetch = f"from kit.downloads import from_conda_forge; print(from_conda_forge('{NEWEST_PYTHON}'))"
     prefix = str(session.run("python", "-c", fetch, env={"PYTHONPATH": "tests"}, silent=True, stderr=None)).strip()
-    folder = Path(session.create_tmp(), "newest").absolute()
+    folder = scratch(session, "newest")
     session.run("uv", "venv", "--clear", "--python", prefix, str(folder))
     session.run("uv", "pip", "install", "--python", str(folder), "--upgrade", "--editable", ".", "--group", "test")
     python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
@@ -62,7 +67,7 @@ def newest(session: nox.Session) -> None:
 def lowest(session: nox.Session) -> None:
     """The tests on the lowest versions that pyproject.toml allows. The tests' own tools are not held back."""
     session.install("uv")
-    pins = Path(session.create_tmp(), "lowest.txt")
+    pins = scratch(session, "lowest.txt")
     pins.unlink(missing_ok=True)  # uv would keep what an earlier run chose.
     compiling = ("uv", "pip", "compile", "pyproject.toml", "--all-extras", "--no-deps", "--quiet")
     session.run(*compiling, "--resolution", "lowest-direct", "--output-file", str(pins))

@@ -93,7 +93,10 @@ def files_up_to(size):
     """Settings for `run`, with which a write past `size` bytes fails as on a full disk. It needs no privilege."""
     import resource
 
-    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+        "env": {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would keep bytecode that was cut short, and later fail on it.
+    }
 
 
 def held_to_permissions():

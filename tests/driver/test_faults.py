@@ -165,8 +165,8 @@ def test_a_full_disk_gets_all_of_the_packages_or_none(tmp_path):
 def test_a_disk_that_fills_under_the_compiler(tmp_path):
     """Where no tmpfs can be mounted, a step of the build writes to the device that is always full."""
     spill = "if(SPILL)\nadd_custom_target(spill ALL dd if=/dev/zero of=/dev/full count=1)\nendif()"
-    project = small_project(tmp_path / "project", cmake=spill, files={"demo.c": "char bulk[3000000] = {1};"})
-    with small_disk(project / "build", "2m") as is_mounted:
+    project = small_project(tmp_path / "project", cmake=spill, files={"demo.c": "char bulk[9000000] = {1};"})
+    with small_disk(project / "build", "8m") as is_mounted:  # With room for Python's headers.
         flags = [] if is_mounted else ["-DSPILL=ON"]
         assert "A disk is full. Free some space" in provisor("build", project, "--wheel", *flags, code=1).stderr
         build(small_project(project))

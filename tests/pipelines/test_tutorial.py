@@ -7,6 +7,7 @@ import pytest
 
 from kit import ROOT, TINYRT, ci, clean_python, linux_only, only, provisor, provisor_json, run, write
 from kit.dotnet import run_consumer
+from kit.downloads import from_conda_forge
 from provisor.api.pipelines import generate_pipelines
 
 pytestmark = linux_only
@@ -65,15 +66,18 @@ def test_the_jobs_follow(project):
 
 
 def test_the_flag_the_packages_and_the_checks_follow(project, tmp_path, dotnet):
-    provisor("build", project, "--use_openvino", "--wheel", "--nuget", "--strict", env=dotnet)
-    python = clean_python(tmp_path / "env", f"{only(project / 'dist', 'tinyrt_openvino-*.whl')}[openvino]")
+    base = from_conda_forge("python=3.12") / "bin/python3"  # The pinned OpenVINO has no wheel for the newest Python.
+    provisor("build", project, "--use_openvino", "--wheel", "--nuget", "--strict", "--python", base, env=dotnet)
+    wheel = only(project / "dist", "tinyrt_openvino-*.whl")
+    python = clean_python(tmp_path / "env", f"{wheel}[openvino]", python=base)
     assert run(python.with_name("tinyrt-info")).stdout in TUTORIAL
-    assert "5 passed" in provisor("test", project, "--flavor", "openvino").stderr
+    assert "5 passed" in provisor("test", project, "--flavor", "openvino", "--python", base).stderr
 
     runtime = {**dotnet, "LD_LIBRARY_PATH": only(tmp_path / "env", "lib/*/site-packages/openvino/libs")}
     packages = {"TinyRT.Openvino": "1.4.0", "TinyRT.Managed": "1.4.0"}
     assert run_consumer(tmp_path / "app", runtime, project / "dist", packages, PROGRAM) == "openvino 18.5"
 
     manifest = (project / "provisor.yaml").read_text().replace("    defines: {TINYRT_USE_OPENVINO: true}\n", "")
-    done = provisor("build", write(project, {"provisor.yaml": manifest}), "--use_openvino", "--wheel", code=1)
+    write(project, {"provisor.yaml": manifest})
+    done = provisor("build", project, "--use_openvino", "--wheel", "--python", base, code=1)
     assert "lacks libtinyrt_providers_openvino.so" in done.stdout + done.stderr

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from kit import linux_only, only, provisor, provisor_json, small_project, write
-from kit.channel import add_greeter, serving
+from kit.channel import add_greeter, add_package, serving
 from kit.packages import wheel
 from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.lockfile import Lock, read_lock, write_lock
@@ -197,7 +197,9 @@ def test_pips_index_is_used_and_a_wheel_that_differs_from_the_lock_is_refused(mi
     add_wheel(mirror, tmp_path, "first")
     write(tmp_path, {"pip.conf": f"[global]\nindex_url = {mirror.url}/simple\n"})
     env |= {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "UV_NO_CACHE": "1", "PIP_INDEX_URL": ""}
-    lock(project, env, "--python", f"3.{sys.version_info.minor}")
+    running = f"3.{sys.version_info.minor}"
+    add_package(mirror.channel, "python", f"{running}.0")
+    lock(project, env, "--python", running)
     assert "127.0.0.1" not in (project / "provisor.lock").read_text()
     add_wheel(mirror, tmp_path, "second")
     assert (

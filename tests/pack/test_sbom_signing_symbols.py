@@ -22,7 +22,7 @@ from kit import (
     write,
 )
 from kit.compilers import compile_c
-from kit.downloads import from_pypi
+from kit.downloads import from_conda_forge, from_pypi
 
 pytestmark = linux_only
 CYCLONEDX = (
@@ -107,6 +107,11 @@ def test_a_signer_that_fails_stops_the_build(command, cause, tmp_path):
     assert not (tmp_path / "dist").exists()
 
 
+def ask_gdb(command, library, symbols):
+    gdb = from_conda_forge("gdb") / "bin/gdb"
+    return run(gdb, "-nx", "-batch", "-iex", f"set debug-file-directory {symbols}", "-ex", command, library).stdout
+
+
 def test_the_symbols_archive_lets_gdb_find_the_line(tmp_path):
     for name in ("p", "another/folder"):
         provisor("build", small_project(tmp_path / name, "symbols: true"), "--wheel")
@@ -115,8 +120,7 @@ def test_the_symbols_archive_lets_gdb_find_the_line(tmp_path):
     library = write(tmp_path, {"libdemo.so": members(only(dist, "*.whl"))["demo/lib/libdemo.so"]}) / "libdemo.so"
     assert b".debug_info" not in library.read_bytes()
     shutil.unpack_archive(only(dist, "demo-1.0.0-linux-*-symbols.tar.gz"), tmp_path / "symbols", filter="data")
-    settings = ["-nx", "-batch", "-iex", f"set debug-file-directory {only(tmp_path, 'symbols/*')}"]
-    assert 'Line 4 of "./demo.c"' in run("gdb", *settings, "-ex", "info line answer", library).stdout
+    assert 'Line 4 of "./demo.c"' in ask_gdb("info line answer", library, only(tmp_path, "symbols/*"))
     report = provisor_json("validate", dist, "--project", tmp_path / "p", "--strict")
     assert sorted(item["kind"] for item in report["artifacts"]) == ["symbols", "wheel"]
 
@@ -135,8 +139,7 @@ def test_a_binary_that_is_installed_as_a_file_is_stripped_but_a_prebuilt_one_is_
     assert [name for name, data in packed.items() if b".debug_info" in data] == ["demo/lib/libprebuilt.so"]
     library = write(tmp_path, {"librenamed.so": packed["demo/lib/librenamed.so"]}) / "librenamed.so"
     shutil.unpack_archive(only(project, "dist/*-symbols.tar.gz"), tmp_path / "symbols", filter="data")
-    settings = ["-nx", "-batch", "-iex", f"set debug-file-directory {only(tmp_path, 'symbols/*')}"]
-    assert 'Line 4 of "./demo.c"' in run("gdb", *settings, "-ex", "info line answer", library).stdout
+    assert 'Line 4 of "./demo.c"' in ask_gdb("info line answer", library, only(tmp_path, "symbols/*"))
 
 
 def test_an_sdist_alone_compiles_nothing(tmp_path):

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kit import linux_only, provisor, write
-from kit.browser import chromium
+from kit.browser import find_with_text, firefox, select
 from kit.compilers import THREE_GPUS, compile_cuda
 from kit.packages import LINUX, wheel
+from kit.registries import file_server
 from provisor.release.report.treemap import squarified
 
 pytestmark = linux_only
@@ -49,29 +50,27 @@ def folder(tmp_path_factory, cuda):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
+def browser(request):
+    with firefox(getattr(request, "param", "light")) as running:
         yield running
 
 
 @pytest.fixture
 def visit(browser, folder):
     """Fails the test if a page asks for anything, logs anything or opens a dialog."""
-    events, pages = [], []
+    page, events = browser
+    events.clear()
+    visited = []
 
-    def opened(name, **settings):
-        pages.append(page := browser.new_page(**settings))
-        url = (folder / name).as_uri()
-        page.on("request", lambda request: request.url == url or events.append(request.url))
-        page.on("console", lambda message: events.append(message.text))
-        page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
-        page.goto(url)
+    def opened(name, width=1280):
+        page.browsing_context.set_viewport(context=page.current_window_handle, viewport={"width": width, "height": 700})
+        visited.append(url := f"{server}/{name}")
+        page.get(url)
         return page
 
-    yield opened
-    for page in pages:
-        page.close()
-    assert events == []
+    with file_server(folder) as server:  # Firefox does not report requests for file: URLs.
+        yield opened
+    assert events == visited
 
 
 @pytest.mark.parametrize(
@@ -84,32 +83,31 @@ def visit(browser, folder):
     ],
 )
 def test_each_page_has_its_parts_shows_markup_as_text_and_fits_a_phone(visit, name, sections):
-    page = visit(name, viewport={"width": 380, "height": 700})
-    page.evaluate("document.querySelectorAll('details').forEach(item => item.open = true)")
-    assert page.locator("h2").all_inner_texts() == sections
-    assert MARKUP in page.inner_text("main")
-    assert page.locator("img, script, #waived").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page = visit(name, width=380)
+    select(page, "details", "item.open = true")
+    assert select(page, "h2") == sections
+    assert MARKUP in select(page, "main")[0]
+    assert select(page, "img, script, #waived") == []
+    assert page.execute_script("return document.documentElement.scrollWidth") <= 380
 
 
 def test_the_release_page_says_what_is_wrong_and_what_changed(visit):
     page = visit("dist/report.html")
-    assert page.inner_text(".verdict") == "Not ready"
-    states = page.eval_on_selector_all("#matrix td .chip", "chips => chips.map(chip => chip.classList[1])")
-    assert states == ["error", "missing", "missing", "ok"]
-    assert "Fix: Make it with provisor build --sdist" in page.inner_text("#findings")
-    titles = page.eval_on_selector_all("#gpus td", "cells => cells.map(cell => cell.title)")
+    assert select(page, ".verdict")[0] == "Not ready"
+    assert select(page, "#matrix td .chip", "item.classList[1]") == ["error", "missing", "missing", "ok"]
+    assert "Fix: Make it with provisor build --sdist" in select(page, "#findings")[0]
+    titles = select(page, "#gpus td", "item.title")
     assert {"T4: does not run", "A100: runs natively", "RTX 5090: compiled from PTX at first use"} < set(titles)
-    line = page.locator("pre .in", has_text="</pre>")
-    assert not line.is_visible()
-    page.locator("details.file > summary", has_text=".py").click()
-    assert line.inner_text() == f"+</pre>{MARKUP}"
+    (line,) = find_with_text(page, "pre .in", "</pre>")
+    assert not line.is_displayed()
+    (summary,) = find_with_text(page, "details.file > summary", ".py")
+    summary.click()
+    assert line.is_displayed()
+    assert line.get_property("innerText") == f"+</pre>{MARKUP}"
 
 
 def test_the_treemap_goes_down_to_architectures_with_areas_as_sizes(visit):
-    tiles = visit("inspect.html").eval_on_selector_all(
-        ".parts .tile", "tiles => tiles.map(tile => [tile.title, tile.getBoundingClientRect()])"
-    )
+    tiles = select(visit("inspect.html"), ".parts .tile", "[item.title, item.getBoundingClientRect()]")
     assert {title.split()[0] for title, _ in tiles} > {"sm_80", "sm_90a", "sm_100f", "compute_80", "host"}
     sizes = [re.search(r"([\d.]+) (\w+)$", title) for title, _ in tiles]
     sizes = [float(size[1]) * {"B": 1, "kB": 1e3, "MB": 1e6}[size[2]] for size in sizes]
@@ -123,10 +121,10 @@ def luminance(colour):
     return sum(weight * value for weight, value in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize(("browser", "scheme"), [("light", "light"), ("dark", "dark")], indirect=["browser"])
 def test_all_text_has_the_contrast_that_wcag_asks(visit, scheme):
-    pairs = visit("dist/report.html", color_scheme=scheme).evaluate("""() =>
-        [document.body, ...document.querySelectorAll('body *')].map(item => {
+    pairs = visit("dist/report.html").execute_script("""
+        return [document.body, ...document.querySelectorAll('body *')].map(item => {
             let under = item;
             while (getComputedStyle(under).backgroundColor == 'rgba(0, 0, 0, 0)') under = under.parentElement;
             return [getComputedStyle(item).color, getComputedStyle(under).backgroundColor];

@@ -1,5 +1,6 @@
 """`python noxfile.py` sets itself up, then lints, tests and builds the manual. `-l` lists the other sessions."""
 
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -21,6 +22,20 @@ def install(session: nox.Session, group: str, *more: str) -> None:
     session.install("--editable", ".", *more, *nox.project.dependency_groups(PYPROJECT, group))
 
 
+def fetch_from_conda_forge(session: nox.Session, *specs: str) -> Path:
+    """Returns the prefix of an environment that has these packages, in the tests' cache."""
+    command = ("python", "-m", "kit.downloads", *specs)
+    return Path(str(session.run(*command, env={"PYTHONPATH": "tests"}, silent=True, stderr=None)).strip())
+
+
+def install_for_tests(session: nox.Session, *more: str) -> None:
+    """Installs the test group, and puts on PATH the programs that a minimal Linux lacks."""
+    install(session, "test", *more)
+    if sys.platform == "linux":
+        programs = fetch_from_conda_forge(session, "make", "openssl", "unzip") / "bin"
+        session.env["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
+
+
 def scratch(session: nox.Session, name: str) -> Path:
     """`create_tmp` would move TMPDIR into the checkout, and the tests' projects would become part of its repository."""
     return Path(session.virtualenv.location, name).absolute()
@@ -39,7 +54,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Every test but the slow ones. Arguments after -- go to pytest."""
-    install(session, "test")
+    install_for_tests(session)
     session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
@@ -51,13 +66,24 @@ def docs(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def coverage(session: nox.Session) -> None:
+    """Measures the tests' line and branch coverage, with their subprocesses. Arguments after -- go to pytest."""
+    install_for_tests(session, "coverage>=7.13")
+    session.run("coverage", "erase")
+    try:
+        session.run("coverage", "run", "--module", "pytest", *(session.posargs or IN_PARALLEL))
+    finally:
+        session.run("coverage", "combine", "--quiet")
+        session.run("coverage", "report")
+
+
+@nox.session(default=False)
 def newest(session: nox.Session) -> None:
     """The tests on the newest Python, which comes from conda-forge."""
-    install(session, "test")
-    fetch = f"from kit.downloads import from_conda_forge; print(from_conda_forge('{NEWEST_PYTHON}'))"
-    prefix = str(session.run("python", "-c", fetch, env={"PYTHONPATH": "tests"}, silent=True, stderr=None)).strip()
+    install_for_tests(session)
+    prefix = fetch_from_conda_forge(session, NEWEST_PYTHON)
     folder = scratch(session, "newest")
-    session.run("uv", "venv", "--clear", "--python", prefix, str(folder))
+    session.run("uv", "venv", "--clear", "--python", str(prefix), str(folder))
     session.run("uv", "pip", "install", "--python", str(folder), "--upgrade", "--editable", ".", "--group", "test")
     python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
     session.run(str(python), "-m", "pytest", *(session.posargs or IN_PARALLEL), external=True)
@@ -71,7 +97,7 @@ def lowest(session: nox.Session) -> None:
     pins.unlink(missing_ok=True)  # uv would keep what an earlier run chose.
     compiling = ("uv", "pip", "compile", "pyproject.toml", "--all-extras", "--no-deps", "--quiet")
     session.run(*compiling, "--resolution", "lowest-direct", "--output-file", str(pins))
-    install(session, "test", "--requirement", str(pins))
+    install_for_tests(session, "--requirement", str(pins))
     session.run("pytest", *(session.posargs or IN_PARALLEL))
 
 
@@ -98,7 +124,7 @@ SLOW = {
 
 def add_slow_session(name: str, description: str, keyword: str) -> None:
     def run(session: nox.Session) -> None:
-        install(session, "test")
+        install_for_tests(session)
         session.run("pytest", "-m", "slow", "-k", keyword, *session.posargs)
 
     run.__doc__ = description

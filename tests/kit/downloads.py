@@ -81,3 +81,8 @@ def site_with(*requirements):
 
 def cuda_wheels():
     return site_with("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.2", "nvidia-cuda-cuobjdump")
+
+
+if __name__ == "__main__":
+    print(from_conda_forge(*sys.argv[1:]), flush=True)  # noqa: T201
+    os._exit(0)  # rattler's thread can crash an interpreter that finalizes right after an installation.

@@ -26,7 +26,7 @@ def wheels(out: Path, *trees: Path) -> None:
 
 def release(out: Path, *trees: Path) -> None:
     """A wheel of each tree but the last, and a NuGet package of that one's libraries."""
-    from provisor.formats.nupkg import write_nupkg
+    from provisor.packages.nuget.nupkg import write_nupkg
 
     wheels(out, *trees[:-1])
     members = {f"runtimes/linux-x64/native/{path.name}": path for path in trees[-1].rglob("*.so")}
@@ -36,15 +36,15 @@ def release(out: Path, *trees: Path) -> None:
 def stage(out: Path, project: Path, root: Path) -> None:
     """The repaired, tagged wheel of a stage, with its metadata and its SBOM."""
     from provisor import plan
-    from provisor.pack.product import Product
-    from provisor.pack.wheel import pack_wheel
+    from provisor.packages.context import PackContext
+    from provisor.packages.wheel.pack import pack_wheel
     from provisor.planning.stage import EVERYTHING, PLATLIB, Stage
     from provisor.support.events import Reporter
     from provisor.support.templates import Templates
     from provisor.toolchains.pythons import find_python
 
     planned = plan(project)
-    product = Product(
+    product = PackContext(
         project=planned.project,
         folder=project,
         outputs=(out,),

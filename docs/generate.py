@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from provisor.audit.rules.folder import topics
+from provisor.audit.rules.folder import all_rules
 from provisor.cli.app import whole_parser
 from provisor.cli.examples import example_lines
 from provisor.cli.parsing import Parser
@@ -85,7 +85,7 @@ def _commands() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    rules = [f"\n## `{rule.id}`\n\n{rule.severity.capitalize()}. {rule.explanation}" for rule in topics().values()]
+    rules = [f"\n## `{rule.id}`\n\n{rule.severity.capitalize()}. {rule.explanation}" for rule in all_rules().values()]
     bodies = {
         "commands.md": list(_commands()),
         "manifest-keys.md": [

@@ -121,17 +121,17 @@ class Unseekable(io.BytesIO):
         raise OSError
 
 
-@pytest.mark.parametrize("oddity", ["descriptor", "comment", "trailing", "leading", "zip64"])
-def test_what_pypi_refuses(oddity, tmp_path):
-    path, stream = wheel(tmp_path), Unseekable() if oddity == "descriptor" else io.BytesIO()
+@pytest.mark.parametrize("warning", ["descriptor", "comment", "trailing", "leading", "zip64"])
+def test_what_pypi_refuses(warning, tmp_path):
+    path, stream = wheel(tmp_path), Unseekable() if warning == "descriptor" else io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, data in members(path).items():
             info = zipfile.ZipInfo(name)
-            info.comment = b"hello" * (oddity == "comment")
-            with archive.open(info, "w", force_zip64=oddity == "zip64") as member:
+            info.comment = b"hello" * (warning == "comment")
+            with archive.open(info, "w", force_zip64=warning == "zip64") as member:
                 member.write(data)
-    path.write_bytes(b"#!sh" * (oddity == "leading") + stream.getvalue() + b"more" * (oddity == "trailing"))
-    assert found(path) == (set() if oddity == "zip64" else warnings("archive-index"))
+    path.write_bytes(b"#!sh" * (warning == "leading") + stream.getvalue() + b"more" * (warning == "trailing"))
+    assert found(path) == (set() if warning == "zip64" else warnings("archive-index"))
 
 
 def test_renamed_packages(tmp_path):

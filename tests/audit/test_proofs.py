@@ -108,7 +108,7 @@ def test_install_imports_in_a_clean_environment(source, expected, tmp_path):
 
 
 def test_a_hanging_import_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("provisor.audit.proofs.loading.LOAD_SECONDS", 1)
+    monkeypatch.setattr("provisor.audit.smoke_test.LOAD_SECONDS", 1)
     assert "hung" in said(
         "install-import", wheel(tmp_path, {"demo/__init__.py": "import time; time.sleep(600)"}), install=True
     )

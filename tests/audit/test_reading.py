@@ -14,9 +14,8 @@ from kit import linux_only
 from kit.compilers import compile_c
 from kit.packages import MODULE, errors, found, wheel, write_zip
 from provisor.audit import members
-from provisor.audit.members import Wanted
+from provisor.audit.members import ReadOptions, wanted_prefixes
 from provisor.audit.reading import read_artifact, read_artifacts
-from provisor.audit.symbols import wanted_prefixes
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.spool import SkippedError, SkippingSpool
@@ -142,10 +141,10 @@ def test_one_thread_and_many_find_the_same(tmp_path):
                 archive.writestr(f"{index}.bin", NOISE[number % 3 : index * 45_000])
         paths.append(tmp_path / f"{number}.zip")
         paths[-1].write_bytes(stream.getvalue().replace(NOISE[300_000:300_008], bytes(8), number % 2))
-    one, many = (read_artifacts(paths, Wanted(), Reporter(), threads=threads) for threads in (1, 8))
+    one, many = (read_artifacts(paths, ReadOptions(), Reporter(), threads=threads) for threads in (1, 8))
     assert one == many == [read_artifact(path) for path in paths]
     assert [bool(artifact.first_damage) for artifact in many] == [False, True] * 5
-    assert [oddity.member for oddity in many[0].oddities] == [f"{index}.bin" for index in range(12)]
+    assert [warning.member for warning in many[0].archive_warnings] == [f"{index}.bin" for index in range(12)]
 
 
 @pytest.mark.parametrize("fault", ["none", "flipped", "shorter", "longer"])
@@ -221,7 +220,7 @@ def test_an_interrupt_ends_the_work_on_other_threads(tmp_path, monkeypatch):
     path = write_zip(tmp_path / "a.zip", {"a": bytes(5 * CHUNK)})
     monkeypatch.setattr(ZipReader, "_chunks", unending)
     with pytest.raises(KeyboardInterrupt):
-        read_artifacts([path], Wanted(), Interrupted(), threads=2)
+        read_artifacts([path], ReadOptions(), Interrupted(), threads=2)
     assert set(threading.enumerate()) <= before
 
 

@@ -10,8 +10,8 @@ import pytest
 from kit import ROOT, linux_only, provisor, provisor_json, small_project, write
 from kit.downloads import from_npm
 from kit.packages import wheel
-from provisor.audit.rules import RULES
-from provisor.audit.rules.folder import FOLDER_TOPICS
+from provisor.audit.registry import load_rules
+from provisor.audit.rules.folder import FOLDER_RULES
 from provisor.manifest.release import RISK_KINDS
 
 
@@ -110,16 +110,18 @@ def test_explain():
         "exec-stack (error)\n\nA library asks for an executable stack"
     )
     assert 'Did you mean "tag-glibc"?' in provisor("explain", "tag-libc", code=2).stderr
-    assert [line.split()[0] for line in provisor("explain").stdout.splitlines()[1:]] == sorted({*RULES, *FOLDER_TOPICS})
+    assert [line.split()[0] for line in provisor("explain").stdout.splitlines()[1:]] == sorted(
+        {*load_rules(), *FOLDER_RULES}
+    )
     assert '--accept "symbol:GLOB=REASON"' in provisor("explain", "diff-symbol").stdout
 
 
 def test_every_finding_of_a_release_is_explained():
     sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     made = set(re.findall(r'(?:Finding|_error)\(\s*"(release-[a-z]+)"', sources))
-    assert made | {f"diff-{kind}" for kind in RISK_KINDS} == FOLDER_TOPICS.keys()
+    assert made | {f"diff-{kind}" for kind in RISK_KINDS} == FOLDER_RULES.keys()
 
 
 def test_every_rule_has_a_fixture():
     tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests/audit").glob("test_*.py"))
-    assert RULES.keys() - set(re.findall(r'"([a-z-]+)"', tests)) == set()
+    assert load_rules().keys() - set(re.findall(r'"([a-z-]+)"', tests)) == set()

@@ -26,7 +26,7 @@ from kit import (
     snapshot,
     write,
 )
-from provisor.api import containers
+from provisor.builder.cibuildwheel import run as cibuildwheel_run
 from provisor.support.errors import PrerequisiteError
 
 pytestmark = linux_only
@@ -95,8 +95,8 @@ def as_on_windows_and_macos(monkeypatch):
         package, wheels = command.args[4], command.args[-1]
         run(sys.executable, "-m", "pip", "wheel", "--no-index", "--no-deps", package, "-w", wheels, cwd=command.cwd)
 
-    monkeypatch.setattr(containers, "_CONTAINER_SYSTEMS", ())
-    monkeypatch.setattr(containers, "_run", pip_wheel)
+    monkeypatch.setattr(cibuildwheel_run, "_CONTAINER_SYSTEMS", ())
+    monkeypatch.setattr(cibuildwheel_run, "_run", pip_wheel)
 
 
 def test_without_a_container_it_gives_the_native_builders_wheel(as_on_windows_and_macos, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from kit import TINYRT, clean_python, evaluate, linux_only, members, only, provisor, provisor_json, run, small_project
 from kit.downloads import from_conda_forge
-from provisor.policy.cuda import opened_by
+from provisor.toolkits.cuda.libraries import opened_by
 
 pytestmark = [linux_only, pytest.mark.slow]
 

@@ -9,10 +9,10 @@ import pytest
 
 from kit import linux_only, run
 from kit.dotnet import run_consumer
-from provisor.formats.nupkg import write_nupkg
 from provisor.formats.spans import PIECE
 from provisor.formats.wheel import WheelName, write_wheel
 from provisor.formats.writing import write_tar
+from provisor.packages.nuget.nupkg import write_nupkg
 from provisor.support.files import sha256_of
 
 pytestmark = [pytest.mark.slow, linux_only]

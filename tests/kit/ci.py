@@ -7,7 +7,7 @@ import sys
 from ruamel.yaml import YAML
 
 from kit import downloads, run, write
-from provisor.api.pipelines import generate_pipelines
+from provisor.ci.generate import generate_pipelines
 
 AZURE, GITLAB = "azure-pipelines.yml", ".gitlab-ci.yml"
 PIPELINES = ("pull-request", "nightly", "release")

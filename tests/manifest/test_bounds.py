@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import provisor
 from kit import write
 from provisor.cli import main
-from provisor.planning.describe import describe
+from provisor.planning.describe import describe_plan
 from provisor.support.globs import is_pattern, matcher
 
 
@@ -122,7 +122,7 @@ def test_ten_times_the_input_costs_ten_times_as_much(name, tmp_path):
     def cost_at(size):
         write(tmp_path, GROWING[name](size))
         provisor.plan(tmp_path)  # Imports and tables are paid for once.
-        return cost(lambda: ((plan := provisor.plan(tmp_path)), describe(plan)))
+        return cost(lambda: ((plan := provisor.plan(tmp_path)), describe_plan(plan)))
 
     # What every plan costs is taken off, since it would hide a square.
     least, usual, large = cost_at(1), cost_at(21), cost_at(201)

@@ -10,7 +10,7 @@ import provisor
 from kit import EXAMPLES, TINYRT, write
 from kit import provisor as command
 from provisor.manifest.loader import load_manifest
-from provisor.planning.describe import describe
+from provisor.planning.describe import describe_plan
 from provisor.support.errors import UsageError
 
 CLEAN = (TINYRT / "provisor.yaml").read_text()
@@ -109,7 +109,9 @@ def test_files_that_are_no_manifest(load, content, message):
 )
 def test_files_as_people_save_them_give_the_same_plan(saved, tmp_path):
     write(tmp_path, {"provisor.yaml": saved})
-    assert describe(provisor.plan(TINYRT, manifest=tmp_path / "provisor.yaml")) == describe(provisor.plan(TINYRT))
+    assert describe_plan(provisor.plan(TINYRT, manifest=tmp_path / "provisor.yaml")) == describe_plan(
+        provisor.plan(TINYRT)
+    )
 
 
 def test_scalars_stay_as_typed(load):

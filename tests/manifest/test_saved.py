@@ -10,7 +10,7 @@ from kit import EXAMPLES, write
 from provisor.cli import main
 from provisor.manifest.commands import words_of
 from provisor.manifest.loader import load_manifest
-from provisor.pack.metadata import core_metadata
+from provisor.packages.metadata import core_metadata
 
 CLEAN = {
     "provisor.yaml": """\

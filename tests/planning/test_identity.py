@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from kit import EXAMPLES, provisor, provisor_json, write
 from provisor.manifest.loader import load_manifest
-from provisor.planning.describe import describe
+from provisor.planning.describe import describe_plan
 from provisor.planning.matrix import plan_all, plan_one
 from provisor.planning.model import Context, Selection
 from provisor.support.errors import UsageError
@@ -48,7 +48,7 @@ def planned(project):
 def wheels(plan):
     return {
         (item["name"], cell["platform"]): item
-        for cell in describe(plan)["cells"]
+        for cell in describe_plan(plan)["cells"]
         for item in cell["artifacts"]
         if item["kind"] == "wheel"
     }

@@ -7,9 +7,9 @@ from kit import TINYRT, provisor, provisor_json, write
 from provisor.manifest.loader import load_manifest
 from provisor.planning.matrix import plan_all, plan_one
 from provisor.planning.model import Context, Selection
-from provisor.policy.cuda import component
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError
+from provisor.toolkits.cuda.libraries import component
 
 CONTEXT = Context(host="linux-x86_64", version=Version("1.4.0"))
 

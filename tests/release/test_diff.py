@@ -13,7 +13,7 @@ from kit import corpus, linux_only, provisor, provisor_json, run, snapshot, writ
 from kit.compilers import compile_c, compile_cuda
 from kit.downloads import from_pypi
 from kit.packages import LINUX, nupkg, wheel
-from provisor.api.diffs import diff
+from provisor.release.diff.command import diff
 from provisor.release.diff.text import unified
 
 TICO = [

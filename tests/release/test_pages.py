@@ -8,7 +8,7 @@ import pytest
 
 from kit import commit, git, linux_only, provisor, snapshot, write
 from kit.registries import basic, git_server
-from provisor.api.documenting import docs
+from provisor.publishing.docs import docs
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 
 BUILD = """

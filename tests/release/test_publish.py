@@ -17,9 +17,9 @@ from kit.registries import AMBIENT, basic, own_certificate, passed, registry_dou
 from provisor.cli import main
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import has_destination, id_tokens, secret_names
-from provisor.release.publishing import credentials
-from provisor.release.publishing.python_index import simple_url
-from provisor.release.publishing.transport import Session, check_secure
+from provisor.publishing import credentials
+from provisor.publishing.python_index import simple_url
+from provisor.publishing.transport import Session, check_secure
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 

@@ -12,7 +12,7 @@ from kit import linux_only, members, run, snapshot, write
 from kit.dotnet import run_consumer
 from kit.packages import nupkg, wheel
 from kit.registries import file_server, passed, serving
-from provisor.api.publishing import publish
+from provisor.publishing.publish import publish
 from provisor.support.errors import UsageError, WorkError
 
 CUDA = {"demo_cu12": 12, "demo_cu13": 13}

@@ -9,10 +9,10 @@ import pytest
 
 from kit import commit, git, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
 from kit.packages import LINUX, nupkg, wheel
-from provisor.api.publishing import publish
-from provisor.api.releasing import ReleaseOptions, check_release
-from provisor.api.sdists import sdist
+from provisor.builder.sdist import sdist
 from provisor.planning.model import Selection
+from provisor.publishing.publish import publish
+from provisor.release.check import ReleaseOptions, check_release
 from provisor.release.index import read_index
 
 PLAIN = "format: 1\nproject: {name: demo, version: '1.0'}\nplatforms: [linux-x86_64, windows-x86_64]\n"

@@ -14,7 +14,7 @@ from kit.channel import add_greeter, add_package, serving
 from kit.packages import wheel
 from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.lockfile import Lock, read_lock, write_lock
-from provisor.toolchains.packages import Package, Want
+from provisor.toolchains.packages import LockedPackage, PackageRequest
 
 pytestmark = linux_only
 MANIFEST = "toolchain:\n  packages:\n    - greeter\n"
@@ -285,7 +285,11 @@ def test_a_damaged_lock_says_where(old, new, message, tmp_path):
 
 
 def test_a_lock_that_could_not_be_read_again_is_not_written(tmp_path):
-    pins = {Want("the build requirements", "pypi", "linux-x86_64", ("demo",)): [Package("demo", "1.0", "", (), 0, "")]}
+    pins = {
+        PackageRequest("the build requirements", "pypi", "linux-x86_64", ("demo",)): [
+            LockedPackage("demo", "1.0", "", (), 0, "")
+        ]
+    }
     with pytest.raises(PrerequisiteError, match="cannot pin demo: its index gives no SHA-256"):
         write_lock(Lock(path=tmp_path / "provisor.lock", hosts=(), pythons=(), pins=pins))
     assert list(tmp_path.iterdir()) == []

@@ -7,12 +7,12 @@ import pytest
 from kit import TINYRT, linux_only, provisor, provisor_json, small_project, write
 from kit.downloads import cuda_wheels, site_with
 from provisor.manifest.loader import builtin_providers
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
 from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.build_tools import cmake_versions
 from provisor.toolchains.compilers import find_compiler
-from provisor.toolchains.cuda import find_toolkits, newest_host_compilers
 from provisor.toolchains.sdks import find_sdk
+from provisor.toolkits.cuda.nvcc import find_toolkits, newest_host_compilers
 
 pytestmark = linux_only
 TENSORRT = builtin_providers()["tensorrt"].sdks["tensorrt"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from provisor.adopt.draft import Draft, Entry, key_of
+from provisor.adopt.draft import Draft, DraftEntry, key_of
 from provisor.adopt.layout import platform_globs
 from provisor.adopt.reading import Table, table_at, tables, texts
 from provisor.adopt.selectors import (
@@ -17,9 +17,8 @@ from provisor.adopt.selectors import (
     selects,
     words,
 )
-from provisor.adopt.tools import Carried, Lost, Needless, apply, overlaid, put_cmake_arguments, put_define
-from provisor.manifest.values import PLATFORMS
-from provisor.policy.cibuildwheel import architecture
+from provisor.adopt.tools import Ignored, Mapped, Unsupported, apply, overlaid, put_cmake_arguments, put_define
+from provisor.platforms.table import PLATFORMS, Platform
 
 TABLE = "tool.cibuildwheel"
 _OTHER_SYSTEMS = ("pyodide", "android", "ios")
@@ -42,7 +41,7 @@ def carry_cibuildwheel(draft: Draft, pyproject: Table) -> None:
     requires_python = table_at(pyproject, "project").get("requires-python") or draft.get("project.requires-python", "")
     released, suites = [], {}
     for platform in PLATFORMS:
-        to = Entry(draft, TABLE, (platform,))
+        to = DraftEntry(draft, TABLE, (platform,))
         settings = _over(_over({}, table), table_at(table, platform.partition("-")[0]))
         build = _Build(platform, pythons_for(settings, platform, str(requires_python)))
         is_built = bool(build.pythons) and is_released(settings, platform)
@@ -77,19 +76,19 @@ def _over(settings: Table, patch: Table) -> dict[str, Any]:
     return overlaid(settings, own, table_at(inherit))
 
 
-def _overridden(to: Entry, settings: dict[str, Any], overrides: list[Table], build: _Build) -> dict[str, Any]:
+def _overridden(to: DraftEntry, settings: dict[str, Any], overrides: list[Table], build: _Build) -> dict[str, Any]:
     for index, override in enumerate(overrides):
         chosen = [python for python in build.pythons if selects(override.get("select"), build.platform, python)]
         if chosen and chosen == build.pythons:
             settings = _over(settings, override)
-        elif chosen and (lost := [key for key in _over({}, override) if not isinstance(_rule(key), Needless)]):
+        elif chosen and (lost := [key for key in _over({}, override) if not isinstance(_rule(key), Ignored)]):
             to.about(f"{TABLE}.overrides[{index}]").leave(
                 f"It sets {', '.join(lost)} for some Pythons only, and a cell is compiled once for all."
             )
     return settings
 
 
-def _rule(key: str) -> Carried[_Build] | Lost | Needless | None:
+def _rule(key: str) -> Mapped[_Build] | Unsupported | Ignored | None:
     return RULES.get(re.sub(r"^(many|musl)linux-\w+-image$", r"\1linux-*-image", key))
 
 
@@ -107,7 +106,7 @@ def _share_pythons(draft: Draft, released: list[str]) -> None:
         by_platform |= {platform: by_platform[released[0]] for platform in PLATFORMS if platform not in released}
 
 
-def _environment(to: Entry, table: Table, _: _Build) -> None:
+def _environment(to: DraftEntry, table: Table, _: _Build) -> None:
     in_ci = replace(to, in_pipelines=True)
     for name, value in ((name, str(value)) for name, value in table.items()):
         here = in_ci.about(f"{to.setting}.{name}")
@@ -130,7 +129,7 @@ def _environment(to: Entry, table: Table, _: _Build) -> None:
             here.put(key_of("env", name), value)
 
 
-def _config_settings(to: Entry, table: Table, _: _Build) -> None:
+def _config_settings(to: DraftEntry, table: Table, _: _Build) -> None:
     for name, value in table.items():
         here, key = replace(to, in_pipelines=True, setting=f"{to.setting}.{name}"), name.removeprefix("skbuild.")
         if key.startswith("cmake.define."):
@@ -141,8 +140,11 @@ def _config_settings(to: Entry, table: Table, _: _Build) -> None:
             here.leave("Of the backend's settings, only CMake's defines are carried over from here.")
 
 
-def _image(to: Entry, image: str, build: _Build) -> None:
-    if not build.platform.startswith("linux") or f"-{architecture(build.platform)}-" not in to.setting:
+def _image(to: DraftEntry, image: str, build: _Build) -> None:
+    if (
+        not build.platform.startswith("linux")
+        or f"-{Platform(build.platform).cibuildwheel_architecture}-" not in to.setting
+    ):
         return
     if re.fullmatch(r"(quay\.io/pypa/)?manylinux(2014|_2_17)\w*([:@].*)?", image):
         to.put("toolchain.glibc", "2.17")
@@ -150,7 +152,7 @@ def _image(to: Entry, image: str, build: _Build) -> None:
         to.leave("Provisor fetches compilers and CUDA for glibc 2.28. List what else the image has in `native`.")
 
 
-def _repair(to: Entry, value: str | list[Any], _: _Build) -> None:
+def _repair(to: DraftEntry, value: str | list[Any], _: _Build) -> None:
     if not value:
         to.leave("Provisor always repairs. List the libraries to leave out in repair.external.")
     for command in _commands(value):
@@ -166,14 +168,14 @@ def _repair(to: Entry, value: str | list[Any], _: _Build) -> None:
         to.extend("repair.external", globs)
 
 
-def _architectures(to: Entry, value: str | list[Any], _: _Build) -> None:
+def _architectures(to: DraftEntry, value: str | list[Any], _: _Build) -> None:
     if others := foreign_architectures(words(value)):
         to.leave(
             f"Provisor builds for x86-64 and 64-bit Arm, each alone, which leaves out part of {', '.join(others)}."
         )
 
 
-def _enable(to: Entry, value: str | list[Any], _: _Build) -> None:
+def _enable(to: DraftEntry, value: str | list[Any], _: _Build) -> None:
     if others := [word for word in words(value) if not word.startswith("cpython")]:
         to.leave(f"Provisor builds for CPython only, and not for {', '.join(others)}.")
 
@@ -182,7 +184,7 @@ def _commands(value: object) -> list[str]:
     return [part.strip() for text in texts(value) for part in text.split("&&") if part.strip()]
 
 
-def _suites(to: Entry, settings: Table, groups: Table) -> list[dict[str, object]]:
+def _suites(to: DraftEntry, settings: Table, groups: Table) -> list[dict[str, object]]:
     """One for each command, since no shell joins them."""
     requirements = settings.get("test-requires")
     listed = (_split(requirements) or []) if isinstance(requirements, str) else texts(requirements)
@@ -214,7 +216,7 @@ def _grouped(names: list[str], groups: Table) -> list[str]:
     return requirements
 
 
-def _put_suites(to: Entry, by_platform: Mapping[str, list[dict[str, object]]], released: list[str]) -> None:
+def _put_suites(to: DraftEntry, by_platform: Mapping[str, list[dict[str, object]]], released: list[str]) -> None:
     distinct: list[dict[str, object]] = []
     for suite in (suite for platform in released for suite in by_platform.get(platform, [])):
         distinct += [] if suite in distinct else [suite]
@@ -224,30 +226,30 @@ def _put_suites(to: Entry, by_platform: Mapping[str, list[dict[str, object]]], r
         to.put(key_of("tests", f"python-{number}" if len(distinct) > 1 else "python"), suite | when)
 
 
-def _read_elsewhere(*kinds: type) -> Carried[_Build]:
-    return Carried(kinds, lambda *_: None)
+def _read_elsewhere(*kinds: type) -> Mapped[_Build]:
+    return Mapped(kinds, lambda *_: None)
 
 
-RULES: dict[str, Carried[_Build] | Lost | Needless] = {
+RULES: dict[str, Mapped[_Build] | Unsupported | Ignored] = {
     **dict.fromkeys(("build", "skip", "test-skip"), _read_elsewhere(str, list)),
     **dict.fromkeys(("test-command", "test-requires", "test-extras", "test-groups"), _read_elsewhere(str, list)),
     "test-environment": _read_elsewhere(dict),
     "free-threaded-support": _read_elsewhere(bool),
-    "archs": Carried((str, list), _architectures),
-    "enable": Carried((str, list), _enable),
-    "environment": Carried((dict,), _environment),
-    "config-settings": Carried((dict,), _config_settings),
-    "manylinux-*-image": Carried((str,), _image),
-    "repair-wheel-command": Carried((str, list), _repair),
-    "before-all": Lost(_NO_SCRIPTS),
-    "before-build": Lost(_NO_SCRIPTS, ("pip install delvewheel",)),
-    "before-test": Lost("List what the tests need in the suite's `dependencies`, or use ci.before for a step."),
+    "archs": Mapped((str, list), _architectures),
+    "enable": Mapped((str, list), _enable),
+    "environment": Mapped((dict,), _environment),
+    "config-settings": Mapped((dict,), _config_settings),
+    "manylinux-*-image": Mapped((str,), _image),
+    "repair-wheel-command": Mapped((str, list), _repair),
+    "before-all": Unsupported(_NO_SCRIPTS),
+    "before-build": Unsupported(_NO_SCRIPTS, ("pip install delvewheel",)),
+    "before-test": Unsupported("List what the tests need in the suite's `dependencies`, or use ci.before for a step."),
     **dict.fromkeys(
         (
             *("build-frontend", "build-verbosity", "container-engine", "dependency-versions", "environment-pass"),
             *("audit-command", "audit-requires", "test-sources", "test-runtime", "musllinux-*-image"),
             *("xbuild-tools", "xbuild-files", "pyodide-version"),
         ),
-        Needless(),
+        Ignored(),
     ),
 }

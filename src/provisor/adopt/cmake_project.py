@@ -19,7 +19,7 @@ _NOT_THE_PROJECT = re.compile(r"\..*|_?build.*|tests?|examples?|samples?|docs?|b
 
 
 @dataclass(frozen=True)
-class Command:
+class CMakeCommand:
     name: str
     arguments: tuple[str, ...]
     place: str
@@ -38,18 +38,18 @@ class Option:
     help: str
     default: bool | None
     """None if CMake works it out."""
-    command: Command
+    command: CMakeCommand
 
 
 @dataclass
 class CMakeProject:
     folder: Path
-    commands: list[Command] = field(default_factory=list)
+    commands: list[CMakeCommand] = field(default_factory=list)
     variables: dict[str, list[str]] = field(default_factory=dict)
     """Every value that a variable may have, since conditions are not decided."""
     _seen: set[Path] = field(default_factory=set)
 
-    def calls(self, *names: str) -> list[Command]:
+    def calls(self, *names: str) -> list[CMakeCommand]:
         return [command for command in self.commands if command.name in names and command.arguments]
 
     def options(self) -> Iterator[Option]:
@@ -73,7 +73,7 @@ class CMakeProject:
         ]
         return ["".join(choice)[:_MAX_LENGTH] for choice in islice(product(*choices), _MAX_CHOICES)]
 
-    def read(self, path: Path, source: Path, outer: Command, depth: int = 0) -> None:
+    def read(self, path: Path, source: Path, outer: CMakeCommand, depth: int = 0) -> None:
         real = Path(os.path.realpath(path))
         if real in self._seen or len(self._seen) >= _MAX_FILES or depth > _MAX_DEPTH:
             return
@@ -98,7 +98,7 @@ class CMakeProject:
                 }
                 self._follow(command, source, depth)
 
-    def _follow(self, command: Command, source: Path, depth: int) -> None:
+    def _follow(self, command: CMakeCommand, source: Path, depth: int) -> None:
         first, *rest = command.arguments
         if command.name == "project":
             name = self.expanded(first)[0]
@@ -140,7 +140,7 @@ class CMakeProject:
 
 def read_cmake(folder: Path, source: Path) -> CMakeProject:
     project = CMakeProject(folder, variables={"CMAKE_SOURCE_DIR": [source.as_posix()]})
-    project.read(source / LISTS, source, Command("", (), ""))
+    project.read(source / LISTS, source, CMakeCommand("", (), ""))
     return project
 
 

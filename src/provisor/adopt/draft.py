@@ -9,7 +9,7 @@ from provisor.manifest.decode import decode
 from provisor.manifest.model import FORMAT, CellSettings, Manifest
 from provisor.manifest.nodes import parse_yaml
 from provisor.manifest.section import keys_of
-from provisor.manifest.values import PLATFORMS
+from provisor.platforms.table import PLATFORMS
 from provisor.support.errors import UsageError
 from provisor.support.yaml_text import inline
 
@@ -40,12 +40,12 @@ class Draft:
         """The value on the first platform that has one."""
         return next(iter(self.values.get(key_of(key), {}).values()), default)
 
-    def about(self, setting: str) -> "Entry":
-        return Entry(self, setting)
+    def about(self, setting: str) -> "DraftEntry":
+        return DraftEntry(self, setting)
 
 
 @dataclass(frozen=True)
-class Entry:
+class DraftEntry:
     """Writes into a draft for one of the project's settings."""
 
     draft: Draft
@@ -53,7 +53,7 @@ class Entry:
     platforms: tuple[str, ...] = PLATFORMS
     in_pipelines: bool = False
 
-    def about(self, setting: str) -> "Entry":
+    def about(self, setting: str) -> "DraftEntry":
         return replace(self, setting=setting)
 
     def put(self, key: str | Key, value: object, comment: str = "") -> bool:

@@ -8,7 +8,7 @@ from provisor.adopt.draft import ByPlatform, Draft, Key, by_reason, nested
 from provisor.manifest.ci import PIPELINES
 from provisor.manifest.model import FORMAT, Manifest
 from provisor.manifest.section import keys_of
-from provisor.manifest.values import PLATFORMS
+from provisor.platforms.table import PLATFORMS
 from provisor.support.yaml_text import inline
 
 SCHEMA_FILE = "provisor.schema.json"

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 
 from provisor.adopt.cmake_project import CMakeProject
-from provisor.adopt.draft import Draft, Entry
+from provisor.adopt.draft import Draft, DraftEntry
 from provisor.adopt.reading import Table, lenient_text, table_at, texts
 from provisor.adopt.setuptools import COMPUTED, lines_of
 from provisor.support.errors import UsageError
@@ -77,7 +77,7 @@ def put_fields(draft: Draft, folder: Path, pyproject: Table, setup: Table, cmake
             _leave_field(to, field)
 
 
-def _leave_field(to: Entry, field: str) -> None:
+def _leave_field(to: DraftEntry, field: str) -> None:
     advice = (
         "README.md or README.rst is used as it stands" if field == "readme" else f"Give project.{field} in the manifest"
     )

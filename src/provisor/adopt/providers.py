@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from provisor.adopt.cmake_project import CMakeProject, Command, Option, asked_true, cmake_truth
-from provisor.adopt.draft import Draft, Entry, key_of
-from provisor.manifest.values import PLATFORMS
+from provisor.adopt.cmake_project import CMakeCommand, CMakeProject, Option, asked_true, cmake_truth
+from provisor.adopt.draft import Draft, DraftEntry, key_of
 from provisor.planning.cells import ARCHITECTURES
-from provisor.policy.cuda import facts
+from provisor.platforms.table import PLATFORMS
+from provisor.toolkits.cuda.libraries import facts
 
 _NOT_MACOS = ["linux-*", "windows-*"]
 # The words that options use for each provider, and its platforms unless it is built in or exists everywhere.
@@ -46,7 +46,7 @@ class _Switch:
     on: bool
     """The value that switches the provider on."""
     is_off_by_default: bool
-    command: Command
+    command: CMakeCommand
 
 
 def put_providers(draft: Draft, cmake: CMakeProject, name: str) -> None:
@@ -73,7 +73,7 @@ def put_providers(draft: Draft, cmake: CMakeProject, name: str) -> None:
     _put_flavors(to, nvidia, always, cpu_defines, name)
 
 
-def _put_stanza(to: Entry, switch: _Switch) -> None:
+def _put_stanza(to: DraftEntry, switch: _Switch) -> None:
     to.put(key_of(f"providers.{switch.provider}.defines", switch.name), switch.on)
     if platforms := _PROVIDERS[switch.provider][1]:
         to.put(f"providers.{switch.provider}.platforms", platforms)
@@ -81,7 +81,9 @@ def _put_stanza(to: Entry, switch: _Switch) -> None:
     to.draft.comments["providers",] = "`provisor build --use_NAME` builds with one, whether or not a flavor has it."
 
 
-def _put_flavors(to: Entry, nvidia: Sequence[str], always: set[str], cpu_defines: dict[str, object], name: str) -> None:
+def _put_flavors(
+    to: DraftEntry, nvidia: Sequence[str], always: set[str], cpu_defines: dict[str, object], name: str
+) -> None:
     if always:
         own = max(always, key=_NVIDIA.index)
         to.put(f"flavors.{own}", {"providers": [own], "wheel-name": name}, "The project is always built with it.")
@@ -153,14 +155,14 @@ def _meant_by_gpu(option: Option, cmake: CMakeProject) -> str | None:
     return "cuda" if "cuda" in providers else next(iter(providers), None)
 
 
-def _needs_cuda(command: Command) -> bool:
+def _needs_cuda(command: CMakeCommand) -> bool:
     if command.name == "find_package":
         return command.arguments[:1] in (("CUDA",), ("CUDAToolkit",)) and "REQUIRED" in command.arguments
     words = command.arguments[command.name == "project" :]
     return command.name in ("project", "enable_language") and "CUDA" in words
 
 
-def _take_from_defines(to: Entry, switch: _Switch) -> bool:
+def _take_from_defines(to: DraftEntry, switch: _Switch) -> bool:
     """Only a provider may switch on what needs a toolkit. Returns whether the project's own settings always did."""
     is_always = False
     for values in (to.draft.in_pipelines, to.draft.values):
@@ -192,7 +194,7 @@ def _against_detection(cmake: CMakeProject) -> dict[str, object]:
     return defines
 
 
-def _put_cuda_needs(to: Entry, cmake: CMakeProject, switches: dict[str, _Switch]) -> None:
+def _put_cuda_needs(to: DraftEntry, cmake: CMakeProject, switches: dict[str, _Switch]) -> None:
     own = {switch.name for switch in switches.values() if switch.provider == "cuda"}
     others = _off_by_default(cmake) - own
     commands = [command for command in cmake.commands if not command.guards & others]
@@ -212,7 +214,7 @@ def _put_cuda_needs(to: Entry, cmake: CMakeProject, switches: dict[str, _Switch]
             )
 
 
-def _move_architectures(to: Entry) -> None:
+def _move_architectures(to: DraftEntry) -> None:
     """As a define, the list would also reach the flavors that have no CUDA."""
     written = to.draft.values.get(key_of("cmake.defines", ARCHITECTURES), {})
     names = {";".join(value) if isinstance(value, list) else str(value) for value in written.values()}

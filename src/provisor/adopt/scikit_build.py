@@ -8,11 +8,10 @@ from pathlib import Path, PurePosixPath
 from string import Template
 from typing import Any
 
-from provisor.adopt.draft import Draft, Entry, key_of
+from provisor.adopt.draft import Draft, DraftEntry, key_of
 from provisor.adopt.reading import Table, lenient_text, table_at, tables, texts
-from provisor.adopt.tools import Carried, Lost, Needless, apply, copied, overlaid, put_cmake_arguments, put_define
-from provisor.manifest.values import PLATFORMS
-from provisor.policy.platforms import Platform
+from provisor.adopt.tools import Ignored, Mapped, Unsupported, apply, copied, overlaid, put_cmake_arguments, put_define
+from provisor.platforms.table import PLATFORMS, Platform
 
 TABLE = "tool.scikit-build"
 _TOP_LEVEL_TABLES = ("env", "metadata", "config-setting", "format-keys")
@@ -29,14 +28,14 @@ class _Project:
 def carry_scikit_build(draft: Draft, folder: Path, pyproject: Table) -> None:
     table = table_at(pyproject, "tool", "scikit-build")
     for platform in PLATFORMS:
-        to = Entry(draft, TABLE, (platform,))
+        to = DraftEntry(draft, TABLE, (platform,))
         settings = _flat(table, "overrides")
         for index, override in enumerate(tables(table.get("overrides"))):
             patch = _flat(override, "if", "inherit")
             holds = _holds(table_at(override, "if"), platform, (folder / "PKG-INFO").is_file())
             if holds:
                 settings = overlaid(settings, patch, _flat(table_at(override, "inherit")))
-            elif holds is None and (lost := [key for key in patch if not isinstance(RULES.get(key), Needless)]):
+            elif holds is None and (lost := [key for key in patch if not isinstance(RULES.get(key), Ignored)]):
                 to.about(f"{TABLE}.overrides[{index}]").leave(
                     f"It sets {', '.join(lost)} on a condition that an override in the manifest cannot test."
                 )
@@ -83,23 +82,23 @@ def _results(conditions: Table, platform: str, is_sdist: bool) -> Iterator[bool 
             yield wanted == is_sdist if key == "from-sdist" else None
 
 
-def _cmake_version(to: Entry, value: str, _: _Project) -> None:
+def _cmake_version(to: DraftEntry, value: str, _: _Project) -> None:
     # Provisor always reads cmake_minimum_required.
     if value != "CMakeLists.txt":
         to.put("cmake.version", value)
 
 
-def _defines(to: Entry, table: Table, _: _Project) -> None:
+def _defines(to: DraftEntry, table: Table, _: _Project) -> None:
     for name, value in _fixed(to, table):
         put_define(to, name, [item.replace(";", r"\;") for item in texts(value)] if isinstance(value, list) else value)
 
 
-def _environment(to: Entry, table: Table, _: _Project) -> None:
+def _environment(to: DraftEntry, table: Table, _: _Project) -> None:
     for name, value in _fixed(to, table):
         to.put(key_of("env", name), value)
 
 
-def _fixed(to: Entry, table: Table) -> Iterator[tuple[str, object]]:
+def _fixed(to: DraftEntry, table: Table) -> Iterator[tuple[str, object]]:
     """An entry that reads the environment, or a config-setting, gets its default."""
     for name, value in table.items():
         if table_at(value).keys() - {"default", "force"}:
@@ -110,7 +109,7 @@ def _fixed(to: Entry, table: Table) -> Iterator[tuple[str, object]]:
             yield name, fixed
 
 
-def _py_api(to: Entry, value: str, _: _Project) -> None:
+def _py_api(to: DraftEntry, value: str, _: _Project) -> None:
     if re.fullmatch(r"py\d+(\.py\d+)*", value):
         to.put("wheel.abi", "none", "One wheel serves every Python.")
     elif match := re.fullmatch(r"cp3(\d{1,2})", value):
@@ -120,7 +119,7 @@ def _py_api(to: Entry, value: str, _: _Project) -> None:
         to.leave(f'wheel.abi has no value for "{value}".')
 
 
-def _in_platlib(to: Entry, path: str) -> str | None:
+def _in_platlib(to: DraftEntry, path: str) -> str | None:
     inner = _PLATLIB.sub("", path, count=1) if _PLATLIB.match(path) else path
     if inner.startswith(("/", "${")):
         to.leave(f'"{path}" lies outside site-packages. Have CMake install into that SKBUILD_*_DIR.')
@@ -128,12 +127,12 @@ def _in_platlib(to: Entry, path: str) -> str | None:
     return inner
 
 
-def _install_dir(to: Entry, value: str, _: _Project) -> None:
+def _install_dir(to: DraftEntry, value: str, _: _Project) -> None:
     if inner := _in_platlib(to, value):
         to.put("wheel.install-dir", inner)
 
 
-def _packages(to: Entry, value: list[Any] | Table, project: _Project) -> None:
+def _packages(to: DraftEntry, value: list[Any] | Table, project: _Project) -> None:
     pairs = value.items() if isinstance(value, Mapping) else [(PurePosixPath(path).name, path) for path in texts(value)]
     # scikit-build-core passes over a package that is not there, since CMake may install it.
     present = {name: str(path) for name, path in pairs if os.path.exists(project.folder / str(path))}  # noqa: PTH110
@@ -143,13 +142,13 @@ def _packages(to: Entry, value: list[Any] | Table, project: _Project) -> None:
         to.put(key_of("wheel.files", name), path)
 
 
-def _forced(to: Entry, table: Table, _: _Project) -> None:
+def _forced(to: DraftEntry, table: Table, _: _Project) -> None:
     for source, target in table.items():
         if inner := _in_platlib(to, str(target)):
             to.put(key_of("wheel.files", inner), source)
 
 
-def _licenses(to: Entry, patterns: list[Any], project: _Project) -> None:
+def _licenses(to: DraftEntry, patterns: list[Any], project: _Project) -> None:
     if "license-files" not in table_at(project.pyproject, "project"):
         to.put("project.license-files", matching(project.folder, texts(patterns)))
 
@@ -166,11 +165,11 @@ def matching(folder: Path, patterns: list[str]) -> list[str]:
     return list(filter(matches, patterns))
 
 
-def _requires(to: Entry, more: list[Any], project: _Project) -> None:
+def _requires(to: DraftEntry, more: list[Any], project: _Project) -> None:
     to.extend("cmake.requires", [*texts(table_at(project.pyproject, "build-system").get("requires")), *texts(more)])
 
 
-def _generate(to: Entry, entries: list[Any], project: _Project) -> None:
+def _generate(to: DraftEntry, entries: list[Any], project: _Project) -> None:
     fields = {key: value for key, value in table_at(project.pyproject, "project").items() if isinstance(value, str)}
     for entry in tables(entries):
         path, file = str(entry.get("path", "")), entry.get("template-path")
@@ -184,47 +183,47 @@ def _generate(to: Entry, entries: list[Any], project: _Project) -> None:
             to.leave(f"The template of {path} needs more than the version and the text fields of [project].")
 
 
-def _components(to: Entry, names: list[Any], _: _Project) -> None:
+def _components(to: DraftEntry, names: list[Any], _: _Project) -> None:
     to.extend("wheel.components", texts(names))
 
 
-RULES: dict[str, Carried[_Project] | Lost | Needless] = {
-    "cmake.source-dir": Carried((str,), lambda to, path, _: path in (".", "") or to.put("cmake.source", path)),
-    "cmake.version": Carried((str,), _cmake_version),
-    "cmake.minimum-version": Carried((str,), lambda to, version, _: to.put("cmake.version", f">={version}")),
-    "cmake.define": Carried((dict,), _defines),
-    "cmake.args": Carried((list,), lambda to, words, _: put_cmake_arguments(to, texts(words))),
+RULES: dict[str, Mapped[_Project] | Unsupported | Ignored] = {
+    "cmake.source-dir": Mapped((str,), lambda to, path, _: path in (".", "") or to.put("cmake.source", path)),
+    "cmake.version": Mapped((str,), _cmake_version),
+    "cmake.minimum-version": Mapped((str,), lambda to, version, _: to.put("cmake.version", f">={version}")),
+    "cmake.define": Mapped((dict,), _defines),
+    "cmake.args": Mapped((list,), lambda to, words, _: put_cmake_arguments(to, texts(words))),
     "cmake.targets": copied("cmake.targets", list),
     "build.targets": copied("cmake.targets", list),
-    "build.requires": Carried((list,), _requires),
-    "install.components": Carried((list,), _components),
+    "build.requires": Mapped((list,), _requires),
+    "install.components": Mapped((list,), _components),
     "install.strip": copied("cmake.strip", bool),
-    "env": Carried((dict,), _environment),
-    "generate": Carried((list,), _generate),
-    "wheel.packages": Carried((list, dict), _packages),
-    "wheel.py-api": Carried((str,), _py_api),
-    "wheel.install-dir": Carried((str,), _install_dir),
-    "wheel.license-files": Carried((list,), _licenses),
+    "env": Mapped((dict,), _environment),
+    "generate": Mapped((list,), _generate),
+    "wheel.packages": Mapped((list, dict), _packages),
+    "wheel.py-api": Mapped((str,), _py_api),
+    "wheel.install-dir": Mapped((str,), _install_dir),
+    "wheel.license-files": Mapped((list,), _licenses),
     "wheel.exclude": copied("wheel.exclude", list),
-    "wheel.force-include": Carried((dict,), _forced),
+    "wheel.force-include": Mapped((dict,), _forced),
     "sdist.include": copied("sdist.include", list),
     "sdist.exclude": copied("sdist.exclude", list),
-    "metadata": Carried((dict,), lambda *_: None),  # Read with the project's other sources of metadata.
-    "cmake.build-type": Lost("Pass --config to `provisor build`.", ("Release",)),
-    "cmake.toolchain-file": Lost("Name the file in custom-platforms."),
-    "cmake.python-hints": Lost("Provisor always tells CMake which Python to use.", (True,)),
-    "build.tool-args": Lost("Provisor passes no arguments to the build tool, beyond --jobs and --target."),
-    "install.targets": Lost("Provisor installs with `cmake --install`. Use wheel.components."),
-    "wheel.cmake": Lost("Provisor always runs CMake.", (True,)),
-    "wheel.platlib": Lost("Provisor's wheels are always for one platform.", (True,)),
-    "wheel.tags": Lost("Provisor works out the wheel's tags from what is in it."),
-    "wheel.build-tag": Lost("Provisor's wheels have no build tag."),
-    "sdist.cmake": Lost("Provisor packs an sdist without running CMake.", (False,)),
-    "sdist.force-include": Lost("Provisor's sdist holds files under their own paths only."),
-    "sdist.inclusion-mode": Lost("Provisor's sdist holds what git tracks.", ("default", "classic")),
-    "search.site-packages": Lost("Provisor always puts site-packages on CMAKE_PREFIX_PATH.", (True,)),
-    "config-setting": Lost("Declare a flavor for each choice, or pass --cmake_extra_defines."),
-    "format-keys": Lost("The manifest has no variables of the project's own."),
+    "metadata": Mapped((dict,), lambda *_: None),  # Read with the project's other sources of metadata.
+    "cmake.build-type": Unsupported("Pass --config to `provisor build`.", ("Release",)),
+    "cmake.toolchain-file": Unsupported("Name the file in custom-platforms."),
+    "cmake.python-hints": Unsupported("Provisor always tells CMake which Python to use.", (True,)),
+    "build.tool-args": Unsupported("Provisor passes no arguments to the build tool, beyond --jobs and --target."),
+    "install.targets": Unsupported("Provisor installs with `cmake --install`. Use wheel.components."),
+    "wheel.cmake": Unsupported("Provisor always runs CMake.", (True,)),
+    "wheel.platlib": Unsupported("Provisor's wheels are always for one platform.", (True,)),
+    "wheel.tags": Unsupported("Provisor works out the wheel's tags from what is in it."),
+    "wheel.build-tag": Unsupported("Provisor's wheels have no build tag."),
+    "sdist.cmake": Unsupported("Provisor packs an sdist without running CMake.", (False,)),
+    "sdist.force-include": Unsupported("Provisor's sdist holds files under their own paths only."),
+    "sdist.inclusion-mode": Unsupported("Provisor's sdist holds what git tracks.", ("default", "classic")),
+    "search.site-packages": Unsupported("Provisor always puts site-packages on CMAKE_PREFIX_PATH.", (True,)),
+    "config-setting": Unsupported("Declare a flavor for each choice, or pass --cmake_extra_defines."),
+    "format-keys": Unsupported("The manifest has no variables of the project's own."),
     **dict.fromkeys(
         (
             *("minimum-version", "build-dir", "strict-config", "experimental", "logging.level", "backport.find-python"),
@@ -238,6 +237,6 @@ RULES: dict[str, Carried[_Project] | Lost | Needless] = {
             ),
             *("editable.mode", "editable.verbose", "editable.rebuild", "editable.rebuild-dir"),
         ),
-        Needless(),
+        Ignored(),
     ),
 }

@@ -7,8 +7,7 @@ from fnmatch import fnmatchcase
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from provisor.adopt.reading import Table, texts
-from provisor.manifest.values import PLATFORMS
-from provisor.policy.cibuildwheel import architecture, identifier
+from provisor.platforms.table import PLATFORMS, Platform
 
 _USUAL_RUNNERS = ("linux-x86_64", "windows-x86_64", "macos-arm64")
 _AUTOMATIC = ("auto", "auto64", "native")
@@ -22,11 +21,11 @@ def words(value: object) -> list[str]:
 
 
 def selects(selector: object, platform: str, python: str) -> bool:
-    return _matches(selector, identifier(python, platform))
+    return _matches(selector, Platform(platform).cibuildwheel_identifier(python))
 
 
 def builds_for_musl(settings: Table) -> bool:
-    names = [identifier(python, "linux-x86_64").replace("many", "musl") for python in PYTHONS]
+    names = [Platform("linux-x86_64").cibuildwheel_identifier(python).replace("many", "musl") for python in PYTHONS]
     return any(
         _matches(settings.get("build", "*"), name) and not _matches(settings.get("skip"), name) for name in names
     )
@@ -59,14 +58,20 @@ def pythons_for(settings: Table, platform: str, requires_python: str) -> list[st
 def is_released(settings: Table, platform: str) -> bool:
     """cibuildwheel builds for the machine that it runs on, so "auto" is taken as each system's usual runner."""
     archs = words(settings.get("archs", "auto"))
-    if architecture(platform) in archs or "all" in archs or (platform.startswith("macos") and "universal2" in archs):
+    if (
+        Platform(platform).cibuildwheel_architecture in archs
+        or "all" in archs
+        or (platform.startswith("macos") and "universal2" in archs)
+    ):
         return True
-    is_named = any(architecture(platform).lower() in word for word in words(settings.get("build")))
+    is_named = any(
+        Platform(platform).cibuildwheel_architecture.lower() in word for word in words(settings.get("build"))
+    )
     return any(word in _AUTOMATIC for word in archs) and (platform in _USUAL_RUNNERS or is_named)
 
 
 def foreign_architectures(archs: Sequence[str]) -> list[str]:
-    known = {*_AUTOMATIC, *map(architecture, PLATFORMS)}
+    known = {*_AUTOMATIC, *(Platform(name).cibuildwheel_architecture for name in PLATFORMS)}
     return [name for name in archs if name not in known]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from provisor.adopt.cmake_project import cmake_truth
-from provisor.adopt.draft import Entry, key_of
+from provisor.adopt.draft import DraftEntry, key_of
 from provisor.adopt.reading import Table, texts
 
 C = TypeVar("C")
@@ -13,13 +13,13 @@ _KINDS = {str: "text", list: "a list", dict: "a table", bool: "true or false"}
 
 
 @dataclass(frozen=True)
-class Carried(Generic[C]):
+class Mapped(Generic[C]):
     kinds: tuple[type, ...]
-    carry: Callable[[Entry, Any, C], object]
+    carry: Callable[[DraftEntry, Any, C], object]
 
 
 @dataclass(frozen=True)
-class Lost:
+class Unsupported:
     """It changes the result, and the manifest has no key for it."""
 
     reason: str
@@ -28,22 +28,22 @@ class Lost:
 
 
 @dataclass(frozen=True)
-class Needless:
+class Ignored:
     """It tunes the other tool and not the package."""
 
 
-def copied(key: str, *kinds: type) -> Carried[Any]:
-    return Carried(kinds, lambda to, value, _: to.put(key, texts(value) if isinstance(value, list) else value))
+def copied(key: str, *kinds: type) -> Mapped[Any]:
+    return Mapped(kinds, lambda to, value, _: to.put(key, texts(value) if isinstance(value, list) else value))
 
 
-def apply(rule: Carried[C] | Lost | Needless | None, to: Entry, value: object, context: C) -> None:
+def apply(rule: Mapped[C] | Unsupported | Ignored | None, to: DraftEntry, value: object, context: C) -> None:
     if rule is None:
         to.leave("Provisor does not know this key.")
-    elif isinstance(rule, Lost) and value not in (*rule.harmless, "", [], {}):
+    elif isinstance(rule, Unsupported) and value not in (*rule.harmless, "", [], {}):
         to.leave(rule.reason)
-    elif isinstance(rule, Carried) and isinstance(value, rule.kinds):
+    elif isinstance(rule, Mapped) and isinstance(value, rule.kinds):
         rule.carry(to, value, context)
-    elif isinstance(rule, Carried):
+    elif isinstance(rule, Mapped):
         to.leave(f"It should be {' or '.join(_KINDS[kind] for kind in rule.kinds)}.")
 
 
@@ -61,12 +61,12 @@ def overlaid(settings: Table, patch: Table, inherit: Table) -> dict[str, Any]:
     return result
 
 
-def put_define(to: Entry, name: str, value: object) -> None:
+def put_define(to: DraftEntry, name: str, value: object) -> None:
     is_switch = isinstance(value, str) and value.upper() in ("ON", "OFF")
     to.put(key_of("cmake.defines", name.removesuffix(":BOOL")), cmake_truth(value) if is_switch else value)
 
 
-def put_cmake_arguments(to: Entry, arguments: Iterable[str]) -> None:
+def put_cmake_arguments(to: DraftEntry, arguments: Iterable[str]) -> None:
     words = iter(arguments)
     for word in words:
         joined = word + next(words, "") if word in ("-D", "-G") else word

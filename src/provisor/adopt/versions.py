@@ -12,7 +12,7 @@ from provisor.adopt.cmake_project import CMakeProject
 from provisor.adopt.draft import Draft, key_of
 from provisor.adopt.reading import Table, lenient_text, table_at, tables, texts
 from provisor.adopt.setuptools import recorded
-from provisor.pack.source_version import version_from_tags, version_in_file
+from provisor.project.version import version_from_tags, version_in_file
 from provisor.support.errors import UsageError
 
 Source = dict[str, str]

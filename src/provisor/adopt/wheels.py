@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from provisor.adopt.cmake_project import LISTS, CMakeProject, Command
-from provisor.adopt.draft import Draft, Entry, key_of
+from provisor.adopt.cmake_project import LISTS, CMakeCommand, CMakeProject
+from provisor.adopt.draft import Draft, DraftEntry, key_of
 from provisor.adopt.reading import Table, module_name, table_at, texts
 from provisor.adopt.scikit_build import matching
 from provisor.adopt.setuptools import COMPUTED
 from provisor.adopt.tools import put_cmake_arguments
-from provisor.pack.contents import python_packages
+from provisor.project.contents import python_packages
 from provisor.support.globs import matcher
 
 _PARENTS = ("src", "python", ".", "python/src", "src/python", "bindings/python", "python-package")
@@ -133,11 +133,11 @@ def follow_setuptools(draft: Draft, folder: Path, setup: Table, cmake: CMakeProj
     draft.about("setup(packages=...)").extend("wheel.exclude", patterns, "setuptools leaves these out too.")
 
 
-def _is_module(command: Command) -> bool:
+def _is_module(command: CMakeCommand) -> bool:
     return bool(_MODULE_COMMANDS.fullmatch(command.name)) and not re.search(r"(^|/)(tests?|examples?)/", command.place)
 
 
-def _follow_setup(to: Entry, setup: Table) -> None:
+def _follow_setup(to: DraftEntry, setup: Table) -> None:
     for path in filter(None, texts(setup.get("cmake_install_dir"))):
         # It starts at the project's folder, where a package may lie below src/.
         to.put("wheel.install-dir", path.removeprefix(f"{table_at(setup.get('package_dir')).get('')}/"))
@@ -146,7 +146,7 @@ def _follow_setup(to: Entry, setup: Table) -> None:
         to.leave("Provisor does not run it. Put the -D options that it passes to CMake in cmake.defines.")
 
 
-def _switch_on_bindings(to: Entry, cmake: CMakeProject, module: Command) -> None:
+def _switch_on_bindings(to: DraftEntry, cmake: CMakeProject, module: CMakeCommand) -> None:
     for option in cmake.options():
         if (
             option.name in module.guards

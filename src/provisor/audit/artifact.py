@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from provisor.formats.archive import FormatError, Oddity
+from provisor.formats.archive import ArchiveWarning, FormatError
 from provisor.formats.binary import Binary
 from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
 
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from packaging.metadata import RawMetadata
     from packaging.requirements import Requirement
 
-    from provisor.audit.native import Image, View
-    from provisor.audit.trials import Setback, Supply
-    from provisor.formats.nupkg import Nuspec
+    from provisor.audit.install_results import DependencyLibraries, InstallFailure
+    from provisor.audit.link_graph import InstalledBinary, LinkGraph
+    from provisor.packages.nuget.nupkg import Nuspec
     from provisor.planning.model import Cell
 
 OLDEST_MINOR = 8
@@ -63,17 +63,17 @@ class Artifact:
     members: tuple[Member, ...]
     """The files in the archive's order; a name may come twice."""
     folders: tuple[str, ...] = ()
-    oddities: tuple[Oddity, ...] = ()
+    archive_warnings: tuple[ArchiveWarning, ...] = ()
     damage: str | None = None
     """Why the archive as a whole cannot be read."""
     is_past_limit: bool = False
     cells: tuple[Cell, ...] = ()
     """The cells of the plan that it comes from. A NuGet package may hold several platforms'."""
-    images: tuple[Image, ...] = ()
-    views: tuple[View, ...] = ()
-    supply: Supply | None = None
+    images: tuple[InstalledBinary, ...] = ()
+    views: tuple[LinkGraph, ...] = ()
+    supply: DependencyLibraries | None = None
     """The libraries of its dependencies, once they are fetched."""
-    trial: tuple[Setback, ...] = ()
+    trial: tuple[InstallFailure, ...] = ()
     """What went wrong when it was installed."""
 
     @cached_property
@@ -190,7 +190,7 @@ class Artifact:
 
     @cached_property
     def nuspec(self) -> Nuspec | None:
-        from provisor.formats.nupkg import parse_nuspec
+        from provisor.packages.nuget.nupkg import parse_nuspec
 
         with suppress(FormatError):
             return parse_nuspec(self.text(self.nuspec_paths[0]) or b"") if self.nuspec_paths else None

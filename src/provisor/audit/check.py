@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Checked, Finding, Report
-from provisor.audit.members import Wanted
+from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
+from provisor.audit.registry import load_rules
 from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.support.events import Reporter
 
@@ -48,12 +49,14 @@ def examine_all(
 ) -> list[Artifact]:
     """`keep` has the names of other files whose text the caller will want."""
     modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
-    artifacts = read_artifacts(paths, Wanted(keep={*modules, *keep}), reporter, meanwhile=meanwhile)
+    artifacts = read_artifacts(paths, ReadOptions(keep={*modules, *keep}), reporter, meanwhile=meanwhile)
     from provisor.audit.matching import cells_of
-    from provisor.audit.views import with_views
+    from provisor.audit.targets import add_link_graphs
 
     return [
-        with_views(replace(artifact, cells=tuple(cells_of(artifact, plan)) if plan and not artifact.damage else ()))
+        add_link_graphs(
+            replace(artifact, cells=tuple(cells_of(artifact, plan)) if plan and not artifact.damage else ())
+        )
         for artifact in artifacts
     ]
 
@@ -65,21 +68,20 @@ def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Re
 
 def _get_ready(described: Artifact) -> None:
     """The slowest work that needs no large member: loading the rules, and rendering the description."""
-    from provisor.audit.rules.upload import description_renders
+    from provisor.packages.wheel.rules.upload import description_renders
 
     list(description_renders(described))
 
 
 def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
-    from provisor.audit.registry import Release
-    from provisor.audit.rules import RULES
+    from provisor.audit.registry import ArtifactSet
     from provisor.audit.rules.archive import UNREADABLE
 
     if checks.resolve or checks.install:
-        from provisor.audit.proofs.prove import prove
+        from provisor.audit.smoke_test import run_install_checks
 
         artifacts = [
-            prove(
+            run_install_checks(
                 artifact,
                 artifacts,
                 reporter,
@@ -91,12 +93,15 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
         ]
 
     # Whatever another rule said of an unreadable archive would be noise.
-    everything, readable = Release(artifacts, plan), Release([item for item in artifacts if not item.damage], plan)
+    everything, readable = (
+        ArtifactSet(artifacts, plan),
+        ArtifactSet([item for item in artifacts if not item.damage], plan),
+    )
     findings = [
         Finding(
             rule.id, problem.severity or rule.severity, str(artifact.path), problem.member, problem.message, problem.fix
         )
-        for rule in RULES.values()
+        for rule in load_rules().values()
         for artifact, problem in rule.check(everything if rule.id in UNREADABLE else readable)
     ]
     order = {str(artifact.path): index for index, artifact in enumerate(artifacts)}
@@ -108,9 +113,8 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
 
 def _is_safe(artifact: Artifact) -> bool:
     """A package that is damaged, or would write outside its folder, is not handed to an installer."""
-    from provisor.audit.registry import Release
-    from provisor.audit.rules import RULES
+    from provisor.audit.registry import ArtifactSet
     from provisor.audit.rules.archive import UNREADABLE
 
-    release = Release([artifact], None)
-    return not any(next(RULES[name].check(release), None) for name in (*UNREADABLE, "archive-path"))
+    release = ArtifactSet([artifact], None)
+    return not any(next(load_rules()[name].check(release), None) for name in (*UNREADABLE, "archive-path"))

@@ -4,13 +4,14 @@ import re
 from typing import Any
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.declared import stated_majors
 from provisor.audit.sizes import gpu_code
-from provisor.policy import cuda, gpus, manylinux
-from provisor.policy.targets import FIRST_ARM_MACOS, libc_of
+from provisor.platforms import manylinux
+from provisor.platforms.targets import FIRST_ARM_MACOS, libc_of
+from provisor.toolkits.cuda import gpus, libraries
+from provisor.toolkits.cuda.audit import stated_majors
 
 
-def describe(artifact: Artifact) -> dict[str, Any]:
+def describe_artifact(artifact: Artifact) -> dict[str, Any]:
     members = sorted(artifact.files.values(), key=lambda member: member.path)
     # Archives have no metadata but their names: name-version, and for an SDK the platform.
     named = re.match(r"(.+?)-(\d[^-]*?)(-|\.tar\.gz$|\.zip$)", artifact.path.name)
@@ -82,7 +83,7 @@ def _oldest(artifact: Artifact) -> dict[str, str | None]:
 
     names = [name for image in images for name in (image.name, *(need.name for need in image.binary.needs))]
     code = [item for image in images for item in image.binary.gpu]
-    major = max(filter(None, map(cuda.cuda_major_of, names)), default=None)
+    major = max(filter(None, map(libraries.cuda_major_of, names)), default=None)
     if major is None and code:
         # The runtime is linked statically, and only the package's own word and its architectures tell.
         major = max(min(stated_majors(artifact), default=0), gpus.oldest_cuda_major(code) or 0) or None
@@ -95,5 +96,5 @@ def _oldest(artifact: Artifact) -> dict[str, str | None]:
         "manylinux": dotted(max(distribution, default=None)),
         "macos": dotted(min(by_machine.values(), default=None)),
         "cuda": str(major) if major else None,
-        "driver": cuda.oldest_driver(str(major)) if major else None,
+        "driver": libraries.oldest_driver(str(major)) if major else None,
     }

@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from io import BytesIO
 from typing import BinaryIO
 
 from provisor.audit.artifact import Member
-from provisor.audit.symbols import wanted_prefixes
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable
 from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
+from provisor.platforms import manylinux, python_abi
 
 MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
@@ -23,7 +24,7 @@ _DESCRIPTIONS = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
+class ReadOptions:
     """What to keep as the bytes go by. The defaults are what the rules need."""
 
     keep: Collection[str] = ()
@@ -41,7 +42,9 @@ class Wanted:
         return bool(_DESCRIPTIONS.fullmatch(name)) or name.rpartition("/")[2] in self.keep
 
 
-def read_member(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: Callable[[float], None]) -> Member:
+def read_member(
+    entry: Entry, name: str, algorithm: str, wanted: ReadOptions, advance: Callable[[float], None]
+) -> Member:
     """`advance` is told of the stored bytes that are done."""
     is_kept = wanted.describes(name)
     try:
@@ -63,7 +66,7 @@ def read_member(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance
     return _with_binaries(member, BytesIO(content), wanted) if is_binary(content[:4096]) else member
 
 
-def _streamed(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: Callable[[float], None]) -> Member:
+def _streamed(entry: Entry, name: str, algorithm: str, wanted: ReadOptions, advance: Callable[[float], None]) -> Member:
     """A binary is spooled as it goes by, since what says where to look in it may come last."""
     needs_no_hash = wanted.unhashed and entry.locate and (entry.size, entry.locate().crc) in wanted.unhashed
     hashes = {kind: hashlib.new(kind) for kind in (() if needs_no_hash else {"sha256", algorithm})}
@@ -90,7 +93,7 @@ def _streamed(entry: Entry, name: str, algorithm: str, wanted: Wanted, advance: 
         return _with_binaries(member, whole, wanted)
 
 
-def _with_binaries(member: Member, content: Seekable, wanted: Wanted) -> Member:
+def _with_binaries(member: Member, content: Seekable, wanted: ReadOptions) -> Member:
     try:
         return replace(member, binaries=read_binary(content, ("",) if wanted.every_symbol else wanted_prefixes()))
     except FormatError as error:
@@ -100,3 +103,26 @@ def _with_binaries(member: Member, content: Seekable, wanted: Wanted) -> Member:
         with suppress(FormatError):
             return replace(member, binaries=read_binary(content))
     return member
+
+
+RUNTIME_SYMBOLS = {
+    # What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
+    "libstdc++": (
+        r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)",
+        (
+            "_ZNSt8ios_base4InitC1Ev",
+            "_ZSt9terminatev",
+            "_ZSt20__throw_length_errorPKc",
+            "__gxx_personality_v0",
+            "__cxa_begin_catch",
+        ),
+    ),
+    "cudart": (r"libcudart", ("cudaGetDeviceCount", "cudaLaunchKernel", "cudaMalloc", "__cudaRegisterFatBinary")),
+}
+DRIVER_PREFIXES = (*(f"cu{letter}" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), "nvml")
+
+
+@cache
+def wanted_prefixes() -> tuple[str, ...]:
+    runtimes = (symbol for _, symbols in RUNTIME_SYMBOLS.values() for symbol in symbols)
+    return (*python_abi.SYMBOL_PREFIXES, *DRIVER_PREFIXES, *runtimes, *manylinux.ever_forbidden_symbols())

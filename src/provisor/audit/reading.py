@@ -13,8 +13,8 @@ from typing import BinaryIO
 from urllib.parse import unquote
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.crew import Crew
-from provisor.audit.members import MAX_DESCRIPTION_BYTES, Wanted, read_member
+from provisor.audit.members import MAX_DESCRIPTION_BYTES, ReadOptions, read_member
+from provisor.audit.worker_pool import WorkerPool
 from provisor.formats.archive import CHUNK, Entry, FormatError, LimitError
 from provisor.formats.wheel import parse_record
 from provisor.formats.zip_reader import ZipReader
@@ -52,12 +52,12 @@ def kind_of(path: Path) -> str | None:
 
 def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
     """`keep` has the names of other files whose text the rules will want."""
-    return read_artifacts([path], Wanted(keep=keep), Reporter())[0]
+    return read_artifacts([path], ReadOptions(keep=keep), Reporter())[0]
 
 
 def read_artifacts(
     paths: Sequence[Path],
-    wanted: Wanted,
+    wanted: ReadOptions,
     reporter: Reporter,
     *,
     threads: int | None = None,
@@ -82,7 +82,7 @@ def read_artifacts(
         artifacts.append(finish())
         file.close()
 
-    with ExitStack() as files, Crew(reporter, total, threads) as crew:
+    with ExitStack() as files, WorkerPool(reporter, total, threads) as crew:
         run = _Run(wanted, crew, meanwhile)
         for path in paths:
             file = files.enter_context(_opened(path))
@@ -107,7 +107,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 class _Run:
     """Each method that starts some work returns the function that waits for its result."""
 
-    def __init__(self, wanted: Wanted, crew: Crew, meanwhile: Callable[[Artifact], None] | None) -> None:
+    def __init__(self, wanted: ReadOptions, crew: WorkerPool, meanwhile: Callable[[Artifact], None] | None) -> None:
         self._wanted, self._crew, self._meanwhile = wanted, crew, meanwhile
         self._firsts: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
 
@@ -177,7 +177,7 @@ class _Run:
                     self._meanwhile(replace(bare, members=tuple(item for item in small if item.text)))
             others, rest = records | {index: result() for index, result in waiting.items()}, iter(small)
             members = [others.get(index) or next(rest) for index in range(len(names))]
-            return replace(_filled(bare, members), oddities=tuple(reader.oddities))
+            return replace(_filled(bare, members), archive_warnings=tuple(reader.archive_warnings))
 
         return finish
 

@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from provisor.audit.artifact import Artifact
@@ -26,19 +27,19 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Release:
+class ArtifactSet:
     """All the readable artifacts of one run, and the plan when there is a manifest."""
 
     artifacts: Sequence[Artifact]
     plan: Plan | None
 
 
-ReleaseCheck = Callable[[Release], Iterator[tuple[Artifact, Problem]]]
+ReleaseCheck = Callable[[ArtifactSet], Iterator[tuple[Artifact, Problem]]]
 ArtifactCheck = TypeVar("ArtifactCheck", bound=Callable[[Artifact], Iterator[Problem]])
 
 
 @dataclass(frozen=True)
-class Topic:
+class RuleInfo:
     """A kind of finding."""
 
     id: str
@@ -52,7 +53,7 @@ class Topic:
 
 
 @dataclass(frozen=True)
-class Rule(Topic):
+class Rule(RuleInfo):
     check: ReleaseCheck
 
 
@@ -78,7 +79,7 @@ def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[Artifact
     """Registers a rule that looks at one artifact at a time: of these kinds, or of any."""
 
     def register(check: ArtifactCheck) -> ArtifactCheck:
-        def over_each(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+        def over_each(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
             for artifact in release.artifacts:
                 if not kinds or artifact.kind in kinds:
                     yield from ((artifact, problem) for problem in check(artifact))
@@ -87,3 +88,20 @@ def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[Artifact
         return check
 
     return register
+
+
+def load_rules() -> dict[str, Rule]:
+    """Import every module that registers rules, and return the rules by id."""
+    for name in ("archive", "contents", "libraries", "metadata", "plan", "install"):
+        import_module(f"provisor.audit.rules.{name}")
+    for name in (
+        "packages.wheel.rules.abi",
+        "packages.wheel.rules.record",
+        "packages.wheel.rules.release",
+        "packages.wheel.rules.tags",
+        "packages.wheel.rules.upload",
+        "packages.nuget.rules",
+        "toolkits.cuda.rules",
+    ):
+        import_module(f"provisor.{name}")
+    return RULES

@@ -4,8 +4,8 @@ from collections import Counter
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.formats.binary import GpuCode
-from provisor.policy.gpus import capability
 from provisor.support.files import size_text
+from provisor.toolkits.cuda.gpus import capability
 
 
 def gpu_code(member: Member) -> list[GpuCode]:

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 def check_waivers(waivers: Iterable[Waiver]) -> None:
     for waiver in waivers:
-        from provisor.audit.rules.folder import CHANGE_PREFIX, how_to_accept, topics
+        from provisor.audit.rules.folder import CHANGE_PREFIX, all_rules, how_to_accept
         from provisor.manifest.values import origin
 
-        if waiver.rule not in topics():
+        if waiver.rule not in all_rules():
             raise UsageError(
-                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, list(topics()))}', origin(waiver.rule)
+                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, list(all_rules()))}', origin(waiver.rule)
             )
         if waiver.rule.startswith(CHANGE_PREFIX):
             fix = f"List the change under release.accept, or pass {how_to_accept(waiver.rule)}."

@@ -8,17 +8,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from provisor.api import sdists
-from provisor.api.building import ValidationError
-from provisor.api.front_ends import one_wheel, planned_metadata
+from provisor import api
 from provisor.backend import ConfigSettings
 from provisor.backend.log import Log, say, show_findings
 from provisor.backend.settings import Settings, read_settings
-from provisor.pack.sdist import read_origin
+from provisor.backend.wheel import one_wheel, planned_metadata
+from provisor.builder.build import ValidationError
+from provisor.project.context import read_origin
+from provisor.support.environment import with_environment
 from provisor.support.errors import ProvisorError, explained
 from provisor.support.files import deliver, replacing
 from provisor.support.locks import cache_entry
-from provisor.support.process import environment_with
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _INTERRUPTED = 130
@@ -27,7 +27,7 @@ _INTERRUPTED = 130
 def sdist(into: str, given: ConfigSettings) -> str:
     with _session(given) as settings:
         options = settings.options
-        return sdists.sdist(
+        return api.sdist(
             manifest=settings.manifest, out=into, build_dir=options.build_dir, nightly=options.nightly, reporter=Log()
         ).name
 
@@ -100,5 +100,5 @@ def _as_the_sdist_was_made(settings: Settings) -> Iterator[Settings]:
     # A front end repeats its settings here, where the manifest that they named has become provisor.yaml.
     manifest = settings.manifest if settings.manifest and settings.manifest.exists() else None
     is_dated = origin.timestamp is not None and (origin.nightly or not os.environ.get(_EPOCH))
-    with environment_with({_EPOCH: str(origin.timestamp)} if is_dated else {}):
+    with with_environment({_EPOCH: str(origin.timestamp)} if is_dated else {}):
         yield Settings(manifest, replace(settings.options, nightly=origin.nightly or settings.options.nightly))

@@ -20,6 +20,8 @@ def add_checks(parser: Parser) -> None:
 def waivers(args: argparse.Namespace) -> tuple["Waiver", ...]:
     if not args.waive:
         return ()
-    from provisor.api.spellings import parse_waiver  # It loads the manifest's model, which `validate` can do without.
+    from provisor.manifest.option_parsing import (
+        parse_waiver,  # It loads the manifest's model, which `validate` can do without.
+    )
 
     return tuple(parse_waiver(text, "--waive") for text in args.waive)

@@ -5,16 +5,13 @@ import os
 import sys
 from pathlib import Path
 from tempfile import gettempdir
-from typing import TYPE_CHECKING
 
 from provisor.cli.annotations import is_azure, summary_upload
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
+from provisor.release.report.views import ReportView
 from provisor.support.errors import UsageError
 from provisor.support.files import display, write_text
-
-if TYPE_CHECKING:
-    from provisor.release.report.views import View
 
 
 def add_reports(parser: Parser, *, html: bool = True) -> None:
@@ -43,7 +40,7 @@ def wants_reports(args: argparse.Namespace) -> bool:
     return any([args.html, args.summary, *_job_page()])
 
 
-def write_reports(args: argparse.Namespace, view: "View") -> None:
+def write_reports(args: argparse.Namespace, view: "ReportView") -> None:
     from provisor.release.report.output import page, summary
 
     github, azure = _job_page()

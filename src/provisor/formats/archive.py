@@ -56,7 +56,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Oddity:
+class ArchiveWarning:
     """Something that most readers put up with and strict ones refuse."""
 
     member: str | None

@@ -6,7 +6,7 @@ from provisor.formats.binary import Binary
 from provisor.formats.elf import is_elf, read_elf
 from provisor.formats.macho import is_macho, read_macho
 from provisor.formats.pe import is_pe, read_pe
-from provisor.formats.region import Region, Seekable, Source
+from provisor.formats.region import Region, RegionReader, Seekable
 
 _HEAD = 4096
 
@@ -23,7 +23,7 @@ def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary,
     Raises FormatError if the file is damaged.
     """
     length = file.seek(0, os.SEEK_END)
-    whole = Region(Source(file, length), 0, length, "the file")
+    whole = Region(RegionReader(file, length), 0, length, "the file")
     head = whole.head(_HEAD)
     if is_elf(head):
         return (read_elf(whole, prefixes),)

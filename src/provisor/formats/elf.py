@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need
-from provisor.formats.fatbin import read_fatbins
 from provisor.formats.region import Region
+from provisor.toolkits.cuda.fatbin import read_fatbins
 
 # By e_machine, bits and byte order.
 _MACHINES = {

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need
-from provisor.formats.fatbin import read_fatbins
 from provisor.formats.region import Region
+from provisor.toolkits.cuda.fatbin import read_fatbins
 
 _SIGNATURE = b"PE\0\0"
 _COFF = Struct("<4x2H4x2I2H")  # machine, sections, symbol table, symbols, size of the optional header, flags

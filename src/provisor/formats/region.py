@@ -24,7 +24,7 @@ class Seekable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class Source:
+class RegionReader:
     """A file with an allowance of work, so that tables which point into each other cannot multiply it."""
 
     def __init__(self, file: Seekable, length: int) -> None:
@@ -57,7 +57,7 @@ class Source:
 class Region:
     """A range of bytes that is known to lie in the file."""
 
-    source: Source
+    source: RegionReader
     start: int
     size: int
     what: str

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
-from provisor.formats.fatbin import PayloadFinder
 from provisor.support.files import cache_dir
+from provisor.toolkits.cuda.fatbin import PayloadFinder
 
 
 @contextmanager

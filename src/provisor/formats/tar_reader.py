@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 from zlib_ng import gzip_ng
 
-from provisor.formats.ahead import WORTH_TWO_THREADS, ahead
 from provisor.formats.archive import CHUNK, Entry, FormatError, check_limits
+from provisor.formats.prefetch import WORTH_TWO_THREADS, prefetch
 from provisor.formats.zip_reader import InflateError
 
 
@@ -53,7 +53,7 @@ def _link(info: tarfile.TarInfo) -> str | None:
 
 def _chunks(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:
     chunks = _extracted(archive, info)
-    return ahead(chunks) if info.size >= WORTH_TWO_THREADS else chunks
+    return prefetch(chunks) if info.size >= WORTH_TWO_THREADS else chunks
 
 
 def _extracted(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:

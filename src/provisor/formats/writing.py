@@ -114,7 +114,7 @@ class NewZip:
         """Takes one member's pieces, and returns its size."""
         file, piece = self._output.file, next(pieces)
         size, mode = piece.span.content.size, piece.span.content.mode
-        entry = zip_records.Entry(
+        entry = zip_records.ZipEntryHeader(
             _encoded(name), mode, self._moment, self._offset, size, piece.crc, len(piece.deflated)
         )
         header = zip_records.local_header(entry)

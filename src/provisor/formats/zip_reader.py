@@ -20,8 +20,8 @@ from typing import BinaryIO, cast
 
 from zlib_ng import zlib_ng
 
-from provisor.formats.ahead import WORTH_TWO_THREADS, ahead
-from provisor.formats.archive import CHUNK, Entry, FormatError, Oddity, Stored, check_limits
+from provisor.formats.archive import CHUNK, ArchiveWarning, Entry, FormatError, Stored, check_limits
+from provisor.formats.prefetch import WORTH_TWO_THREADS, prefetch
 
 _END = struct.Struct("<4s4H2LH")
 _END64 = struct.Struct("<4sQ2H2L4Q")
@@ -57,14 +57,14 @@ class ZipReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._lock = file, Lock()
         self._length = file.seek(0, os.SEEK_END)
-        self._oddities: list[Oddity] = []
-        self._local_oddities: dict[int, Oddity] = {}
+        self._oddities: list[ArchiveWarning] = []
+        self._local_oddities: dict[int, ArchiveWarning] = {}
         count, start, size = self._find_directory()
         check_limits(count, 0, self._length)
         headers = sorted(self._read_directory(count, start, size), key=attrgetter("offset"))
         check_limits(len(headers), sum(header.size for header in headers), self._length)
         if headers and headers[0].offset:
-            self._oddities.append(Oddity(None, "has bytes before its first member"))
+            self._oddities.append(ArchiveWarning(None, "has bytes before its first member"))
         for header, following in pairwise(headers):
             header.end = following.offset
         for header in headers[-1:]:
@@ -77,7 +77,7 @@ class ZipReader:
         ]
 
     @property
-    def oddities(self) -> list[Oddity]:
+    def archive_warnings(self) -> list[ArchiveWarning]:
         """The directory's, and those of the members read so far, in an order that does not depend on the reading."""
         return [*self._oddities, *(self._local_oddities[offset] for offset in sorted(self._local_oddities))]
 
@@ -101,7 +101,7 @@ class ZipReader:
         _, _, _, _, count, size, start, comment = _END.unpack_from(tail, at)
         end = tail_start + at
         if (trailing := self._length - end - _END.size - comment) > 0:
-            self._oddities.append(Oddity(None, f"has {trailing} bytes after its end"))
+            self._oddities.append(ArchiveWarning(None, f"has {trailing} bytes after its end"))
         elif trailing < 0:
             raise FormatError("is cut short in its comment")
         if end >= _LOCATOR64.size + _END64.size and self._read(end - _LOCATOR64.size, 4) == b"PK\6\7":
@@ -146,9 +146,9 @@ class ZipReader:
         name = block[name_at:extra_at]
         text = name.decode("utf-8" if flags & _UTF8 or name.isascii() else "cp437", "replace")
         if comments:
-            self._oddities.append(Oddity(text, "has a comment"))
+            self._oddities.append(ArchiveWarning(text, "has a comment"))
         if _CONTROL.search(name):
-            self._oddities.append(Oddity(text, "has a control character in its name"))
+            self._oddities.append(ArchiveWarning(text, "has a control character in its name"))
         return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
 
     def _opened(self, header: _Header) -> tuple[int, bytes]:
@@ -165,7 +165,7 @@ class ZipReader:
         if data_at > len(block):
             block = self._read(header.offset, data_at)
         if flags & _HAS_DESCRIPTOR:
-            self._local_oddities[header.offset] = Oddity(header.text, "has a data descriptor")
+            self._local_oddities[header.offset] = ArchiveWarning(header.text, "has a data descriptor")
             crc, size, stored = header.crc, header.size, header.stored_size
         elif _IN_ZIP64 in (size, stored):
             size, stored = _widened([size, stored], block[extra_at:data_at])
@@ -181,7 +181,7 @@ class ZipReader:
             raise FormatError("overlaps the member after it")
         if spare and not flags & _HAS_DESCRIPTOR:
             what = f"is followed by {spare} bytes that the directory leaves out"
-            self._local_oddities[header.offset] = Oddity(header.text, what)
+            self._local_oddities[header.offset] = ArchiveWarning(header.text, what)
         if header.flags & _ENCRYPTED:
             raise FormatError("is encrypted")
         if method not in (_STORED, _DEFLATED):
@@ -194,7 +194,7 @@ class ZipReader:
     def _chunks(self, header: _Header) -> Generator[bytes, None, None]:
         chunks = self._unpacked(header)
         if header.size >= WORTH_TWO_THREADS:
-            chunks = ahead(chunks)
+            chunks = prefetch(chunks)
         crc = size = 0
         try:
             for chunk in chunks:

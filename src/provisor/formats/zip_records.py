@@ -17,7 +17,7 @@ _LOCAL = Struct("<4s3H4I2H")
 _CENTRAL = Struct("<4s4H4I5H2I")
 
 
-class Entry(NamedTuple):
+class ZipEntryHeader(NamedTuple):
     name: bytes
     mode: int
     moment: int
@@ -43,7 +43,7 @@ def dos_time(timestamp: int) -> int:
     return (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
 
 
-def _shared(entry: Entry) -> tuple[tuple[int, ...], list[int]]:
+def _shared(entry: ZipEntryHeader) -> tuple[tuple[int, ...], list[int]]:
     """The fields that both headers have, from the version to the name's length, and the sizes that did not fit."""
     is_wide = entry.is_wide
     version = _ZIP64_VERSION if is_wide or entry.offset >= _FULL_32 else _PLAIN_VERSION
@@ -56,13 +56,13 @@ def _extra(numbers: list[int]) -> bytes:
     return pack(f"<2H{len(numbers)}Q", _ZIP64_EXTRA, 8 * len(numbers), *numbers) if numbers else b""
 
 
-def local_header(entry: Entry) -> bytes:
+def local_header(entry: ZipEntryHeader) -> bytes:
     fields, wide = _shared(entry)
     extra = _extra(wide)
     return _LOCAL.pack(b"PK\3\4", *fields, len(extra)) + entry.name + extra
 
 
-def central_header(entry: Entry) -> bytes:
+def central_header(entry: ZipEntryHeader) -> bytes:
     fields, wide = _shared(entry)
     extra = _extra([*wide, entry.offset] if entry.offset >= _FULL_32 else wide)
     rest = (len(extra), 0, 0, 0, (stat.S_IFREG | entry.mode) << 16, min(entry.offset, _FULL_32))

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from provisor.manifest.nodes import Node, given_twice
 from provisor.manifest.section import Section, keys_of
-from provisor.manifest.values import PLATFORMS, PlatformScalar, Scalar, Text, dashed, truth
+from provisor.manifest.values import PlatformScalar, Scalar, Text, dashed, truth
+from provisor.platforms.table import PLATFORMS
 from provisor.support.errors import Location, UsageError, suggest
 
 _SHAPES: dict[type, str] = {str: "a single value", list: "a list", dict: "a mapping", NoneType: "nothing"}
@@ -85,7 +86,8 @@ def _distinct(entries: dict[str, Node], identity: Callable[[str], str]) -> dict[
 
 def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, platforms: Sequence[str]) -> Any:
     keys, seen = keys_of(hint), _distinct(entries, dashed)
-    values, origins = {}, {}
+    values: dict[str, Any] = {}
+    origins = {}
     for name, (written, child) in seen.items():
         key_where = child.key_where or child.where
         if not path and name.startswith("x-"):
@@ -93,8 +95,10 @@ def _section(entries: dict[str, Node], where: Location, hint: Any, path: str, pl
         if name not in keys:
             inside = f" in {path}" if path else ""
             raise UsageError(f'unknown key "{written}"{inside}. {suggest(name, keys)}', key_where)
-        values[keys[name].attribute] = decode(child, keys[name].hint, f"{path}.{name}".lstrip("."), platforms)
-        origins[keys[name].attribute] = key_where
+        item = keys[name]
+        value = decode(child, item.hint, f"{path}.{name}".lstrip("."), platforms)
+        values[item.attribute] = {**values.get(item.attribute, {}), item.entry: value} if item.entry else value
+        origins[name.replace("-", "_")] = key_where
     for name, item in keys.items():
         if item.required and name not in seen:
             raise UsageError(f'{path or "the manifest"} lacks the key "{name}". Add it.', where)

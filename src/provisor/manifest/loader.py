@@ -16,7 +16,8 @@ from provisor.manifest.model import BASE_PROVIDER, FORMAT, Flavor, Manifest, Ove
 from provisor.manifest.nodes import MAX_DEPTH, Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import merge
-from provisor.manifest.values import PLATFORMS, RequirementText, origin, platform_spelling
+from provisor.manifest.values import RequirementText, origin
+from provisor.platforms.table import PLATFORMS, platform_spelling
 from provisor.support.errors import UsageError, suggest
 from provisor.support.files import display, read_text
 

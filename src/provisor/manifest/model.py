@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from provisor.manifest.ci import Ci, Suite, Variable
 from provisor.manifest.commands import CommandLine
-from provisor.manifest.fills import Defines as Defines
-from provisor.manifest.fills import Environment, StageFill
+from provisor.manifest.interpolation import Defines as Defines
+from provisor.manifest.interpolation import Environment, StageFill
 from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish

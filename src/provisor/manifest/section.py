@@ -1,7 +1,7 @@
 """What every section of the model shares: documented keys, their origins, and merging."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, TypeVar, cast, get_type_hints
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 @dataclass(frozen=True, kw_only=True)
 class Section:
     origins: Mapping[str, Location] = field(default_factory=dict, compare=False, repr=False)
-    """Where each field that was given was written. The fields that are absent have their defaults."""
+    """Where each key was written, by its name with underscores. The keys that are absent have their defaults."""
 
 
 def key(default: Any, doc: str) -> Any:
@@ -25,38 +25,60 @@ def key(default: Any, doc: str) -> Any:
 
 @dataclass(frozen=True)
 class Key:
-    attribute: str
+    """One key of a section: its type, its description and its default."""
+
     hint: Any
     doc: str
-    default: object
-    required: bool
+    default: object = None
+    required: bool = False
+    entry: str | None = None
+    """For a key that a registry entry adds, that entry's name. The field is then a mapping by such names."""
+    attribute: str = ""
+
+    def value_in(self, section: Section) -> Any:
+        value = getattr(section, self.attribute)
+        return value.get(self.entry, self.default) if self.entry else value
+
+
+def registered_keys(collect: Callable[[], Mapping[str, Key]]) -> Any:
+    """Declare a field that stores the keys which package kinds, toolkits or CI systems add to a section."""
+    return field(default_factory=dict, metadata={"collect": collect})
 
 
 @cache
 def keys_of(section: type) -> dict[str, Key]:
-    """The section's keys, by their names in the manifest."""
+    """Return the section's keys, by their names in the manifest."""
     hints = get_type_hints(section, include_extras=True)
+    keys: dict[str, Key] = {}
+    for item in fields(section):
+        if collect := item.metadata.get("collect"):
+            keys |= {name: replace(added, attribute=item.name) for name, added in collect().items()}
+        elif item.metadata:
+            required = item.default is MISSING and item.default_factory is MISSING
+            default = None if item.default is MISSING else item.default
+            own = Key(hints[item.name], item.metadata["doc"], default, required, attribute=item.name)
+            keys[item.name.replace("_", "-")] = own
+    return keys
 
-    def describe(item: "Field[Any]") -> Key:
-        required = item.default is MISSING and item.default_factory is MISSING
-        default = None if item.default is MISSING else item.default
-        return Key(item.name, hints[item.name], item.metadata["doc"], default, required)
 
-    return {item.name.replace("_", "-"): describe(item) for item in fields(section) if item.metadata}
+def written_fields(section: Section) -> dict[str, None]:
+    """Return the names of the fields that store the keys which were written."""
+    keys = keys_of(cast(type, type(section)))
+    return {keys[name.replace("_", "-")].attribute: None for name in section.origins}
 
 
 def given(section: Section) -> Iterator[tuple[str, Any]]:
     """The keys that were written, with their values."""
     for name, item in keys_of(cast(type, type(section))).items():
-        if item.attribute in section.origins:
-            yield name, getattr(section, item.attribute)
+        if name.replace("-", "_") in section.origins:
+            yield name, item.value_in(section)
 
 
 def merge(base: T, patch: Any) -> T:
     """`patch` laid over `base`: sections and mappings merge, anything else replaces."""
     merged: Any = patch
     if isinstance(base, Section) and type(patch) is type(base):
-        changes = {name: merge(getattr(base, name), getattr(patch, name)) for name in patch.origins}
+        changes = {name: merge(getattr(base, name), getattr(patch, name)) for name in written_fields(patch)}
         merged = replace(base, origins={**base.origins, **patch.origins}, **changes)
     elif isinstance(base, dict) and isinstance(patch, dict):
         # A key knows where it was written, so it is replaced along with its value.

@@ -1,11 +1,12 @@
 """The kinds of scalar that a manifest holds. Each takes the usual spellings and keeps one."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Annotated, Self
 
+from provisor.platforms.table import PLATFORMS, platform_name, platform_pattern, platform_spelling
 from provisor.support.errors import Location, suggest
 from provisor.support.globs import is_pattern
 
@@ -56,48 +57,6 @@ def _matching(pattern: str, advice: str, identity: Callable[[str], str] = str) -
         return text
 
     return Scalar(parse, {"type": "string", "pattern": f"^(?:{pattern})$"}, identity=identity)
-
-
-PLATFORMS = (
-    "linux-x86_64",
-    "linux-aarch64",
-    "windows-x86_64",
-    "windows-arm64",
-    "macos-x86_64",
-    "macos-arm64",
-)
-_SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
-
-
-def platform_spelling(text: str) -> str:
-    """A platform's name, or a glob for several, in the spelling that Provisor keeps."""
-    system, dash, machine = re.sub(r"^([a-z0-9*]+)_", r"\1-", text.strip().lower()).partition("-")
-    system = _SYSTEMS.get(system, system)
-    if machine in ("x64", "amd64", "x86-64"):
-        machine = "x86_64"
-    elif machine in ("arm64", "aarch64"):
-        machine = "aarch64" if system == "linux" else "arm64"
-    return system + dash + machine
-
-
-def platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
-    pattern = platform_spelling(text)
-    if not any(platform_matches(name, pattern) for name in known):
-        raise ValueError(f'"{text}" matches no platform. {suggest(pattern, known)}')
-    return pattern
-
-
-def platform_matches(name: str, pattern: str) -> bool:
-    from fnmatch import fnmatchcase
-
-    return fnmatchcase(name, pattern) or fnmatchcase(name.replace("aarch64", "arm64"), pattern)
-
-
-def platform_name(text: str, known: Sequence[str] = PLATFORMS) -> str:
-    name = platform_pattern(text, known)
-    if name not in known:
-        raise ValueError(f'"{text}" is not one platform. {suggest(name, known)}')
-    return name
 
 
 def _new_platform(text: str) -> str:

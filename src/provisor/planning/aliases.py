@@ -7,7 +7,7 @@ from provisor.manifest.flavors import alias_target, cuda_matches
 from provisor.manifest.model import Identity, Manifest
 from provisor.planning.identity import for_cuda, identity_of
 from provisor.planning.model import Alias, Cell, Selection
-from provisor.planning.overriding import Place
+from provisor.planning.overrides import OverrideContext
 from provisor.support.errors import UsageError
 
 
@@ -33,15 +33,15 @@ def with_aliases(
     return [replace(cell, aliases=tuple(packed[cell.id])) if cell.id in packed else cell for cell in cells]
 
 
-def _declared(manifest: Manifest, pipeline: str | None) -> Iterator[tuple[Place, Identity]]:
+def _declared(manifest: Manifest, pipeline: str | None) -> Iterator[tuple[OverrideContext, Identity]]:
     for name, flavor in manifest.flavors.items():
         versions = [None] if flavor.alias else [cuda for cuda in flavor.cuda if for_cuda(flavor, cuda).alias]
         for cuda in versions:
-            place = Place(name, "", cuda, pipeline)
+            place = OverrideContext(name, "", cuda, pipeline)
             yield place, identity_of(manifest, flavor, place, "")
 
 
-def _targets(place: Place, identity: Identity, cells: Sequence[Cell]) -> list[Cell]:
+def _targets(place: OverrideContext, identity: Identity, cells: Sequence[Cell]) -> list[Cell]:
     target = alias_target(identity)
     found = [cell for cell in cells if target and cell.flavor == target.flavor and not cell.platform.is_custom]
     if target and target.cuda:

@@ -5,22 +5,22 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from provisor.manifest.fills import Fill
 from provisor.manifest.flavors import cuda_matches as cuda_matches
+from provisor.manifest.interpolation import Fill
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import Flavor, Manifest, Provider
 from provisor.manifest.values import Architecture, Text, origin
 from provisor.planning import names
-from provisor.planning.filling import Facts, winners
 from provisor.planning.identity import identity_of
+from provisor.planning.interpolation import TemplateValues, winners
 from provisor.planning.libraries import check_libraries
 from provisor.planning.model import Cell, Selection
 from provisor.planning.native import backend_filled, check_roots, natives_of
-from provisor.planning.overriding import Place, flavor_at, settings_at
+from provisor.planning.overrides import OverrideContext, flavor_at, settings_at
 from provisor.planning.versions import cmake_version
-from provisor.policy.cuda import components
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError
+from provisor.toolkits.cuda.libraries import components
 
 ARCHITECTURES = "CMAKE_CUDA_ARCHITECTURES"
 MACOS_TARGET = "CMAKE_OSX_DEPLOYMENT_TARGET"
@@ -37,7 +37,7 @@ def make_cell(
     version: Version,
 ) -> Cell:
     """`flavor` is as the manifest has it, before any override."""
-    place, project = Place(flavor_name, platform.name, cuda, selection.pipeline), manifest.project.name
+    place, project = OverrideContext(flavor_name, platform.name, cuda, selection.pipeline), manifest.project.name
     settings = settings_at(manifest, place)
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
@@ -55,7 +55,7 @@ def make_cell(
     env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env)
     written = {name.partition(":")[0]: value for name, value in winners(define_layers).items()}
     architectures = _architectures(providers, written.get(ARCHITECTURES)) if cuda else ()
-    facts = Facts(
+    facts = TemplateValues(
         name=project,
         version=version,
         flavor=flavor_name,

@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 
 from provisor.manifest.ci import Cells
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import origin, platform_matches
+from provisor.manifest.values import origin
 from provisor.planning.cells import cuda_matches
 from provisor.planning.model import Cell
+from provisor.platforms.table import platform_matches
 from provisor.support.errors import UsageError, suggest
 
 
-def holds(when: Cells, cell: Cell | None, pipeline: str | None) -> bool:
+def matches_filter(when: Cells, cell: Cell | None, pipeline: str | None) -> bool:
     """With no cell, a condition on the cell fails. With no pipeline, one on the pipeline is passed over."""
     if pipeline and when.pipeline and pipeline not in when.pipeline:
         return False
@@ -26,9 +27,9 @@ def holds(when: Cells, cell: Cell | None, pipeline: str | None) -> bool:
     return all(any(results) for results in conditions if results)
 
 
-def chooses(filters: Sequence[Cells], cell: Cell | None, pipeline: str | None) -> bool:
+def matches_any_filter(filters: Sequence[Cells], cell: Cell | None, pipeline: str | None) -> bool:
     """Whether one of them holds, or there is none."""
-    return not filters or any(holds(when, cell, pipeline) for when in filters)
+    return not filters or any(matches_filter(when, cell, pipeline) for when in filters)
 
 
 def check_filters(manifest: Manifest) -> None:

@@ -7,9 +7,9 @@ from provisor.manifest.model import Flavor, Identity, Manifest
 from provisor.manifest.section import keys_of, merge
 from provisor.manifest.values import Text, origin
 from provisor.planning import names
-from provisor.planning.overriding import Place, flavor_at, flavor_overrides
-from provisor.policy.cuda import with_major
+from provisor.planning.overrides import OverrideContext, flavor_at, flavor_overrides
 from provisor.support.errors import UsageError
+from provisor.toolkits.cuda.libraries import with_major
 
 _FIELDS = [key.attribute for key in keys_of(Identity).values()]
 
@@ -28,7 +28,7 @@ def for_cuda(flavor: Flavor, cuda: str | None) -> Identity:
     return identity
 
 
-def identity_of(manifest: Manifest, flavor: Flavor, place: Place, base_id: str) -> Identity:
+def identity_of(manifest: Manifest, flavor: Flavor, place: OverrideContext, base_id: str) -> Identity:
     """Both names are settled in it. Where a flavor does without CUDA, it ships as its first version does."""
     listed = max(flavor.cuda, flavor_at(manifest, flavor, place).cuda, key=len)
     cuda = place.cuda or next(iter(listed), None)
@@ -49,7 +49,7 @@ def identity_of(manifest: Manifest, flavor: Flavor, place: Place, base_id: str) 
     )
 
 
-def _with_major(requirement: str, cuda: str | None, place: Place) -> str:
+def _with_major(requirement: str, cuda: str | None, place: OverrideContext) -> str:
     if "{cuda_major}" not in requirement:
         return requirement
     if cuda is None:

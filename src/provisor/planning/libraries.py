@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from provisor.manifest.values import origin, platform_matches
-from provisor.policy.platforms import Platform
+from provisor.manifest.values import origin
+from provisor.platforms.table import Platform, platform_matches
 from provisor.support.errors import UsageError
 
 if TYPE_CHECKING:

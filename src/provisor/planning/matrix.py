@@ -8,18 +8,18 @@ from packaging.utils import canonicalize_name
 from provisor.manifest.flavors import alias_target, cuda_matches, patches_of
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import BASE_PROVIDER, Flavor, Manifest
-from provisor.manifest.values import PLATFORMS, cuda_version, origin, platform_matches, platform_name, platform_pattern
+from provisor.manifest.values import cuda_version, origin
 from provisor.planning.aliases import has_aliases, with_aliases
 from provisor.planning.cells import make_cell
 from provisor.planning.identity import for_cuda
 from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.names import flag_name
-from provisor.planning.overriding import Place, flavor_at
-from provisor.planning.requirements import harmonised
-from provisor.planning.split import is_split, share_out
-from provisor.policy.cuda import default_version, exists_on
-from provisor.policy.platforms import Platform
+from provisor.planning.overrides import OverrideContext, flavor_at
+from provisor.planning.requirements import add_platform_markers
+from provisor.planning.split import assign_split_wheels, is_split
+from provisor.platforms.table import PLATFORMS, Platform, platform_matches, platform_name, platform_pattern
 from provisor.support.errors import UsageError, suggest
+from provisor.toolkits.cuda.libraries import default_version, exists_on
 
 MAX_CELLS = 10_000
 
@@ -37,8 +37,8 @@ def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan
     """The one cell that `provisor build` builds."""
     platform = _platform(manifest, selection.platform or context.host)
     name, flavor = select_flavor(manifest, selection, platform)
-    here = flavor_at(manifest, flavor, Place(name, platform, None, selection.pipeline))
-    if obstacle := _obstacle(manifest, here, platform):
+    here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
+    if obstacle := _unsupported_reason(manifest, here, platform):
         raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
     asked = _through_alias(manifest, selection).cuda
     versions = _cuda_versions(manifest, name, here, asked, context.installed_cuda)
@@ -58,7 +58,7 @@ def _cells(
     axes = []
     for name, flavor in flavors.items():
         for platform in () if flavor.alias else dict.fromkeys(platforms):
-            here = flavor_at(manifest, flavor, Place(name, platform, None, selection.pipeline))
+            here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
             versions = _cuda_versions(manifest, name, here, selection.cuda, context.installed_cuda)
             # An override that takes a version from a platform also does so when that version is asked for.
             dropped = {str(text).partition(".")[0] for text in flavor.cuda} - {
@@ -66,7 +66,7 @@ def _cells(
             }
             axes += [
                 (name, flavor, Platform(platform), cuda)
-                for cuda in (() if _obstacle(manifest, here, platform) else versions)
+                for cuda in (() if _unsupported_reason(manifest, here, platform) else versions)
                 if not for_cuda(flavor, cuda).alias and not any(cuda_matches(cuda, major) for major in dropped)
             ]
             if len(axes) > MAX_CELLS:
@@ -84,7 +84,7 @@ def _cell(
     context: Context,
 ) -> Cell:
     cell = make_cell(manifest, name, flavor, platform, cuda, selection, context.version)
-    if cuda and (obstacle := _obstacle(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
+    if cuda and (obstacle := _unsupported_reason(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
         raise UsageError(
             f"this is for {cell.id} too, but {obstacle}. Add a platform to `when`.", cell.origins["providers"]
         )
@@ -103,10 +103,10 @@ def _in_release(
     whole = replace(selection, cuda=None, wheel_name=None)
     release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context)
     if splits:
-        cells = share_out(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
-        release = share_out(manifest, release, release, selection.wheel_name_suffix, alone=False)
+        cells = assign_split_wheels(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
+        release = assign_split_wheels(manifest, release, release, selection.wheel_name_suffix, alone=False)
     if is_uneven:
-        cells = harmonised(cells, release, manifest.project.dependencies)
+        cells = add_platform_markers(cells, release, manifest.project.dependencies)
     return with_aliases(manifest, cells, release, selection) if aliases else cells
 
 
@@ -141,7 +141,9 @@ def select_flavor(manifest: Manifest, selection: Selection, platform: str | None
         return name, manifest.flavors[name]
 
     def providers_of(name: str) -> set[str]:
-        flavor = flavor_at(manifest, manifest.flavors[name], Place(name, platform or "", None, selection.pipeline))
+        flavor = flavor_at(
+            manifest, manifest.flavors[name], OverrideContext(name, platform or "", None, selection.pipeline)
+        )
         return set(with_required(flavor.providers, manifest.providers))
 
     wanted = with_required((_provider(manifest, word) for word in selection.providers), manifest.providers)
@@ -201,7 +203,7 @@ def _platforms(manifest: Manifest, texts: str) -> list[str]:
     return names
 
 
-def _obstacle(manifest: Manifest, flavor: Flavor, platform: str) -> str | None:
+def _unsupported_reason(manifest: Manifest, flavor: Flavor, platform: str) -> str | None:
     owners = {"the flavor": flavor.platforms} | {
         f'provider "{name}"': manifest.providers[name].platforms
         for name in with_required(flavor.providers, manifest.providers)

@@ -10,9 +10,9 @@ from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provi
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
 from provisor.manifest.values import Architecture
-from provisor.policy.cuda import with_major
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
 from provisor.support.errors import Location
+from provisor.toolkits.cuda.libraries import with_major
 
 
 @dataclass(frozen=True, kw_only=True)

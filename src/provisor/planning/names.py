@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from provisor.manifest.model import BASE_PROVIDER
-from provisor.policy.cuda import major_of
+from provisor.toolkits.cuda.libraries import major_of
 
 
 def cell_id(flavor: str, platform: str, cuda: str | None) -> str:

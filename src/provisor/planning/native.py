@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from provisor.manifest.commands import words_of
-from provisor.manifest.fills import Fill, Placeholder
+from provisor.manifest.interpolation import Fill, Placeholder
 from provisor.manifest.model import CellSettings
 from provisor.manifest.native import Native, Natives, check_native
 from provisor.manifest.section import merge
 from provisor.manifest.values import Text, origin
-from provisor.planning.filling import Facts, Unfinished
+from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate
 from provisor.planning.model import Cell
 from provisor.support.errors import UsageError, suggest
 
@@ -17,7 +17,7 @@ TOOLKIT = "cuda"
 """The name of the toolkit in `{root:NAME}`."""
 
 
-def natives_of(layers: Sequence[Natives], facts: Facts) -> dict[str, Native]:
+def natives_of(layers: Sequence[Natives], facts: TemplateValues) -> dict[str, Native]:
     """Each is a section, whose commands are lists of words and whose templates are filled as far as the plan can."""
     merged: Natives = {}
     for layer in filter(None, layers):
@@ -39,7 +39,7 @@ def _words(command: str | Sequence[str]) -> list[str]:
     return [Text.at(word, where) if where else word for word in words_of(command)]
 
 
-def backend_filled(settings: CellSettings, facts: Facts) -> CellSettings:
+def backend_filled(settings: CellSettings, facts: TemplateValues) -> CellSettings:
     if (backend := settings.wheel.backend) is None:
         return settings
     options = {
@@ -77,5 +77,5 @@ def _check(values: Sequence[object], known: Sequence[str], cell: Cell) -> None:
 
 def _placeholders(values: Sequence[object]) -> Iterator[tuple[str, Placeholder]]:
     for value in values:
-        if isinstance(value, Unfinished):
+        if isinstance(value, UnresolvedTemplate):
             yield from ((value, part) for part in value.parts if isinstance(part, Placeholder))

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from provisor.manifest.loader import with_required
 from provisor.planning.libraries import is_bundled
 from provisor.planning.model import Cell
-from provisor.policy import cuda
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
+from provisor.toolkits.cuda import libraries
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -36,7 +36,9 @@ def is_core(cell: Cell, provider: str) -> bool:
 
 def _of_provider(cell: Cell, provider: str) -> list[str]:
     items = [cell.providers[name] for name in with_required([provider], cell.providers)]
-    libraries = [library for item in items for library in cuda.components(item.components, cell.cuda, cell.platform)]
+    libraries = [
+        library for item in items for library in libraries.components(item.components, cell.cuda, cell.platform)
+    ]
     return [
         *(library.requirement for library in libraries if library.requirement and not is_bundled(cell, library.file)),
         *(cell.filled(text) for item in items for text in item.dependencies),
@@ -46,16 +48,16 @@ def _of_provider(cell: Cell, provider: str) -> list[str]:
 def owner_of(cell: Cell, requirement: str) -> str | None:
     """The provider that only other cells have, and whose run-time library this is. Ordinary packages are nobody's."""
     parsed = _parsed(requirement)
-    name, is_nvidias = canonicalize_name(parsed.name), bool(cuda.wheel_majors(parsed))
+    name, is_nvidias = canonicalize_name(parsed.name), bool(libraries.wheel_majors(parsed))
 
     def claims(provider: str) -> bool:
         item = cell.settings.providers[provider]
         texts = [text for sdk in item.sdks.values() if sdk.required for text in (*sdk.wheels, *sdk.runtime.values())]
         texts += item.dependencies if is_nvidias else ()
-        majors = map(str, cuda.wheel_majors(parsed) or [0])
-        filled = [cuda.with_major(text, major) for major in majors for text in texts]
+        majors = map(str, libraries.wheel_majors(parsed) or [0])
+        filled = [libraries.with_major(text, major) for major in majors for text in texts]
         named = {canonicalize_name(_parsed(text.replace("{sdk_major}", "0")).name) for text in filled}
-        return name in named or any(name in cuda.wheel_names(component) for component in item.components)
+        return name in named or any(name in libraries.wheel_names(component) for component in item.components)
 
     return None if any(map(claims, cell.providers)) else next(filter(claims, cell.shipped_providers), None)
 
@@ -73,7 +75,7 @@ def marked(cell: Cell, extra: str, requirements: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*(text for text in requirements if text not in uneven), *uneven.values()]))
 
 
-def harmonised(cells: Sequence[Cell], release: Sequence[Cell], of_project: Sequence[str]) -> list[Cell]:
+def add_platform_markers(cells: Sequence[Cell], release: Sequence[Cell], of_project: Sequence[str]) -> list[Cell]:
     """Resolvers read one wheel's metadata for all of that name, so each must state every platform's needs."""
     groups: dict[tuple[str, str], dict[Platform, Cell]] = {}
     for cell in (*release, *cells):

@@ -10,16 +10,16 @@ from provisor.manifest.model import BASE_PROVIDER, Manifest
 from provisor.manifest.values import origin
 from provisor.planning import names
 from provisor.planning.model import Cell, PluginWheel, Split
-from provisor.policy.cuda import major_of
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError
+from provisor.toolkits.cuda.libraries import major_of
 
 
 def is_split(cell: Cell) -> bool:
     return cell.settings.wheel.layout == "split" and not cell.platform.is_custom
 
 
-def share_out(
+def assign_split_wheels(
     manifest: Manifest, cells: Sequence[Cell], release: Sequence[Cell], suffix: str | None, *, alone: bool
 ) -> list[Cell]:
     """On each platform, the release's first cell packs the core, and the first that has a plugin packs that.

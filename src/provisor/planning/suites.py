@@ -7,7 +7,7 @@ from provisor.manifest import commands
 from provisor.manifest.ci import Cells, Suite
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin
-from provisor.planning.filters import check_filters, holds
+from provisor.planning.filters import check_filters, matches_filter
 from provisor.planning.model import Cell, Plan
 from provisor.support.errors import UsageError, suggest
 
@@ -39,7 +39,7 @@ def suites_of(manifest: Manifest, cell: Cell, pipeline: str | None) -> dict[str,
         # Unless it is asked for by name, a cell with no GPU code gets no GPU, and one that no runner can run no test.
         if needs_gpu(manifest, suite) and not (cell.cuda or when.flavor or when.provider):
             return False
-        return (bool(when.platform) or not cell.platform.is_custom) and holds(when, cell, pipeline)
+        return (bool(when.platform) or not cell.platform.is_custom) and matches_filter(when, cell, pipeline)
 
     return {
         name: suite

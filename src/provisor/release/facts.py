@@ -9,11 +9,11 @@ from typing import Any
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Finding, Severity
-from provisor.audit.inspection import describe
+from provisor.audit.inspection import describe_artifact
 from provisor.audit.reading import read_artifact
-from provisor.audit.views import with_views
-from provisor.pack.sbom import MEMBER as SBOM_MEMBER
-from provisor.pack.sdist import ORIGIN_FILE
+from provisor.audit.targets import add_link_graphs
+from provisor.packages.wheel.sbom import MEMBER as SBOM_MEMBER
+from provisor.project.context import ORIGIN_FILE
 from provisor.release.index import Tool
 
 FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
@@ -21,7 +21,7 @@ _UNSTATED = (ValueError, LookupError, TypeError, AttributeError, RecursionError,
 
 
 @dataclass(frozen=True)
-class Facts:
+class PackageFacts:
     inspection: Mapping[str, Any]
     """As `provisor inspect --json` prints it."""
     tools: tuple[Tool, ...]
@@ -29,16 +29,18 @@ class Facts:
     """The one that it says it was built from."""
 
 
-def read_facts(path: Path) -> Facts:
+def read_facts(path: Path) -> PackageFacts:
     return facts_of(read_artifact(path, FACT_FILES))
 
 
-def facts_of(artifact: Artifact) -> Facts:
+def facts_of(artifact: Artifact) -> PackageFacts:
     """It must have been read with the texts of FACT_FILES."""
-    return Facts(describe(with_views(replace(artifact, cells=()))), tuple(_tools(artifact)), _commit(artifact))
+    return PackageFacts(
+        describe_artifact(add_link_graphs(replace(artifact, cells=()))), tuple(_tools(artifact)), _commit(artifact)
+    )
 
 
-def toolchains_of(facts: Mapping[str, Facts]) -> tuple[Tool, ...]:
+def toolchains_of(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
     users: dict[Tool, list[str]] = {}
     for file, item in facts.items():
         for tool in dict.fromkeys(item.tools):
@@ -47,13 +49,13 @@ def toolchains_of(facts: Mapping[str, Facts]) -> tuple[Tool, ...]:
     return tuple(replace(tool, files=tuple(users[tool])) for tool in ordered)
 
 
-def commit_of(facts: Mapping[str, Facts], checked_out: str | None) -> str | None:
+def commit_of(facts: Mapping[str, PackageFacts], checked_out: str | None) -> str | None:
     """The packages' own word where they agree, since the project may have moved on."""
     stated = {item.commit for item in facts.values() if item.commit}
     return stated.pop() if len(stated) == 1 else checked_out
 
 
-def other_commits(facts: Mapping[str, Facts], checked_out: str | None, folder: str) -> Iterator[Finding]:
+def other_commits(facts: Mapping[str, PackageFacts], checked_out: str | None, folder: str) -> Iterator[Finding]:
     stated = {file: item.commit for file, item in facts.items() if item.commit}
     expected = checked_out or next(iter(stated.values()), "")
     for file, commit in stated.items():

@@ -8,7 +8,7 @@ from provisor.audit.findings import Finding, Severity
 from provisor.audit.registry import listed
 from provisor.planning.model import Plan
 from provisor.release.index import is_inner_path
-from provisor.release.packages import Package, in_folder
+from provisor.release.packages import ReleaseFile, list_release_files
 from provisor.release.slots import Slot, meta_slot
 from provisor.support.files import display, walk_files
 from provisor.support.globs import matcher
@@ -16,9 +16,9 @@ from provisor.support.globs import matcher
 
 @dataclass(frozen=True)
 class Inventory:
-    filled: Mapping[Slot, tuple[Package, ...]]
+    filled: Mapping[Slot, tuple[ReleaseFile, ...]]
     """Every slot, with the files that fit it."""
-    packages: tuple[Package, ...]
+    packages: tuple[ReleaseFile, ...]
     """Those that fill a slot."""
     extras: tuple[str, ...]
     findings: tuple[Finding, ...]
@@ -31,7 +31,7 @@ def take_inventory(
     folder: Path, plan: Plan, slots: Sequence[Slot], patterns: Sequence[str], sidecars: Collection[str]
 ) -> Inventory:
     """`patterns` are those of the extra files, and `sidecars` the files that signing has left."""
-    present, version = in_folder(folder), plan.context.version
+    present, version = list_release_files(folder), plan.context.version
     filled = {slot: tuple(filter(slot.takes, present)) for slot in slots}
     parted = {
         slot.cell.nuget_id: slot.cell
@@ -68,7 +68,7 @@ def _error(rule: str, folder: Path, message: str, fix: str, member: str = "The f
     return Finding(rule, Severity.ERROR, display(folder), member, message, fix)
 
 
-def _missing(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> Iterator[Finding]:
+def _missing(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
     for slot in (slot for slot, found in filled.items() if not found and slot.need != "optional"):
         fix = "Build it and bring it here with `provisor merge`, or leave its cell out with --flavor or --platform."
         if slot.kind == "sdist":
@@ -79,15 +79,15 @@ def _missing(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> Iterator
         yield Finding("release-missing", severity, display(folder), "The folder", f"lacks {slot.what}", fix)
 
 
-def _doubled(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> Iterator[Finding]:
+def _doubled(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
     for slot, found in filled.items():
         if slot.is_single and len(found) > 1:
             message = f"has {slot.what} {len(found)} times: {listed([package.file for package in found])}"
             yield _error("release-duplicate", folder, message, "Remove what an earlier build left.")
 
 
-def _other_runtimes(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> Iterator[Finding]:
-    planned: dict[Package, set[str]] = {}
+def _other_runtimes(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
+    planned: dict[ReleaseFile, set[str]] = {}
     for slot, found in filled.items():
         for package in found if slot.kind == "nuget" and slot.cell else ():
             planned.setdefault(package, set()).update([slot.cell.platform.rid] if slot.cell else ())
@@ -98,8 +98,8 @@ def _other_runtimes(folder: Path, filled: Mapping[Slot, Sequence[Package]]) -> I
             yield _error("release-unexpected", folder, message, fix, package.file)
 
 
-def _unexpected(folder: Path, package: Package, plan: Plan) -> Finding:
-    planned, version = plan.context.version, package.meaning
+def _unexpected(folder: Path, package: ReleaseFile, plan: Plan) -> Finding:
+    planned, version = plan.context.version, package.parsed_version
     message = "is not in the plan"
     fix = "Remove it, or list it under release.extra-files."
     if version and version != planned:

@@ -12,14 +12,14 @@ NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
 
 
 @dataclass(frozen=True)
-class Link:
+class IndexLink:
     file: str
     url: str
     sha256: str | None = None
     is_yanked: bool = False
 
 
-def links_on(page: bytes, base: str) -> list[Link]:
+def links_on(page: bytes, base: str) -> list[IndexLink]:
     """From either form of the page. Raises FormatError if it is neither."""
     try:
         if page.lstrip().startswith(b"{"):
@@ -32,12 +32,12 @@ def links_on(page: bytes, base: str) -> list[Link]:
     return anchors.links
 
 
-def _entry(entry: object, base: str) -> Link:
+def _entry(entry: object, base: str) -> IndexLink:
     match entry:
         case {"url": str(url), **rest} if isinstance(hashes := rest.get("hashes", {}), dict):
             file, sha256 = rest.get("filename") or _file_of(url), hashes.get("sha256")
             if isinstance(file, str) and isinstance(sha256, str | None):
-                return Link(file, urljoin(base, url), sha256, bool(rest.get("yanked")))
+                return IndexLink(file, urljoin(base, url), sha256, bool(rest.get("yanked")))
     raise ValueError
 
 
@@ -49,14 +49,14 @@ class _Anchors(HTMLParser):
     def __init__(self, base: str) -> None:
         super().__init__()
         self._base = base
-        self.links: list[Link] = []
+        self.links: list[IndexLink] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = dict(attrs)
         if tag == "a" and (href := given.get("href")):
             url, fragment = urldefrag(urljoin(self._base, href))
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            self.links.append(Link(_file_of(url), url, sha256, "data-yanked" in given))
+            self.links.append(IndexLink(_file_of(url), url, sha256, "data-yanked" in given))
 
 
 def nuget_resources(index: bytes, base: str) -> dict[str, str]:

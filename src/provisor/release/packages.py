@@ -10,11 +10,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from provisor.formats.archive import FormatError
-from provisor.formats.nupkg import parse_nuspec
 from provisor.formats.wheel import WheelName, parse_name
 from provisor.formats.zip_reader import ZipReader
+from provisor.packages.nuget.nupkg import parse_nuspec
 from provisor.planning.versions import from_nuget
-from provisor.policy.targets import wheel_targets
+from provisor.platforms.targets import wheel_targets
 from provisor.release.index import OWN_FILES
 
 _ARCHIVE = re.compile(r"(.+?)-(\d+(?:[.!][^-]*)?)(?:-(.+?))??(-symbols)?\.(?:tar\.gz|zip)")
@@ -23,7 +23,7 @@ _MAX_NUSPEC = 1024 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class Package:
+class ReleaseFile:
     """One file of a release. It may still be on an index, and then `fetch` downloads it."""
 
     file: str
@@ -41,12 +41,12 @@ class Package:
         return self.kind, canonicalize_name(self.name) if self.name else self.file
 
     @property
-    def meaning(self) -> Version | None:
+    def parsed_version(self) -> Version | None:
         """Its version as PEP 440 has it, whatever its ecosystem."""
-        return from_nuget(self.version) if self.kind == "nuget" else version_of(self.version)
+        return from_nuget(self.version) if self.kind == "nuget" else try_version(self.version)
 
 
-def version_of(text: str) -> Version | None:
+def try_version(text: str) -> Version | None:
     with suppress(InvalidVersion):
         return Version(text)
     return None
@@ -58,8 +58,8 @@ def last_before(versions: Iterable[Version | None], limit: Version) -> Version |
     return max(earlier, key=lambda version: (not version.is_prerelease, version), default=None)
 
 
-def named(file: str, fetch: Callable[[], Path]) -> Package:
-    package = Package(file=file, kind="extra", fetch=fetch)
+def parse_filename(file: str, fetch: Callable[[], Path]) -> ReleaseFile:
+    package = ReleaseFile(file=file, kind="extra", fetch=fetch)
     if file.endswith(".whl"):
         try:
             wheel = parse_name(file)
@@ -80,9 +80,9 @@ def named(file: str, fetch: Callable[[], Path]) -> Package:
     return package
 
 
-def on_disk(path: Path, file: str | None = None) -> Package:
+def read_release_file(path: Path, file: str | None = None) -> ReleaseFile:
     """A NuGet package is opened, since only its members tell its platforms."""
-    package = named(file or path.name, lambda: path)
+    package = parse_filename(file or path.name, lambda: path)
     if package.kind != "nuget":
         return package
     with suppress(FormatError), path.open("rb") as opened:
@@ -96,13 +96,13 @@ def on_disk(path: Path, file: str | None = None) -> Package:
     return package
 
 
-def in_folder(folder: Path) -> list[Package]:
+def list_release_files(folder: Path) -> list[ReleaseFile]:
     """Without hidden files, subfolders and what `provisor release` wrote."""
     paths = (path for path in sorted(folder.iterdir()) if path.name[0] != "." and path.name not in OWN_FILES)
-    return [on_disk(path) for path in paths if path.is_file()]
+    return [read_release_file(path) for path in paths if path.is_file()]
 
 
-def serves(wheel: WheelName, minor: int, free_threaded: bool) -> bool:
+def supports_python(wheel: WheelName, minor: int, free_threaded: bool) -> bool:
     """Whether its tags let that CPython 3 install it."""
     if f"cp3{minor}{'t' * free_threaded}" in {abi.removesuffix("m") for abi in wheel.abis}:
         return True
@@ -117,7 +117,7 @@ def pythons_of(wheel: WheelName) -> list[tuple[int, bool]]:
     return [(minor, f"cp3{minor}t" in wheel.abis) for minor in wheel.minors]
 
 
-def likeness(old: Package, new: Package) -> tuple[int, ...] | None:
+def match_score(old: ReleaseFile, new: ReleaseFile) -> tuple[int, ...] | None:
     """How well one stands for the other, whatever their names; None if it cannot."""
     shared = set(old.platforms) & set(new.platforms)
     if old.kind != new.kind or (old.kind != "nuget" and old.platforms and not shared and "any" not in old.platforms):
@@ -125,26 +125,26 @@ def likeness(old: Package, new: Package) -> tuple[int, ...] | None:
     if not (old.wheel and new.wheel):
         return (len(shared),)
     same_python = (old.wheel.pythons, old.wheel.abis) == (new.wheel.pythons, new.wheel.abis)
-    overlap = any(serves(new.wheel, *python) for python in pythons_of(old.wheel)) or any(
-        serves(old.wheel, *python) for python in pythons_of(new.wheel)
+    overlap = any(supports_python(new.wheel, *python) for python in pythons_of(old.wheel)) or any(
+        supports_python(old.wheel, *python) for python in pythons_of(new.wheel)
     )
     # Two Pythons' wheels are the last resort: with no Python in common, the libraries must still be compared.
     return (same_python, overlap, old.wheel.platforms == new.wheel.platforms, len(shared))
 
 
-def pair_up(old: Sequence[Package], new: Sequence[Package]) -> list[tuple[Package, Package]]:
+def pair_up(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> list[tuple[ReleaseFile, ReleaseFile]]:
     """In the order of `new`. No package is in two pairs."""
     versions = {package.version for package in (*old, *new) if package.version}
-    relatives: dict[tuple[str, str], list[Package]] = {}
+    relatives: dict[tuple[str, str], list[ReleaseFile]] = {}
     for package in old:
         relatives.setdefault(_key(package, versions), []).append(package)
     candidates = [
         (score, one, other)
         for other in new
         for one in relatives.get(_key(other, versions), ())
-        if (score := likeness(one, other)) is not None
+        if (score := match_score(one, other)) is not None
     ]
-    partners: dict[str, Package] = {}
+    partners: dict[str, ReleaseFile] = {}
     taken: set[str] = set()
     compared: set[tuple[tuple[str, str], tuple[str, ...]]] = set()
     for score, one, other in sorted(candidates, key=lambda item: item[0], reverse=True):
@@ -157,7 +157,7 @@ def pair_up(old: Sequence[Package], new: Sequence[Package]) -> list[tuple[Packag
     return [(partners[package.file], package) for package in new if package.file in partners]
 
 
-def _key(package: Package, versions: Iterable[str]) -> tuple[str, str]:
+def _key(package: ReleaseFile, versions: Iterable[str]) -> tuple[str, str]:
     if package.name:
         return package.family
     file = package.file

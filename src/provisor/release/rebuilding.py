@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from provisor.audit.registry import listed
 from provisor.formats.archive import FormatError
 from provisor.formats.unpacking import unpack
-from provisor.release.packages import Package, named, version_of
+from provisor.release.packages import ReleaseFile, parse_filename, try_version
 from provisor.support.errors import WorkError
 from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import uv_command
@@ -21,7 +21,7 @@ _BACKEND = "provisor.backend"
 _HOOK = f"import json, sys, {_BACKEND}; {_BACKEND}.build_wheel(sys.argv[1], json.loads(sys.argv[2]))"
 
 
-def rebuild(sdist: Package, model: Package | None, settings: Mapping[str, str], runner: Runner) -> None:
+def rebuild(sdist: ReleaseFile, model: ReleaseFile | None, settings: Mapping[str, str], runner: Runner) -> None:
     """Raises WorkError with what went wrong. `model` is a released wheel whose Python files it must give too."""
     with TemporaryDirectory(prefix="provisor-", ignore_cleanup_errors=True) as scratch:
         source, out = _unpacked(sdist.fetch(), Path(scratch, "source")), Path(scratch, "out")
@@ -35,8 +35,8 @@ def rebuild(sdist: Package, model: Package | None, settings: Mapping[str, str], 
         wheel = next(out.glob("*.whl"), None)
         if not outcome.ok or wheel is None:
             raise WorkError(f"does not build into a wheel:\n{outcome.tail or f'the build {outcome.ending}'}")
-        built = named(wheel.name, lambda: wheel)
-        if version_of(built.version) != version_of(sdist.version):
+        built = parse_filename(wheel.name, lambda: wheel)
+        if try_version(built.version) != try_version(sdist.version):
             raise WorkError(f"builds a wheel of version {built.version}")
         if model and (lacking := sorted(_modules(model.fetch()) - _modules(wheel))):
             raise WorkError(f"builds a wheel without {listed(lacking)}, which {model.file} has")

@@ -7,13 +7,13 @@ from functools import partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from provisor.formats.nupkg import normal_version
 from provisor.formats.wheel import WheelName, escaped
+from provisor.packages.nuget.nupkg import normal_version
 from provisor.planning.model import Cell, Plan
 from provisor.planning.names import nuget_part_id
 from provisor.planning.split import narrowed
 from provisor.planning.versions import nuget_version
-from provisor.release.packages import Package, version_of
+from provisor.release.packages import ReleaseFile, try_version
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -23,7 +23,7 @@ class Slot:
     """What tells it from the cell's other slots."""
     what: str
     """With its article, for messages."""
-    takes: Callable[[Package], bool]
+    takes: Callable[[ReleaseFile], bool]
     cell: Cell | None = None
     cuda: int | None = None
     need: str = "required"
@@ -103,16 +103,16 @@ def _floor(cell: Cell) -> int:
     return min(int(name[2:]) for name in cell.settings.wheel.floors if name[-1] != "t")
 
 
-def _is(file: str, package: Package) -> bool:
+def _is(file: str, package: ReleaseFile) -> bool:
     return package.file == file
 
 
-def _is_wheel(cell: Cell, version: Version, abi: str | None, package: Package) -> bool:
+def _is_wheel(cell: Cell, version: Version, abi: str | None, package: ReleaseFile) -> bool:
     wheel = package.wheel
     if wheel is None or package.family[1] != canonicalize_name(cell.wheel_name):
         return False
     is_for_platform = any(map(cell.platform.has_wheel_tag, wheel.platforms))
-    return is_for_platform and version_of(wheel.version) == version and _has_abi(wheel, abi, cell)
+    return is_for_platform and try_version(wheel.version) == version and _has_abi(wheel, abi, cell)
 
 
 def _has_abi(wheel: WheelName, abi: str | None, cell: Cell) -> bool:
@@ -121,7 +121,7 @@ def _has_abi(wheel: WheelName, abi: str | None, cell: Cell) -> bool:
     return abi in wheel.abis and any(minor <= _floor(cell) for minor in wheel.minors)
 
 
-def _is_nuget(identifier: str, version: Version, rid: str | None, package: Package) -> bool:
+def _is_nuget(identifier: str, version: Version, rid: str | None, package: ReleaseFile) -> bool:
     """With no `rid`, it has no native libraries."""
     names = (identifier, nuget_part_id(identifier, rid)) if rid else (identifier,)
     return (

@@ -62,7 +62,7 @@ class _Handler(AbstractHTTPHandler):
         return self.do_open(_SecureConnection, request, context=self._tls)
 
 
-def ask(
+def request(
     method: str,
     url: str,
     headers: Headers,
@@ -203,7 +203,7 @@ class Client:
         # Loading the authorities' certificates takes longer than a plain request.
         tls = self._tls(url) if any(place.startswith("https:") for place in (url, proxies.get("http", ""))) else None
         for pause in (*_PAUSES, None):
-            response = ask("GET", url, headers, seconds=self._seconds, proxies=proxies, tls=tls)
+            response = request("GET", url, headers, seconds=self._seconds, proxies=proxies, tls=tls)
             if pause is None or (response.status < 500 and response.status != 429):
                 break
             response.close()

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TextIO
 
 from provisor.support import orphans
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 from provisor.support.files import writing_to
@@ -46,7 +47,7 @@ class Command:
         """A line that does the same when pasted into a shell."""
         line = f"cd {quote([self.cwd])} && " if self.cwd else ""
         for name, value in self.env.items():
-            inherited = os.environ.get(name)
+            inherited = environ().get(name)
             if os.name == "nt":
                 line += f'set "{name}={value}" && '
             elif inherited and value.endswith(os.pathsep + inherited):
@@ -76,23 +77,8 @@ class Outcome:
 
 def prepended(variable: str, folders: Sequence[Path], over: Mapping[str, str] | None = None) -> dict[str, str]:
     """An environment in which a search path starts with `folders`."""
-    entries = [*map(str, folders), *filter(None, [(over or {}).get(variable) or os.environ.get(variable)])]
+    entries = [*map(str, folders), *filter(None, [(over or {}).get(variable) or environ().get(variable)])]
     return {variable: os.pathsep.join(entries)} if folders else {}
-
-
-@contextmanager
-def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
-    """Sets variables for every command in the block. Unlike a command's own, they are not logged."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 @dataclass(frozen=True)
@@ -136,7 +122,7 @@ class Runner:
                 raise
 
 
-def ask(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str | None:
+def capture_output(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str | None:
     """What a quick, harmless command prints, or None if it is missing, fails or hangs.
 
     What it prints as errors is dropped, unless `errors` is set.
@@ -159,7 +145,7 @@ def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[
         process = subprocess.Popen(
             command.args,
             cwd=command.cwd,
-            env={**os.environ, **command.env, MARK: str(number)},
+            env={**environ(), **command.env, MARK: str(number)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,

@@ -10,12 +10,12 @@ from provisor.support.errors import ProvisorError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, display, local_path, sha256_of
 from provisor.toolchains.mirrors import pip_settings
-from provisor.toolchains.packages import Package, Want
+from provisor.toolchains.packages import LockedPackage, PackageRequest
 
 _SUFFIX = re.compile(r"\.(tar(\.\w+)?|t[gbx]z2?|zip)$", re.IGNORECASE)
 
 
-def is_remote(want: Want) -> bool:
+def is_remote(want: PackageRequest) -> bool:
     return bool(re.match(r"https?://", want.location or ""))
 
 
@@ -25,15 +25,15 @@ def version_in(url: str) -> str:
     return found[-1] if (found := re.findall(r"(?<![\d.])\d+(?:\.\d+)+(?:[a-z]+\d+)?", name)) else ""
 
 
-def _kept_at(package: Package) -> Path:
+def _kept_at(package: LockedPackage) -> Path:
     return cache_dir() / "downloads" / package.sha256[0][:16] / package.name
 
 
-def needs_download(want: Want, package: Package) -> bool:
+def needs_download(want: PackageRequest, package: LockedPackage) -> bool:
     return is_remote(want) and not _kept_at(package).is_file()
 
 
-def unpack(want: Want, package: Package, folder: Path, project: Path, reporter: Reporter) -> None:
+def unpack(want: PackageRequest, package: LockedPackage, folder: Path, project: Path, reporter: Reporter) -> None:
     """`folder` gets what the archive's one top folder holds, or else all that the archive does."""
     archive, unpacked = _fetched(want, package, project, reporter), folder.with_name("unpacked")
     _extract(archive, unpacked, want)
@@ -42,7 +42,7 @@ def unpack(want: Want, package: Package, folder: Path, project: Path, reporter: 
     shutil.rmtree(unpacked, ignore_errors=True)
 
 
-def _fetched(want: Want, package: Package, project: Path, reporter: Reporter) -> Path:
+def _fetched(want: PackageRequest, package: LockedPackage, project: Path, reporter: Reporter) -> Path:
     url, (sha256,) = want.location or "", package.sha256
     if is_remote(want):
         from provisor.support.http import Client
@@ -68,7 +68,7 @@ def _fetched(want: Want, package: Package, project: Path, reporter: Reporter) ->
     return path
 
 
-def _extract(archive: Path, folder: Path, want: Want) -> None:
+def _extract(archive: Path, folder: Path, want: PackageRequest) -> None:
     from provisor.formats import unpacking
 
     folder.mkdir()

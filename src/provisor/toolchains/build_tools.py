@@ -1,16 +1,16 @@
 """CMake and Ninja: the machine's own, and the versions that will do."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from provisor.support.environment import which
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display
-from provisor.support.process import ask
+from provisor.support.process import capture_output
 
 OLDEST_CMAKE = "3.24"
 OLDEST_NINJA = "1.10"
@@ -25,8 +25,8 @@ class Program:
 
 def find_program(name: str, versions: str = "") -> Program | None:
     """The program on PATH, if its `--version` is within `versions`."""
-    path = (found := shutil.which(name)) and unwrapped(Path(found))
-    match = re.search(r"\d+\.\d+(\.\d+)?", ask(path, "--version") or "") if path else None
+    path = (found := which(name)) and unwrapped(Path(found))
+    match = re.search(r"\d+\.\d+(\.\d+)?", capture_output(path, "--version") or "") if path else None
     if path and match and match[0] in SpecifierSet(versions):
         return Program(path, match[0])
     return None

@@ -31,7 +31,7 @@ _DAY = 24 * 60 * 60
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     what: str
     path: Path
     size: int
@@ -51,17 +51,17 @@ def _measure(folder: Path) -> tuple[int, int]:
     return sum(item.st_size for item in files.values()), int(max((item.st_mtime for item in files.values()), default=0))
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CacheEntry]:
     found = []
     for folder in (path for kind in INSTALLED for path in sorted(cache_dir().glob(f"{kind}/*")) if path.is_dir()):
         size, changed = _measure(folder)
         label = label_of(folder)
         what, used = label or ("unfinished", changed)
-        found.append(Entry(what or folder.parent.name, folder, size, used, label is None))
+        found.append(CacheEntry(what or folder.parent.name, folder, size, used, label is None))
     for name, what in _WHOLE.items():
         if (cache_dir() / name).is_dir():
             found.append(
-                Entry(what, cache_dir() / name, *_measure(cache_dir() / name), name in ("downloads", "trials"))
+                CacheEntry(what, cache_dir() / name, *_measure(cache_dir() / name), name in ("downloads", "trials"))
             )
     return sorted(found, key=lambda entry: (-entry.size, entry.path))
 
@@ -80,7 +80,7 @@ def in_use() -> Iterator[None]:
         yield
 
 
-def prune(days: float, reporter: Reporter) -> list[Entry]:
+def prune(days: float, reporter: Reporter) -> list[CacheEntry]:
     """Removes litter, and what has not been used for `days`. Returns what it removed."""
     from filelock import FileLock, Timeout
 

@@ -3,12 +3,12 @@
 import os
 import re
 import shlex
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.support.process import ask
+from provisor.support.environment import environ, which
+from provisor.support.process import capture_output
 
 ADVICE = {
     "linux": "Install one, for instance with `apt install g++` or `dnf install gcc-c++`, or set CXX.",
@@ -28,14 +28,14 @@ class Compiler:
 
 def find_compiler(named: str | None = None, *, identify: bool = True) -> Compiler | None:
     """The compiler that is named here or in CXX, or else the one that CMake would take."""
-    named = named or os.environ.get("CXX")
+    named = named or environ().get("CXX")
     if named:
         names = [named]
         with suppress(ValueError):  # A path may have a quote in it.
             names += [word for word in shlex.split(named) if Path(word).name not in _LAUNCHERS][:1]
     else:
         names = ["cl"] * (os.name == "nt") + ["c++", "g++", "clang++", "cc", "gcc"]
-    path = next(filter(None, map(shutil.which, names)), None)
+    path = next(filter(None, map(which, names)), None)
     if path is None:
         return None
     if Path(path).stem.lower() == "cl":
@@ -43,7 +43,7 @@ def find_compiler(named: str | None = None, *, identify: bool = True) -> Compile
     if not identify:
         return Compiler(Path(path), "unknown", None)
     # The name and the banner can mislead; the predefined macros are what nvcc's own check reads.
-    macros = ask(path, "-dM", "-E", "-x", "c", os.devnull) or ""
+    macros = capture_output(path, "-dM", "-E", "-x", "c", os.devnull) or ""
     for family, macro in (("clang", "__clang_major__"), ("gcc", "__GNUC__")):
         if match := re.search(rf"#define {macro} (\d+)", macros):
             return Compiler(Path(path), family, int(match[1]))

@@ -10,24 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
+from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
 from provisor.support.files import cache_dir, local_path, replacing, sha256_of
 from provisor.support.urls import without_secrets
 from provisor.toolchains.mirrors import conda_channel
-from provisor.toolchains.packages import Package, UnavailableError, Want
+from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
 
 if TYPE_CHECKING:
     from rattler import Client
 
+
 T = TypeVar("T")
-SUBDIRS = {
-    "linux-x86_64": "linux-64",
-    "linux-aarch64": "linux-aarch64",
-    "windows-x86_64": "win-64",
-    "windows-arm64": "win-arm64",
-    "macos-x86_64": "osx-64",
-    "macos-arm64": "osx-arm64",
-}
 # What is taken for granted of a machine that is not this one.
 _SYSTEMS = {
     "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
@@ -76,11 +70,11 @@ def _explained(doing: str, fix: str) -> Iterator[None]:
 _NETWORK_FIX = "Check the connection. PROVISOR_CONDA_MIRROR names a mirror of conda-forge."
 
 
-def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
+def solve(want: PackageRequest, *, for_this_machine: bool) -> list[LockedPackage]:
     import rattler
     from rattler.exceptions import InvalidMatchSpecError, SolverError
 
-    if want.platform not in SUBDIRS:
+    if want.platform not in PLATFORMS:
         raise UnavailableError(want, "Provisor fetches nothing for that platform.")
     channel = conda_channel()
     # A spec such as __glibc=2.17 says what the packages must run on, whatever this machine has.
@@ -97,7 +91,7 @@ def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
                     [channel],
                     specs,
                     gateway=rattler.Gateway(cache_dir() / "repodata", client=_client()),
-                    platforms=[rattler.Subdir(SUBDIRS[want.platform]), rattler.Subdir("noarch")],
+                    platforms=[rattler.Subdir(Platform(want.platform).conda_subdir), rattler.Subdir("noarch")],
                     virtual_packages=rattler.VirtualPackage.detect() if for_this_machine and not stated else given,
                 )
             )
@@ -111,11 +105,11 @@ def solve(want: Want, *, for_this_machine: bool) -> list[Package]:
         if want.with_dependencies or record.name.normalized in named:
             file, licence = f"{record.subdir}/{record.file_name}", record.license or ""
             name, version = record.name.normalized, str(record.version)
-            packages.append(Package(name, version, file, (record.sha256.hex(),), record.size or 0, licence))
+            packages.append(LockedPackage(name, version, file, (record.sha256.hex(),), record.size or 0, licence))
     return packages
 
 
-def archive_of(package: Package) -> Path:
+def archive_of(package: LockedPackage) -> Path:
     """Only a file that has the hash gets this name, so one that is there is whole."""
     return cache_dir() / "downloads" / package.sha256[0][:16] / package.file.rpartition("/")[2]
 
@@ -133,7 +127,7 @@ class _Sink:
         self._on_bytes(len(data))
 
 
-def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinned_by: str) -> None:
+def download(packages: Sequence[LockedPackage], on_bytes: Callable[[int], None], pinned_by: str) -> None:
     """Fetches the archives that the cache lacks, and keeps none whose hash is not the one from `pinned_by`."""
     import asyncio
 
@@ -141,7 +135,7 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
 
     channel = conda_channel()
 
-    async def receive(package: Package, client: "Client", partial: Path) -> str:
+    async def receive(package: LockedPackage, client: "Client", partial: Path) -> str:
         attempt = 1
         while True:
             with partial.open("wb") as file:
@@ -160,7 +154,7 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
             on_bytes(-sink.size)
             attempt += 1
 
-    async def one(package: Package, client: "Client", turns: asyncio.Semaphore) -> None:
+    async def one(package: LockedPackage, client: "Client", turns: asyncio.Semaphore) -> None:
         async with turns:
             with _explained(f"download {package.file}", _NETWORK_FIX), replacing(archive_of(package)) as partial:
                 if (found := await receive(package, client, partial)) not in package.sha256:
@@ -176,11 +170,11 @@ def download(packages: Sequence[Package], on_bytes: Callable[[int], None], pinne
     _finish(every())
 
 
-def is_intact(package: Package) -> bool:
+def is_intact(package: LockedPackage) -> bool:
     return sha256_of(archive_of(package)) in package.sha256
 
 
-def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:
+def install(packages: Sequence[LockedPackage], platform: str, prefix: Path) -> None:
     """Links downloaded packages into `prefix`, and runs none of their scripts."""
     import rattler
 
@@ -198,7 +192,7 @@ def install(packages: Sequence[Package], platform: str, prefix: Path) -> None:
                 records,
                 prefix,
                 cache_dir=unpacked,
-                platform=rattler.Subdir(SUBDIRS[platform]),
+                platform=rattler.Subdir(Platform(platform).conda_subdir),
                 execute_link_scripts=False,
                 show_progress=False,
             )

@@ -1,24 +1,25 @@
 """Compiling for a machine other than this one: an older glibc, another processor, Windows or a custom platform."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 from provisor.manifest.model import CustomPlatform
-from provisor.manifest.values import origin, platform_matches
+from provisor.manifest.values import origin
 from provisor.planning.model import Cell
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform, platform_matches
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.locks import cache_entry, fill_once
 from provisor.support.process import Runner
-from provisor.toolchains.views import link_libraries, mirror_programs
+from provisor.toolchains.symlink_tree import link_libraries, mirror_programs
 
 CROSS_HOST = Platform("linux-x86_64")
 _TRIPLES = {"linux": "{}-conda-linux-gnu", "windows": "{}-w64-mingw32"}
 
 
-def obstacle(cell: Cell, host: Platform) -> str | None:
+def unsupported_reason(cell: Cell, host: Platform) -> str | None:
     """Why the host cannot build the cell, if it cannot."""
     target = cell.platform
     if cell.custom_platform:
@@ -107,9 +108,9 @@ def arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
 def toolchain_file(platform: CustomPlatform, project: Path, packages: Path | None, *, must_exist: bool) -> Path:
     text = platform.toolchain_file
     for name in re.findall(r"\$\{?(\w+)", text):
-        if name not in os.environ and must_exist:
+        if name not in environ() and must_exist:
             raise PrerequisiteError(f"the toolchain file's path has ${name}, which is not set. Set it.", origin(text))
-    pattern = Path(os.path.expandvars(text)).expanduser()
+    pattern = Path(Template(text).safe_substitute(environ())).expanduser()
     for folder in filter(None, (project, packages)):
         path = folder / pattern
         inner = str(pattern.relative_to(pattern.anchor))

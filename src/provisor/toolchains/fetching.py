@@ -8,20 +8,23 @@ from dataclasses import asdict, astuple
 from functools import partial
 from pathlib import Path
 
+from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, display, size_text, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
-from provisor.support.process import Runner, environment_with
+from provisor.support.process import Runner
 from provisor.support.urls import shown
 from provisor.toolchains import archives, conda, pypi
 from provisor.toolchains.lockfile import Lock
-from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Package, Want
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, LockedPackage, PackageRequest
 
 
-def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> Sequence[Package]:
+def solve(
+    want: PackageRequest, runner: Runner, *, for_this_machine: bool, offline: bool = False
+) -> Sequence[LockedPackage]:
     if want.source == ARCHIVE:
         name, sha256 = want.specs
-        return [Package(name, "", "", (sha256,), 0, "")]
+        return [LockedPackage(name, "", "", (sha256,), 0, "")]
     if want.source != CONDA:
         return pypi.solve(want, runner, for_this_machine=for_this_machine, offline=offline)
     if offline:
@@ -29,7 +32,7 @@ def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool =
     return conda.solve(want, for_this_machine=for_this_machine)
 
 
-def _forbidden(wants: Sequence[Want]) -> PrerequisiteError:
+def _forbidden(wants: Sequence[PackageRequest]) -> PrerequisiteError:
     names = ", ".join(dict.fromkeys(want.what for want in wants))
     return PrerequisiteError(
         f"{names} must be fetched, and --offline forbids that. Build once without it, or install what is missing."
@@ -57,13 +60,13 @@ class Fetcher:
         self._project = project
         self._host, self._runner, self._lock = host, runner, lock
         self._offline, self._locked = offline, locked
-        self._answers: dict[Want, Sequence[Package] | None] = {}
+        self._answers: dict[PackageRequest, Sequence[LockedPackage] | None] = {}
 
     @property
     def is_locked(self) -> bool:
         return self._locked
 
-    def insists_on(self, want: Want) -> bool:
+    def must_use_pinned(self, want: PackageRequest) -> bool:
         """Whether the lock's packages are to be used even if the machine has its own."""
         if not (self._locked and self._lock):
             return False
@@ -75,7 +78,7 @@ class Fetcher:
             )
         return self._lock.pins[want] is not None
 
-    def can_get(self, want: Want) -> bool:
+    def can_get(self, want: PackageRequest) -> bool:
         """For what a build can do without."""
         if self._offline:
             return self._known(want) is not None and is_complete(self._entry(want))
@@ -85,20 +88,20 @@ class Fetcher:
             self._runner.reporter.warn(error.message)
             return False
 
-    def folder(self, want: Want) -> Path:
+    def folder(self, want: PackageRequest) -> Path:
         """Where `fetch` puts it: a conda prefix, a virtual environment, or a folder of unpacked wheels or sources."""
         usual = "env" if want.interpreter else "site"
         return self._entry(want) / {CONDA: "prefix", ARCHIVE: "source"}.get(want.source, usual)
 
-    def packages_of(self, want: Want) -> Sequence[Package]:
+    def packages_of(self, want: PackageRequest) -> Sequence[LockedPackage]:
         """Empty in a dry run, unless it is pinned or was fetched before."""
         return self._known(want) or ()
 
-    def fingerprint(self, want: Want) -> str:
+    def fingerprint(self, want: PackageRequest) -> str:
         """The same for the same names and versions, on any machine and for any Python."""
         return cache_entry("", *(f"{item.name} {item.version}" for item in self._known(want) or ())).name
 
-    def fetch(self, wants: Iterable[Want]) -> None:
+    def fetch(self, wants: Iterable[PackageRequest]) -> None:
         """An interpreter must come before the wants that name it."""
         wants, reporter = list(wants), self._runner.reporter
         if not self._runner.dry_run and (unsolved := [want for want in wants if self._known(want) is None]):
@@ -118,10 +121,10 @@ class Fetcher:
                     self._solution(want).unlink(missing_ok=True)
                 raise
 
-    def _pinned(self, want: Want) -> Sequence[Package] | None:
+    def _pinned(self, want: PackageRequest) -> Sequence[LockedPackage] | None:
         return self._lock.pins.get(want) if self._lock else None
 
-    def _known(self, want: Want) -> Sequence[Package] | None:
+    def _known(self, want: PackageRequest) -> Sequence[LockedPackage] | None:
         """The lock's answer, or else the one that an earlier build got, so that a toolchain stays as it was."""
         if want.source == ARCHIVE:
             return solve(want, self._runner, for_this_machine=True)
@@ -131,22 +134,22 @@ class Fetcher:
                 if self._answers[want] is None:
                     items = json.loads(self._solution(want).read_bytes())
                     self._answers[want] = [
-                        Package(**item | {"sha256": tuple(item["sha256"])}) for item in items
+                        LockedPackage(**item | {"sha256": tuple(item["sha256"])}) for item in items
                     ] or None
                     self._solution(want).touch()
         return self._answers[want]
 
-    def _solution(self, want: Want) -> Path:
+    def _solution(self, want: PackageRequest) -> Path:
         return cache_entry("solutions", *want.key)
 
-    def _packages(self, want: Want) -> Sequence[Package]:
+    def _packages(self, want: PackageRequest) -> Sequence[LockedPackage]:
         if (packages := self._known(want)) is None:
             packages = solve(want, self._runner, for_this_machine=want.platform == self._host, offline=self._offline)
             write_text(self._solution(want), json.dumps([asdict(package) for package in packages]))
             self._answers[want] = packages
         return packages
 
-    def _entry(self, want: Want) -> Path:
+    def _entry(self, want: PackageRequest) -> Path:
         packages = self._known(want)
         pins = want.key if packages is None else [repr(astuple(package)[:4]) for package in packages]
         if want.source in (CONDA, ARCHIVE):
@@ -155,17 +158,17 @@ class Fetcher:
             return cache_entry("wheels", want.platform, *pins)
         return cache_entry("environments", self._interpreter(want), want.python or "", *pins)
 
-    def _interpreter(self, want: Want) -> str:
+    def _interpreter(self, want: PackageRequest) -> str:
         base = want.interpreter
-        return str(python_in(self.folder(base)) if isinstance(base, Want) else base)
+        return str(python_in(self.folder(base)) if isinstance(base, PackageRequest) else base)
 
-    def _to_download(self, want: Want) -> list[Package]:
+    def _to_download(self, want: PackageRequest) -> list[LockedPackage]:
         packages = self._known(want) or ()
         if want.source == ARCHIVE:
             return [item for item in packages if archives.needs_download(want, item)]
         return [item for item in packages if want.source != CONDA or not conda.archive_of(item).is_file()]
 
-    def _announce(self, wants: Sequence[Want]) -> None:
+    def _announce(self, wants: Sequence[PackageRequest]) -> None:
         if not wants:
             return
         if (
@@ -192,7 +195,7 @@ class Fetcher:
         if self._lock and (loose := [want.what for want in wants if self._pinned(want) is None]):
             self._runner.reporter.warn(f"{display(self._lock.path)} does not pin {', '.join(dict.fromkeys(loose))}.")
 
-    def _install(self, want: Want) -> None:
+    def _install(self, want: PackageRequest) -> None:
         packages, folder, reporter = self._packages(want), self.folder(want), self._runner.reporter
         pinned_by = display(self._lock.path) if self._lock and self._pinned(want) else "the index"
         if want.interpreter:
@@ -209,12 +212,12 @@ class Fetcher:
                 is_here = want.platform == self._host
                 pypi.install(want, packages, folder, self._runner, pinned_by, for_this_machine=is_here)
 
-    def _reinstall(self, want: Want) -> None:
+    def _reinstall(self, want: PackageRequest) -> None:
         """uv links files from its own cache, so what overwrote one here has overwritten it there."""
-        with environment_with({"UV_NO_CACHE": "1"}):
+        with with_environment({"UV_NO_CACHE": "1"}):
             self._install(want)
 
-    def _download(self, want: Want, pinned_by: str) -> None:
+    def _download(self, want: PackageRequest, pinned_by: str) -> None:
         for package in self._packages(want):
             if conda.archive_of(package).is_file() and not conda.is_intact(package):
                 conda.archive_of(package).unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, read_text, write_text
-from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, Package, Want
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, LockedPackage, PackageRequest
 
 FILE_NAME = "provisor.lock"
 FORMAT = 1
@@ -28,7 +28,7 @@ class Lock:
     """The machines that it is for, if they were chosen. Otherwise it is for all that the manifest calls for."""
     pythons: tuple[str, ...]
     """The Pythons that it is for, where the manifest lists none."""
-    pins: Mapping[Want, Sequence[Package] | None]
+    pins: Mapping[PackageRequest, Sequence[LockedPackage] | None]
     """None for what the index did not have for that platform, so that the machine's own is used."""
 
 
@@ -102,16 +102,16 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(value)
 
 
-def _want(table: dict[str, Any]) -> Want:
+def _want(table: dict[str, Any]) -> PackageRequest:
     if table["source"] not in (CONDA, PYPI, ARCHIVE):
         raise ValueError(f"{table['source']!r} is not a source")
     what, platform, python = _texts([table["what"], table["platform"], table.get("python", "")])
-    return Want(
+    return PackageRequest(
         what, table["source"], platform, _texts(table["specs"]), python or None, bool(table.get("dependencies", True))
     )
 
 
-def _package(entry: dict[str, Any], want: Want) -> Package:
+def _package(entry: dict[str, Any], want: PackageRequest) -> LockedPackage:
     name, version, file, licence = _texts([entry["name"], entry["version"], entry.get("file", ""), entry["license"]])
     hashes = tuple(digest.lower() for digest in _texts(entry["sha256"]))
     if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in hashes) or not (
@@ -121,4 +121,4 @@ def _package(entry: dict[str, Any], want: Want) -> Package:
     is_file = _CONDA_FILE.fullmatch(file) if want.source == CONDA else not re.search(r"\s", file)
     if not (is_file and _WORD.fullmatch(name) and _WORD.fullmatch(version or "0")):
         raise ValueError("its name, version or file is not one")
-    return Package(name, version, file, hashes, int(entry["size"]), licence)
+    return LockedPackage(name, version, file, hashes, int(entry["size"]), licence)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
-from provisor.policy import cuda
 from provisor.support.urls import shown
 from provisor.toolchains.archives import is_remote, version_in
-from provisor.toolchains.choice import Choice
 from provisor.toolchains.fetching import Fetcher
-from provisor.toolchains.packages import Package, Want
+from provisor.toolchains.packages import LockedPackage, PackageRequest
+from provisor.toolchains.resolver import ToolchainSelection
+from provisor.toolkits.cuda import libraries
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Material:
     license: str | None = None
 
 
-def materials_of(choice: Choice, fetcher: Fetcher) -> Iterator[Material]:
+def materials_of(choice: ToolchainSelection, fetcher: Fetcher) -> Iterator[Material]:
     cell = choice.cell
     yield from map(_from_conda, fetcher.packages_of(choice.native) if choice.native else ())
     for name, want in choice.archives.items():
@@ -32,16 +32,18 @@ def materials_of(choice: Choice, fetcher: Fetcher) -> Iterator[Material]:
         purl = f"pkg:generic/{quote(name)}{'@' * bool(version)}{quote(version, safe='')}?{urlencode(facts, safe=':/')}"
         yield Material(name, version, purl, native.sha256, native.license)
     fetched = (
-        {item.name: item for item in fetcher.packages_of(choice.toolkit)} if isinstance(choice.toolkit, Want) else {}
+        {item.name: item for item in fetcher.packages_of(choice.toolkit)}
+        if isinstance(choice.toolkit, PackageRequest)
+        else {}
     )
     for name in dict.fromkeys(name for provider in cell.providers.values() for name in provider.components):
-        if package := fetched.get(cuda.conda_package(name)):
+        if package := fetched.get(libraries.conda_package(name)):
             yield _from_conda(package)
-        elif cuda.is_in_toolkit(name):
+        elif libraries.is_in_toolkit(name):
             yield Material(name, "", f"pkg:generic/nvidia/{quote(name)}?cuda={cell.cuda}")
 
 
-def _from_conda(package: Package) -> Material:
+def _from_conda(package: LockedPackage) -> Material:
     facts = urlencode({"build": package.build, "channel": "conda-forge", "subdir": package.file.partition("/")[0]})
     purl = f"pkg:conda/{quote(package.name)}@{quote(package.version, safe='')}?{facts}"
     return Material(package.name, package.version, purl, package.sha256[0], package.license or None)

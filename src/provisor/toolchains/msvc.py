@@ -1,14 +1,14 @@
 """Visual Studio's developer environment, so that Ninja, cl and nvcc work from a plain shell."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
+from provisor.platforms.table import host_platform
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
-from provisor.support.process import MARK, Command, Runner, ask
-from provisor.toolchains.host import host_platform
+from provisor.support.process import MARK, Command, Runner, capture_output
 
 _ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
 _COMPONENTS = {"x86_64": "x86.x64", "arm64": "ARM64"}
@@ -32,7 +32,7 @@ def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None
     """
     wanted = _ARCHITECTURES[machine]
     # The plain "Developer Command Prompt" is for 32-bit x86, and so is not the one.
-    if os.environ.get("VSCMD_ARG_TGT_ARCH", "").lower() == wanted:
+    if environ().get("VSCMD_ARG_TGT_ARCH", "").lower() == wanted:
         return {}
     script = find_vcvarsall(machine)
     if script is None:
@@ -45,7 +45,7 @@ def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None
         (folder / "variables.bat").write_text(_SCRIPT, encoding="ascii", newline="\r\n")
         pair = wanted if host == wanted else f"{host}_{wanted}"
         own = {**_OWN, "PROVISOR_VCVARSALL": str(script)}
-        shell = os.environ.get("COMSPEC", "cmd.exe")
+        shell = environ().get("COMSPEC", "cmd.exe")
         outcome = asking.run(Command([shell, "/d", "/c", r".\variables.bat", pair], own, folder), timeout=_SECONDS)
         listing = folder / "variables.txt"
         variables = _parse(listing.read_bytes()) if outcome.ok and listing.is_file() else {}
@@ -55,14 +55,14 @@ def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None
             f"{script} did not set up the compiler for {machine}. In the Visual Studio Installer, add the C++ build "
             f"tools for {wanted} and a Windows SDK.\n{outcome.tail}".rstrip()
         )
-    before = {name.upper(): value for name, value in os.environ.items()}
+    before = {name.upper(): value for name, value in environ().items()}
     ours = {*own, MARK}
     return {name: value for name, value in variables.items() if before.get(name) != value and name not in ours}
 
 
 def find_vcvarsall(machine: str) -> Path | None:
     """That of the latest Visual Studio, or its Build Tools, that can compile for `machine`."""
-    roots = filter(None, map(os.environ.get, ("PROGRAMFILES(X86)", "PROGRAMFILES")))
+    roots = filter(None, map(environ().get, ("PROGRAMFILES(X86)", "PROGRAMFILES")))
     installed = [Path(root, "Microsoft Visual Studio", "Installer", "vswhere.exe") for root in roots]
     vswhere = next((path for path in installed if path.is_file()), None) or shutil.which("vswhere")
     if not vswhere:
@@ -70,7 +70,7 @@ def find_vcvarsall(machine: str) -> Path | None:
     component = f"Microsoft.VisualStudio.Component.VC.Tools.{_COMPONENTS[machine]}"
     query = ["-latest", "-products", "*", "-requires", component, "-property", "installationPath", "-utf8"]
     for previews in ([], ["-prerelease"]):
-        if root := (ask(vswhere, *query, *previews) or "").strip():
+        if root := (capture_output(vswhere, *query, *previews) or "").strip():
             script = Path(root, "VC", "Auxiliary", "Build", "vcvarsall.bat")
             if script.is_file():
                 return script

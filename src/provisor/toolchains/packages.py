@@ -11,7 +11,7 @@ ARCHIVE: Literal["archive"] = "archive"
 
 
 @dataclass(frozen=True)
-class Want:
+class PackageRequest:
     """Packages that are installed together. Two wants are equal when one answer does for both."""
 
     what: str = field(compare=False)
@@ -24,7 +24,7 @@ class Want:
     with_dependencies: bool = True
     where: Location | None = field(default=None, compare=False)
     """The line that asks for it."""
-    interpreter: "str | Want | None" = field(default=None, compare=False)
+    interpreter: "str | PackageRequest | None" = field(default=None, compare=False)
     """The Python to make an environment of. Without one, wheels are unpacked into a plain folder."""
     location: str | None = field(default=None, compare=False)
     """Where an archive is. Its specs are its name and its hash, so it may move."""
@@ -39,7 +39,7 @@ class Want:
 
 
 @dataclass(frozen=True)
-class Package:
+class LockedPackage:
     name: str
     version: str
     file: str
@@ -58,7 +58,7 @@ class Package:
 class UnavailableError(PrerequisiteError):
     """The index answered, and has nothing that meets the want."""
 
-    def __init__(self, want: Want, reason: str) -> None:
+    def __init__(self, want: PackageRequest, reason: str) -> None:
         super().__init__(
             f"{want.what} was not found: {want.source_name} has no {', '.join(want.specs)} for {want.platform}."
             f"\n{reason.strip()}\nCheck the names and versions, or install it yourself.",

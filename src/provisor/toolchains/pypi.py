@@ -8,33 +8,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import local_path, sha256_of, write_text
 from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import uv_command, uv_pip
 from provisor.toolchains.mirrors import without_secrets
-from provisor.toolchains.packages import Package, UnavailableError, Want
+from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
 
-_PLATFORMS = {
-    "linux-x86_64": "x86_64-manylinux_2_28",
-    "linux-aarch64": "aarch64-manylinux_2_28",
-    "windows-x86_64": "x86_64-pc-windows-msvc",
-    "windows-arm64": "aarch64-pc-windows-msvc",
-    "macos-x86_64": "x86_64-apple-darwin",
-    "macos-arm64": "aarch64-apple-darwin",
-}
 _ANY_PYTHON = "3.12"
 _FIX = "Check the names and the connection. UV_DEFAULT_INDEX or PIP_INDEX_URL names another index."
 
 
-def _target(want: Want, *, for_this_machine: bool) -> list[str]:
+def _target(want: PackageRequest, *, for_this_machine: bool) -> list[str]:
     options = ["--python", sys.executable, "--python-version", (want.python or _ANY_PYTHON).removesuffix("t")]
-    if not for_this_machine and want.platform in _PLATFORMS:
-        options += ["--python-platform", _PLATFORMS[want.platform]]
+    if not for_this_machine and want.platform in PLATFORMS:
+        options += ["--python-platform", Platform(want.platform).uv_platform]
     return options + ([] if want.with_dependencies else ["--no-deps", "--only-binary", ":all:"])
 
 
-def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool = False) -> list[Package]:
+def solve(
+    want: PackageRequest, runner: Runner, *, for_this_machine: bool, offline: bool = False
+) -> list[LockedPackage]:
     from concurrent.futures import ThreadPoolExecutor
 
     # Away from the project, whose [tool.uv] is about its own environment.
@@ -65,13 +60,13 @@ def solve(want: Want, runner: Runner, *, for_this_machine: bool, offline: bool =
             return list(pool.map(lambda entry: _package(entry, more.get(entry["name"], []), folder, offline), entries))
 
 
-def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> Package:
+def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> LockedPackage:
     from provisor.toolchains.remote_wheels import facts_of, sha256_at
 
     name, version = entry["name"], entry.get("version", "")
     if vcs := entry.get("vcs"):
         inner = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
-        return Package(name, version, f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inner}", (), 0, "")
+        return LockedPackage(name, version, f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inner}", (), 0, "")
 
     def url_of(file: dict[str, Any]) -> str:
         return str(file.get("url") or (folder / file["path"]).resolve().as_uri())
@@ -87,7 +82,7 @@ def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: 
         elif not (own or offline) and (digest := sha256_at(url_of(file))):  # An older uv leaves that to its caller.
             hashes.append(digest)
     size, licence = (0, "") if offline and not local_path(url_of(files[0])) else facts_of(url_of(files[0]))
-    return Package(
+    return LockedPackage(
         name, version, url_of(own) if own else "", tuple(sorted(set(hashes))), files[0].get("size", size), licence
     )
 
@@ -104,7 +99,13 @@ def make_environment(python: str, root: Path, runner: Runner) -> None:
 
 
 def install(
-    want: Want, packages: Sequence[Package], into: Path, runner: Runner, pinned_by: str, *, for_this_machine: bool
+    want: PackageRequest,
+    packages: Sequence[LockedPackage],
+    into: Path,
+    runner: Runner,
+    pinned_by: str,
+    *,
+    for_this_machine: bool,
 ) -> None:
     """`into` is an environment if the want has an interpreter. uv holds each file against its hashes."""
     lines = [

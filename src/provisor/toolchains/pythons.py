@@ -9,7 +9,7 @@ from pathlib import Path
 
 from provisor.manifest.values import python_version
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.support.process import ask
+from provisor.support.process import capture_output
 from provisor.toolchains import python_probe
 from provisor.toolchains.environments import uv_command
 
@@ -78,13 +78,13 @@ def _candidates(name: str) -> Iterator[str]:
     yield f"python{name}"
     # pyenv's shims answer only for the versions that are switched on.
     yield from map(str, sorted(Path.home().glob(f".pyenv/versions/*/bin/python{name}"), reverse=True))
-    if found := ask(*uv_command("python", "find", "--no-project", "--no-python-downloads", name)):
+    if found := capture_output(*uv_command("python", "find", "--no-project", "--no-python-downloads", name)):
         yield found
 
 
 def _probe(program: str) -> Python | None:
     is_running = program == sys.executable
-    answer = json.dumps(python_probe.facts()) if is_running else ask(program, "-I", python_probe.__file__)
+    answer = json.dumps(python_probe.facts()) if is_running else capture_output(program, "-I", python_probe.__file__)
     try:
         python = Python(**json.loads(answer or ""))
     except (ValueError, TypeError):

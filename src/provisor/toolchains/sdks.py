@@ -14,15 +14,16 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.model import Sdk
 from provisor.planning.names import flag_name
-from provisor.policy.cuda import with_major
-from provisor.policy.platforms import Platform
+from provisor.platforms.table import Platform
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
+from provisor.toolkits.cuda.libraries import with_major
 
 _LIBRARY_DIRS = ("lib", "lib64", "libs", "bin", ".", "lib/*", "bin/*", "targets/*/lib", "runtime/lib/*")
 
 
 @dataclass(frozen=True)
-class Installation:
+class SdkInstallation:
     """Where an SDK is."""
 
     root: Path
@@ -57,10 +58,10 @@ def find_sdk(
     platform: Platform,
     home: Path | None = None,
     near: Iterable[Path] = (),
-) -> Installation | None:
+) -> SdkInstallation | None:
     """Looks in `home`, the environment, the usual places and installed wheels, in that order."""
     chosen = [(home, f"--{flag_name(name)}_home")] if home else []
-    chosen += [(Path(os.environ[key]), key) for key in variables_for(name, sdk) if os.environ.get(key)]
+    chosen += [(Path(environ()[key]), key) for key in variables_for(name, sdk) if environ().get(key)]
     for root, found_by in chosen[:1]:
         if found := _look_in(root.expanduser().absolute(), found_by, sdk, platform):
             return found
@@ -72,7 +73,7 @@ def find_sdk(
 
     usual = [Path(path) for pattern in sdk.locations for path in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
     if sdk.libraries:
-        prefixes = [os.environ.get("CONDA_PREFIX"), *(["/usr/local", "/usr"] * (os.name == "posix"))]
+        prefixes = [environ().get("CONDA_PREFIX"), *(["/usr/local", "/usr"] * (os.name == "posix"))]
         usual += [*near, *map(Path, filter(None, prefixes))]
     for root in usual:
         if found := _look_in(root.absolute(), "the usual places", sdk, platform):
@@ -85,9 +86,9 @@ def find_sdk(
     return _in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
 
 
-def in_fetched_wheels(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], platform: Platform) -> Installation:
+def in_fetched_wheels(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], platform: Platform) -> SdkInstallation:
     if not site.exists():
-        return Installation(site, "PyPI")  # A dry run.
+        return SdkInstallation(site, "PyPI")  # A dry run.
     if found := _in_wheels([str(site)], wheels, "PyPI", sdk, platform):
         return found
     raise PrerequisiteError(
@@ -96,22 +97,22 @@ def in_fetched_wheels(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], pl
     )
 
 
-def _look_in(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> Installation | None:
+def _look_in(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> SdkInstallation | None:
     if not sdk.libraries:
-        return Installation(root, found_by) if root.is_dir() else None
+        return SdkInstallation(root, found_by) if root.is_dir() else None
     # A system with several architectures installed keeps each in a folder of its own.
     folders = [f"lib/{sysconfig.get_config_var('MULTIARCH')}", *_LIBRARY_DIRS]
     files = [
         path for folder in folders for library in sdk.libraries for path in sorted(root.glob(f"{folder}/*{library}*"))
     ]
     for library, file in _best(files, sdk, platform):
-        return Installation(root, found_by, library, file)
+        return SdkInstallation(root, found_by, library, file)
     return None
 
 
 def _in_wheels(
     sites: list[str], wheels: Sequence[str], found_by: str, sdk: Sdk, platform: Platform
-) -> Installation | None:
+) -> SdkInstallation | None:
     from importlib.metadata import distributions
 
     wanted = {canonicalize_name(item.name): item.specifier for item in map(Requirement, wheels)}
@@ -123,11 +124,11 @@ def _in_wheels(
                 owners |= {site / file: site for file in distribution.files or ()}
     if owners and not sdk.libraries:
         site = next(iter(owners.values()))
-        return Installation(site, found_by, site=site)
+        return SdkInstallation(site, found_by, site=site)
     for library, file in _best(owners, sdk, platform):
         folder = file.parent
         root = folder.parent if folder.name in _LIBRARY_DIRS else folder
-        return Installation(root, found_by, library, file, owners[file])
+        return SdkInstallation(root, found_by, library, file, owners[file])
     return None
 
 

@@ -11,21 +11,23 @@ from packaging.utils import canonicalize_name
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.native import TOOLKIT
-from provisor.policy.cuda import RuntimeLibrary, components, is_in_toolkit
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import Runner
-from provisor.toolchains import compilers, cross, cuda, sdks
+from provisor.toolchains import compilers, cross, sdks
 from provisor.toolchains.build_tools import unwrapped
-from provisor.toolchains.choice import Choice, PythonChoice
 from provisor.toolchains.environments import Environment, environment_at
 from provisor.toolchains.fetching import Fetcher, python_in
-from provisor.toolchains.packages import Want
+from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python, expected_python, find_python
-from provisor.toolchains.views import linkable_view, needs_view
+from provisor.toolchains.resolver import PythonSelection, ToolchainSelection
+from provisor.toolchains.symlink_tree import create_symlink_prefix, needs_symlink_prefix
+from provisor.toolkits.cuda import nvcc
+from provisor.toolkits.cuda.libraries import RuntimeLibrary, components, is_in_toolkit
 
 
 @dataclass(frozen=True)
-class PythonKit:
+class PythonBuildEnv:
     """What an extension for one Python is built with."""
 
     environment: Environment
@@ -42,12 +44,12 @@ class Toolchain:
     launcher: Path | None
     gcc: cross.Gcc | None
     """The compiler, if it was fetched."""
-    toolkit: cuda.Toolkit | None
+    toolkit: nvcc.ToolkitInstallation | None
     cuda_host_compiler: Path | None
-    sdks: Mapping[str, sdks.Installation]
+    sdks: Mapping[str, sdks.SdkInstallation]
     roots: Mapping[str, Path]
     """The CMake variable of each SDK, and the folder to give it."""
-    pythons: Mapping[Python, PythonKit]
+    pythons: Mapping[Python, PythonBuildEnv]
     variables: Mapping[str, str | Path]
     """What tells CMake about the compiler and the machine that it compiles for."""
     environment: Mapping[str, str]
@@ -67,11 +69,11 @@ def library_dirs(prefixes: Iterable[Path]) -> list[Path]:
     return [path for prefix in prefixes for name in ("lib", "lib64") if (path := prefix / name).is_dir()]
 
 
-def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
+def assemble_toolchain(choice: ToolchainSelection, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
     """`fetcher` has fetched the choice's wants, or in a dry run knows where it would put them."""
     cell = choice.cell
 
-    def program(part: Path | Want, name: str | None = None) -> Path:
+    def program(part: Path | PackageRequest, name: str | None = None) -> Path:
         if isinstance(part, Path):
             return part
         folder, name = fetcher.folder(part), name or part.what
@@ -79,7 +81,11 @@ def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) ->
             return unwrapped(environment_at(folder, "").program(name))
         return folder / (f"Library/bin/{name}.exe" if os.name == "nt" else f"bin/{name}")
 
-    gcc = cross.Gcc(fetcher.folder(choice.compiler), cell.platform) if isinstance(choice.compiler, Want) else None
+    gcc = (
+        cross.Gcc(fetcher.folder(choice.compiler), cell.platform)
+        if isinstance(choice.compiler, PackageRequest)
+        else None
+    )
     packages = fetcher.folder(choice.programs) if choice.programs else None
     variables: dict[str, str | Path] = {}
     environment = dict(choice.environment)
@@ -124,17 +130,17 @@ def assemble(choice: Choice, project: Path, fetcher: Fetcher, runner: Runner) ->
     )
 
 
-def _python(choice: PythonChoice, fetcher: Fetcher) -> tuple[Python, PythonKit]:
+def _python(choice: PythonSelection, fetcher: Fetcher) -> tuple[Python, PythonBuildEnv]:
     python = choice.interpreter
-    if isinstance(python, Want):
+    if isinstance(python, PackageRequest):
         program = python_in(prefix := fetcher.folder(python))
         python = find_python(str(program)) if program.exists() else expected_python(choice.name, program, prefix)
     environment = environment_at(fetcher.folder(choice.requirements), choice.name)
     target = fetcher.folder(choice.target) if choice.target else None
-    return python, PythonKit(environment, fetcher.fingerprint(choice.requirements), target)
+    return python, PythonBuildEnv(environment, fetcher.fingerprint(choice.requirements), target)
 
 
-def extended_environment(choice: PythonChoice, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
+def extended_environment(choice: PythonSelection, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
     """The build environment, with what a backend asks for only when it runs."""
     want = choice.requirements
     present = {canonicalize_name(item.name): item.version for item in fetcher.packages_of(want)}
@@ -155,52 +161,58 @@ def extended_environment(choice: PythonChoice, fetcher: Fetcher, requirements: S
     return environment_at(fetcher.folder(want), choice.name)
 
 
-def _toolkit(choice: Choice, fetcher: Fetcher, runner: Runner) -> cuda.Toolkit | None:
+def _toolkit(choice: ToolchainSelection, fetcher: Fetcher, runner: Runner) -> nvcc.ToolkitInstallation | None:
     toolkit = choice.toolkit
-    if isinstance(toolkit, Want):
+    if isinstance(toolkit, PackageRequest):
         root = fetcher.folder(toolkit) / ("Library" if os.name == "nt" else "")
         if choice.target_toolkit:
             root = cross.arm_toolkit(root, fetcher.folder(choice.target_toolkit), runner)
-        toolkit = cuda.Toolkit(root / "bin" / cuda.NVCC, choice.cell.cuda or "", toolkit.source_name)
-        cuda.check_architectures(toolkit, choice.cell.architectures)
-    elif toolkit and toolkit.root.parent.name == "nvidia" and needs_view(toolkit.root / "lib"):
-        toolkit = replace(toolkit, nvcc=linkable_view(toolkit.root, toolkit.root / "lib", runner) / "bin" / cuda.NVCC)
+        toolkit = nvcc.ToolkitInstallation(root / "bin" / nvcc.NVCC, choice.cell.cuda or "", toolkit.source_name)
+        nvcc.check_architectures(toolkit, choice.cell.architectures)
+    elif toolkit and toolkit.root.parent.name == "nvidia" and needs_symlink_prefix(toolkit.root / "lib"):
+        toolkit = replace(
+            toolkit, nvcc=create_symlink_prefix(toolkit.root, toolkit.root / "lib", runner) / "bin" / nvcc.NVCC
+        )
     return toolkit
 
 
-def _host_compiler(choice: Choice, toolkit: cuda.Toolkit, gcc: cross.Gcc | None, runner: Runner) -> Path | None:
+def _host_compiler(
+    choice: ToolchainSelection, toolkit: nvcc.ToolkitInstallation, gcc: cross.Gcc | None, runner: Runner
+) -> Path | None:
     defines = untyped(choice.cell.defines)
     named = defines.get("CMAKE_CUDA_HOST_COMPILER")
     if gcc and not named:
         named = str(gcc.program("g++"))
         if not Path(named).exists():
             return Path(named)  # A dry run.
-    compiler = None if isinstance(choice.compiler, Want) else choice.compiler
-    if named := named or os.environ.get("CUDAHOSTCXX"):
+    compiler = None if isinstance(choice.compiler, PackageRequest) else choice.compiler
+    if named := named or environ().get("CUDAHOSTCXX"):
         compiler = compilers.find_compiler(named)
         if compiler is None:
             message = f'CUDA\'s host compiler "{named}" was not found. Correct or unset CUDAHOSTCXX.'
             if not runner.dry_run:
                 raise PrerequisiteError(message)
             runner.reporter.warn(message)
-    if compiler and not cuda.takes_any_compiler(defines):
-        cuda.check_host_compiler(toolkit, compiler)
+    if compiler and not nvcc.takes_any_compiler(defines):
+        nvcc.check_host_compiler(toolkit, compiler)
     return compiler.path if compiler and compiler.family != "msvc" else None
 
 
-def _sdks(choice: Choice, fetcher: Fetcher, runner: Runner) -> tuple[dict[str, sdks.Installation], dict[str, Path]]:
+def _sdks(
+    choice: ToolchainSelection, fetcher: Fetcher, runner: Runner
+) -> tuple[dict[str, sdks.SdkInstallation], dict[str, Path]]:
     installations, roots = {}, {}
     for name, (sdk, found) in choice.sdks.items():
-        if isinstance(found, Want):
+        if isinstance(found, PackageRequest):
             found = sdks.in_fetched_wheels(name, sdk, fetcher.folder(found), found.specs, choice.cell.platform)
         installations[name], root = found, found.root
-        if found.file and found.found_by != "the usual places" and needs_view(found.file.parent):
-            root = linkable_view(found.root, found.file.parent, runner)
+        if found.file and found.found_by != "the usual places" and needs_symlink_prefix(found.file.parent):
+            root = create_symlink_prefix(found.root, found.file.parent, runner)
         roots[sdk.define or f"{name}_ROOT"] = root
     return installations, roots
 
 
-def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.Installation]) -> dict[str, list[RuntimeLibrary]]:
+def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.SdkInstallation]) -> dict[str, list[RuntimeLibrary]]:
     """For each provider, the libraries that it alone adds to what must be there at run time."""
     libraries: dict[str, list[RuntimeLibrary]] = {}
     for name, provider in cell.providers.items():

@@ -69,8 +69,8 @@ def members_stay_inside(artifact: Artifact) -> Iterator[Problem]:
 def pypi_takes_the_zip(artifact: Artifact) -> Iterator[Problem]:
     """pip installs the wheel, but PyPI's upload check refuses it: it has data descriptors, a comment on a
     member, a control character in a name, or bytes that belong to no member. Zip64 is fine."""
-    counts = Counter(oddity.what for oddity in artifact.oddities)
-    for what, first in {oddity.what: oddity for oddity in reversed(artifact.oddities)}.items():
+    counts = Counter(warning.what for warning in artifact.archive_warnings)
+    for what, first in {warning.what: warning for warning in reversed(artifact.archive_warnings)}.items():
         others = f", as do {counts[what] - 1} other members" if counts[what] > 1 else ""
         yield Problem(
             first.member,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.findings import Severity
-from provisor.audit.native import site_path
+from provisor.audit.link_graph import site_path
 from provisor.audit.registry import Problem, listed, rule
 from provisor.audit.sizes import what_takes_room
 from provisor.formats.wheel import escaped

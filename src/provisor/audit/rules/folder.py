@@ -1,7 +1,7 @@
 """What `provisor release` finds in a folder as a whole. The checks are its own; here they are explained."""
 
 from provisor.audit.findings import Severity
-from provisor.audit.registry import RULES, Topic
+from provisor.audit.registry import RuleInfo, load_rules
 
 CHANGE_PREFIX = "diff-"
 _ERRORS = {
@@ -24,17 +24,17 @@ _CHANGES = {
     "dependency": "Users must provide something that they did not need for the previous release",
     "size": "A package has grown by more than `release.max-growth`",
 }
-FOLDER_TOPICS = {
+FOLDER_RULES = {
     topic.id: topic
     for topic in (
-        *(Topic(name, Severity.ERROR, text) for name, text in _ERRORS.items()),
-        Topic(
+        *(RuleInfo(name, Severity.ERROR, text) for name, text in _ERRORS.items()),
+        RuleInfo(
             "release-commit",
             Severity.WARNING,
             "A wheel or the source distribution says that it was built from another commit than the project's.",
         ),
         *(
-            Topic(
+            RuleInfo(
                 CHANGE_PREFIX + kind,
                 Severity.NOTE,
                 f"{text}. It is an error if `release.fail-on` has `{kind}`, and `release.accept` lets it pass.",
@@ -45,9 +45,9 @@ FOLDER_TOPICS = {
 }
 
 
-def topics() -> dict[str, Topic]:
+def all_rules() -> dict[str, RuleInfo]:
     """Every id that a finding can have."""
-    return dict(sorted({**RULES, **FOLDER_TOPICS}.items()))
+    return dict(sorted({**load_rules(), **FOLDER_RULES}.items()))
 
 
 def how_to_accept(name: str) -> str:

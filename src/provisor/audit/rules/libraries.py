@@ -6,17 +6,17 @@ from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.native import Image, Use, View
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
+from provisor.audit.members import RUNTIME_SYMBOLS
 from provisor.audit.registry import Problem, listed, rule
-from provisor.audit.symbols import RUNTIME_SYMBOLS
-from provisor.audit.views import cell_for
+from provisor.audit.targets import cell_for
 from provisor.planning.libraries import is_external, not_to_bundle
-from provisor.policy.cuda import is_nvidia_library
-from provisor.policy.loaders import is_relative_entry
-from provisor.policy.platforms import is_shared_library
-from provisor.policy.systems import is_system_folder, is_system_library
-from provisor.policy.targets import libc_of
+from provisor.platforms.loaders import is_relative_entry
+from provisor.platforms.systems import is_system_folder, is_system_library
+from provisor.platforms.table import is_shared_library
+from provisor.platforms.targets import libc_of
 from provisor.support.files import size_text
+from provisor.toolkits.cuda.libraries import is_nvidia_library
 
 # Where glibc takes a library that does not say for one that wants an executable stack: DEFAULT_STACK_PERMS.
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "i686")
@@ -39,7 +39,7 @@ def binaries_can_be_read(artifact: Artifact) -> Iterator[Problem]:
             )
 
 
-def missing_versions(use: Use, defined: tuple[str, ...]) -> list[str]:
+def missing_versions(use: LinkEdge, defined: tuple[str, ...]) -> list[str]:
     """The loader lets a library with no versions at all stand in for any."""
     return [version for version in use.need.versions if defined and version not in defined]
 
@@ -66,16 +66,16 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
                 yield from _from_outside(artifact, view, use)
 
 
-def _severity(use: Use) -> Severity:
+def _severity(use: LinkEdge) -> Severity:
     return Severity.ERROR if use.is_core else Severity.WARNING
 
 
-def _is_weak(use: Use, view: View) -> bool:
+def _is_weak(use: LinkEdge, view: LinkGraph) -> bool:
     """dyld goes on without a weak library."""
     return view.target.system == "macos" and use.need.optional and use.need in use.user.binary.needs
 
 
-def _from_outside(artifact: Artifact, view: View, use: Use) -> Iterator[Problem]:
+def _from_outside(artifact: Artifact, view: LinkGraph, use: LinkEdge) -> Iterator[Problem]:
     name, member, supply = use.need.name, use.user.member, artifact.supply
     file = name.rpartition("/")[2]
     verb = "needs" if use.need in use.user.binary.needs else "opens"
@@ -106,7 +106,7 @@ def _from_outside(artifact: Artifact, view: View, use: Use) -> Iterator[Problem]
     yield Problem(member, f"{verb} {name}, {cause}", fix, severity)
 
 
-def _usable(artifact: Artifact) -> list[Image]:
+def _usable(artifact: Artifact) -> list[InstalledBinary]:
     """The binaries that some claimed system would load; in a wheel for any platform, all of them."""
     images = [image for view in artifact.views for image in view.images] if artifact.views else artifact.images
     return list({(image.member, image.binary.machine): image for image in images}.values())

@@ -13,8 +13,8 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.registry import Problem, rule
 from provisor.formats.archive import FormatError
-from provisor.formats.nupkg import normal_version, parse_nuspec
 from provisor.formats.wheel import parse_name
+from provisor.packages.nuget.nupkg import normal_version, parse_nuspec
 
 _SCRIPT = re.compile(r"[^=]+=\s*[\w.-]+\s*:\s*[\w.]+\s*(\[.*\])?")
 _REBUILD = "Correct it in the project, and build the package again."

@@ -14,11 +14,11 @@ from packaging.version import InvalidVersion, Version
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.matching import is_without_libraries, sdk_version
-from provisor.audit.registry import Problem, Release, release_rule
-from provisor.formats.nupkg import normal_version
+from provisor.audit.registry import ArtifactSet, Problem, release_rule
+from provisor.packages.nuget.nupkg import normal_version
 from provisor.planning import libraries
 from provisor.planning.versions import from_nuget, with_dev
-from provisor.policy.platforms import is_shared_library
+from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.globs import matcher
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from provisor.planning.model import Cell, Plan
 
 
-def _each(release: Release) -> Iterator[tuple[Artifact, Cell]]:
+def _each(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
     return ((artifact, cell) for artifact in release.artifacts for cell in artifact.cells)
 
 
@@ -53,7 +53,7 @@ def _from_prefix(artifact: Artifact, cell: Cell, pattern: str) -> list[str]:
 
 
 @release_rule("plan-missing", Severity.ERROR)
-def planned_files_are_there(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def planned_files_are_there(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a provider's library, or a file that the manifest requires, is not in the package."""
     for artifact, cell in _each(release):
         settings: Contents = getattr(cell.settings, artifact.kind)
@@ -76,7 +76,7 @@ def planned_files_are_there(release: Release) -> Iterator[tuple[Artifact, Proble
 
 
 @release_rule("plan-unexpected", Severity.ERROR)
-def other_providers_stay_out(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def other_providers_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a provider's library is in a flavor that does not have the provider."""
     for artifact, cell in _each(release):
         allowed = {
@@ -92,7 +92,7 @@ def other_providers_stay_out(release: Release) -> Iterator[tuple[Artifact, Probl
 
 
 @release_rule("plan-bundling", Severity.ERROR)
-def packages_carry_what_is_declared(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def packages_carry_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a wheel or a NuGet package lacks a library in `repair.bundled`, or carries one in
     `repair.external`. A second copy of OpenMP in one process, for one, crashes it."""
     for artifact, cell in _each(release):
@@ -108,7 +108,7 @@ def packages_carry_what_is_declared(release: Release) -> Iterator[tuple[Artifact
 
 
 @release_rule("plan-requirement", Severity.ERROR)
-def other_providers_requirements_stay_out(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def other_providers_requirements_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a wheel requires a provider's run-time library, such as NCCL, and its flavor does not have
     the provider or list that in its own `dependencies`."""
     for artifact, cell in _each(release):
@@ -138,7 +138,7 @@ def _is_alias(artifact: Artifact, plan: Plan) -> bool:
 
 
 @release_rule("plan-unknown", Severity.WARNING)
-def packages_are_in_the_plan(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def packages_are_in_the_plan(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: no flavor ships a package of this name, so its contents were held against nothing."""
     for artifact in release.artifacts:
         if not (release.plan and artifact.name) or artifact.cells or _is_alias(artifact, release.plan):
@@ -180,7 +180,7 @@ def _claims(artifact: Artifact, plan: Plan) -> Iterator[tuple[str | None, str, V
 
 
 @release_rule("release-version", Severity.ERROR)
-def versions_agree(release: Release) -> Iterator[tuple[Artifact, Problem]]:
+def versions_agree(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: the wheels, the NuGet packages, the SDK archives and the generated `__version__` do
     not all have one version, or it is neither the project's version nor a nightly of it."""
     if release.plan is None:

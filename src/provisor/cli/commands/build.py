@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from provisor import api
-from provisor.api.building import ValidationError
-from provisor.api.spellings import parse_count, parse_define
+from provisor.builder.build import ValidationError
 from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import show
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
 from provisor.cli.terminal import terminal
-from provisor.driver.run import CONFIGS
+from provisor.cmake.run import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest
 from provisor.manifest.model import BASE_PROVIDER, Provider
+from provisor.manifest.option_parsing import parse_count, parse_define
 from provisor.planning.names import flag_name
 from provisor.support.errors import ProvisorError
 

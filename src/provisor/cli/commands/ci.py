@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from provisor.api.pipelines import generate_pipelines, select_jobs
+from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser, add_project, add_verbosity
 from provisor.cli.terminal import terminal

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 
 import shtab
 
-from provisor.audit.rules.folder import topics
+from provisor.audit.rules.folder import all_rules
 from provisor.cli.app import whole_parser
 from provisor.cli.parsing import Parser
-from provisor.driver.run import CONFIGS
+from provisor.cmake.run import CONFIGS
 
 _FOLDERS = ("PROJECT", "DIR", "FOLDER", "URL_OR_DIR")
 _FILES = ("FILE", "FILE_OR_DIR", "PATH", "VERSION_OR_PATH", "OLD", "NEW")
@@ -20,7 +20,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
     add_arguments(parser)
     shell, whole = parser.read(arguments).shell, whole_parser()
     # These take other spellings too, so their parsers have no `choices`.
-    offered = {"rule": list(topics()), "config": CONFIGS}
+    offered = {"rule": list(all_rules()), "config": CONFIGS}
     for action in _actions(whole):
         if action.dest in offered:
             action.choices = offered[action.dest]

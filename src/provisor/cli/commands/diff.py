@@ -1,10 +1,10 @@
-from provisor.api.diffs import diff
 from provisor.cli.changes import show_diff
 from provisor.cli.output import print_json
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, wants_reports, write_reports
 from provisor.cli.terminal import terminal
 from provisor.manifest.release import USUAL_GROWTH
+from provisor.release.diff.command import diff
 
 
 def add_arguments(parser: Parser) -> None:

@@ -1,7 +1,7 @@
-from provisor.api.documenting import docs
 from provisor.cli.output import print_json
 from provisor.cli.parsing import Parser, add_project, add_verbosity
 from provisor.cli.terminal import terminal
+from provisor.publishing.docs import docs
 
 
 def add_arguments(parser: Parser) -> None:

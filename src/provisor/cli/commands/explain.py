@@ -1,6 +1,6 @@
 import textwrap
 
-from provisor.audit.rules.folder import how_to_accept, topics
+from provisor.audit.rules.folder import all_rules, how_to_accept
 from provisor.cli.output import print_table
 from provisor.cli.parsing import Parser
 from provisor.support.errors import UsageError, suggest
@@ -16,12 +16,12 @@ def run(parser: Parser, arguments: list[str]) -> int:
     if name is None:
         print_table(
             ["Rule", "Severity", "Finds"],
-            [(key, rule.severity.value, rule.summary) for key, rule in topics().items()],
+            [(key, rule.severity.value, rule.summary) for key, rule in all_rules().items()],
         )
         return 0
-    rule = topics().get(name.lower().replace("_", "-"))
+    rule = all_rules().get(name.lower().replace("_", "-"))
     if rule is None:
-        raise UsageError(f'there is no rule "{name}". {suggest(name, list(topics()))}')
+        raise UsageError(f'there is no rule "{name}". {suggest(name, list(all_rules()))}')
     paragraphs = [textwrap.fill(text, 88, break_on_hyphens=False) for text in rule.explanation.split("\n\n")]
     print(f"{rule.id} ({rule.severity})", *paragraphs, f"To accept it: {how_to_accept(rule.id)}", sep="\n\n")
     return 0

@@ -4,7 +4,7 @@ from provisor import api
 from provisor.cli.output import print_json, print_table
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
 from provisor.cli.terminal import terminal
-from provisor.planning.describe import describe
+from provisor.planning.describe import describe_plan
 from provisor.support.errors import UsageError, suggest
 
 
@@ -38,7 +38,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
             changed=args.changed,
             since=args.since,
         )
-        plan = describe(planned, why=args.why is not None)
+        plan = describe_plan(planned, why=args.why is not None)
     if args.why:
         _keep_keys(plan["cells"], args.why)
     if args.json:

@@ -1,10 +1,10 @@
 from collections import Counter
 from pathlib import Path
 
-from provisor.api.publishing import DEFAULT_RETRIES, publish
 from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_optional_project, add_verbosity
 from provisor.cli.terminal import terminal
+from provisor.publishing.publish import DEFAULT_RETRIES, publish
 
 _STATES = {"published": "published", "present": "already there", "pending": "would be published"}
 

@@ -1,15 +1,15 @@
 from pathlib import Path
 
-from provisor.api.releasing import ReleaseOptions, check_release
-from provisor.api.spellings import with_reason
 from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import annotate, show
 from provisor.cli.output import print_json, printable
 from provisor.cli.parsing import Parser, add_optional_project, add_selection, add_verbosity, selected
 from provisor.cli.reports import add_reports, wants_reports, write_reports
 from provisor.cli.terminal import terminal
+from provisor.manifest.option_parsing import with_reason
 from provisor.manifest.release import RISK_KINDS, Accepted
 from provisor.planning.model import Selection
+from provisor.release.check import ReleaseOptions, check_release
 from provisor.release.diff.wording import counted
 from provisor.release.index import REPORT_FILE
 from provisor.release.report.views import release_view

@@ -1,12 +1,12 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from provisor.api.suites import SuiteOptions, export_suite_files, run_suites
 from provisor.cli.output import print_json, print_table
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
 from provisor.cli.terminal import Terminal
 from provisor.planning.model import Selection
 from provisor.support.files import display
+from provisor.testing.suites import SuiteOptions, export_suite_files, run_suites
 
 
 class _Echoing(Terminal):

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.sizes import gpu_code
-from provisor.policy import gpus, manylinux
-from provisor.policy.targets import libc_of
+from provisor.platforms import manylinux
+from provisor.platforms.targets import libc_of
 from provisor.release.diff.files import is_same
 from provisor.release.diff.model import BinaryChange, BinaryFacts
+from provisor.toolkits.cuda import gpus
 
 
 def compare_binaries(old: Artifact, new: Artifact, paired: Mapping[str, str]) -> Iterator[BinaryChange]:

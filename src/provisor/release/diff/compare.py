@@ -14,12 +14,16 @@ from provisor.release.diff.metadata import compare_dependencies, compare_fields
 from provisor.release.diff.model import Diff, FileChange, PackageDiff, Risk
 from provisor.release.diff.risks import risks_of
 from provisor.release.diff.text import MAX_TEXT, unified
-from provisor.release.packages import Package, pair_up
+from provisor.release.packages import ReleaseFile, pair_up
 from provisor.support.events import Reporter
 
 
 def compare_packages(
-    old: Package, new: Package, max_growth: str, lost: Iterable[Risk] | None = None, reporter: Reporter | None = None
+    old: ReleaseFile,
+    new: ReleaseFile,
+    max_growth: str,
+    lost: Iterable[Risk] | None = None,
+    reporter: Reporter | None = None,
 ) -> Diff:
     """`lost` is what the releases that the two come from have lost, where those are known."""
     package, risks = _compare(old, new, max_growth, reporter or Reporter())
@@ -28,7 +32,7 @@ def compare_packages(
 
 
 def compare_releases(
-    old: Sequence[Package], new: Sequence[Package], labels: tuple[str, str], max_growth: str, reporter: Reporter
+    old: Sequence[ReleaseFile], new: Sequence[ReleaseFile], labels: tuple[str, str], max_growth: str, reporter: Reporter
 ) -> Diff:
     """A package that has no partner is never fetched."""
     pairs = pair_up(old, new)
@@ -61,7 +65,7 @@ def _gathered(risks: Iterable[Risk]) -> tuple[Risk, ...]:
     return tuple(replace(risk, packages=tuple(dict.fromkeys(files))) for risk, files in gathered.items())
 
 
-def _compare_files(old: Package, new: Package) -> list[FileChange]:
+def _compare_files(old: ReleaseFile, new: ReleaseFile) -> list[FileChange]:
     before, after = old.fetch(), new.fetch()
     if filecmp.cmp(before, after, shallow=False):
         return []
@@ -71,7 +75,7 @@ def _compare_files(old: Package, new: Package) -> list[FileChange]:
 
 
 def _compare(
-    old_package: Package, new_package: Package, max_growth: str, reporter: Reporter
+    old_package: ReleaseFile, new_package: ReleaseFile, max_growth: str, reporter: Reporter
 ) -> tuple[PackageDiff, list[Risk]]:
     packages = [(package.fetch(), package.kind) for package in (old_package, new_package)]
     with scratch_file() as texts:

@@ -8,9 +8,9 @@ from threading import Lock
 from typing import BinaryIO
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.members import Wanted
+from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
-from provisor.audit.views import with_views
+from provisor.audit.targets import add_link_graphs
 from provisor.formats.archive import FormatError
 from provisor.formats.spool import scratch_file
 from provisor.formats.zip_reader import ZipReader
@@ -19,11 +19,11 @@ from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
 
-__all__ = ["Contents", "read_all_contents", "read_contents", "scratch_file"]
+__all__ = ["PackageContents", "read_all_contents", "read_contents", "scratch_file"]
 
 
 @dataclass(frozen=True)
-class Contents:
+class PackageContents:
     artifact: Artifact
     texts: BinaryIO
     """The members that may be text, one after another."""
@@ -38,11 +38,13 @@ class Contents:
         return self.texts.read(self.artifact.files[path].size)
 
 
-def read_contents(path: Path, kind: str, texts: BinaryIO) -> Contents:
+def read_contents(path: Path, kind: str, texts: BinaryIO) -> PackageContents:
     return read_all_contents([(path, kind)], texts, Reporter())[0]
 
 
-def read_all_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporter: Reporter) -> list[Contents]:
+def read_all_contents(
+    packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporter: Reporter
+) -> list[PackageContents]:
     """A package is a path and its kind. A text that several members have is written to `texts` once."""
     by_digest: dict[bytes, int] = {}
     lock = Lock()
@@ -54,7 +56,7 @@ def read_all_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, rep
                 texts.write(text)
 
     paths = [path for path, _ in packages]
-    wanted = Wanted(
+    wanted = ReadOptions(
         every_symbol=True,
         archive_hash=False,
         unhashed=_unlike_any_other(paths),
@@ -68,7 +70,7 @@ def read_all_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, rep
             raise WorkError(f"cannot compare {display(artifact.path)}: {damage}. `provisor validate` says more.")
         digests = ((path, member.digests.get("sha256", b"")) for path, member in artifact.files.items())
         offsets = {path: by_digest[digest] for path, digest in digests if digest in by_digest}
-        contents.append(Contents(with_views(replace(artifact, kind=kind)), texts, offsets))
+        contents.append(PackageContents(add_link_graphs(replace(artifact, kind=kind)), texts, offsets))
     return contents
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from provisor.release.diff.model import Risk
-from provisor.release.packages import Package, pythons_of, serves
+from provisor.release.packages import ReleaseFile, pythons_of, supports_python
 
 _KINDS = {"wheel": "wheel", "nuget": "NuGet package", "sdk": "SDK archive", "sdist": "sdist"}
 
 
-def lost_between(old: Sequence[Package], new: Sequence[Package]) -> Iterator[Risk]:
+def lost_between(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:
     families = _families(new)
     for key, before in _families(old).items():
         if key in families:
@@ -19,7 +19,7 @@ def lost_between(old: Sequence[Package], new: Sequence[Package]) -> Iterator[Ris
             yield Risk("package", f"There is no {_KINDS[key[0]]} of {name} any more", (name,), files)
 
 
-def lost_within(before: Sequence[Package], after: Sequence[Package]) -> Iterator[Risk]:
+def lost_within(before: Sequence[ReleaseFile], after: Sequence[ReleaseFile]) -> Iterator[Risk]:
     """Both are the files of one package."""
     name, kind = min((package.name or package.file for package in before), key=len), before[0].kind
     offered = {platform for package in after for platform in package.platforms}
@@ -34,7 +34,7 @@ def lost_within(before: Sequence[Package], after: Sequence[Package]) -> Iterator
         for platform in offered.intersection(package.platforms):
             wheels = [other.wheel for other in after if other.wheel and {platform, "any"} & set(other.platforms)]
             for python in pythons_of(package.wheel) if package.wheel else ():
-                if not any(serves(wheel, *python) for wheel in wheels):
+                if not any(supports_python(wheel, *python) for wheel in wheels):
                     lost.setdefault(python, {})[platform] = package.file
     for (minor, free_threaded), places in sorted(lost.items()):
         version = f"3.{minor}{'t' * free_threaded}"
@@ -42,10 +42,10 @@ def lost_within(before: Sequence[Package], after: Sequence[Package]) -> Iterator
         yield Risk("python", message, (version,), tuple(sorted(set(places.values()))))
 
 
-def _families(packages: Sequence[Package]) -> dict[tuple[str, str], list[Package]]:
+def _families(packages: Sequence[ReleaseFile]) -> dict[tuple[str, str], list[ReleaseFile]]:
     """The package of one system's libraries counts with the meta-package over it."""
     names = {package.family for package in packages}
-    families: dict[tuple[str, str], list[Package]] = {}
+    families: dict[tuple[str, str], list[ReleaseFile]] = {}
     for package in (package for package in packages if package.kind in _KINDS):
         whole = ("nuget", re.sub("-(linux|windows|macos)$", "", package.family[1]))
         families.setdefault(whole if package.kind == "nuget" and whole in names else package.family, []).append(package)

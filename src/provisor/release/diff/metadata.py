@@ -8,14 +8,14 @@ from xml.etree import ElementTree
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from provisor.release.diff.contents import Contents
+from provisor.release.diff.contents import PackageContents
 from provisor.release.diff.model import DependencyChange, FieldChange
 
 Fields = dict[str, list[str]]
 _LONGEST = 200
 
 
-def compare_fields(old: Contents, new: Contents) -> Iterator[FieldChange]:
+def compare_fields(old: PackageContents, new: PackageContents) -> Iterator[FieldChange]:
     before, after = _fields(old), _fields(new)
     for name in dict.fromkeys([*after, *before]):
         was, now = dict.fromkeys(before.get(name, ())), dict.fromkeys(after.get(name, ()))
@@ -24,7 +24,7 @@ def compare_fields(old: Contents, new: Contents) -> Iterator[FieldChange]:
             yield FieldChange(name, tuple(map(_short, removed)), tuple(map(_short, added)))
 
 
-def compare_dependencies(old: Contents, new: Contents) -> Iterator[DependencyChange]:
+def compare_dependencies(old: PackageContents, new: PackageContents) -> Iterator[DependencyChange]:
     before, after = _dependencies(old), _dependencies(new)
     for name, condition in sorted(before.keys() | after.keys()):
         was, now = (" and ".join(sorted(side.get((name, condition), ()))) or None for side in (before, after))
@@ -37,7 +37,7 @@ def _short(value: str) -> str:
     return value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"
 
 
-def _fields(contents: Contents) -> Fields:
+def _fields(contents: PackageContents) -> Fields:
     artifact = contents.artifact
     pairs: list[tuple[str, str]] = []
     if artifact.nuspec:
@@ -56,7 +56,7 @@ def _fields(contents: Contents) -> Fields:
     return fields
 
 
-def _dependencies(contents: Contents) -> dict[tuple[str, str], set[str]]:
+def _dependencies(contents: PackageContents) -> dict[tuple[str, str], set[str]]:
     """By name and by when they apply, each in one spelling."""
     found: dict[tuple[str, str], set[str]] = {}
     nuspec = contents.artifact.nuspec

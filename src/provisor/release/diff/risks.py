@@ -8,17 +8,17 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.inspection import describe
-from provisor.audit.native import View
+from provisor.audit.inspection import describe_artifact
+from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import listed
 from provisor.audit.sizes import code_name, gpu_code
-from provisor.audit.views import native_rid
+from provisor.audit.targets import native_rid
 from provisor.manifest.release import RiskKind
-from provisor.policy import gpus
-from provisor.policy.systems import is_system_library
+from provisor.platforms.systems import is_system_library
 from provisor.release.diff.files import plain_name
 from provisor.release.diff.model import BinaryChange, Risk
 from provisor.support.files import size_text
+from provisor.toolkits.cuda import gpus
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
 # The linker's own marks, and what comes and goes with the C++ runtime and the inlining of its templates.
@@ -68,7 +68,7 @@ def _number(text: str) -> tuple[int, ...]:
 
 
 def _floors(old: Artifact, new: Artifact) -> _Found:
-    before, after = describe(old)["oldest"], describe(new)["oldest"]
+    before, after = describe_artifact(old)["oldest"], describe_artifact(new)["oldest"]
     if before["cuda"] and after["cuda"] and before["cuda"] != after["cuda"]:
         driver = f", and from driver {before['driver']} to {after['driver']}" * bool(
             before["driver"] and after["driver"]
@@ -86,8 +86,10 @@ def _floors(old: Artifact, new: Artifact) -> _Found:
             yield "floor", f"Requires-Python rose from {was_range} to {now}", ["python"]
 
 
-def _system_floors(artifact: Artifact, old: View, new: View) -> _Found:
-    before, after = (describe(replace(artifact, members=(), images=(), views=(view,)))["oldest"] for view in (old, new))
+def _system_floors(artifact: Artifact, old: LinkGraph, new: LinkGraph) -> _Found:
+    before, after = (
+        describe_artifact(replace(artifact, members=(), images=(), views=(view,)))["oldest"] for view in (old, new)
+    )
     where = f" for {new.target.label}" * (artifact.kind == "nuget")
     for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
         if was and after[key] and _number(after[key]) > _number(was):

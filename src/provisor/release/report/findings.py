@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.registry import listed
-from provisor.audit.rules.folder import topics
+from provisor.audit.rules.folder import all_rules
 from provisor.release.diff.wording import counted
 from provisor.release.inventory import Inventory
 from provisor.release.slots import Slot
@@ -69,7 +69,7 @@ def groups_of(report: Report) -> list[Group]:
             Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
             for text, files in list(sentences.items())[:_MOST_IN_A_GROUP]
         ]
-        explanation = " ".join(topics()[rule].explanation.split()) if rule in topics() else ""
+        explanation = " ".join(all_rules()[rule].explanation.split()) if rule in all_rules() else ""
         groups.append(Group(severity, rule, fix, explanation, waiver, said, len(sentences) - len(said)))
     return groups
 

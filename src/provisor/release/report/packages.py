@@ -7,7 +7,7 @@ from typing import Any
 
 from provisor.audit.sizes import code_name
 from provisor.release.diff.wording import counted
-from provisor.release.packages import named
+from provisor.release.packages import parse_filename
 from provisor.release.report.treemap import LEGEND, Tile, treemap
 from provisor.support.files import size_text
 
@@ -74,7 +74,7 @@ def gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
             gpus = inspection["gpus"]
             support = tuple(gpu["support"] for gpu in gpus)
             key = (inspection["name"] or file, needs_of(inspection, ("cuda", "driver")), support)
-            rows.setdefault(key, []).extend(named(file, Path).platforms or inspection["platforms"])
+            rows.setdefault(key, []).extend(parse_filename(file, Path).platforms or inspection["platforms"])
     table = [
         GpuRow(name, ", ".join(dict.fromkeys(where)), needs, support) for (name, needs, support), where in rows.items()
     ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provisor.audit.sizes import code_name
-from provisor.audit.views import native_rid
+from provisor.audit.targets import native_rid
 from provisor.release.diff.wording import counted
 from provisor.support.files import size_text
 

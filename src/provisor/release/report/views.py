@@ -6,16 +6,16 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from provisor.audit.findings import Report
+from provisor.release.breaking_changes import RULE_PREFIX
 from provisor.release.diff import wording
 from provisor.release.diff.model import Diff
 from provisor.release.diff.wording import counted
-from provisor.release.outcome import ReleaseResult
-from provisor.release.packages import named
+from provisor.release.packages import parse_filename
 from provisor.release.report import packages
 from provisor.release.report.changes import Changes, changes_of
 from provisor.release.report.findings import Group, Matrix, groups_of, matrix_of, states_of, tally
 from provisor.release.report.packages import GpuTable, SizeMap
-from provisor.release.verdict import RULE_PREFIX
+from provisor.release.result import ReleaseResult
 from provisor.support.files import size_text
 
 _MOST_FILES = 5000
@@ -32,7 +32,7 @@ class Table:
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class ReportView:
     """A part that is None is left out."""
 
     kind: str
@@ -49,7 +49,7 @@ class View:
     tables: Sequence[Table] = ()
 
 
-def release_view(result: ReleaseResult) -> View:
+def release_view(result: ReleaseResult) -> ReportView:
     index, report = result.index, result.report
     inspections = {file: facts.inspection for file, facts in result.facts.items()}
     # A change that fails nothing is told among the changes.
@@ -76,7 +76,7 @@ def release_view(result: ReleaseResult) -> View:
         ),
         Table(title="Toolchains", headings=("Tool", "Version", "Wheels"), rows=tools, kinds=("text", "text", "number")),
     ]
-    return View(
+    return ReportView(
         kind="Nightly" if index.nightly else "Release",
         title=f"{index.name} {index.version}",
         verdict="Ready to publish" if index.ok else "Not ready",
@@ -92,14 +92,14 @@ def release_view(result: ReleaseResult) -> View:
     )
 
 
-def validation_view(report: Report) -> View:
+def validation_view(report: Report) -> ReportView:
     states, names = states_of(report), [PurePath(item.path).name for item in report.artifacts]
     rows = [
         (item.path, states[name], item.kind, size_text(item.size), item.sha256)
         for item, name in zip(report.artifacts, names, strict=True)
     ]
     headings, kinds = ("Package", "State", "Kind", "Size", "SHA-256"), ("path", "state", "text", "number", "hash")
-    return View(
+    return ReportView(
         kind="Validation",
         title=names[0] if len(names) == 1 else counted(len(names), "package"),
         verdict="Passed" if report.ok else "Failed",
@@ -113,7 +113,7 @@ def validation_view(report: Report) -> View:
     )
 
 
-def inspection_view(file: str, inspection: Mapping[str, Any]) -> View:
+def inspection_view(file: str, inspection: Mapping[str, Any]) -> ReportView:
     facts = {
         "Size": packages.size_summary(inspection),
         "Platforms": ", ".join(inspection["platforms"]),
@@ -141,7 +141,7 @@ def inspection_view(file: str, inspection: Mapping[str, Any]) -> View:
             is_open=len(largest) <= 40,
         ),
     ]
-    return View(
+    return ReportView(
         kind="Inspection",
         title=f"{inspection['name'] or file} {inspection['version'] or ''}".strip(),
         facts=[(name, text) for name, text in facts.items() if text],
@@ -151,14 +151,14 @@ def inspection_view(file: str, inspection: Mapping[str, Any]) -> View:
     )
 
 
-def diff_view(diff: Diff) -> View:
+def diff_view(diff: Diff) -> ReportView:
     old, new = (sum(getattr(item, side) for item in diff.packages) for side in ("old_size", "new_size"))
     count = (
         ("Files", wording.tally(diff.packages[0]))
         if diff.is_one_package
         else ("Packages compared", f"{len(diff.packages)}")
     )
-    return View(
+    return ReportView(
         kind="Comparison",
         title=_title(diff),
         verdict=_risk_count(diff).capitalize() if diff.differs else "No difference",
@@ -169,7 +169,7 @@ def diff_view(diff: Diff) -> View:
 
 
 def _title(diff: Diff) -> str:
-    old, new = named(diff.old, Path), named(diff.new, Path)
+    old, new = parse_filename(diff.old, Path), parse_filename(diff.new, Path)
     if not (diff.is_one_package and old.name and new.name):
         return f"{diff.old} → {diff.new}"
     return f"{old.name} {old.version} → {f'{new.name} ' * (old.family != new.family)}{new.version}"

@@ -1,0 +1,124 @@
+"""A package's binaries as each system that it claims would see them: what loads, and what it needs from outside."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from provisor.formats.binary import Binary, Need
+from provisor.platforms.loaders import LoadedLibrary, Loader
+from provisor.platforms.targets import Target
+
+_SITE = "lib/python/site-packages/"
+_SCHEMES = {"platlib": _SITE, "purelib": _SITE, "scripts": "bin/", "data": "", "headers": "include/"}
+
+
+@dataclass(frozen=True)
+class InstalledBinary:
+    """A binary in a package. A universal file is one for each slice."""
+
+    member: str
+    path: str
+    """Where it is once installed, from the environment's or the application's top."""
+    binary: Binary
+    is_extension: bool = False
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def module(self) -> str:
+        """What the builds of one extension for several Pythons or systems have in common."""
+        return posixpath.join(posixpath.dirname(self.path), self.name.partition(".")[0])
+
+
+@dataclass(frozen=True)
+class LinkEdge:
+    """One library that a binary needs."""
+
+    user: InstalledBinary
+    need: Need
+    found: InstalledBinary | None
+    is_core: bool
+    """False when only a plugin or a program leads here."""
+
+
+@dataclass(frozen=True)
+class LinkGraph:
+    """The package on one target."""
+
+    target: Target
+    offered: tuple[InstalledBinary, ...]
+    """What the package has for this target, whether or not it fits."""
+    images: tuple[InstalledBinary, ...]
+    """Those that the target can load."""
+    core: frozenset[str]
+    """The members that an import loads: the extension modules and all that they need."""
+    uses: tuple[LinkEdge, ...]
+
+    @property
+    def outside(self) -> list[LinkEdge]:
+        return [use for use in self.uses if use.found is None]
+
+
+def installed_path(member: str) -> str:
+    """Where a wheel's member goes."""
+    match = re.match(r"[^/]+\.data/(\w+)/", member) if ".data/" in member else None
+    return _SCHEMES[match[1]] + member[match.end() :] if match and match[1] in _SCHEMES else _SITE + member
+
+
+def site_path(member: str) -> str | None:
+    """A wheel member's path below site-packages, if it goes there."""
+    if ".data/" not in member:
+        return member
+    path = installed_path(member)
+    return path.removeprefix(_SITE) if path.startswith(_SITE) else None
+
+
+def build_link_graph(
+    target: Target,
+    offered: Sequence[InstalledBinary],
+    links: Mapping[str, str],
+    is_root: Callable[[InstalledBinary], bool],
+    opened: Callable[[InstalledBinary], Iterable[Need]],
+) -> LinkGraph:
+    """`is_root` says which binaries are loaded for any use of the package, and `opened` what one opens by name."""
+    images = {image.path: image for image in offered if target.loads(image.binary)}
+    fresh = Loader(target, {path: image.binary for path, image in images.items()}, links)
+    uses: dict[tuple[str, str], LinkEdge] = {}
+
+    def record(found: Iterable[LoadedLibrary], *, is_core: bool) -> None:
+        for link in found:
+            user = images[link.user]
+            core = is_core and not link.need.optional
+            use = LinkEdge(user, link.need, images[link.found] if link.found else None, core)
+            earlier = uses.setdefault((link.user, link.need.name), use)
+            # A library may be found by one way in and not by another, and then it is that other which fails.
+            if earlier.found and not use.found:
+                uses[link.user, link.need.name] = use
+
+    # Modules are imported in an order that only the package knows. Those that stand on their own go
+    # first, and what they have loaded serves the others.
+    roots = [image for image in images.values() if is_root(image)]
+    names = {image.name for image in images.values()}
+
+    def unreached(image: InstalledBinary) -> int:
+        return sum(
+            not link.found and posixpath.basename(link.need.name) in names for link in fresh.fork().load(image.path)
+        )
+
+    process = fresh.fork()
+    for image in sorted(roots, key=unreached):
+        record(process.load(image.path, opened(image)), is_core=True)
+
+    # What no binary needs is opened directly. It comes before the rest, which may inherit its search path.
+    needed = {posixpath.basename(need.name).lower() for image in images.values() for need in image.binary.needs}
+    reached = set(process.loaded)
+    for image in sorted(images.values(), key=lambda image: image.name.lower() in needed):
+        if image.path not in reached or (not is_root(image) and list(opened(image))):
+            loader = (fresh if image.binary.kind == "program" else process).fork()
+            record(loader.load(image.path, opened(image)), is_core=False)
+            reached |= loader.loaded
+    core = frozenset(images[path].member for path in process.loaded)
+    return LinkGraph(target, tuple(offered), tuple(images.values()), core, tuple(uses.values()))

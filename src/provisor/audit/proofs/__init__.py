@@ -1,1 +1,0 @@
-"""The two checks that do more than read a package: `--resolve` and `--install`."""

@@ -1,0 +1,140 @@
+"""Adds to an artifact's facts what `--resolve` and `--install` find."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from provisor.audit.artifact import Artifact
+from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
+from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.members import DRIVER_PREFIXES
+from provisor.formats.archive import FormatError
+from provisor.formats.binaries import read_binary
+from provisor.formats.elf_stub import can_stub, stub_library
+from provisor.manifest.model import Tools
+from provisor.packages.nuget.consumer import Consumer
+from provisor.packages.nuget.dotnet import dotnet_in, find_dotnet
+from provisor.packages.wheel.smoke_test.install import try_wheel
+from provisor.packages.wheel.smoke_test.resolve import resolve_wheel
+from provisor.platforms.table import host_platform, is_shared_library
+from provisor.support.events import Reporter
+from provisor.support.files import cache_dir
+from provisor.support.process import Runner
+from provisor.toolchains.cache import in_use
+from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.requirements import dotnet as request_dotnet
+from provisor.toolkits.cuda import libraries
+
+
+def run_install_checks(
+    artifact: Artifact,
+    release: Sequence[Artifact],
+    reporter: Reporter,
+    *,
+    resolve: bool,
+    install: bool,
+    dotnet: Path | None = None,
+) -> Artifact:
+    if artifact.kind not in ("wheel", "nuget") or not artifact.name:
+        return artifact
+    runner = Runner(reporter)
+    beside = list(dict.fromkeys(other.path.absolute().parent for other in release if other.kind == "wheel"))
+    # In the cache, since gigabytes of CUDA would fill a /tmp that is in memory.
+    (cache_dir() / "trials").mkdir(parents=True, exist_ok=True)
+    with in_use(), TemporaryDirectory(dir=cache_dir() / "trials", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        needs_consumer = artifact.kind == "nuget" and (install or artifact.has_dependencies(required=True))
+        consumer = (
+            Consumer(artifact, release, scratch, runner, dotnet or _any_dotnet(runner)) if needs_consumer else None
+        )
+        if resolve:
+            with reporter.step(f"Resolve {artifact.name}"):
+                if artifact.kind == "wheel":
+                    supply = resolve_wheel(artifact, beside, scratch, runner)
+                else:
+                    supply = consumer.resolve() if consumer else DependencyLibraries()
+                artifact = replace(artifact, supply=supply)
+        if install:
+            with reporter.step(f"Install {artifact.name}"):
+                trial = consumer.install() if consumer else try_wheel(artifact, beside, scratch, runner)
+                artifact = replace(artifact, trial=tuple(trial))
+    return artifact
+
+
+def _any_dotnet(runner: Runner) -> Path:
+    if found := find_dotnet():
+        return found.path
+    want, fetcher = request_dotnet(Tools().dotnet, host_platform()), Fetcher(host_platform(), runner)
+    fetcher.fetch([want])
+    return dotnet_in(fetcher.folder(want))
+
+
+LOAD_SECONDS = 300
+_STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY, which is what NVIDIA's own stub answers.
+_ALWAYS = ("cuInit", "cuDriverGetVersion", "cuDeviceGetCount")
+
+
+def stub_driver(view: LinkGraph | None, folder: Path) -> dict[str, str]:
+    """The environment in which the driver's libraries are stubs, and the caller's own search path is gone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if view and view.target.system == "linux" and can_stub(view.target.machine):
+        functions = {name for image in view.images for name in image.binary.imports if name.startswith(DRIVER_PREFIXES)}
+        names = {
+            use.need.name
+            for use in view.outside
+            if libraries.comes_with_driver(use.need.name) and "/" not in use.need.name
+        }
+        for name in {"libcuda.so.1", *names}:
+            (folder / name).write_bytes(stub_library(name, {*functions, *_ALWAYS}, _STUB_LIBRARY, view.target.machine))
+    return {"LD_LIBRARY_PATH": str(folder), "DYLD_LIBRARY_PATH": str(folder)}
+
+
+def needs_real_driver(image: InstalledBinary, view: LinkGraph) -> bool:
+    """The stub is an ELF file, so on Windows nothing stands in for the driver."""
+    return view.target.system != "linux" and any(
+        libraries.comes_with_driver(need.name) for need in image.binary.needs if not need.optional
+    )
+
+
+def missing_library(message: str) -> str | None:
+    match = re.search(
+        r"([\w.+-]+): cannot open shared object|Library not loaded: '?([^\s']+)|loading shared library (\S+):", message
+    )
+    return match[match.lastindex or 0].rpartition("/")[2] if match else None
+
+
+def load_setback(
+    artifact: Artifact, image: InstalledBinary, is_core: bool, message: str, *, crashed: bool, scratch: Sequence[Path]
+) -> InstallFailure:
+    for folder in scratch:
+        message = message.replace(f"{folder}/", "")
+    missing = missing_library(message)
+    is_planned = any(
+        cell.platform.is_library(image.name, library)
+        for cell in artifact.cells
+        for provider in cell.providers.values()
+        for library in provider.libraries
+    )
+    fix = None
+    if missing and libraries.is_nvidia_library(missing):
+        is_certain, fix = False, "Depend on NVIDIA's package for it, or tell users to install it."
+    else:
+        is_certain = is_core or is_planned or not (missing or crashed)
+    stage = InstallPhase.IMPORT if is_core and artifact.kind == "wheel" else InstallPhase.PLUGIN
+    return InstallFailure(
+        stage, image.member, f"cannot be loaded: {' '.join(message.split()).rstrip('.')}", is_certain, fix
+    )
+
+
+def add_libraries(
+    libraries: dict[str, list[DependencyLibrary]], package: str, files: Iterable[Path], extra: str | None = None
+) -> None:
+    for path in files:
+        if path.is_file() and (is_shared_library(path.name) or path.suffix in (".so", "")):
+            with suppress(FormatError), path.open("rb") as file:
+                for binary in read_binary(file):
+                    for name in {path.name, (binary.soname or path.name).rpartition("/")[2]}:
+                        libraries.setdefault(name.lower(), []).append(DependencyLibrary(package, binary, extra))

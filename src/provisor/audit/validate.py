@@ -1,0 +1,95 @@
+"""`provisor validate` and `provisor inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from provisor.audit.check import Checks, check, examine_all
+from provisor.audit.findings import Report
+from provisor.audit.reading import kind_of
+from provisor.support.errors import UsageError, WorkError
+from provisor.support.events import Reporter
+from provisor.support.files import display
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Manifest, Waiver
+    from provisor.planning.model import Plan
+
+
+def validate(
+    paths: Iterable[Path | str] | Path | str,
+    *,
+    manifest: Path | str | None = None,
+    project: Path | str | None = None,
+    resolve: bool = False,
+    install: bool = False,
+    strict: bool = False,
+    waivers: Iterable[Waiver] = (),
+    reporter: Reporter | None = None,
+) -> Report:
+    """Checks packages, and folders of them. With a manifest or a project, also against its plan.
+
+    `resolve` downloads their dependencies, and `install` runs their code.
+    """
+    files = _packages([paths] if isinstance(paths, str | Path) else paths)
+    plan = None
+    if manifest or project:
+        from provisor.manifest.loader import load_manifest
+
+        folder = Path(project) if project else project_of(Path(manifest or ""))
+        loaded = load_manifest(folder, Path(manifest) if manifest else None)
+        plan, waivers = _plan(folder, loaded), (*loaded.waivers, *waivers)
+    checks = Checks(resolve=resolve, install=install, strict=strict, waivers=tuple(waivers))
+    return check(files, plan, checks, reporter or Reporter())
+
+
+def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
+    """What is in a package, what it runs on and what it needs, as `provisor inspect --json` prints it."""
+    from provisor.audit.inspection import describe_artifact
+
+    (artifact,) = examine_all([Path(path)], None, reporter or Reporter())
+    if damage := artifact.first_damage:
+        raise WorkError(f"cannot inspect {display(artifact.path)}: {damage}. `provisor validate` says more.")
+    return describe_artifact(artifact)
+
+
+def _packages(paths: Iterable[Path | str]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        found = [path]
+        if path.is_dir():
+            found = [
+                item
+                for item in sorted(path.iterdir())
+                if kind_of(item) and not item.name.startswith(".") and item.is_file()
+            ]
+            if not found:
+                raise UsageError(f"{display(path)} holds no wheel, NuGet package or SDK archive. Check the path.")
+        elif not path.exists():
+            raise UsageError(f"there is no {display(path)}. Check the path.")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    if not files:
+        raise UsageError("there is nothing to validate. Give a package, or a folder of them.")
+    return list(files.values())
+
+
+def project_of(manifest: Path) -> Path:
+    """`projects.project_of`, which is imported late because it brings the manifest's loader."""
+    from provisor.project import loading
+
+    return loading.find_project_folder(manifest)
+
+
+def _plan(folder: Path, manifest: Manifest) -> Plan:
+    """For every platform, since the packages may have been built on any host."""
+    from provisor.planning.matrix import plan_all
+    from provisor.planning.model import Selection
+    from provisor.platforms.table import PLATFORMS
+    from provisor.project.context import gather_context
+
+    manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
+    return plan_all(manifest, Selection(), gather_context(folder, manifest.project, None))

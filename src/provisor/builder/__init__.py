@@ -1,0 +1,1 @@
+"""Runs a build: provisions toolchains, runs CMake, packs and validates."""

@@ -1,0 +1,1 @@
+"""Builds a cell's wheels through cibuildwheel."""

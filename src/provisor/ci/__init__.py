@@ -1,0 +1,1 @@
+"""Builds a job graph from the manifest, and renders it for each CI system."""

@@ -1,0 +1,205 @@
+"""What each kind of job does. Every command is one that a developer can run in a terminal."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from provisor.ci.model import (
+    Cache,
+    Checkout,
+    Download,
+    Expanding,
+    Extra,
+    Install,
+    PipelineSource,
+    Run,
+    Select,
+    SetUpPython,
+    Step,
+    Upload,
+)
+from provisor.manifest import publishing
+from provisor.manifest.ci import Ci, ExtraStep, JobKind, Suite, System
+from provisor.manifest.project import VersionSource
+from provisor.planning.filters import matches_any_filter
+from provisor.planning.model import Cell, Plan
+from provisor.support.errors import UsageError
+
+_PACKAGES = "build/packages"
+_OWN_PACKAGES = Expanding(f"{_PACKAGES}/$CELL")
+_OWN_FILES = Expanding("build/test-files/$CELL")
+_RELEASE = "dist"
+_DAYS_BETWEEN_JOBS = 7
+_DAYS_OF_RELEASE = 30
+
+
+def check_steps(ci: Ci) -> None:
+    for step in (*ci.before, *ci.after):
+        where = next(iter(step.origins.values()), ci.origins.get("before") or ci.origins.get("after"))
+        if bool(step.run) == bool(step.uses or step.task) or (step.uses and step.task):
+            raise UsageError("a step needs just one of run, uses and task. Give it one.", where)
+        if step.run and step.inputs:
+            raise UsageError("a script takes no inputs. Write them into it.", step.origins["inputs"])
+
+
+def provisor_path(source: PipelineSource) -> str | None:
+    """Where Provisor is installed from, if that is a path."""
+    written = source.manifest.ci.provisor
+    if not written or written.startswith("==") or "://" in written:
+        return None
+    return written if re.match(r"[A-Za-z]:/", written) else posixpath.normpath(posixpath.join(source.folder, written))
+
+
+@dataclass(frozen=True)
+class Steps:
+    source: PipelineSource
+    system: System
+    pipeline: str
+
+    def plan(self, *, selects: bool) -> tuple[Step, ...]:
+        own = (*self._project, "--system", self.system)
+        work: list[Step] = [Run("Check for drift", ("provisor", "ci", "generate", *own, "--check"))]
+        if self.source.lock_file:
+            work.append(Run("Check the lock", ("provisor", "lock", *self._project, "--check")))
+        if selects:
+            work.append(Select(("provisor", "ci", "select", *own)))
+        return self._around("plan", None, work, history=selects)
+
+    def build(self, cell: Cell, kinds: Sequence[str], *, has_cuda: bool, carried: bool) -> tuple[Step, ...]:
+        """`has_cuda` and `carried` are about the whole pipeline, so that its cells can share a matrix."""
+        ci = self.source.manifest.ci
+        # What a pull request or a nightly left in a cache must not find its way into a release.
+        reuses = self.pipeline != "release"
+        containers = ci.builder == "cibuildwheel" and "wheel" in kinds
+        flags = {
+            "--portable": ci.portable,
+            "--use_cache": reuses,
+            "--locked": self.source.lock_file,
+            "--nightly": self.pipeline == "nightly",
+        }
+        words = (
+            *("provisor", "build", *self._project, "--all", "--pipeline", self.pipeline),
+            *("--flavor", Expanding("$CELL_FLAVOR"), "--platform", Expanding("$CELL_PLATFORM")),
+            *[Expanding("--cuda=$CELL_CUDA")] * has_cuda,
+            *(f"--{kind}" for kind in kinds),
+            *(flag for flag, wanted in flags.items() if wanted),
+            *["--builder", "cibuildwheel"] * containers,
+            *("--out", _OWN_PACKAGES),
+        )
+        cached, sign = reuses and ci.cache, cell.settings.sign
+        signing = sign.secrets if sign.binaries else ()
+        work: list[Step] = [Cache(self._key_files)] if cached else []
+        work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers, signing))
+        uploads = [Upload(Expanding("packages-$CELL"), _OWN_PACKAGES, _DAYS_BETWEEN_JOBS)] if kinds else []
+        if carried:
+            work.append(Run("Collect the test files", (*self._test, "--export", _OWN_FILES)))
+            uploads.append(Upload(Expanding("test-files-$CELL"), _OWN_FILES, _DAYS_BETWEEN_JOBS))
+        return (*self._around("build", cell, work), *uploads)
+
+    def test(self, cell: Cell, suite: Suite, *, shared: bool) -> tuple[Step, ...]:
+        """`shared` says that other cells pack some of its wheels."""
+        work: list[Step] = [Download(Expanding("packages-$CELL"), _OWN_PACKAGES)]
+        if shared:
+            work = [Download(Expanding("packages-*-$CELL_PLATFORM*"), Expanding(_PACKAGES))]
+        words = (*self._test, "--suite", Expanding("$SUITE"), "--packages", _PACKAGES if shared else _OWN_PACKAGES)
+        if suite.files:
+            work.append(Download(Expanding("test-files-$CELL"), _OWN_FILES))
+            words += ("--files", _OWN_FILES)
+        return self._around("test", cell, [*work, Run("Run the suite", words)])
+
+    def gather(self, plan: Plan) -> tuple[Step, ...]:
+        nightly = ("--nightly",) * (self.pipeline == "nightly")
+        work: list[Step] = [
+            Download(Expanding("packages-*"), Expanding(_PACKAGES)),
+            Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *self._settings)),
+        ]
+        if self.source.manifest.release.sdist and any("wheel" in plan.kinds_of(cell) for cell in plan.cells):
+            words = ("provisor", "build", *self._project, "--sdist", *nightly, "--out", _RELEASE)
+            work.append(Run("Pack the sdist", words))
+        signs = [cell.settings.sign for cell in plan.cells if cell.settings.sign.packages]
+        words = ("provisor", "release", _RELEASE, *self._settings, "--pipeline", self.pipeline, *nightly)
+        secrets = tuple(dict.fromkeys(name for sign in signs for name in sign.secrets))
+        work.append(Run("Check the release as a whole", words, secrets=secrets))
+        return (
+            *self._around("gather", None, work),
+            Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE),
+        )
+
+    def publish(self) -> tuple[Step, ...]:
+        """No steps if the manifest names no destination for this pipeline."""
+        settings, nightly = self.source.manifest.publish, self.pipeline == "nightly"
+        if not publishing.has_destination(settings, nightly=nightly):
+            return ()
+        chosen = publishing.destinations_of(settings, nightly=nightly)
+        upload = Run(
+            "Publish",
+            ("provisor", "publish", _RELEASE, *self._settings),
+            secrets=publishing.secret_names(settings, nightly=nightly),
+            id_tokens=tuple(publishing.id_tokens(settings, nightly=nightly).items()),
+            is_trusted=bool(chosen.index or chosen.nuget_user),
+        )
+        return self._around("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
+
+    def docs(self) -> tuple[Step, ...]:
+        if not self.source.manifest.docs.command:
+            return ()
+        words = ("provisor", "docs", *self._project, f"--{self.pipeline}", "--push")
+        return self._around("docs", None, [Run("Build and push the docs", words, push_token=publishing.PAGES_TOKEN)])
+
+    def _around(
+        self, kind: JobKind, cell: Cell | None, work: Sequence[Step], *, history: bool = False
+    ) -> tuple[Step, ...]:
+        manifest = self.source.manifest
+        ci, version = manifest.ci, manifest.project.version
+        from_tags = version is None or (isinstance(version, VersionSource) and version.git)
+        return (
+            Checkout(history or from_tags, ci.submodules),
+            SetUpPython(ci.python),
+            *self._extra(ci.before, 0, kind, cell),
+            *self._install(),
+            *work,
+            *self._extra(ci.after, len(ci.before), kind, cell),
+        )
+
+    def _extra(self, steps: Sequence[ExtraStep], first: int, kind: JobKind, cell: Cell | None) -> Iterator[Extra]:
+        for number, step in enumerate(steps, first):
+            able = "github" if step.uses else "azure" if step.task else self.system
+            is_here = able == self.system and self.system in (step.systems or [self.system])
+            if is_here and kind in step.jobs and matches_any_filter(step.when, cell, self.pipeline):
+                yield Extra(number, step)
+
+    def _install(self) -> Iterator[Install]:
+        ci = self.source.manifest.ci
+        extra = "[cibuildwheel]" if ci.builder == "cibuildwheel" else ""
+        if path := provisor_path(self.source):
+            # pip takes anything that does not look like a path for a name on its index.
+            yield Install((path if re.match(r"\.\.?(/|$)|/|[A-Za-z]:/", path) else f"./{path}") + extra)
+        elif ci.provisor:
+            yield Install(f"provisor{extra}{'' if ci.provisor.startswith('==') else ' @ '}{ci.provisor}")
+
+    @property
+    def _project(self) -> tuple[str, ...]:
+        folder = [_as_argument(self.source.folder)] if self.source.folder != "." else []
+        return (*folder, *["--manifest", _as_argument(self.source.manifest_file)] * self.source.names_manifest)
+
+    @property
+    def _settings(self) -> tuple[str, ...]:
+        """For the commands that take a folder of packages."""
+        project = ("--project", _as_argument(self.source.folder)) * self.source.names_manifest
+        return ("--manifest", _as_argument(self.source.manifest_file), *project)
+
+    @property
+    def _test(self) -> tuple[str, ...]:
+        return ("provisor", "test", *self._project, "--pipeline", self.pipeline, "--cell", Expanding("$CELL"))
+
+    @property
+    def _key_files(self) -> tuple[str, ...]:
+        """The systems read these as patterns. One that would need escaping is left out, which costs only time."""
+        files = (self.source.manifest_file, self.source.lock_file)
+        return tuple(file for file in files if file and re.fullmatch(r"\w[\w./-]*", file, re.ASCII))
+
+
+def _as_argument(path: str) -> str:
+    """A path that is not taken for an option, or for a file of options."""
+    return f"./{path}" if path.startswith(("-", "@")) else path

@@ -1,0 +1,1 @@
+"""Runs CMake: configures, builds, tests and installs into a stage."""

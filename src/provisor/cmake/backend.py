@@ -1,0 +1,165 @@
+"""Runs the project's own PEP 517 backend against a stage, on a copy of the sources, since backends write there."""
+
+import json
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisor.cmake.compiler_env import compiler_environment, with_flags, write_toolchain_file
+from provisor.cmake.host_paths import HostPaths
+from provisor.cmake.incremental import stamps
+from provisor.cmake.run import CMakeBuild, is_stripped
+from provisor.cmake.stable_paths import StablePaths
+from provisor.cmake.tree import initial_environment
+from provisor.cmake.variables import build_environment
+from provisor.manifest.model import Backend
+from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
+from provisor.support.errors import WorkError
+from provisor.support.files import cache_dir, display, empty_folder, walk_files, write_text
+from provisor.support.fingerprints import fingerprint_of
+from provisor.support.process import Command, Runner, prepended
+from provisor.toolchains.environments import Environment
+from provisor.toolchains.pythons import Python
+from provisor.toolchains.toolchain import library_dirs
+
+_DATA_TREES = {"purelib": PLATLIB, "platlib": PLATLIB, "data": "data", "headers": "headers", "scripts": "scripts"}
+_JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS")
+Extend = Callable[[Sequence[str]], Environment]
+"""Gives the build environment with more requirements in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendJob:
+    job: CMakeBuild
+    backend: Backend
+    stage: Stage
+    sources: Mapping[str, Path]
+    """The project's files, by their paths in it."""
+    version: str
+    jobs: int
+
+
+def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner) -> Stage | None:
+    """The backend's wheel, unpacked as a stage. It is built again only if something that goes into it has changed."""
+    job, backend = task.job, task.backend
+    work = job.work / "backend" / python.abi_tag
+    env = _environment(task, python, work, dry_run=runner.dry_run)
+    places = HostPaths(job.project, job.toolchain.places, {"stage": task.stage.prefix.as_posix()}, env)
+    env |= places.all_filled(backend.env)
+    options = {
+        name: places.filled(value) if isinstance(value, str) else list(value)
+        for name, value in backend.config_settings.items()
+        if isinstance(value, str | tuple)
+    }
+    if runner.dry_run:
+        runner.reporter.note(f"Would build a wheel with {backend.build_backend} in a copy of {backend.source}")
+        return None
+    installed = {str(path): fingerprint_of(path).hex() for path in walk_files(task.stage.root)}
+    kit = job.toolchain.pythons[python]
+    steady = {name: value for name, value in env.items() if name not in _JOB_VARIABLES}
+    recipe = json.dumps(
+        [repr(backend), steady, options, initial_environment(), installed, stamps(task.sources.values()), repr(kit)]
+    )
+    record = work / "recipe.json"
+    with suppress(OSError, ValueError, zipfile.BadZipFile):
+        if record.read_text(encoding="utf-8") == recipe:
+            (wheel,) = (work / "wheel").glob("*.whl")
+            return _unpacked(wheel, work / "stage", task.stage)
+    record.unlink(missing_ok=True)
+    copy = empty_folder(work / "source")
+    for name, path in task.sources.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy / name)
+    write_toolchain_file(work / "toolchain.cmake", job.cell, job.toolchain, {})
+    wheel = _call_hooks(task, kit.environment, extend, work, env, options, runner)
+    try:
+        stage = _unpacked(wheel, work / "stage", task.stage)
+    except zipfile.BadZipFile as error:
+        raise WorkError(f"{backend.build_backend} wrote a damaged {display(wheel)}: {error}. Build again.") from None
+    write_text(record, recipe)
+    shutil.rmtree(copy, ignore_errors=True)
+    return stage
+
+
+def _environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool) -> dict[str, str]:
+    job = task.job
+    cell, toolchain, kit = job.cell, job.toolchain, job.toolchain.pythons[python]
+    path_map = {cache_dir(): "cache", job.work: ".", work / "source": "."}
+    base = build_environment(toolchain, python, job.timestamp) | dict(cell.env)
+    env = compiler_environment(cell, toolchain, base, [task.stage.prefix, *toolchain.prefixes], path_map)
+    # A copy has no git history, and the version is the plan's in any case.
+    env |= dict.fromkeys(["SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"], task.version)
+    env |= {"PROVISOR_STAGE": str(task.stage.prefix), "CMAKE_TOOLCHAIN_FILE": str(work / "toolchain.cmake")}
+    env |= {name: value for name, value in cell.variables.items() if name.startswith("PROVISOR_")}
+    env |= dict.fromkeys(_JOB_VARIABLES, str(task.jobs))
+    if toolchain.environment and cell.platform.system == "windows":
+        env["DISTUTILS_USE_SDK"] = "1"
+    if cell.platform.system == "linux" and is_stripped(cell, job.config):
+        env |= with_flags("LDFLAGS", ["-s"], env)
+    if toolchain.gcc:
+        # The flags and headers that a Python remembers are for the compiler and the machine that built it.
+        include = kit.target / f"include/python{python.name}" if kit.target else Path(python.include)
+        flags = ["-O0", "-g"] if job.config == "Debug" else ["-O3", "-DNDEBUG"]
+        env |= with_flags("CPPFLAGS", [f"-I{StablePaths(work, dry_run).headers(include, python.version)}"], env)
+        env |= with_flags("CFLAGS", flags, env) | with_flags("CXXFLAGS", flags, env)
+        env |= {"LDSHARED": f"{env['CC']} -shared", "LDCXXSHARED": f"{env['CXX']} -shared"}
+    return env
+
+
+def _call_hooks(
+    task: BackendJob,
+    environment: Environment,
+    extend: Extend,
+    work: Path,
+    env: Mapping[str, str],
+    options: Mapping[str, str | list[str]],
+    runner: Runner,
+) -> Path:
+    from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
+
+    backend, where = task.backend, task.job.cell.settings.wheel.origins["backend"]
+
+    def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        # A front end that runs Provisor isolates its own Python with these.
+        own = {**env, **prepended("PATH", [environment.scripts], env), "PYTHONPATH": "", **(extra_environ or {})}
+        outcome = runner.run(Command([environment.program("python"), *cmd[1:]], own, Path(cwd or work)))
+        if not outcome.ok:
+            log = display(task.job.work / "build.log")
+            raise WorkError(f"{backend.build_backend} failed:\n\n{outcome.tail}\n\nFull log: {log}")
+
+    try:
+        source = str(work / "source" / backend.source)
+        hooks = BuildBackendHookCaller(source, backend.build_backend or "", backend.backend_path or None, run)
+        if more := hooks.get_requires_for_build_wheel(options):
+            environment = extend(more)
+        return work / "wheel" / hooks.build_wheel(str(empty_folder(work / "wheel")), options)
+    except (BackendUnavailable, HookMissing, ValueError) as error:
+        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        raise WorkError(
+            f"the backend {backend.build_backend} cannot be run: {cause}. Check its name and its requirements.", where
+        ) from None
+
+
+def _unpacked(wheel: Path, root: Path, native: Stage) -> Stage:
+    """Repair finds the libraries that the extension needs in the `native` stage."""
+    empty_folder(root)
+    for tree in TREES:
+        (root / tree).mkdir()
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            top, _, rest = member.filename.partition("/")
+            if top.endswith(".dist-info"):
+                member.filename = f"metadata/{rest}"
+            elif top.endswith(".data") and rest.partition("/")[0] in _DATA_TREES:
+                member.filename = f"{_DATA_TREES[rest.partition('/')[0]]}/{rest.partition('/')[2]}"
+            else:
+                member.filename = f"{PLATLIB}/{member.filename}"
+            path = Path(archive.extract(member, root))
+            path.chmod(0o755 if member.is_dir() or member.external_attr >> 16 & 0o100 else 0o644)
+    folders = sorted({path.parent for paths in native.by_component.values() for path in paths})
+    search = (*library_dirs([native.prefix]), *folders, *native.link_dirs)
+    files = {EVERYTHING: frozenset(walk_files(root))}
+    return Stage(root, root / PLATLIB, files, tuple(dict.fromkeys(search)), native.tools)

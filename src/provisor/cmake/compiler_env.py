@@ -1,0 +1,96 @@
+"""Tells a build that Provisor does not configure about the cell's toolchain, in the variables that all of them read."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from provisor.planning.cells import MACOS_VARIABLE, untyped
+from provisor.planning.model import Cell
+from provisor.support.environment import environ
+from provisor.support.files import data_dir, write_text
+from provisor.support.process import prepended
+from provisor.toolchains.toolchain import Toolchain, library_dirs
+
+_STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs=libstdc++.a:libsupc++.a:libstdc++fs.a")
+
+
+def compiler_environment(
+    cell: Cell, toolchain: Toolchain, base: Mapping[str, str], prefixes: Sequence[Path], path_map: Mapping[Path, str]
+) -> dict[str, str]:
+    """`base` with CC, CFLAGS and their like. `path_map` has the folders whose names must not get into a binary."""
+    env, system, defines = dict(base), cell.platform.system, untyped(cell.defines)
+    is_msvc = system == "windows" and not toolchain.gcc
+    programs = [path.parent for path in (toolchain.cmake, toolchain.ninja) if path]
+    if gcc := toolchain.gcc:
+        # By bare names, since make cannot take a space in a compiler's path.
+        names = {"CC": "gcc", "CXX": "g++", "AR": "ar", "RANLIB": "ranlib", "NM": "nm", "STRIP": "strip", "LD": "ld"}
+        env |= {variable: gcc.program(name).name for variable, name in names.items()} | {"CHOST": gcc.triple}
+        programs.append(gcc.prefix / "bin")
+    env |= {
+        name: defines[key]
+        for name, key in (("CC", "CMAKE_C_COMPILER"), ("CXX", "CMAKE_CXX_COMPILER"))
+        if key in defines
+    }
+    if toolkit := toolchain.toolkit:
+        env |= {"CUDACXX": str(toolkit.nvcc), "CUDA_HOME": str(toolkit.root), "CUDA_PATH": str(toolkit.root)}
+        env |= {"CUDAARCHS": ";".join(item.cmake for item in cell.architectures)} if cell.architectures else {}
+    if toolchain.cuda_host_compiler:
+        env["CUDAHOSTCXX"] = str(toolchain.cuda_host_compiler)
+    if system == "macos":
+        env |= {MACOS_VARIABLE: cell.macos_target, "ARCHFLAGS": f"-arch {cell.platform.machine}"}
+
+    includes = [path for prefix in prefixes if (path := prefix / "include").is_dir()]
+    libraries = library_dirs(prefixes)
+    for variable, folders in (
+        ("INCLUDE" if is_msvc else "CPATH", includes),
+        ("LIB" if is_msvc else "LIBRARY_PATH", libraries),
+        ("PKG_CONFIG_PATH", [path for folder in libraries if (path := folder / "pkgconfig").is_dir()]),
+        ("CMAKE_PREFIX_PATH", prefixes),
+    ):
+        env |= prepended(variable, folders, env)
+    # These come last, so that a build requirement's own cmake or ninja is the one that is found.
+    env["PATH"] = os.pathsep.join([env.get("PATH", environ().get("PATH", "")), *map(str, dict.fromkeys(programs))])
+    if toolchain.cmake.parent not in map(Path, env["PATH"].split(os.pathsep)[: -len(programs)]):
+        env |= prepended("PATH", [toolchain.cmake.parent], env)
+    if is_msvc or cell.platform.is_custom:
+        return env
+
+    # autoconf splits flags at spaces, whatever quotes they have.
+    maps = [f"-ffile-prefix-map={folder}={name}" for folder, name in path_map.items()]
+    linking = [f"-L{folder}" for folder in libraries]
+    linking += [f"-Wl,-rpath-link,{folder}" for folder in libraries if system == "linux"]
+    linking += (_STATIC_RUNTIME if system == "linux" else ["-static"]) if toolchain.gcc else ()
+    for variable, flags in (("CPPFLAGS", maps), ("LDFLAGS", linking)):
+        env |= with_flags(variable, [flag for flag in flags if shlex.quote(flag) == flag], env)
+    return env
+
+
+def with_flags(variable: str, flags: Sequence[str], over: Mapping[str, str]) -> dict[str, str]:
+    """The user's own flags come last, and so win."""
+    words = [*map(shlex.quote, flags), over.get(variable, environ().get(variable, ""))]
+    return {variable: " ".join(words).strip()} if flags else {}
+
+
+def write_toolchain_file(path: Path, cell: Cell, toolchain: Toolchain, more: Mapping[str, str | Path]) -> None:
+    """For a CMake that another program starts, and that finds this through CMAKE_TOOLCHAIN_FILE."""
+    variables: dict[str, str | Path] = {
+        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
+        **{name: value for name, value in cell.variables.items() if name.startswith("CMAKE_OSX_")},
+        **toolchain.variables,
+        **more,
+    }
+    defines = untyped(cell.defines)
+    for name in cell.custom_platform.defines if cell.custom_platform else ():
+        variables |= untyped({name: cell.defines[name]}) if name in cell.defines else {}
+    own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or defines.get("CMAKE_TOOLCHAIN_FILE")
+    lines = [f'set({name} {_literal(value)} CACHE STRING "")' for name, value in variables.items()]
+    lines += [f"include({_literal(own)})"] if own else []
+    write_text(path, "\n".join([*lines, ""]))
+
+
+def _literal(value: str | Path) -> str:
+    text, fence = value.as_posix() if isinstance(value, Path) else value, "="
+    while f"]{fence}" in text:
+        fence += "="
+    return f"[{fence}[{text}]{fence}]"

@@ -1,0 +1,88 @@
+"""Binaries that a project builds and then installs as plain files, which `cmake --install --strip` passes over."""
+
+import filecmp
+import os
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from provisor.cmake.tree import Tree
+from provisor.planning.stage import EVERYTHING, TREES, Stage
+from provisor.support.environment import environ
+from provisor.support.files import empty_folder, walk_files
+from provisor.support.process import Command
+
+Copies = Mapping[Path, tuple[Path, ...]]
+"""For each such file of a stage, the binary in the tree and the files that were made with it."""
+
+
+def find_copies(tree: Tree, stage: Stage) -> Copies:
+    """By content, since they are often renamed. A prebuilt library is not the project's to strip, and matches none."""
+    built = [files for files in (tree.configured.binaries if tree.configured else ()) if files[0].is_file()]
+    sizes = {files[0].stat().st_size for files in built}
+    return {
+        path: files
+        for path in sorted(set().union(*stage.by_component.values()))
+        if stat.S_ISREG((status := path.lstat()).st_mode) and status.st_size in sizes
+        for files in built
+        if filecmp.cmp(path, files[0], shallow=False)
+    }
+
+
+def strip_copies(tree: Tree, paths: Iterable[Path], system: str) -> None:
+    program = tree.configured.cache.get("CMAKE_STRIP", "") if tree.configured else ""
+    if program and not program.endswith("NOTFOUND"):
+        for path in paths:
+            tree.run("Stripping", Command([program, *(["-x"] if system == "macos" else []), path], tree.env))
+
+
+_ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
+
+
+def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Sequence[str], *, strip: bool) -> Stage:
+    """Installs `components` under `scratch`, the folder that the tree knows, and then moves that to `root`."""
+    dry_run = tree.runner.dry_run
+    if not dry_run:
+        empty_folder(scratch)
+        for name in TREES:
+            (scratch / name).mkdir()
+    # Either of these would send the files somewhere else, or leave links where files should be.
+    env = {**tree.env, **{name: "" for name in ("DESTDIR", "CMAKE_INSTALL_MODE") if environ().get(name)}}
+    by_component: dict[str, frozenset[Path]] = {}
+    present: set[Path] = set()
+    for component in sorted(components, key=lambda name: name == EVERYTHING):
+        arguments = [*(["--component", component] if component else []), *(["--strip"] if strip else [])]
+        command = Command(
+            [tree.cmake, "--install", tree.folder, "--config", tree.config, "--prefix", prefix, *arguments],
+            env,
+        )
+        listing = tree.folder / (f"install_manifest_{component}.txt" if component else "install_manifest.txt")
+        if not dry_run:
+            listing.unlink(missing_ok=True)
+        tree.run("Installing", command)
+        if dry_run:
+            continue
+        # CMake's list has the files that several components share, and lacks those that install(CODE) writes.
+        listed = os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else []
+        now = set(walk_files(scratch))
+        own = (now - present) | (now & {Path(os.path.normpath(line)) for line in listed})
+        by_component[component] = frozenset(root / path.relative_to(scratch) for path in own)
+        present = now
+        for line in listed:
+            if not Path(os.path.normpath(line)).is_relative_to(scratch):
+                tree.runner.reporter.warn(f"{line} was installed outside the prefix, and will be in no package.")
+    if not dry_run:
+        for path in present:
+            _undate(path)
+        empty_folder(root).rmdir()
+        scratch.rename(root)
+    link_dirs, tools = (tree.configured.link_dirs, tree.configured.tools) if tree.configured else ((), {})
+    return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
+
+
+def _undate(path: Path) -> None:
+    """GNU ld stamps the index of an import library with the time, whatever it is told. No linker reads that."""
+    if path.suffix in (".lib", ".a") and not path.is_symlink() and os.access(path, os.W_OK):
+        with path.open("r+b") as file:
+            if file.read(len(_ARCHIVE_INDEX)) == _ARCHIVE_INDEX:
+                file.write(b"0".ljust(12))

@@ -1,0 +1,239 @@
+"""One CMake build tree, and the commands that are run on it."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from provisor.cmake import file_api, incremental
+from provisor.cmake.cache_check import check_cmake_cache
+from provisor.cmake.output import Watcher
+from provisor.manifest.values import origin
+from provisor.planning.cells import untyped
+from provisor.support.environment import environ
+from provisor.support.errors import UsageError, WorkError, suggest
+from provisor.support.files import display, empty_folder, read_record, write_text
+from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
+
+# CMake reads these on the first configure only, and ignores a change afterwards.
+_SEEDS = (
+    "CC",
+    "CXX",
+    "CFLAGS",
+    "CXXFLAGS",
+    "CUDAFLAGS",
+    "LDFLAGS",
+    "CMAKE_TOOLCHAIN_FILE",
+    "CMAKE_PREFIX_PATH",
+)
+_ALWAYS_CHECKED = (
+    "CMAKE_BUILD_TYPE",
+    "CMAKE_CUDA_ARCHITECTURES",
+    "CMAKE_CUDA_COMPILER",
+    "PROVISOR_VERSION_FULL",
+)
+_NEARLY_FULL = 2**18
+_ABOUT_COMPILERS = re.compile(
+    rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|CUDA_ARCHITECTURES):\w+)="
+)
+_ABOUT_PYTHON = re.compile(r"-D(Python3?_|PYTHON_|PROVISOR_PYTHON|SKBUILD_S|CMAKE_PREFIX_PATH)")
+
+
+def _without_python(settings: Mapping[str, Any]) -> object:
+    return [word for word in settings.get("args", ()) if not _ABOUT_PYTHON.match(word)], settings.get("seeds")
+
+
+def _define(name: str, value: str) -> str:
+    """CMake drops the blanks at the end of a value and then one pair of single quotes, and cuts it at a line break."""
+    if "\n" in value.strip("\n"):
+        raise UsageError(
+            f"{name} holds a line break, which CMake's cache cannot keep. "
+            "If a backslash inside double quotes gave it, use single quotes or forward slashes.",
+            origin(name),
+        )
+    is_fragile = value.endswith((" ", "\t")) or (len(value) > 1 and value[0] == value[-1] == "'")
+    return f"-D{name}='{value}'" if is_fragile else f"-D{name}={value}"
+
+
+def initial_environment() -> dict[str, str | None]:
+    return {name: environ().get(name) for name in _SEEDS}
+
+
+@dataclass
+class Tree:
+    cmake: Path
+    source: Path
+    folder: Path
+    config: str
+    env: Mapping[str, str]
+    runner: Runner
+    log: Path
+    configured: file_api.Configured | None = field(default=None, init=False)
+
+    def claim(self, generator: str) -> None:
+        """Empties a tree that was made for other sources, in another place or by another generator."""
+        identity, record = (
+            json.dumps([str(self.source), str(self.folder), generator]),
+            self.folder / "provisor-owner.json",
+        )
+        if not self.runner.dry_run and not (record.is_file() and record.read_bytes() == identity.encode()):
+            empty_folder(self.folder)
+            write_text(record, identity)
+
+    def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
+        """Configures unless the tree was last configured just so. `own` is the user's part of `variables`."""
+        defines = [_define(name, value) for name, value in variables.items()]
+        command = Command([self.cmake, "-S", self.source, "-B", self.folder, "-G", generator, *defines], self.env)
+        if self.runner.dry_run:
+            self.runner.run(command)
+            return
+        wanted = {
+            name: value for name, value in untyped(variables).items() if name in (*_ALWAYS_CHECKED, *untyped(own))
+        }
+        settings = {
+            "args": list(map(str, command.args)),
+            "seeds": initial_environment(),
+        }
+        record = self.folder / "provisor-configured.json"
+        last = read_record(record)
+        if damaged := incremental.remove_damaged(self.folder):
+            self.runner.reporter.note(f"{display(damaged[0])} has changed since the last build, and is made again")
+        is_whole = bool(last) and not damaged and self._is_whole(generator, record)
+        same = is_whole and last == settings
+        if same and not force:
+            self.configured = file_api.read(self.folder, self.config)
+            if self.configured and self.configured.is_current and not check_cmake_cache(wanted, self.configured.cache):
+                return
+
+        record.unlink(missing_ok=True)
+        incremental.clear_tree_state(self.folder)
+        if not same:
+            # A kept cache would remember a define that is gone and a library found in the last SDK.
+            # The objects stay, and are compiled again only if their commands change.
+            self._forget(keep_compilers=is_whole and _without_python(last) == _without_python(settings))
+        file_api.request(self.folder)
+        unused = self._configure_until_it_holds(command, wanted, own)
+        for name in own:
+            if name.partition(":")[0] in unused:
+                place = f"{origin(name)}: " if origin(name) else ""
+                self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
+        write_text(record, json.dumps(settings))
+        self._seal()
+
+    def _seal(self) -> None:
+        if self.configured:
+            incremental.record_tree_state(self.folder, self.configured)
+
+    def _forget(self, *, keep_compilers: bool) -> None:
+        """Finding out about nvcc again would take longer than compiling an extension."""
+        cache = self.folder / "CMakeCache.txt"
+        lines = cache.read_bytes().splitlines(keepends=True) if keep_compilers else []
+        cache.unlink(missing_ok=True)
+        if lines:
+            cache.write_bytes(b"".join(filter(_ABOUT_COMPILERS.match, lines)))
+
+    def _is_whole(self, generator: str, record: Path) -> bool:
+        """A cache that was written after Provisor last configured may hold anything."""
+        cache = self.folder / "CMakeCache.txt"
+        has_build_file = generator != "Ninja" or (self.folder / "build.ninja").is_file()
+        return has_build_file and cache.is_file() and cache.stat().st_mtime_ns <= record.stat().st_mtime_ns
+
+    def _configure_until_it_holds(
+        self, command: Command, wanted: Mapping[str, str], own: Mapping[str, str]
+    ) -> list[str]:
+        # When the compiler changes, CMake starts over with an empty cache, and without the -D values.
+        for _ in range(2):
+            watcher = self.run("Configuring", command)
+            self.configured = file_api.read(self.folder, self.config)
+            if self.configured is None:
+                raise WorkError(
+                    f"CMake left no whole account of the project in {display(self.folder)}. "
+                    "Check the free space, or delete that folder, and try again."
+                )
+            changed = check_cmake_cache(wanted, self.configured.cache)
+            if not changed:
+                return watcher.unused_variables
+        name, value = next(iter(changed.items()))
+        raise WorkError(
+            f'{name} was set to "{wanted[name]}", but the cache has {"nothing" if value is None else repr(value)}: '
+            f"the project forces its own value. The reason may be in {display(self.log)}; "
+            "mend that, or drop the define.",
+            next((origin(key) for key in own if key.partition(":")[0] == name), None),
+        )
+
+    def owning_outputs(self) -> AbstractContextManager[None]:
+        outputs = self.configured.outside_outputs if self.configured else ()
+        return incremental.lock_in_source_outputs(
+            outputs, self.source, self.folder / "provisor-outputs.json", self.runner.reporter
+        )
+
+    def build(self, targets: Sequence[str], jobs: int) -> None:
+        known = self.configured.targets if self.configured else ()
+        for target in targets:
+            # Generators have targets of their own, and a file's path is a target too.
+            if known and target not in {*known, "all", "clean", "install", "test"} and not re.search("[/.]", target):
+                raise UsageError(
+                    f'the project has no target "{target}". {suggest(target, sorted(known))}', origin(target)
+                )
+        arguments = [
+            "--config",
+            self.config,
+            "--parallel",
+            str(jobs),
+            *(["--target", *targets] if targets else []),
+        ]
+        env = {**self.env, **({"NINJA_STATUS": "[%f/%t] "} if "NINJA_STATUS" in environ() else {})}
+        if self.configured:
+            incremental.clear_tree_state(self.folder)
+        try:
+            self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
+        except WorkError:
+            with suppress(OSError):  # A full disk must not hide the compiler's error.
+                self._seal()
+            raise
+        if self.configured:
+            # A glob with CONFIGURE_DEPENDS makes the build configure again.
+            self.configured = file_api.read(self.folder, self.config) or self.configured
+        self._seal()
+
+    @property
+    def has_tests(self) -> bool:
+        return self.runner.dry_run or (self.folder / "CTestTestfile.cmake").is_file()
+
+    def test(self, library_folders: Sequence[Path]) -> None:
+        env = {**self.env, **prepended(LIBRARY_PATH, library_folders, self.env)}
+        ctest = self.cmake.with_name(self.cmake.name.replace("cmake", "ctest"))
+        arguments = ["--build-config", self.config, "--output-on-failure"]
+        self.run("Testing", Command([ctest, "--test-dir", self.folder, *arguments], env))
+
+    def run(self, what: str, command: Command) -> Watcher:
+        watcher = Watcher(self.runner.reporter)
+        outcome = self.runner.run(command, watcher)
+        if outcome.ok:
+            return watcher
+        repeat = str(command)
+        if watcher.failed_command:
+            # Ninja's line is already quoted for the shell.
+            repeat = f"{Command([], self.env, self.folder)}{watcher.failed_command.removeprefix(': && ')}"
+        lines = [f"{what} failed:", "", "\n".join(watcher.first_error).rstrip() or outcome.tail, ""]
+        if outcome.code is not None and outcome.code < 0:
+            name = Path(command.args[0]).name
+            lines += [f"{name} {outcome.ending}. Check the memory, the free space and this user's limits.", ""]
+        if watcher.out_of_memory:
+            lines += [
+                "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
+                "",
+            ]
+        if "nvcc" in (watcher.failed_command or "") and (sign := re.search("[',]", f"{self.source}{self.folder}")):
+            lines += [
+                f"nvcc finds no headers in a folder with {sign[0]} in its path. If that is the cause, rename it.",
+                "",
+            ]
+        # CMake can leave a file cut short without a word, and then blame the compiler.
+        if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
+            lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
+        raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))

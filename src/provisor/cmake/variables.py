@@ -1,0 +1,192 @@
+"""The CMake variables that depend on the host, which the plan leaves to the driver."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.version import Version
+
+from provisor.cmake.entry_points import read_search_paths
+from provisor.cmake.stable_paths import StablePaths
+from provisor.planning.cells import untyped
+from provisor.planning.model import Cell
+from provisor.planning.stage import PLATLIB, TREES
+from provisor.support.environment import environ
+from provisor.support.files import cache_dir, data_dir
+from provisor.support.process import prepended
+from provisor.toolchains.environments import Environment
+from provisor.toolchains.pythons import Python, stable_abi_floor
+from provisor.toolchains.toolchain import PythonBuildEnv, Toolchain, library_dirs
+
+_LISTS = (
+    "CMAKE_PREFIX_PATH",
+    "CMAKE_MODULE_PATH",
+    "CMAKE_PROJECT_TOP_LEVEL_INCLUDES",
+    "CMAKE_FIND_ROOT_PATH",
+)
+
+
+def install_prefix(cell: Cell, install_root: Path) -> Path:
+    return install_root / PLATLIB / cell.settings.wheel.install_dir
+
+
+def cmake_variables(
+    cell: Cell,
+    toolchain: Toolchain,
+    python: Python,
+    config: str,
+    project: Path,
+    mounts: StablePaths,
+    nvcc_threads: int | None,
+) -> dict[str, str]:
+    """Every variable to configure with. The user's win, except that lists and flags are joined."""
+    kit, install_root = toolchain.pythons[python], mounts.tree.with_name("install")
+    sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
+    sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
+    roots = {name: mounts.cached(root) for name, root in toolchain.roots.items()}
+    natives = list(map(mounts.cached, toolchain.prefixes))
+    offers = read_search_paths(kit.environment.site)
+    host: dict[str, str | Path] = {
+        "CMAKE_BUILD_TYPE": config,
+        "CMAKE_INSTALL_PREFIX": install_prefix(cell, install_root),
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "CMAKE_MODULE_PATH": _joined([data_dir("cmake"), *(sites[0] / path for path in offers.modules)]),
+        "CMAKE_PREFIX_PATH": _joined([*(sites[0] / path for path in offers.prefixes), *natives, *sites]),
+        **{f"{name}_ROOT": sites[0] / path for name, path in offers.roots.items()},
+        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
+        "Provisor_DIR": data_dir("cmake"),
+        **{f"SKBUILD_{tree.upper()}_DIR": install_root / tree for tree in TREES},
+        **_python_variables(cell, python, kit, mounts),
+        **toolchain.variables,
+        **roots,
+    }
+    if cell.platform.is_custom:
+        # Its toolchain file lets CMake look nowhere else.
+        host["CMAKE_FIND_ROOT_PATH"] = _joined([data_dir("cmake"), *natives, *sites, *roots.values()])
+    is_reproducible = cell.settings.cmake.reproducible
+    if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
+        host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
+    if cell.env:
+        # CMake would not notice the change, so this has the tree configured afresh.
+        host["PROVISOR_ENVIRONMENT"] = hashlib.sha256(repr(sorted(cell.env.items())).encode()).hexdigest()[:16]
+    if cell.has_symbols:
+        host["PROVISOR_SYMBOLS"] = "ON"
+    if toolchain.ninja:
+        host["CMAKE_MAKE_PROGRAM"] = toolchain.ninja
+    if toolchain.toolkit:
+        root = mounts.cached(toolchain.toolkit.root)
+        host |= {
+            "CMAKE_CUDA_COMPILER": mounts.cached(toolchain.toolkit.nvcc),
+            "CUDAToolkit_ROOT": root,
+            "CUDA_TOOLKIT_ROOT_DIR": root,
+        }
+    if toolchain.cuda_host_compiler:
+        host["CMAKE_CUDA_HOST_COMPILER"] = toolchain.cuda_host_compiler
+    if toolchain.launcher:
+        host |= {f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.launcher for language in ("C", "CXX", "CUDA")}
+
+    own = untyped(cell.defines)
+    texts = {name: value.as_posix() if isinstance(value, Path) else value for name, value in host.items()}
+    joined = {name: f"{own[name]};{texts[name]}" for name in _LISTS if name in own and name in texts}
+    if cell.cuda and nvcc_threads is not None:
+        flags = own.get("CMAKE_CUDA_FLAGS", environ().get("CUDAFLAGS", ""))
+        joined["CMAKE_CUDA_FLAGS"] = f"{flags} --threads {nvcc_threads}".strip()
+    return {
+        **cell.variables,
+        **{name: value for name, value in cell.defines.items() if name.partition(":")[0] not in joined},
+        **{name: value for name, value in texts.items() if name not in own},
+        **joined,
+    }
+
+
+def _path_map(project: Path, tree: Path) -> str:
+    """A file in the project or the tree gets its path from there, also when ccache has made the path relative."""
+    names = {f"{project.as_posix()}/": "", tree.as_posix(): ".", f"{tree.as_posix()}/": ""}
+    names[cache_dir().as_posix()] = names[cache_dir().resolve().as_posix()] = "cache"
+    pairs = sorted(names.items(), key=lambda pair: len(pair[0]))
+    if project.drive == tree.drive:
+        pairs.append((f"{Path(os.path.relpath(project, tree)).as_posix()}/", ""))
+    return ";".join(f"{old}={new}" for old, new in pairs)
+
+
+def _python_variables(cell: Cell, python: Python, kit: PythonBuildEnv, mounts: StablePaths) -> dict[str, str | Path]:
+    """The hints that scikit-build-core gives to each generation of CMake's Python modules."""
+    floor = stable_abi_floor(python, cell.settings.wheel.abi, cell.settings.wheel.floors)
+    is_windows = cell.platform.system == "windows"
+    program = Environment(mounts.link("python/env", kit.environment.root), kit.environment.site).program("python")
+    include, soabi = Path(python.include), python.soabi
+    if kit.target:
+        include = kit.target / ("include" if is_windows else f"include/python{python.name}")
+        soabi = cell.platform.soabi(python.name)
+    include = mounts.headers(include, python.version)
+    variables: dict[str, str | Path] = {
+        "PROVISOR_PYTHON": kit.environment.program("python"),
+        "PYTHON_EXECUTABLE": program,
+        "PYTHON_INCLUDE_DIR": include,
+        "SKBUILD_SOABI": ("" if is_windows else "abi3") if floor else soabi,
+        "SKBUILD_SABI_COMPONENT": "Development.SABIModule" if floor else "",
+        "SKBUILD_SABI_VERSION": f"3.{floor}" if floor else "",
+    }
+    for prefix in ("Python", "Python3"):
+        variables |= {
+            f"{prefix}_EXECUTABLE": program,
+            f"{prefix}_ROOT_DIR": Path(python.prefix),
+            f"{prefix}_INCLUDE_DIR": include,
+            f"{prefix}_FIND_REGISTRY": "NEVER",
+        }
+        if python.free_threaded:
+            variables[f"{prefix}_FIND_ABI"] = "ANY;ANY;ANY;ON"
+        if kit.target and is_windows:
+            library = kit.target / f"libs/python{python.name.replace('.', '')}.lib"
+            variables |= {"PYTHON_LIBRARY": library, f"{prefix}_LIBRARY": library}
+            variables[f"{prefix}_SABI_LIBRARY"] = kit.target / "libs/python3.lib"
+    if kit.target:
+        # The interpreter is this machine's, and CMake 4.1 would run it in the emulator.
+        variables["CMAKE_POLICY_DEFAULT_CMP0190"] = "OLD"
+    return variables
+
+
+def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> dict[str, str]:
+    """Also puts the build requirements' programs on PATH."""
+    env = toolchain_environment(toolchain, timestamp)
+    return env | prepended("PATH", [toolchain.pythons[python].environment.scripts], env)
+
+
+def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str]:
+    """A project that expects a library in a system folder often forgets its headers for some target."""
+    roots = [*(found.root for found in toolchain.sdks.values() if found.site), *toolchain.prefixes]
+    includes = [path for root in roots if (path := root / "include").is_dir()]
+    descriptions = [path for folder in library_dirs(toolchain.prefixes) if (path := folder / "pkgconfig").is_dir()]
+    base = dict(toolchain.environment)
+    if toolchain.gcc and toolchain.cuda_host_compiler:
+        # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
+        base["NVCC_CCBIN"] = str(toolchain.cuda_host_compiler)
+        if toolchain.toolkit and Version(toolchain.toolkit.version) < Version("12.6"):  # It ignores that variable.
+            base["NVCC_PREPEND_FLAGS"] = f"-ccbin={base['NVCC_CCBIN']} {environ().get('NVCC_PREPEND_FLAGS', '')}"
+    return {
+        **base,
+        "SOURCE_DATE_EPOCH": str(timestamp),
+        **prepended("PATH", toolchain.programs, base),
+        **prepended("INCLUDE" if os.name == "nt" else "CPATH", includes, base),
+        **prepended("PKG_CONFIG_PATH", descriptions, base),
+    }
+
+
+def library_folders(toolchain: Toolchain) -> list[Path]:
+    """Where tests find the toolkit's and the SDKs' libraries. CMake gives no search path to nvcc's own."""
+    folders = [found.file.parent for found in toolchain.sdks.values() if found.file]
+    if toolchain.toolkit:
+        # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is taken.
+        patterns = ("targets/*/lib/libcudart.so*", "lib*/libcudart.so*", "bin/**/cudart64*.dll")
+        folders += [path.parent for pattern in patterns for path in sorted(toolchain.toolkit.root.glob(pattern))][:1]
+    folders += [toolchain.gcc.runtime] if toolchain.gcc else []
+    return (
+        folders
+        + [prefix / "bin" for prefix in toolchain.prefixes if os.name == "nt"]
+        + library_dirs(toolchain.prefixes)
+    )
+
+
+def _joined(paths: Iterable[Path]) -> str:
+    return ";".join(dict.fromkeys(path.as_posix() for path in paths))

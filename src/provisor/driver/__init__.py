@@ -1,1 +1,0 @@
-"""Runs CMake: configure, build, test and install, ending in a stage."""

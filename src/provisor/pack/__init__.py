@@ -1,1 +1,0 @@
-"""Writes wheels, NuGet packages and SDK archives from a stage."""

@@ -1,0 +1,1 @@
+"""The package kinds, one folder each, their interface, and the packing steps that they share."""

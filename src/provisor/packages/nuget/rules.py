@@ -1,0 +1,81 @@
+"""Rules about the layout of a NuGet package."""
+
+import re
+from collections.abc import Iterator
+
+from provisor.audit.artifact import Artifact
+from provisor.audit.findings import Severity
+from provisor.audit.registry import Problem, listed, rule
+from provisor.audit.targets import native_rid
+from provisor.packages.wheel.rules.tags import built_for
+from provisor.platforms.targets import is_rid
+
+_RID_WORDS = {
+    "aarch64": "arm64",
+    "x86_64": "x64",
+    "amd64": "x64",
+    "i686": "x86",
+    "windows": "win",
+    "macos": "osx",
+    "darwin": "osx",
+}
+_IMPORTED = re.compile(
+    r"build(Transitive|MultiTargeting|CrossTargeting)?/([^/]+/)?[^/]+\.(props|targets)", re.IGNORECASE
+)
+
+
+@rule("nuget-rid", Severity.ERROR, "nuget")
+def runtime_folders_are_right(artifact: Artifact) -> Iterator[Problem]:
+    """A folder under `runtimes/` is no runtime identifier, such as `linux-aarch64`, so .NET never looks in it;
+    or a library in one is for another system or processor than the folder names."""
+    for folder in sorted(folder for folder in artifact.runtime_folders if not is_rid(folder)):
+        guess = "-".join(_RID_WORDS.get(word, word) for word in folder.lower().split("-"))
+        fix = (
+            f"Name it {guess}."
+            if is_rid(guess)
+            else "Name it as .NET does, such as linux-x64, linux-arm64, win-x64 or osx-arm64."
+        )
+        yield Problem(f"runtimes/{folder}/", "is not a runtime identifier", fix)
+    for view in artifact.views:
+        usable = {image.member for image in view.images}
+        for image in {image.member: image for image in view.offered if image.member not in usable}.values():
+            severity = Severity.WARNING if image.binary.kind == "program" else None
+            yield Problem(
+                image.member,
+                f"is built for {built_for(image)}, and is under {view.target.label}",
+                "Move it to its own runtime's folder, or build it for this one.",
+                severity,
+            )
+
+
+@rule("nuget-collision", Severity.ERROR, "nuget")
+def native_files_have_their_own_names(artifact: Artifact) -> Iterator[Problem]:
+    """Two files under one `runtimes/<rid>/native/` have the same name. The .NET SDK flattens that folder when it
+    publishes, so one of them is lost."""
+    by_name: dict[tuple[str, str], list[str]] = {}
+    for member in artifact.files.values():
+        if rid := native_rid(member.path):
+            by_name.setdefault((rid, member.name if "linux" in rid else member.name.lower()), []).append(member.path)
+    for first, *others in by_name.values():
+        if others:
+            yield Problem(
+                first, f"has the same name as {listed(others)}", "Rename one, or copy the folder from a .targets file."
+            )
+
+
+@rule("nuget-props", Severity.WARNING, "nuget")
+def build_files_are_imported(artifact: Artifact) -> Iterator[Problem]:
+    """A `.props` or `.targets` file in `build/` is not named after the package's id, and no other names it, so
+    MSBuild never imports it."""
+    identifier = artifact.name or ""
+    texts = {
+        member.path: (member.text or b"").lower()
+        for member in artifact.members
+        if member.path.lower().endswith((".props", ".targets"))
+    }
+    for member in artifact.members if identifier else ():
+        stem, _, suffix = member.name.rpartition(".")
+        if _IMPORTED.fullmatch(member.path) and stem.lower() != identifier.lower():
+            mention = member.name.lower().encode()
+            if not any(mention in text for path, text in texts.items() if path != member.path):
+                yield Problem(member.path, "is never imported", f"Name it {identifier}.{suffix}.")

@@ -1,0 +1,96 @@
+"""Packs the source distribution."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from provisor.formats.wheel import escaped
+from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
+from provisor.manifest.flavors import patches_of
+from provisor.manifest.loader import FILE_NAMES
+from provisor.manifest.model import Manifest
+from provisor.manifest.native import Native
+from provisor.manifest.project import Document, VersionSource
+from provisor.manifest.values import origin
+from provisor.packages.metadata import core_metadata, readme_file
+from provisor.planning.model import Context
+from provisor.project.contents import license_files, without
+from provisor.project.context import ORIGIN_FILE, Origin
+from provisor.project.sources import project_files, untracked_files
+from provisor.support.about import __version__
+from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
+
+# A flavor adds requirements and extras, so an installer must not take these from PKG-INFO.
+_DYNAMIC = ("Requires-Dist", "Provides-Extra")
+_PYPROJECT = f'[build-system]\nrequires = ["provisor=={__version__}"]\nbuild-backend = "provisor.backend"\n'
+
+
+def pack_sdist(
+    folder: Path,
+    manifest: Manifest,
+    manifest_file: Path,
+    context: Context,
+    into: Path,
+    *,
+    nightly: bool,
+    outputs: Collection[Path],
+    reporter: Reporter,
+) -> Path:
+    """Whatever the manifest in use is called, it is provisor.yaml in the archive."""
+    project, settings = manifest.project, manifest.sdist
+    check_paths_are_inside(folder, manifest)
+    files = without(settings.exclude, project_files(folder, settings.include, outputs))
+    files |= license_files(folder, project)
+    for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
+        files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
+    left = without(settings.exclude, untracked_files(folder, outputs))
+    if names := sorted(name for name, path in left.items() if name not in files and path != manifest_file):
+        more = f" and {len(names) - 3} more" if names[3:] else ""
+        reporter.warn(
+            f"git does not track {', '.join(names[:3])}{more}, which the sdist leaves out. `git add` adds them."
+        )
+
+    members: dict[str, Source] = {name: path for name, path in files.items() if name not in FILE_NAMES}
+    if "setup.py" not in members:
+        members.setdefault("pyproject.toml", _PYPROJECT.encode())
+    members[FILE_NAMES[0]] = manifest_file
+    members[ORIGIN_FILE] = Origin(context.commit, context.timestamp, nightly).to_bytes()
+    members["PKG-INFO"] = core_metadata(project, folder, project.name, context.version, {}, dynamic=_DYNAMIC)
+    stem = f"{escaped(project.name)}-{context.version}"
+    path = into / f"{stem}.tar.gz"
+    timestamp = DEFAULT_TIMESTAMP if context.timestamp is None else context.timestamp
+    write_tar(path, {f"{stem}/{name}": source for name, source in members.items()}, {}, timestamp, reporter=reporter)
+    return path
+
+
+def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
+    """A copy of the project's folder must be enough to build from."""
+    named = [manifest.templates, *_metadata_files(folder, manifest)]
+    for settings in (manifest, *manifest.overrides):
+        wheel = settings.wheel
+        named += [settings.cmake.source, *(wheel.packages or ()), *wheel.files.values()]
+        named += [wheel.backend.source] if wheel.backend else []
+        for natives in (settings.native, *(provider.native for provider in settings.providers.values())):
+            urls = [native.url for native in natives.values() if isinstance(native, Native) and native.url]
+            named += [url for url in urls if "://" not in url]
+    for text in filter(None, named):
+        if Path(text).is_absolute() or not Path(os.path.normpath(folder / text)).is_relative_to(folder):
+            raise UsageError(
+                f'"{text}" would not be there in a copy of the project\'s folder. '
+                "Give a path inside it, or make a folder above it the project.",
+                origin(text),
+            )
+
+
+def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
+    project = manifest.project
+    yield from filter(None, [readme_file(project, folder)])
+    for item in (project.version, project.license):
+        if isinstance(item, VersionSource | Document) and item.file:
+            yield item.file
+    for name, flavor in manifest.flavors.items():
+        for layer in (flavor, *patches_of(manifest, name)):
+            for identity in (layer, *layer.by_cuda.values()):
+                if file := identity.readme.file if isinstance(identity.readme, Document) else identity.readme:
+                    yield file

@@ -1,0 +1,1 @@
+"""C SDK archives and debug symbol archives."""

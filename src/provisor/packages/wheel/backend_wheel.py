@@ -1,0 +1,150 @@
+"""Makes the wheel that a project's own backend built into something to pack: a product and a stage."""
+
+import os
+import shutil
+from dataclasses import replace
+from email.utils import getaddresses
+from pathlib import Path
+from typing import Any
+
+from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from provisor.formats.entry_points import read_entry_points
+from provisor.manifest.project import Document, Person, Project
+from provisor.manifest.section import merge
+from provisor.packages.context import PackContext
+from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, components_of
+from provisor.planning.versions import with_dev
+from provisor.support.errors import Location, UsageError, WorkError
+
+_OURS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
+_SAME = ("requires_python", "keywords", "classifiers", "import_names", "import_namespaces")
+
+
+def import_backend_wheel(product: PackContext, built: Stage, native: Stage) -> tuple[PackContext, Stage]:
+    """What the manifest says of the project wins over the backend's metadata."""
+    cell = product.cell
+    wheel, info = cell.settings.wheel, built.root / "metadata"
+    where = wheel.origins["backend"]
+    if not (info / "METADATA").is_file():
+        raise WorkError("the backend's wheel has no METADATA. Check that the backend builds wheels.", where)
+    fields = parse_email((info / "METADATA").read_bytes())[0]
+    _check_identity(product, fields, where)
+    source = wheel.backend.source if wheel.backend else "."
+    theirs = _project(fields, info / "entry_points.txt", product.folder, source, where)
+    files = {path for path in built.by_component[EVERYTHING] if not (path.parent == info and path.name in _OURS)}
+    files |= _from_cmake(product, native, built.root)
+    settings = replace(cell.settings, wheel=replace(wheel, packages=wheel.packages or (), components=()))
+    project = replace(merge(theirs, product.project), name=product.project.name)
+    product = replace(product, project=project, cell=replace(cell, settings=settings))
+    return product, replace(built, by_component={EVERYTHING: frozenset(files)})
+
+
+def _from_cmake(product: PackContext, native: Stage, root: Path) -> set[Path]:
+    """Plugins, which nothing links, and the components that the manifest lists. Repair brings the rest."""
+    cell, wheel = product.cell, product.cell.settings.wheel
+    plugins = [library for provider in cell.providers.values() for library in provider.libraries]
+    chosen = native.files(components_of(wheel.components, cell.providers), native.root) if wheel.components else {}
+    for name, path in native.files([EVERYTHING], native.root / PLATLIB).items():
+        if any(cell.platform.is_library(path.name, library) for library in plugins):
+            chosen[f"{PLATLIB}/{name}"] = path
+    for name, path in chosen.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).unlink(missing_ok=True)
+        # Links to one library must stay so, or the wheel would hold it once for each.
+        if os.name == "posix":
+            (root / name).symlink_to(path.resolve())
+        else:
+            shutil.copy(path, root / name)
+    return {root / name for name in chosen}
+
+
+def _check_identity(product: PackContext, fields: RawMetadata, where: Location) -> None:
+    name, version, project = fields.get("name", ""), fields.get("version", ""), product.project
+    if "name" not in project.origins and canonicalize_name(name) != canonicalize_name(project.name):
+        raise UsageError(f'the backend builds "{name}". Give the manifest "project: {{name: {name}}}".', where)
+    try:
+        is_same = with_dev(Version(version), None) == with_dev(product.context.version, None)
+    except InvalidVersion:
+        is_same = False
+    if not is_same and not product.context.has_version:
+        raise UsageError(
+            f"the backend builds version {version}, and the plan cannot know that. "
+            "Point project.version at the file that has it.",
+            where,
+        )
+    if not is_same:
+        product.reporter.warn(f"the backend builds version {version}, which is packed as {product.context.version}.")
+
+
+def _project(fields: RawMetadata, entry_points: Path, folder: Path, source: str, where: Location) -> Project:
+    values: dict[str, Any] = {name: _frozen(value) for name, value in fields.items() if name in _SAME}
+    urls = {
+        "Homepage": fields.get("home_page"),
+        "Download": fields.get("download_url"),
+        **fields.get("project_urls", {}),
+    }
+    values |= {
+        "description": fields.get("summary"),
+        "urls": {label: url for label, url in urls.items() if url},
+        "authors": _people(fields.get("author"), fields.get("author_email")),
+        "maintainers": _people(fields.get("maintainer"), fields.get("maintainer_email")),
+        "license": fields.get("license_expression") or _given(Document, where, text=fields.get("license")),
+        **_requirements(fields),
+        **_entry_points(entry_points),
+    }
+    if text := fields.get("description"):
+        values["readme"] = Document(text=text, content_type=fields.get("description_content_type", "text/x-rst"))
+    licences = [os.path.normpath(f"{source}/{name}").replace(os.sep, "/") for name in fields.get("license_files", ())]
+    values["license_files"] = tuple(name for name in licences if (folder / name).is_file())
+    project: Project = _given(Project, where, **values) or Project()
+    return project
+
+
+def _given(section: type, where: Location, **values: object) -> Any:
+    values = {name: value for name, value in values.items() if value}
+    return section(origins=dict.fromkeys(values, where), **values) if values else None
+
+
+def _frozen(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _people(names: str | None, addresses: str | None) -> tuple[Person, ...]:
+    pairs = getaddresses([addresses]) if addresses else []
+    if names and len(pairs) == 1 and not pairs[0][0]:
+        names, pairs = "", [(names, pairs[0][1])]
+    pairs = [(names or "", ""), *pairs]
+    return tuple(filter(None, (_given(Person, Location(""), name=name, email=email) for name, email in pairs)))
+
+
+def _requirements(fields: RawMetadata) -> dict[str, object]:
+    """A requirement whose marker is too tangled to take the extra out of stays as it is, which means the same."""
+    extras: dict[str, list[str]] = {name: [] for name in fields.get("provides_extra", ())}
+    required = []
+    for text in fields.get("requires_dist", ()):
+        requirement = Requirement(text)
+        marker = str(requirement.marker or "")
+        extra = next((name for name in extras if marker.endswith(f'extra == "{canonicalize_name(name)}"')), None)
+        rest = marker.rpartition("extra ==")[0]
+        if extra and (not rest or (rest.endswith(" and ") and " or " not in rest.rpartition(")")[2])):
+            requirement.marker = None
+            extras[extra].append(f"{requirement} ; {rest.removesuffix(' and ')}" if rest else str(requirement))
+        else:
+            required.append(text)
+    return {
+        "dependencies": tuple(required),
+        "optional_dependencies": {name: tuple(texts) for name, texts in extras.items()},
+    }
+
+
+def _entry_points(path: Path) -> dict[str, object]:
+    groups = read_entry_points(path)
+    return {
+        "scripts": groups.pop("console_scripts", {}),
+        "gui_scripts": groups.pop("gui_scripts", {}),
+        "entry_points": groups,
+    }

@@ -1,0 +1,1 @@
+"""Runs `--resolve` and `--install` for a wheel."""

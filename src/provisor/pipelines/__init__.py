@@ -1,1 +1,0 @@
-"""From a manifest to a graph of jobs, and from that to the files of each CI system."""

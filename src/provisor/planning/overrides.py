@@ -1,0 +1,51 @@
+"""Applies the manifest's overrides to its sections and its flavors."""
+
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+
+from provisor.manifest.flavors import cuda_matches
+from provisor.manifest.model import CellSettings, Flavor, Manifest, Override, When
+from provisor.manifest.section import merge
+from provisor.platforms.table import platform_matches
+
+
+@dataclass(frozen=True)
+class OverrideContext:
+    """What an override's conditions are about."""
+
+    flavor: str
+    platform: str
+    cuda: str | None
+    pipeline: str | None
+
+    def meets(self, when: When) -> bool:
+        conditions = (
+            [platform_matches(self.platform, pattern) for pattern in when.platform],
+            [fnmatchcase(self.flavor, pattern) for pattern in when.flavor],
+            [cuda_matches(self.cuda, pattern) for pattern in when.cuda],
+            [self.pipeline == name for name in when.pipeline],
+        )
+        return all(any(results) for results in conditions if results)
+
+
+def settings_at(manifest: Manifest, place: OverrideContext) -> CellSettings:
+    sections = {item.name: getattr(manifest, item.name) for item in fields(CellSettings) if item.metadata}
+    origins = {name: where for name, where in manifest.origins.items() if name in sections}
+    for override in manifest.overrides_for(place.flavor):
+        if (names := sections.keys() & override.origins) and place.meets(override.when):
+            sections |= {name: merge(sections[name], getattr(override, name)) for name in names}
+            origins |= {name: override.origins[name] for name in names}
+    return CellSettings(origins=origins, **sections)
+
+
+def flavor_overrides(manifest: Manifest, place: OverrideContext) -> list[Override]:
+    return [
+        item for item in manifest.overrides_for(place.flavor) if place.flavor in item.flavors and place.meets(item.when)
+    ]
+
+
+def flavor_at(manifest: Manifest, flavor: Flavor, place: OverrideContext) -> Flavor:
+    """With no CUDA version in `place`, it says whether the flavor uses CUDA on that platform, and which."""
+    for override in flavor_overrides(manifest, place):
+        flavor = merge(flavor, override.flavors[place.flavor])
+    return flavor

@@ -1,0 +1,1 @@
+"""Describes the supported platforms: their names, loaders and system libraries."""

@@ -1,0 +1,155 @@
+"""The table of platforms, their accepted spellings, and how each names its libraries."""
+
+import platform
+import re
+import sys
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from provisor.support.capacity import cgroup_values as cgroup_values
+from provisor.support.capacity import usable_cpus as usable_cpus
+from provisor.support.capacity import usable_memory as usable_memory
+from provisor.support.errors import suggest
+
+_ROWS: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_name("platforms.toml").read_text("utf-8"))
+PLATFORMS = tuple(_ROWS)
+_SHARED_LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)", re.IGNORECASE)
+_TAGGED_EXTENSION = re.compile(r".+\.((cpython|pypy|graalpy|abi3)[\w-]*\.so|pyd)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Platform:
+    name: str
+
+    @property
+    def is_custom(self) -> bool:
+        """A manifest defines it by a toolchain file, and it has only SDK archives."""
+        return self.name not in PLATFORMS
+
+    @property
+    def system(self) -> str:
+        return "other" if self.is_custom else _ROWS[self.name]["system"]
+
+    @property
+    def machine(self) -> str:
+        return self.name.partition("-")[2] if self.is_custom else _ROWS[self.name]["machine"]
+
+    @property
+    def rid(self) -> str:
+        """The .NET runtime identifier."""
+        return self.name if self.is_custom else _ROWS[self.name]["rid"]
+
+    @property
+    def conda_subdir(self) -> str:
+        return _ROWS[self.name]["conda"]
+
+    @property
+    def uv_platform(self) -> str:
+        return _ROWS[self.name]["uv"]
+
+    @property
+    def cibuildwheel_architecture(self) -> str:
+        return _ROWS[self.name]["marker-machine"]
+
+    def cibuildwheel_identifier(self, python: str) -> str:
+        return f"cp{python.replace('.', '')}-{_ROWS[self.name]['cibuildwheel']}"
+
+    @property
+    def marker_values(self) -> dict[str, str]:
+        """What a requirement's environment markers see here."""
+        system, short = {"linux": ("Linux", "linux"), "macos": ("Darwin", "darwin")}.get(
+            self.system, ("Windows", "win32")
+        )
+        return {
+            "platform_system": system,
+            "sys_platform": short,
+            "os_name": "nt" if self.system == "windows" else "posix",
+            "platform_machine": self.machine if self.is_custom else _ROWS[self.name]["marker-machine"],
+        }
+
+    def wheel_tag(self, macos_target: str = "11.0") -> str:
+        """The platform tag that promises nothing about other machines' libraries."""
+        if self.system == "macos":
+            major, minor = map(int, [*macos_target.split("."), "0"][:2])
+            # No arm64 system is older than 11, and from 11 on installers know whole versions only.
+            major = max(major, 11) if self.machine == "arm64" else major
+            return _ROWS[self.name]["wheel-tag"].format(f"{major}_{minor if major < 11 else 0}")
+        return f"linux_{self.machine}" if self.is_custom else _ROWS[self.name]["wheel-tag"]
+
+    def soabi(self, python: str) -> str:
+        """What CPython 3.12 or 3.13t has in its extension modules' names here."""
+        digits = python.replace(".", "")
+        if self.system == "windows":
+            return f"cp{digits}-{self.wheel_tag()}"
+        return f"cpython-{digits}-{'darwin' if self.system == 'macos' else f'{self.machine}-linux-gnu'}"
+
+    def has_wheel_tag(self, tag: str) -> bool:
+        if self.system == "macos":
+            return tag.startswith("macosx_") and tag.endswith((self.machine, "universal2"))
+        if self.system == "linux":
+            return "linux" in tag and tag.endswith(self.machine)
+        return tag == self.wheel_tag()
+
+    def library_file(self, library: str) -> str:
+        """The usual file name of a shared library."""
+        return {"macos": "lib{}.dylib", "windows": "{}.dll"}.get(self.system, "lib{}.so").format(library)
+
+    def is_library(self, file_name: str, library: str) -> bool:
+        """Whether the file is that shared library or module, with or without a prefix and a version."""
+        ending = {
+            "linux": r"\.so(\.\d+)*",
+            "macos": r"(\.\d+)*\.(dylib|so)",
+            "windows": r"(64)?([_-]\d+)*\.dll",
+            "other": r"(\.\d+)*\.(so|a|dylib|dll|lib|wasm)(\.\d+)*",
+        }[self.system]
+        flags = re.IGNORECASE if self.system == "windows" else 0
+        return bool(re.fullmatch(f"(lib)?{re.escape(library)}{ending}", file_name, flags))
+
+
+def is_shared_library(file_name: str) -> bool:
+    """Whether the name is that of a shared library which is not marked as a Python extension."""
+    return bool(_SHARED_LIBRARY.fullmatch(file_name)) and not _TAGGED_EXTENSION.fullmatch(file_name)
+
+
+def host_platform() -> str:
+    name = f"{sys.platform}-{platform.machine()}"
+    try:
+        return platform_name(name)
+    except ValueError:
+        return name.lower()
+
+
+_SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
+
+
+def platform_spelling(text: str) -> str:
+    """A platform's name, or a glob for several, in the spelling that Provisor keeps."""
+    system, dash, machine = re.sub(r"^([a-z0-9*]+)_", r"\1-", text.strip().lower()).partition("-")
+    system = _SYSTEMS.get(system, system)
+    if machine in ("x64", "amd64", "x86-64"):
+        machine = "x86_64"
+    elif machine in ("arm64", "aarch64"):
+        machine = "aarch64" if system == "linux" else "arm64"
+    return system + dash + machine
+
+
+def platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    pattern = platform_spelling(text)
+    if not any(platform_matches(name, pattern) for name in known):
+        raise ValueError(f'"{text}" matches no platform. {suggest(pattern, known)}')
+    return pattern
+
+
+def platform_matches(name: str, pattern: str) -> bool:
+    from fnmatch import fnmatchcase
+
+    return fnmatchcase(name, pattern) or fnmatchcase(name.replace("aarch64", "arm64"), pattern)
+
+
+def platform_name(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    name = platform_pattern(text, known)
+    if name not in known:
+        raise ValueError(f'"{text}" is not one platform. {suggest(name, known)}')
+    return name

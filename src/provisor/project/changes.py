@@ -1,0 +1,62 @@
+"""The paths that a change touches, from the command line or from git."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from provisor.manifest.model import Manifest
+from provisor.planning.affected import affected
+from provisor.planning.model import Cell
+from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.files import display
+from provisor.support.process import capture_output
+from provisor.toolchains import lockfile
+
+
+def relative(path: Path, start: Path) -> str:
+    """With forward slashes, and with .. where it lies outside."""
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # On Windows, another drive.
+        return path.as_posix()
+
+
+def changed_since(folder: Path, revision: str, *, untracked: bool = True) -> list[Path]:
+    """What differs between the working tree and the commit where it parted from `revision`."""
+    if capture_output("git", "--version") is None:
+        raise PrerequisiteError("--since needs git. Install it, or name the paths with --changed.")
+    top = capture_output("git", "rev-parse", "--show-toplevel", cwd=folder)
+    if not top:
+        raise UsageError(f"{display(folder)} is in no git repository. Name the paths with --changed.")
+    commit = capture_output("git", "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", cwd=folder)
+    base = commit and capture_output("git", "merge-base", commit, "HEAD", cwd=folder)
+    if not base:
+        cause = "has no history in common with HEAD" if commit else "is no commit that git knows"
+        raise UsageError(f'"{revision}" {cause}. Check the name; in a shallow clone, run `git fetch --unshallow`.')
+    # A moved file counts at both of its places.
+    questions = [["diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", base, "--"]]
+    if untracked:
+        questions.append(["ls-files", "--others", "--exclude-standard", "-z"])
+    names: list[str] = []
+    for question in questions:
+        answer = capture_output("git", *question, cwd=Path(top))
+        if answer is None:
+            raise PrerequisiteError(f"`git {question[0]}` failed in {top}. Run it there to see why.")
+        names += filter(None, answer.split("\0"))
+    return [Path(top).resolve() / name for name in names]
+
+
+def affected_cells(
+    cells: Sequence[Cell], changed: Iterable[Path | str], folder: Path, manifest: Manifest, manifest_file: Path
+) -> tuple[Cell, ...]:
+    root = folder.resolve()
+
+    def spelled(given: Path | str) -> str:
+        path = Path(given if isinstance(given, Path) else given.replace("\\", "/"))
+        # An absolute path may reach the project through a link.
+        if path.is_absolute() and path.is_relative_to(folder.absolute()):
+            path = path.relative_to(folder.absolute())
+        return relative(root / path, root) + "/" * (root / path).is_dir()
+
+    vital = [relative(file, root) for file in (manifest_file, manifest_file.with_name(lockfile.FILE_NAME))]
+    return affected(cells, map(spelled, changed), manifest.ci.ignore, vital)

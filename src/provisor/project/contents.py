@@ -1,0 +1,93 @@
+"""Chooses the files that go into a package."""
+
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from provisor.formats.elf import is_elf
+from provisor.manifest.project import Document, Project
+from provisor.manifest.values import origin
+from provisor.platforms.table import is_shared_library
+from provisor.support.errors import UsageError
+from provisor.support.files import display, walk_files
+from provisor.support.globs import matcher
+
+T = TypeVar("T")
+
+DEFAULT_EXCLUDES = (
+    "__pycache__/",
+    "*.py[cod]",
+    "!*.pyd",
+    ".git",
+    ".hg/",
+    ".svn/",
+    ".DS_Store",
+    "Thumbs.db",
+    "*.egg-info/",
+    ".*_cache/",
+    "*~",
+    ".*.swp",
+)
+_LICENSE_GLOBS = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
+
+
+def without(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, T]:
+    excluded = matcher(patterns)
+    return {name: source for name, source in files.items() if not excluded(name)}
+
+
+def source_files(path: Path, named_at: object, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
+    """A file, or all that is in a folder, by paths that start with its name."""
+    if not path.exists():
+        raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
+    path = Path(os.path.normpath(path))
+    files = walk_files(path) if path.is_dir() else [path]
+    return without(litter, {file.relative_to(path.parent).as_posix(): file for file in files})
+
+
+def python_packages(
+    folder: Path, listed: Sequence[str] | None, project: str, *, litter: Sequence[str] = DEFAULT_EXCLUDES
+) -> dict[str, Path]:
+    """The files of the listed packages, or else of the one that is named after the project."""
+    if listed is None:
+        name = project.replace("-", "_").replace(".", "_")
+        guesses = [f"{parent}{spelling}" for parent in ("src/", "python/", "") for spelling in (name, name.lower())]
+        listed = [guess for guess in guesses if (folder / guess / "__init__.py").is_file()][:1]
+    return {name: file for path in listed for name, file in source_files(folder / path, path, litter=litter).items()}
+
+
+def license_files(folder: Path, project: Project, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
+    """By their paths from the project's folder."""
+    files: list[Path] = []
+    for pattern in _LICENSE_GLOBS if project.license_files is None else project.license_files:
+        inside = ".." not in pattern.split("/") and not Path(pattern).is_absolute() and pattern != "."
+        found = [path for path in sorted(folder.glob(str(pattern))) if path.is_file()] if inside else []
+        if not found and project.license_files is not None:
+            raise UsageError(f'"{pattern}" matches no file in the project\'s folder. Correct it.', origin(pattern))
+        files += found
+    if isinstance(project.license, Document) and project.license.file:
+        path = Path(os.path.normpath(folder / project.license.file))
+        files += [path] if path.is_relative_to(folder) else []
+    return without(litter, {path.relative_to(folder).as_posix(): path for path in files})
+
+
+def is_elf_file(path: Path) -> bool:
+    with path.open("rb", buffering=0) as file:
+        return is_elf(file.read(4))
+
+
+def store_once(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
+    """Keeps one name for each library that links give several, since a zip would hold it once for each.
+
+    The shortest name stays, as the one that ctypes and P/Invoke ask for. Returns the files, and the
+    name that stands for each one dropped.
+    """
+    kept: dict[tuple[str, Path], str] = {}
+    aliases = {}
+    libraries = [name for name in files if is_shared_library(posixpath.basename(name))]
+    for name in sorted(libraries, key=lambda name: (len(name), name)):
+        if (first := kept.setdefault((posixpath.dirname(name), files[name].resolve()), name)) != name:
+            aliases[name] = first
+    return {name: source for name, source in files.items() if name not in aliases}, aliases

@@ -1,0 +1,124 @@
+"""`provisor publish`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from provisor.manifest.publishing import Destinations, destinations_of, folder_name, is_url, server_url, url_or_folder
+from provisor.manifest.values import origin
+from provisor.project.loading import load_optional_project, project_templates
+from provisor.release.index import read_index
+from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
+from provisor.support.files import display
+from provisor.support.templates import Templates
+
+if TYPE_CHECKING:
+    from provisor.publishing.delivery import Delivery, Destination
+    from provisor.publishing.transport import Session
+
+DEFAULT_RETRIES = 6
+
+
+@dataclass(frozen=True)
+class PublishResult:
+    name: str
+    version: str
+    nightly: bool
+    dry_run: bool
+    files: "tuple[Delivery, ...]"
+    """In the order in which they are published."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": 1, **asdict(self), "files": [asdict(item) for item in self.files]}
+
+
+def publish(
+    folder: Path | str = "dist",
+    *,
+    project: Path | str | None = None,
+    manifest: Path | str | None = None,
+    index: str | None = None,
+    check_url: str | None = None,
+    nuget_feed: Path | str | None = None,
+    nuget_user: str | None = None,
+    static_index: Path | str | None = None,
+    allow_http: bool = False,
+    retries: int = DEFAULT_RETRIES,
+    dry_run: bool = False,
+    reporter: Reporter | None = None,
+) -> PublishResult:
+    """Publishes a folder that `release` has passed. If any destination is given here, the manifest's are not used."""
+    from provisor.publishing.delivery import deliver
+    from provisor.publishing.packages import checked_packages
+    from provisor.publishing.transport import Session
+
+    folder, reporter = Path(folder), reporter or Reporter()
+    if retries < 0:
+        raise UsageError(f"--retries is {retries}. Give 0 or more.")
+    given = Destinations(
+        index=_parsed("--index", index, server_url),
+        nuget_feed=_parsed("--nuget-feed", nuget_feed, url_or_folder),
+        static_index=_parsed("--static-index", static_index, folder_name),
+    )
+    release = read_index(folder)
+    source, loaded = load_optional_project(project, manifest)
+    chosen, base = given, Path()
+    if loaded and given == Destinations():
+        chosen, base = destinations_of(loaded.publish, nightly=release.nightly), source
+    if not (chosen.index or chosen.nuget_feed or chosen.static_index):
+        section = "publish.nightly" if release.nightly else "publish"
+        raise UsageError(
+            f"no destination is named for a {'nightly' if release.nightly else 'release'}, and there is no default. "
+            f"Give --index, --nuget-feed or --static-index, or those keys under `{section}` in the manifest."
+        )
+    chosen = replace(
+        chosen,
+        check_url=_parsed("--check-url", check_url, server_url) or chosen.check_url,
+        nuget_user=nuget_user or chosen.nuget_user,
+    )
+    session = Session(reporter, retries=retries, allow_http=allow_http or chosen.allow_http)
+    targets = list(_destinations(chosen, base, project_templates(source, loaded), session))
+    with reporter.step("Check the folder"):
+        packages = checked_packages(folder, release)
+    if not any(package.kind in target.takes for package in packages for target in targets):
+        places = " or ".join(target.place for target in targets)
+        raise UsageError(f"{display(folder)} has no package for {places}. Check the folder and the destinations.")
+    files = deliver(packages, targets, session, dry_run=dry_run)
+    return PublishResult(release.name, release.version, release.nightly, dry_run, tuple(files))
+
+
+def _parsed(flag: str, value: Path | str | None, parse: Callable[[str], str]) -> str | None:
+    try:
+        return None if value is None else parse(str(value))
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def _destinations(
+    chosen: Destinations, base: Path, templates: Templates, session: "Session"
+) -> "Iterator[Destination]":
+    from provisor.packages.nuget.feed import NuGetFeed
+    from provisor.packages.nuget.folder_feed import NuGetFolder
+    from provisor.publishing.python_index import PythonIndex
+    from provisor.publishing.static_index import StaticIndex
+    from provisor.publishing.transport import check_secure
+
+    def folder(text: str) -> Path:
+        path = base / Path(text).expanduser()
+        if path.exists() and not path.is_dir():
+            raise UsageError(f"{display(path)} is a file. Name a folder to publish into.", origin(text))
+        return path
+
+    for url in filter(is_url, [chosen.index or "", chosen.check_url or "", chosen.nuget_feed or ""]):
+        check_secure(url, allow_http=session.allow_http)
+    # Folders come first: what they get can be taken back, should they fail.
+    if chosen.static_index:
+        yield StaticIndex(folder(chosen.static_index), templates, session.reporter)
+    if chosen.nuget_feed and not is_url(chosen.nuget_feed):
+        yield NuGetFolder(folder(chosen.nuget_feed), session.reporter)
+    if chosen.index:
+        yield PythonIndex(chosen.index, chosen.check_url, session)
+    if chosen.nuget_feed and is_url(chosen.nuget_feed):
+        yield NuGetFeed(chosen.nuget_feed, chosen.nuget_user, session)

@@ -1,0 +1,130 @@
+"""A Python index: the upload API (https://docs.pypi.org/api/upload/) to write, and the simple API to read."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from packaging.metadata import parse_email
+
+from provisor.formats.archive import FormatError
+from provisor.formats.wheel import parse_name
+from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
+from provisor.publishing.credentials import RefreshingToken, index_token, variable
+from provisor.publishing.delivery import Presence
+from provisor.publishing.packages import PublishFile
+from provisor.publishing.transport import Headers, Session, form_body
+from provisor.release.listings import SIMPLE_TYPES, IndexLink, links_on
+from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.files import sha256_of
+from provisor.support.urls import same_host, shown
+
+_CREDENTIALS = (
+    f"Set {INDEX_PASSWORD} to a token that may upload this project, and {INDEX_USERNAME} if the index needs a name. "
+    'For trusted publishing, give the job "id-token: write" on GitHub, or `id_tokens` on GitLab.'
+)
+# How PyPI, GitLab, Nexus and Artifactory say that a name is in use.
+_TAKEN = re.compile(r"already exist|already been taken|updating asset|overwrite artifact", re.I)
+# Where the form's name for a field is not the one that `packaging` has.
+_FORM_NAMES = {"platforms": "platform", "supported_platforms": "supported_platform", "license_files": "license_file"}
+
+
+def simple_url(upload_url: str) -> str:
+    if urlsplit(upload_url).hostname == "upload.pypi.org":
+        return "https://pypi.org/simple/"
+    parts = urlsplit(upload_url)
+    return parts._replace(path=re.sub(r"/(legacy|upload|simple)$", "", parts.path.rstrip("/")) + "/simple/").geturl()
+
+
+def form_fields(package: PublishFile) -> list[tuple[str, str]]:
+    is_wheel = package.kind == "wheel"
+    fields = [
+        (":action", "file_upload"),
+        ("protocol_version", "1"),
+        ("filetype", "bdist_wheel" if is_wheel else "sdist"),
+        ("pyversion", ".".join(parse_name(package.file).pythons) if is_wheel else "source"),
+        ("sha256_digest", package.sha256),
+    ]
+    for name, value in parse_email(package.metadata)[0].items():
+        if isinstance(value, dict):
+            value = [f"{label}, {url}" for label, url in value.items()]
+        elif name == "keywords" and isinstance(value, list):
+            value = ", ".join(value)
+        fields += [(_FORM_NAMES.get(name, name), str(item)) for item in (value if isinstance(value, list) else [value])]
+    return fields
+
+
+class PythonIndex:
+    kind = "index"
+    takes: tuple[str, ...] = ("wheel", "sdist")
+
+    def __init__(self, url: str, check_url: str | None, session: Session) -> None:
+        self.place, self._session = url, session
+        self._simple = (check_url or simple_url(url)).rstrip("/") + "/"
+        self._pages: dict[str, dict[str, IndexLink]] = {}
+        self._is_stale = False
+        self._first_sent: PublishFile | None = None
+        password = variable(INDEX_PASSWORD)
+        self._own = session.basic(variable(INDEX_USERNAME) or "__token__", password) if password else {}
+        self._token = RefreshingToken(lambda: index_token(session, url))
+
+    def _reading(self, url: str) -> Headers:
+        return self._own if same_host(url, self.place) else {}
+
+    def _writing(self) -> Headers:
+        return self._own or (self._session.basic("__token__", token) if (token := self._token()) else {})
+
+    def _files(self, name: str) -> dict[str, IndexLink]:
+        url = f"{self._simple}{name}/"
+        page = self._session.get(
+            url, {"Accept": SIMPLE_TYPES, "Cache-Control": "no-cache", **self._reading(url)}, stay=True
+        )
+        # Private indexes redirect to PyPI for a project that they lack, and PyPI's files are not theirs.
+        if page.status == 404 or 300 <= page.status < 400:
+            return {}
+        if not page.ok:
+            raise self._session.refusal(page, f"see which files of {name} the index has", _CREDENTIALS)
+        try:
+            return {link.file: link for link in links_on(page.content, page.url)}
+        except FormatError as error:
+            raise WorkError(f"{shown(page.url)} {error}. Name that with --check-url.") from None
+
+    def find(self, package: PublishFile) -> Presence:
+        if self._is_stale or package.name not in self._pages:
+            self._pages[package.name] = self._files(package.name)
+        if (link := self._pages[package.name].get(package.file)) is None:
+            return Presence.ABSENT
+        return Presence.SAME if (link.sha256 or self._download(link.url)).lower() == package.sha256 else Presence.OTHER
+
+    def _download(self, url: str) -> str:
+        with TemporaryDirectory(prefix="provisor-") as scratch:
+            answer = self._session.get(url, self._reading(url), into=Path(scratch, "file"))
+            if answer.status != 200:
+                raise self._session.refusal(answer, "compare with the published file", _CREDENTIALS)
+            return sha256_of(Path(scratch, "file"))
+
+    def sign_in(self) -> None:
+        # Other indexes may take uploads from anyone.
+        if not self._writing() and urlsplit(self.place).hostname in PYPI_AUDIENCES:
+            raise PrerequisiteError(f"there are no credentials for {self.place}. {_CREDENTIALS}")
+
+    def put(self, package: PublishFile) -> bool:
+        body = form_body(form_fields(package), "content", package, self._session.reporter)
+        answer = self._session.send("POST", self.place, self._writing, body)
+        if answer.ok:
+            self._first_sent = self._first_sent or package
+            return True
+        said = f"{answer.reason} {answer.text}"
+        if answer.status == 409 or (answer.status in (400, 403) and _TAKEN.search(said)):
+            self._is_stale = True
+            return False
+        raise self._session.refusal(answer, f"upload {package.file}", _CREDENTIALS)
+
+    def finish(self) -> None:
+        """A wrong URL for the simple API looks like an empty index, until an upload fails to appear there."""
+        sent = self._first_sent
+        if sent and urlsplit(self.place).hostname not in PYPI_AUDIENCES and sent.file not in self._files(sent.name):
+            self._session.reporter.warn(
+                f"{self._simple} does not list {sent.file} yet. If that is not this index's simple API, name it "
+                "with --check-url, or a later run cannot tell what is published."
+            )

@@ -1,0 +1,216 @@
+"""HTTP as publishing needs it: streamed bodies, retries, and credentials that stay with their host."""
+
+import errno
+import json
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.message import Message
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException, InvalidURL
+from itertools import count
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+from urllib.error import URLError
+from urllib.parse import quote, urlsplit
+
+from provisor.formats.archive import CHUNK
+from provisor.manifest.values import origin
+from provisor.publishing.packages import PublishFile
+from provisor.support import http
+from provisor.support.errors import PrerequisiteError, UsageError, WorkError, explained
+from provisor.support.events import Reporter
+from provisor.support.http import Headers as Headers
+from provisor.support.urls import is_loopback
+from provisor.support.urls import same_host as same_host
+from provisor.support.urls import shown as shown
+
+_SILENCE_SECONDS = 300
+_LONGEST_WAIT_SECONDS = 3600
+_PASSING = (408, 429, 500, 502, 503, 504)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class Body:
+    content_type: str
+    size: int
+    chunks: Callable[[], Iterator[bytes]]
+
+
+def json_body(document: object) -> Body:
+    data = json.dumps(document).encode()
+    return Body("application/json", len(data), lambda: iter([data]))
+
+
+def form_body(fields: Sequence[tuple[str, str]], part: str, package: PublishFile, reporter: Reporter) -> Body:
+    """multipart/form-data (RFC 7578), with the package as its last part."""
+    boundary = token_hex(16)
+    start = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    head = "".join(f'{start}"{name}"\r\n\r\n{value}\r\n' for name, value in fields).encode()
+    head += f'{start}"{part}"; filename="{package.file}"\r\nContent-Type: application/octet-stream\r\n\r\n'.encode()
+    tail = f"\r\n--{boundary}--\r\n".encode()
+
+    def chunks() -> Iterator[bytes]:
+        yield head
+        for done, chunk in enumerate(package.chunks()):
+            reporter.progress(done, -(-package.size // CHUNK), "MiB")
+            yield chunk
+        yield tail
+
+    return Body(f"multipart/form-data; boundary={boundary}", len(head) + package.size + len(tail), chunks)
+
+
+@dataclass(frozen=True)
+class Response:
+    url: str
+    status: int
+    reason: str
+    headers: Message
+    content: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    def field(self, name: str) -> Any:
+        """A member of the JSON object that was sent, or None."""
+        with suppress(ValueError, AttributeError, RecursionError):
+            return json.loads(self.content).get(name)
+        return None
+
+
+def check_secure(url: str, *, allow_http: bool) -> None:
+    parts = urlsplit(url)
+    if parts.scheme != "https" and not (parts.scheme == "http" and (allow_http or is_loopback(parts.hostname or ""))):
+        raise UsageError(
+            f"{shown(url)} is not protected by TLS. Use https, or on a trusted network --allow-http.", origin(url)
+        )
+
+
+def asked_wait(answer: Response) -> float | None:
+    """Retry-After is seconds or a date (RFC 9110, 10.2.3). nuget.org's rate limit puts it in its message."""
+    text = answer.headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        return float(text)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(text)
+        return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+    match = re.search(r"Try again in ([0-9]+) seconds", answer.text) if answer.status == 429 else None
+    return float(match[1]) if match else None
+
+
+class Session:
+    """Knows every secret of a run, so that it can keep them out of what servers say back."""
+
+    def __init__(self, reporter: Reporter, *, retries: int, allow_http: bool = False) -> None:
+        self.reporter, self.retries, self.allow_http = reporter, retries, allow_http
+        self._secrets: set[str] = set()
+
+    def secret(self, text: str) -> str:
+        self._secrets |= {text, quote(text, safe=""), json.dumps(text)[1:-1]} - {""}
+        return text
+
+    def basic(self, user: str, password: str) -> Headers:
+        pair = http.encoded_login(user, self.secret(password))
+        return {"Authorization": f"Basic {self.secret(pair)}"}
+
+    def quoted(self, text: str) -> str:
+        """A server's words as one short line, with no secret and nothing that a terminal or a CI system obeys."""
+        from html import unescape
+
+        for decode in (str, unescape):
+            text = decode(text)
+            for secret in sorted(self._secrets, key=len, reverse=True):
+                text = text.replace(secret, "***")
+        text = re.sub(r"(?is)<(head|style|script)\b.*?</\1>|<[^<>]*>", " ", text[:20_000])
+        return re.sub("#+", "#", " ".join("".join(c if c.isprintable() else " " for c in text).split()))[:500]
+
+    def describe(self, answer: Response) -> str:
+        said = f"{answer.status} {answer.reason}: {answer.text}"
+        if answer.status in http.REDIRECTS:
+            said = f"{answer.status}, pointing to {shown(answer.headers.get('Location', ''))}"
+        return f"{shown(answer.url)} answered {self.quoted(said).rstrip(':. ')}"
+
+    def refusal(self, answer: Response, what: str, credentials: str) -> WorkError | PrerequisiteError:
+        if answer.status in (401, 403):
+            return PrerequisiteError(f"cannot {what}: {self.describe(answer)}. {credentials}")
+        fix = "Check the URL." if answer.status in (*http.REDIRECTS, 404, 405) else "Run again once that is put right."
+        return WorkError(f"cannot {what}: {self.describe(answer)}. {fix}")
+
+    def pause(self, attempt: int, cause: str, asked: float | None = None) -> None:
+        """Waits before another try, or raises when there is to be none."""
+        seconds = min(2**attempt, 60) if asked is None else asked
+        if attempt >= self.retries or seconds > _LONGEST_WAIT_SECONDS:
+            wait = f", and asks for a wait of {seconds:.0f} s" if asked else ""
+            raise WorkError(f"{cause}{wait}. Run the same command again later: it goes on where it stopped.")
+        self.reporter.warn(f"{cause}. Trying again in {seconds:.0f} s.")
+        time.sleep(seconds)
+
+    def get(self, url: str, headers: Headers, *, into: Path | None = None, stay: bool = False) -> Response:
+        """Follows redirects, without `headers` once one leaves the host. With `stay`, that one is returned."""
+        for _ in range(http.MAX_REDIRECTS):
+            answer = self.send("GET", url, headers, into=into)
+            target = http.redirect_target(url, answer.status, answer.headers["Location"])
+            if target is None or (stay and not same_host(url, target)):
+                return answer
+            headers = headers if http.keeps_credentials(url, target) else {}
+            url = target
+        raise WorkError(f"{shown(url)} redirects without end. Check the URL.")
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        headers: Headers | Callable[[], Headers],
+        body: Body | None = None,
+        *,
+        into: Path | None = None,
+    ) -> Response:
+        """Follows no redirect. `headers` may be a function, since a token can expire during the waits."""
+        check_secure(url, allow_http=self.allow_http)
+        for attempt in count():
+            try:
+                answer = self._once(method, url, headers() if callable(headers) else headers, body, into)
+            except (OSError, HTTPException, ValueError) as error:
+                reason = getattr(error, "reason", None) if type(error) is URLError else error
+                if isinstance(reason, ssl.SSLCertVerificationError):
+                    raise PrerequisiteError(
+                        f"the certificate of {shown(url)} is not trusted: {reason.verify_message}. "
+                        "Check the URL, or name your authority's certificates in SSL_CERT_FILE."
+                    ) from None
+                if isinstance(reason, OSError) and (reason.filename or reason.errno in _DISK_ERRORS):
+                    raise explained(reason) from None
+                if isinstance(reason, ValueError | InvalidURL):
+                    # Python's own message would quote the URL or the header.
+                    raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None
+                self.pause(attempt, f"{shown(url)} gave no answer: {self.quoted(str(reason))}")
+                continue
+            asked = None if answer.status < 400 else asked_wait(answer)
+            # nuget.org answers 403 when a quota is used up, so a 403 that names a wait is no refusal.
+            if answer.status not in _PASSING and not (answer.status == 403 and asked is not None):
+                break
+            self.pause(attempt, self.describe(answer), asked)
+        return answer
+
+    def _once(self, method: str, url: str, headers: Headers, body: Body | None, into: Path | None) -> Response:
+        if body:
+            headers = {**headers, "Content-Type": body.content_type, "Content-Length": str(body.size)}
+        chunks = body.chunks() if body else None
+        proxies: dict[str, str] | None = {} if is_loopback(urlsplit(url).hostname or "") else None
+        with http.request(method, url, headers, chunks, seconds=_SILENCE_SECONDS, proxies=proxies) as response:
+            content = b""
+            if into and response.status == 200:
+                http.save_body(response, into, self.reporter, "the published file")
+            else:
+                content = http.read_body(response)
+            return Response(url, response.status, response.reason, response.headers, content)

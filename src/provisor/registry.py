@@ -1,0 +1,48 @@
+"""The package kinds, GPU toolkits and CI systems. Each entry is the import path of a class, loaded on first use.
+
+The registries are private: there is no plugin API.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@cache
+def _instantiate(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return getattr(import_module(module), name)()
+
+
+class Registry(Mapping[str, T]):
+    """Implementations of one interface, by name. Listing the names imports nothing."""
+
+    def __init__(self, **paths: str) -> None:
+        self.paths = paths
+
+    def __getitem__(self, name: str) -> T:
+        found: T = _instantiate(self.paths[name])
+        return found
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+class Lazy(Generic[T]):
+    """A class attribute that is imported on first use, so that planning does not load the code that packs."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __get__(self, instance: object, owner: type) -> T:
+        found: T = _instantiate(self._path)
+        return found

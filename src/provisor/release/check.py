@@ -1,0 +1,287 @@
+"""`provisor release`: hold a folder against the plan, validate, rebuild, compare, sign, and only then vouch for it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from provisor.audit.check import Checks, check, examine_all, run_rules
+from provisor.audit.findings import Finding, Report, Severity
+from provisor.audit.rules.archive import UNREADABLE
+from provisor.audit.waivers import apply_waivers, check_waivers
+from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.model import Flavor, Manifest, Waiver
+from provisor.manifest.release import Accepted
+from provisor.manifest.values import origin
+from provisor.planning.filters import check_filters, matches_filter
+from provisor.planning.model import Cell, Plan, Selection
+from provisor.project.loading import find_project_folder, project_templates
+from provisor.project.plans import plan as make_plan
+from provisor.release.breaking_changes import check_accepted, check_breaking_changes
+from provisor.release.diff.model import Diff
+from provisor.release.facts import FACT_FILES, PackageFacts, commit_of, facts_of, other_commits, toolchains_of
+from provisor.release.folder import Folder
+from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
+from provisor.release.inventory import Inventory, take_inventory
+from provisor.release.packages import ReleaseFile, read_release_file
+from provisor.release.previous.downloading import Downloader
+from provisor.release.previous.find import Previous, find_previous
+from provisor.release.previous.published import Published
+from provisor.release.rebuilding import rebuild
+from provisor.release.report.output import page
+from provisor.release.report.views import release_view
+from provisor.release.result import ReleaseResult
+from provisor.release.slots import slots_of
+from provisor.support.errors import UsageError, WorkError
+from provisor.support.events import Reporter
+from provisor.support.files import display, sha256_of, write_text
+from provisor.support.locks import cache_entry, locked
+from provisor.support.process import Runner
+from provisor.support.templates import Templates
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseOptions:
+    selection: Selection = field(default_factory=Selection)
+    nightly: bool = False
+    previous: Path | str | None = None
+    """A folder, name==version, a version or "latest"; "none" compares with nothing. By default, the manifest's."""
+    index: str | None = None
+    feed: str | None = None
+    accept: tuple[Accepted, ...] = ()
+    sdist: bool = True
+    rebuild: bool = True
+    sign: bool = True
+    """These three can only switch off what the manifest asks for."""
+    resolve: bool = False
+    install: bool = False
+    strict: bool = False
+    waivers: tuple[Waiver, ...] = ()
+
+
+def check_release(
+    folder: Path | str = "dist",
+    *,
+    project: Path | str | None = None,
+    manifest: Path | str | None = None,
+    options: ReleaseOptions | None = None,
+    reporter: Reporter | None = None,
+) -> ReleaseResult:
+    """Writes the index and the report whatever it finds, and the checksums only if all is well."""
+    path, options, reporter = Path(folder), options or ReleaseOptions(), reporter or Reporter()
+    if not path.is_dir():
+        raise UsageError(f"there is no folder {display(path)}. Give the one that holds the built packages.")
+    file = Path(manifest) if manifest else None
+    source = Path(project) if project else find_project_folder(file) if file else _project_above(path)
+    with (
+        locked(cache_entry("releases", str(path.resolve())), reporter),
+        TemporaryDirectory(prefix="provisor-") as scratch,
+    ):
+        state = Folder.reopened(path, reporter)
+        loaded = load_manifest(source, file)
+        plan = make_plan(source, manifest=file, selection=options.selection, nightly=options.nightly)
+        return _Run(state, source, loaded, plan, options, reporter).finished(Path(scratch))
+
+
+def _project_above(folder: Path) -> Path:
+    """The current folder, unless only the one that holds the release folder has a manifest."""
+    return next(filter(find_manifest, [Path(), folder.absolute().parent]), Path())
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: Folder
+    project: Path
+    manifest: Manifest
+    plan: Plan
+    options: ReleaseOptions
+    reporter: Reporter
+
+    def finished(self, scratch: Path) -> ReleaseResult:
+        folder, context = self.folder, self.plan.context
+        templates = self._checked_settings()
+        previous = self._previous(scratch)
+        folder.index = replace(
+            folder.index,
+            name=self.plan.project.name or "",
+            version=str(context.version),
+            commit=context.commit,
+            nightly=self.options.nightly,
+            previous=previous.label if previous else None,
+        )
+        sdist = self.manifest.release.sdist and self.options.sdist
+        slots = slots_of(self.plan, self._is_excluded, sdist=sdist)
+        inventory = take_inventory(folder.path, self.plan, slots, self.manifest.release.extra_files, folder.sidecars)
+        validated, facts = self._validate(inventory)
+        own = [*inventory.findings, *other_commits(facts, context.commit, display(folder.path))]
+        own += self._rebuild(inventory, validated)
+        diff = self._compare(previous, inventory, validated)
+        if self._joined(validated, own, diff).ok:
+            own += self._sign(inventory, _hashes(validated))
+            signed = {item.file: item.sha256 for item in folder.index.signings}
+            if any(signed.get(file, sha256) != sha256 for file, sha256 in _hashes(validated).items()):
+                validated, facts = self._validate(inventory)
+                diff = self._compare(previous, inventory, validated)
+            own += folder.wrong_sidecars(_hashes(validated))
+        report = self._joined(validated, own, diff)
+
+        with self.reporter.step("Write the report"):
+            files = sorted(self._indexed(inventory, _hashes(validated), facts), key=lambda item: item.file)
+            index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=toolchains_of(facts))
+            index = replace(index, commit=commit_of(facts, context.commit))
+            result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
+            write_text(folder.path / REPORT_FILE, page(release_view(result), templates.replacements))
+            if report.ok:
+                write_checksums(folder.path, index)
+            folder.update(index)
+        return result
+
+    def _checked_settings(self) -> Templates:
+        """Refuses now what would otherwise stop the work halfway."""
+        manifest = self.manifest
+        if not self.plan.cells:
+            raise UsageError("the plan has no cell, so there is nothing to release. Check --flavor and --platform.")
+        check_filters(manifest)
+        check_waivers(self._checks.waivers)
+        check_accepted(manifest.release.accept)
+        templates = project_templates(self.project, manifest)
+        templates.check(origin(manifest.templates))
+        return templates
+
+    @property
+    def _checks(self) -> Checks:
+        options, waivers = self.options, (*self.manifest.waivers, *self.options.waivers)
+        return Checks(resolve=options.resolve, install=options.install, strict=options.strict, waivers=waivers)
+
+    def _is_excluded(self, cell: Cell) -> bool:
+        pipeline = self.options.selection.pipeline or ("nightly" if self.options.nightly else "release")
+        return any(matches_filter(when, cell, pipeline) for when in self.manifest.ci.exclude)
+
+    def _previous(self, scratch: Path) -> Previous | None:
+        settings, options = self.manifest.release, self.options
+        given = str(options.previous) if options.previous else settings.previous
+        if not given or given == "none":
+            self.reporter.note("No previous release is named, so nothing is compared. --previous names one.")
+            return None
+        base = Path() if options.previous else self.project
+        if (base / given).resolve() == self.folder.path.resolve():
+            raise UsageError("the previous release is this very folder. Name another.", origin(given))
+
+        def place(flag: str | None, written: str | None) -> str | None:
+            return flag or (written if not written or "://" in written else str(self.project / written))
+
+        index, feed = place(options.index, settings.index), place(options.feed, settings.feed)
+        previous = find_previous(given, base, self.plan, Published(Downloader(scratch, self.reporter), index, feed))
+        if previous is None:
+            self.reporter.note(f'No previous release is to be found for "{given}", so nothing is compared.')
+        return previous
+
+    def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, PackageFacts]]:
+        with self.reporter.step("Validate"):
+            paths = [package.fetch() for package in inventory.packages]
+            artifacts = examine_all(paths, self.plan, self.reporter, FACT_FILES)
+            report = run_rules(artifacts, self.plan, self._checks, self.reporter)
+            return report, {artifact.path.name: facts_of(artifact) for artifact in artifacts}
+
+    def _rebuild(self, inventory: Inventory, validated: Report) -> Iterator[Finding]:
+        sdist = next((package for package in inventory.packages if package.kind == "sdist"), None)
+        faulty = _faulty(validated)
+        if not (sdist and self.options.rebuild and self.manifest.release.rebuild) or sdist.file in faulty:
+            return
+        sha256 = _hashes(validated)[sdist.file]
+        signing = self.folder.signing_of(sdist.file, sha256)
+        if self.folder.index.rebuilt in (sha256, signing.unsigned_sha256 if signing else sha256):
+            return
+        # An installer builds the first flavor, for the machine that it runs on.
+        usual = (next(iter(self.manifest.flavors)), self.plan.context.host)
+        models = (
+            package
+            for slot, found in inventory.filled.items()
+            if slot.cell and (slot.cell.flavor, slot.cell.platform.name) == usual and slot.kind == "wheel"
+            for package in found
+            if package.family[1] == sdist.family[1] and package.file not in faulty
+        )
+        settings = {"pipeline": pipeline} if (pipeline := self.options.selection.pipeline) else {}
+        try:
+            with self.reporter.step("Rebuild the sdist"):
+                rebuild(sdist, next(models, None), settings, Runner(self.reporter))
+        except WorkError as error:
+            fix = "Commit what the build needs, or add it to sdist.include, and pack the sdist again."
+            yield Finding("release-sdist", Severity.ERROR, display(self.folder.path), sdist.file, str(error), fix)
+        else:
+            self.folder.update(replace(self.folder.index, rebuilt=sha256))
+
+    def _compare(self, previous: Previous | None, inventory: Inventory, validated: Report) -> Diff | None:
+        if previous is None:
+            return None
+        if any(finding.rule in UNREADABLE for finding in validated.findings):
+            self.reporter.note("A package is damaged, so nothing is compared.")
+            return None
+        extras = [read_release_file(self.folder.path / file) for file in inventory.extras if "/" not in file]
+        packages: list[ReleaseFile] = [*inventory.packages, *extras]
+        selection, growth = self.options.selection, self.manifest.release.max_growth
+        is_whole = not (selection.flavor or selection.providers or selection.platform or selection.cuda)
+        with self.reporter.step(f"Compare with {previous.label}"):
+            return previous.compared_with(packages, self.folder.index.version, growth, self.reporter, is_whole=is_whole)
+
+    def _joined(self, validated: Report, own: Iterable[Finding], diff: Diff | None) -> Report:
+        settings = self.manifest.release
+        accepted = (*settings.accept, *self.options.accept)
+        standing, waived = check_breaking_changes(
+            diff.risks if diff else (), settings.fail_on, accepted, display(self.folder.path)
+        )
+        own, let_pass = apply_waivers(own, self._checks.waivers)
+        findings = sorted([*own, *standing], key=lambda item: (item.severity.rank, item.rule, item.fix))
+        return validated.joined(Report((), tuple(findings), waived=(*let_pass, *waived)))
+
+    def _sign(self, inventory: Inventory, hashes: Mapping[str, str]) -> list[Finding]:
+        commands: dict[str, Sequence[str]] = {}
+        everyones = {cell.settings.sign.packages for cell in self.plan.cells}
+        of_no_cell = everyones.pop() if len(everyones) == 1 else self.manifest.sign.packages
+        for package in inventory.packages if self.options.sign else ():
+            own = [slot.cell.settings.sign.packages for slot in inventory.slots_with(package.file) if slot.cell]
+            # A merged package has several cells, and takes the first command among them.
+            if words := next(filter(None, own), ()) if own else of_no_cell:
+                commands[package.file] = words
+
+        def validate(path: Path) -> Report:
+            return check([path], self.plan, Checks(waivers=self._checks.waivers), Reporter())
+
+        return list(self.folder.sign(commands, hashes, self.project.absolute(), validate, Runner(self.reporter)))
+
+    def _indexed(
+        self, inventory: Inventory, hashes: Mapping[str, str], facts: Mapping[str, PackageFacts]
+    ) -> Iterator[IndexedFile]:
+        def extra(file: str, package: str | None) -> IndexedFile:
+            path = self.folder.path / file
+            size, sha256 = path.stat().st_size, sha256_of(path)
+            return IndexedFile(
+                file=file, kind="extra", name=None, version=None, size=size, sha256=sha256, signature_of=package
+            )
+
+        yield from (extra(file, None) for file in inventory.extras)
+        for package in inventory.packages:
+            slot, inspection = inventory.slots_with(package.file)[0], facts[package.file].inspection
+            signing = self.folder.signing_of(package.file, hashes[package.file])
+            # With no version in the manifest, the plan has this machine's toolkit, and the builder's may be another.
+            is_guess = slot.cuda and slot.cell and not self.manifest.flavors.get(slot.cell.flavor, Flavor()).cuda
+            yield IndexedFile(
+                file=package.file,
+                kind=slot.kind,
+                name=inspection["name"] if slot.kind in ("wheel", "nuget") else package.name,
+                version=package.version,
+                size=inspection["size"],
+                sha256=hashes[package.file],
+                cuda=int(built_for) if is_guess and (built_for := inspection["oldest"]["cuda"]) else slot.cuda,
+                signed=bool(signing and (signing.sidecars or signing.sha256 != signing.unsigned_sha256)),
+            )
+            names = [name for name, _ in signing.sidecars] if signing else []
+            yield from (extra(name, package.file) for name in names if (self.folder.path / name).is_file())
+
+
+def _hashes(report: Report) -> dict[str, str]:
+    return {Path(item.path).name: item.sha256 for item in report.artifacts}
+
+
+def _faulty(report: Report) -> set[str]:
+    return {Path(item.artifact).name for item in report.findings if item.severity is Severity.ERROR}

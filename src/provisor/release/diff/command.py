@@ -1,0 +1,135 @@
+"""`provisor diff`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.tags import sys_tags
+
+from provisor.audit.reading import KINDS, kind_of
+from provisor.manifest.release import USUAL_GROWTH, growth
+from provisor.release.diff.compare import compare_packages, compare_releases
+from provisor.release.diff.coverage import lost_within
+from provisor.release.diff.model import Diff
+from provisor.release.packages import ReleaseFile, list_release_files, match_score, read_release_file
+from provisor.support.errors import UsageError
+from provisor.support.events import Reporter
+from provisor.support.files import display
+
+
+@dataclass(frozen=True)
+class _Side:
+    label: str
+    packages: Sequence[ReleaseFile]
+    source: str
+    """file, folder or index."""
+
+
+def diff(
+    old: Path | str,
+    new: Path | str,
+    *,
+    index: str | None = None,
+    feed: str | None = None,
+    only: str | None = None,
+    every: bool = False,
+    max_growth: str = USUAL_GROWTH,
+    reporter: Reporter | None = None,
+) -> Diff:
+    """Compares two packages or two folders. Either may be `name==version` on `index`, or on the NuGet `feed`.
+
+    Of two versions on an index, one wheel of each is fetched, unless `every` is set. `only` is a glob for file names.
+    """
+    reporter = reporter or Reporter()
+    try:
+        max_growth = growth(max_growth)
+    except ValueError as error:
+        raise UsageError(f"--max-growth: {error}") from None
+    is_nuget = any(str(side).lower().endswith(".nupkg") for side in (old, new))
+    with TemporaryDirectory(prefix="provisor-") as scratch:
+        pinned = partial(_pinned, Path(scratch), index, feed, is_nuget, reporter)
+        before, after = (_side(given, pinned, only) for given in (old, new))
+        sources = {before.source, after.source}
+        with reporter.step("Compare"):
+            if "file" not in sources and (every or "folder" in sources):
+                labels = (before.label, after.label)
+                return compare_releases(_met(before, after), _met(after, before), labels, max_growth, reporter)
+            one, other = _best_pair(before, after)
+            if sources != {"index"}:
+                return compare_packages(one, other, max_growth, reporter=reporter)
+            kin = ([item for item in side.packages if item.kind == one.kind] for side in (before, after))
+            return compare_packages(one, other, max_growth, lost_within(*kin), reporter)
+
+
+def _pinned(
+    scratch: Path, index: str | None, feed: str | None, is_nuget: bool, reporter: Reporter, given: str
+) -> _Side:
+    """The HTTP client is loaded only for a side that is not on disk."""
+    from provisor.packages.nuget.repository import NUGET_ORG
+    from provisor.release.previous.downloading import Downloader
+    from provisor.release.previous.published import Published, parse_pin
+
+    if not (pin := parse_pin(given)):
+        raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
+    published = Published(Downloader(scratch, reporter), index, NUGET_ORG if feed is None and is_nuget else feed)
+    packages = [published.pinned_nuget(*pin, published.feed)] if published.feed else published.pinned(*pin)
+    return _Side("==".join(pin), packages, "index")
+
+
+def _side(given: Path | str, pinned: Callable[[str], _Side], only: str | None) -> _Side:
+    path = Path(given)
+    if path.is_file():
+        if not kind_of(path):
+            raise UsageError(f"{display(path)} is not a package. Give a file that ends in {', '.join(KINDS)}.")
+        package = read_release_file(path)
+        return _Side(path.name, [replace(package, kind="sdk") if package.kind == "extra" else package], "file")
+    if path.is_dir():
+        side = _Side(display(path), list_release_files(path), "folder")
+        if all(package.kind == "extra" for package in side.packages):
+            raise UsageError(f"{display(path)} holds no wheel, NuGet package or archive. Check the path.")
+    else:
+        side = pinned(str(given))
+    chosen = [package for package in side.packages if not only or fnmatchcase(package.file, f"*{only}*")]
+    if not chosen:
+        raise UsageError(f'no file of {side.label} matches "{only}". One of them is {side.packages[0].file}.')
+    return replace(side, packages=chosen)
+
+
+def _met(side: _Side, other: _Side) -> Sequence[ReleaseFile]:
+    """An index gives one name's packages, so the rest of a folder has nothing to be held against."""
+    if (side.source, other.source) != ("folder", "index"):
+        return side.packages
+    name, kinds = other.packages[0].family[1], ("nuget",) if other.packages[0].kind == "nuget" else ("wheel", "sdist")
+    if namesakes := [package for package in side.packages if package.kind in kinds and package.family[1] == name]:
+        return namesakes
+    raise UsageError(f"{side.label} has no package named {other.packages[0].name}. Name one file of it instead.")
+
+
+def _best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
+    """The two that are most alike, and of those the ones that this machine would install."""
+    ranks = {str(tag): -rank for rank, tag in enumerate(sys_tags())}
+    systems = {tag.rpartition("-")[2] for tag in ranks}
+
+    def fitness(pair: tuple[ReleaseFile, ReleaseFile]) -> tuple[object, ...]:
+        one, other = pair
+        score, wheel = match_score(one, other), other.wheel
+        is_local = bool(wheel and systems.intersection(wheel.platforms))
+        rank = max((ranks[tag] for tag in (wheel.tags if wheel else ()) if tag in ranks), default=-len(ranks))
+        return one.family == other.family, bool(wheel), bool(score), is_local, (score or ())[:2], rank, score or ()
+
+    archives = {"sdist", "sdk", "symbols"}
+    pairs = [
+        (one, other)
+        for one in old.packages
+        for other in new.packages
+        if one.kind == other.kind != "extra"
+        or (old.source == new.source == "file" and {one.kind, other.kind} <= archives)
+    ]
+    if not pairs:
+        raise UsageError(
+            f"{old.label} and {new.label} are not of one kind. Give two wheels, two NuGet packages or two archives."
+        )
+    return max(pairs, key=fitness)

@@ -1,1 +1,0 @@
-"""Finds and fetches the packages of releases that are already published."""

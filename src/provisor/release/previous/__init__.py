@@ -1,0 +1,1 @@
+"""Finds and downloads the packages of published releases."""

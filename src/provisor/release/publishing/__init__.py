@@ -1,1 +1,0 @@
-"""Takes a checked release to Python indexes, NuGet feeds and static indexes."""

@@ -1,0 +1,130 @@
+"""Makes a set of Linux binaries stand on their own, before they are packed."""
+
+import glob
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from provisor.platforms.table import is_shared_library
+from provisor.project.contents import store_once
+from provisor.repair import auditwheel_adapter as auditwheel
+from provisor.repair.common import Repaired, unique_name
+from provisor.support.errors import PrerequisiteError
+from provisor.support.events import Reporter
+from provisor.support.files import replacing
+from provisor.support.fingerprints import fingerprint, fingerprint_of
+from provisor.toolkits.cuda.libraries import RuntimeLibrary
+
+_ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
+
+
+def repair(
+    files: Mapping[str, Path],
+    *,
+    machine: str,
+    bundle_into: str,
+    external: Sequence[str],
+    dependency_libraries: Sequence[RuntimeLibrary],
+    search: Sequence[Path],
+    untouched: Sequence[Path],
+    scratch: Path,
+    core_wheel_files: Mapping[str, Path] | None = None,
+    reporter: Reporter | None = None,
+) -> Repaired:
+    """Bundles outside libraries, and points each binary at what it needs by relative paths alone.
+
+    `files` are named by where they will be installed, and `neighbours` are libraries that other wheels
+    install under the same root. Changed copies go into `scratch`, where one that an earlier call left is
+    used again. The files in `untouched` are installed elsewhere, and count only for the tag. Where there
+    are files `core_wheel_files`, these are plugins for them, and may need them.
+    """
+    files, aliases = store_once(files)
+    linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
+    untouched = [path for path in untouched if auditwheel.read_linkage(path, machine)]
+    if not linkages and not untouched:
+        return Repaired(files, (), ())
+    providers: dict[str, list[str]] = {}
+    others, other_aliases = store_once(
+        {name: path for name, path in (core_wheel_files or {}).items() if is_shared_library(name)}
+    )
+    for name, member in {**{name: name for name in (*linkages, *others)}, **aliases, **other_aliases}.items():
+        providers.setdefault(posixpath.basename(name), []).append(member)
+
+    exclude = [*external, *map(glob.escape, providers)]
+    verdict = auditwheel.judge([files[name] for name in linkages], machine, exclude, search, untouched)
+    grafts = {}
+    for soname, path in verdict.outside.items():
+        linkage = auditwheel.read_linkage(path, machine) if path else None
+        if path is None or linkage is None:
+            users = [name for name, other in linkages.items() if soname in other.needed] or ["a bundled library"]
+            raise PrerequisiteError(
+                f"{users[0]} needs {soname}, which was not found to bundle. Put its folder on LD_LIBRARY_PATH, "
+                "or list it in repair.external if users will have it."
+            )
+        member = posixpath.join(bundle_into, unique_name(path.name, [path]))
+        files[member], providers[soname] = path, [member]
+        linkages[member] = linkage
+        grafts[member] = soname
+
+    for done, (name, linkage) in enumerate(linkages.items()):
+        file = posixpath.basename(name)
+        if reporter:
+            reporter.progress(done, len(linkages), f"Repairing {file}")
+        kept = [] if name in grafts else [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
+        renames, search_path = _relinked(name, linkage.needed, kept, providers, dependency_libraries)
+        same_path = search_path == list(linkage.search_path)
+        # With a soname, a plugin that the loader has opened by its path is found by its name.
+        is_renamed = name in grafts or bool(core_wheel_files and not linkage.soname and is_shared_library(name))
+        if is_renamed or renames or not same_path:
+            changes = (file if is_renamed else None, renames, None if same_path else search_path)
+            files[name] = _patched(files[name], scratch, file, *changes)
+    return Repaired(files, verdict.tags, tuple(grafts.values()))
+
+
+def _patched(
+    source: Path,
+    store: Path,
+    name: str,
+    soname: str | None,
+    renames: Mapping[str, str | None],
+    search_path: Sequence[str] | None,
+) -> Path:
+    """Each Python's stage has its own copy of the core's libraries, and patchelf rewrites all of a file."""
+    mode = source.stat().st_mode | 0o600
+    key = fingerprint(fingerprint_of(source), repr([mode, soname, renames, search_path]).encode())
+    copy = store / key.hex()[:16] / name
+    if not copy.exists():
+        with replacing(copy) as partial:
+            auditwheel.patch(partial, soname, renames, search_path, source=source)
+            partial.chmod(mode)
+    return copy
+
+
+def _relinked(
+    name: str,
+    needed: Sequence[str],
+    search_path: Sequence[str],
+    providers: Mapping[str, Sequence[str]],
+    dependency_libraries: Sequence[RuntimeLibrary],
+) -> tuple[dict[str, str | None], list[str]]:
+    """The needed libraries that go by another name in the package, and the search path that finds them all."""
+    here = posixpath.dirname(name) or "."
+    folders = {posixpath.normpath(_ORIGIN.sub(lambda _: here, entry)): entry for entry in search_path}
+    renames: dict[str, str | None] = {}
+    for soname in needed:
+        # A library with no soname is needed by the path that it had on the build machine.
+        file = posixpath.basename(soname)
+        if auditwheel.is_libpython(file):
+            renames[soname] = None  # The interpreter has these symbols, and may have no such library.
+            continue
+        members = providers.get(soname) or providers.get(file, ())
+        wanted = [n.folder for n in dependency_libraries if n.folder and file.startswith(n.file.partition(".so")[0])]
+        if members:
+            member = max(members, key=lambda other: (posixpath.dirname(other) or ".") in (*folders, here))
+            wanted = [posixpath.dirname(member) or "."]
+            if posixpath.basename(member) != soname:
+                renames[soname] = posixpath.basename(member)
+        for folder in wanted:
+            folders.setdefault(folder, f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/."))
+    return renames, list(folders.values())

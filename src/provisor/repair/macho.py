@@ -1,0 +1,158 @@
+"""Makes a set of macOS binaries stand on their own, before they are packed."""
+
+import posixpath
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from provisor.formats.binary import Binary, Need
+from provisor.platforms.loaders import is_relative_entry
+from provisor.platforms.systems import is_system_folder, is_system_library
+from provisor.platforms.table import Platform
+from provisor.platforms.targets import Target
+from provisor.project.contents import store_once
+from provisor.repair import delocate_adapter as delocate
+from provisor.repair.common import Repaired, read_for, target_of, unique_name, writable_copy
+from provisor.support.errors import PrerequisiteError, WorkError
+from provisor.support.process import Command, Runner
+
+# A second copy of the interpreter in a process crashes it. The validator reports the link.
+_PYTHON = re.compile(r"libpython\d.*\.dylib|Python(3|T)?")
+_OWN_FOLDER = "@loader_path"
+
+
+def repair(
+    files: Mapping[str, Path],
+    *,
+    machine: str,
+    bundle_into: str,
+    external: Sequence[str],
+    core_wheel_files: Mapping[str, Path],
+    search: Sequence[Path],
+    scratch: Path,
+    in_site: bool,
+    runner: Runner,
+) -> Repaired:
+    """Bundles outside libraries, points each binary at what it needs by relative paths alone, and signs it again.
+
+    `files` are named by where they will be installed, and `core_wheel_files` are those that other wheels install under
+    the same root. A file that has to change is copied into `scratch` first. Only a wheel, `in_site`, gets a tag.
+    """
+    target = target_of("macos", machine)
+    files, aliases = store_once(files)
+    others, other_aliases = store_once(core_wheel_files)
+    binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
+    own = set(binaries)
+    providers: dict[str, list[str]] = {}
+    libraries = [*binaries, *(name for name, path in others.items() if read_for(path, target))]
+    for name, member in {**{name: name for name in libraries}, **aliases, **other_aliases}.items():
+        providers.setdefault(posixpath.basename(name), []).append(member)
+
+    grafts: dict[str, str] = {}
+    pending = list(binaries)
+    for name in pending:
+        binary, changes = binaries[name], {}
+        # A library that is left to the user's system is found where the build machine had it, such as Homebrew's.
+        left = [
+            need.name.removeprefix("@rpath/")
+            for need in binary.needs
+            if need.name.startswith("@rpath/")
+            and any(fnmatchcase(posixpath.basename(need.name), glob) for glob in external)
+        ]
+        kept = [
+            entry
+            for entry in binary.rpath
+            if is_system_folder(entry)
+            or (name in own and is_relative_entry(entry))
+            or (entry.startswith("/") and any(Path(entry, file).is_file() for file in left))
+        ]
+        for need in binary.needs:
+            file = posixpath.basename(need.name)
+            if is_system_library(need.name, target) and (need.name.startswith("/") or file not in providers):
+                continue
+            reached = _reached(name, need.name, kept)
+            if file in providers:
+                members = providers[file]
+                member = min(members, key=lambda one: (one not in reached, _folder(one) != _folder(name)))
+            elif _PYTHON.fullmatch(file) or any(fnmatchcase(file, glob) for glob in external):
+                continue
+            elif found := _find(need, files[name], binary, search, target):
+                member = posixpath.join(bundle_into, unique_name(found[0].name, [found[0]]))
+                if member not in binaries:
+                    files[member], binaries[member] = found
+                    grafts[member] = file
+                    pending.append(member)
+            else:
+                continue
+            if member not in reached:
+                changes[need.name] = f"{_OWN_FOLDER}/{posixpath.relpath(member, _folder(name))}"
+        # An absolute install name tells of the build machine, and a bundled library's must be its own alone.
+        is_renamed = binary.soname and (name not in own or binary.soname.startswith("/"))
+        identity = f"@rpath/{posixpath.basename(name)}" if is_renamed else None
+        dropped = [entry for entry in binary.rpath if entry not in kept]
+        if edits := list(_edits(identity, changes, dropped)):
+            files[name] = writable_copy(files[name], scratch / name)
+            _apply(edits, files[name], runner)
+
+    oldest = max((binary.minimum_os for binary in binaries.values() if binary.minimum_os), default=None)
+    tags = (Platform(f"macos-{machine}").wheel_tag("{}.{}".format(*oldest)),) if oldest and in_site else ()
+    return Repaired(files, tags, tuple(sorted(grafts.values())))
+
+
+def _folder(member: str) -> str:
+    return posixpath.dirname(member) or "."
+
+
+def _reached(user: str, install_name: str, rpaths: Sequence[str]) -> list[str]:
+    """The places in the package where dyld would look for it, as things stand."""
+    rest = install_name.removeprefix("@rpath/")
+    paths = [install_name] if rest == install_name else [f"{entry.rstrip('/')}/{rest}" for entry in rpaths]
+    return [
+        posixpath.normpath(_folder(user) + path.removeprefix(_OWN_FOLDER))
+        for path in paths
+        if path.startswith(f"{_OWN_FOLDER}/")
+    ]
+
+
+def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target: Target) -> tuple[Path, Binary] | None:
+    """None for a weak library that is not here, since dyld goes on without it."""
+    # Installing drops the search paths of the build tree, so those are in `search`.
+    tails = (need.name.removeprefix("@rpath/"), posixpath.basename(need.name))
+    candidates = [
+        delocate.locate(need.name, user, binary.rpath),
+        *(folder / tail for folder in search for tail in tails),
+    ]
+    for path in filter(None, candidates):
+        if found := read_for(path, target):
+            return path.resolve(), found
+    if need.optional:
+        return None
+    raise PrerequisiteError(
+        f"{user.name} needs {need.name}, which was not found to bundle for {target.label}. Put its folder on "
+        "DYLD_LIBRARY_PATH, or list it in repair.external if users will have it."
+    )
+
+
+def _edits(identity: str | None, changes: Mapping[str, str], dropped: Sequence[str]) -> Iterator[list[str]]:
+    """The options of each run of install_name_tool, which deletes a repeated search path only once in a run."""
+    first = ["-id", identity] if identity else []
+    first += [word for old, new in changes.items() for word in ("-change", old, new)]
+    left = Counter(dropped)
+    while first or left:
+        yield [*first, *(word for entry in left for word in ("-delete_rpath", entry))]
+        first, left = [], left - Counter(list(left))
+
+
+def _apply(edits: Sequence[Sequence[str]], path: Path, runner: Runner) -> None:
+    """An edit breaks the signature, and Apple's processors run no code without a good one."""
+    commands = [*(["install_name_tool", *options] for options in edits), ["codesign", "--force", "--sign", "-"]]
+    for words in commands:
+        if not runner.dry_run and not shutil.which(words[0]):
+            raise PrerequisiteError(f"repairing {path.name} needs {words[0]}. Run `xcode-select --install`.")
+        outcome = runner.run(Command([*words, path]))
+        if not outcome.ok:
+            fix = " Link it with -Wl,-headerpad_max_install_names." if "larger updated load" in outcome.tail else ""
+            raise WorkError(f"{words[0]} could not change {path.name}, and {outcome.ending}.{fix}\n{outcome.tail}")

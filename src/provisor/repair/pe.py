@@ -1,0 +1,147 @@
+"""Makes a set of Windows binaries stand on their own, before they are packed. It works on any host."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from provisor.platforms.systems import is_system_library
+from provisor.platforms.targets import Target
+from provisor.repair import delvewheel_adapter as delvewheel
+from provisor.repair.common import Repaired, read_for, target_of, unique_name, writable_copy
+from provisor.repair.dll_folders import first_to_run, with_dll_folders
+from provisor.support.errors import PrerequisiteError
+from provisor.support.events import Reporter
+from provisor.support.process import Runner
+from provisor.support.templates import Templates
+from provisor.toolkits.cuda.libraries import comes_with_driver, is_nvidia_library
+
+# They are named like the Visual C++ runtime's DLLs, and are part of Windows 10.
+_IN_WINDOWS = ("ucrtbase.dll", "msvcrt.dll", "msvcp_win.dll", "msvcp110_win.dll")
+
+
+def repair(
+    files: Mapping[str, Path],
+    *,
+    machine: str,
+    bundle_into: str,
+    external: Sequence[str],
+    core_wheel_files: Mapping[str, Path],
+    search: Sequence[Path],
+    scratch: Path,
+    in_site: bool,
+    runner: Runner,
+    templates: Templates | None = None,
+) -> Repaired:
+    """Bundles outside DLLs under unique names and, in a wheel, makes the packages add the folders of their DLLs.
+
+    `files` are named by where they will be installed, and `core_wheel_files` are those that other wheels install under
+    the same root. A file that has to change is copied into `scratch` first. The tag is always the platform's own.
+    """
+    target = target_of("windows", machine)
+    binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
+    present = {posixpath.basename(name).lower(): name for name in (*core_wheel_files, *binaries)}
+
+    def wanted(path: Path) -> list[str]:
+        return [
+            dll for dll in delvewheel.needed(path) if dll in present or not _is_left(dll, external, target, in_site)
+        ]
+
+    # Keyed by member for the package's own files, and by "/" and the DLL's name for those from outside.
+    needs: dict[str, list[str]] = {}
+    outside: dict[str, Path] = {}
+    pending = [(name, files[name]) for name in binaries]
+    for user, path in pending:
+        needs[user] = [present.get(dll, f"/{dll}") for dll in wanted(path)]
+        for key in needs[user]:
+            if key.startswith("/") and key not in outside:
+                outside[key] = _find(key[1:], path, search, target, runner.reporter)
+                pending.append((key, outside[key]))
+
+    # Windows looks in the folder of the file that it was asked to load, and in those that Python code has added.
+    homes: dict[str, set[str]] = defaultdict(set)
+    added: dict[str, set[str]] = defaultdict(set)
+    for name, binary in binaries.items():
+        here = posixpath.dirname(name)
+        module = first_to_run(name, files) if in_site and binary.kind == "library" else None
+        for key in _reachable(name, needs):
+            folder = posixpath.dirname(key)
+            if key in outside:
+                folder = bundle_into if module or not in_site else here
+                homes[key].add(folder)
+            if module and folder != here:
+                added[module].add(folder)
+
+    # Other wheels of the release may install into any folder but `bundle_into`, and must not meet these names there.
+    salt = bundle_into if any(folders != {bundle_into} for folders in homes.values()) else ""
+    names = {}
+    for key, path in outside.items():
+        contents = [outside[other] for other in sorted(_reachable(key, needs)) if other in outside]
+        names[key] = unique_name(path.name, contents)
+        if names[key].lower() in present:
+            homes[key].clear()
+        elif salt:
+            names[key] = unique_name(path.name, contents, salt)
+
+    repaired = dict(files)
+    for user, path in pending:
+        renames = {key[1:]: names[key] for key in needs[user] if key in outside}
+        members = [posixpath.join(home, names[user]) for home in sorted(homes[user])] if user in outside else [user]
+        for member in members if renames or user in outside else ():
+            repaired[member] = writable_copy(path, scratch / member)
+            delvewheel.patch(repaired[member], renames)
+    for module, folders in added.items():
+        repaired[module] = writable_copy(files[module], scratch / module)
+        text = with_dll_folders(module, files[module], folders, templates or Templates("packaging"))
+        repaired[module].write_bytes(text)
+    return Repaired(repaired, (), tuple(sorted(path.name for key, path in outside.items() if homes[key])))
+
+
+def _is_left(dll: str, external: Sequence[str], target: Target, in_site: bool) -> bool:
+    """Whether a DLL is for the user's machine to supply."""
+    if is_nvidia_library(dll) or comes_with_driver(dll) or any(fnmatchcase(dll, glob.lower()) for glob in external):
+        return True
+    if delvewheel.is_visual_cpp_runtime(dll):
+        # A wheel carries what Python does not, as with delvewheel. A .NET program asks for the redistributable.
+        return not in_site or dll in _IN_WINDOWS or delvewheel.comes_with_python(dll)
+    return is_system_library(dll, target)
+
+
+def _reachable(start: str, needs: Mapping[str, Sequence[str]]) -> list[str]:
+    found = [start]
+    for key in found:
+        found += [other for other in needs.get(key, ()) if other not in found]
+    return found
+
+
+def _find(dll: str, user: Path, search: Sequence[Path], target: Target, reporter: Reporter) -> Path:
+    # What the linker was given is an import library in lib, and its DLL is in bin.
+    folders = [place for folder in (*search, user.parent) for place in (folder, folder.parent / "bin")]
+    found = [path for path in _named(dll, [*folders, *map(Path, os.get_exec_path())]) if read_for(path, target)]
+    if not found:
+        raise PrerequisiteError(
+            f"{user.name} needs {dll}, which was not found to bundle. Put its folder on PATH, "
+            "or list it in repair.external if users will have it."
+        )
+    if not delvewheel.is_visual_cpp_runtime(dll):
+        return found[0]
+    # Many programs put an old copy on PATH, and code from a later toolset crashes with it.
+    newest = max(found, key=delvewheel.linker_version)
+    if delvewheel.is_too_old(newest, user):
+        reporter.warn(
+            f"{newest} is from an older Visual C++ than {user.name}, which may crash with it. "
+            "Install the latest Visual C++ redistributable."
+        )
+    return newest
+
+
+def _named(dll: str, folders: Iterable[Path]) -> list[Path]:
+    """The files of that name, in any case."""
+    found = []
+    for folder in dict.fromkeys(folders):
+        with suppress(OSError):
+            found += sorted(path for path in folder.iterdir() if path.name.lower() == dll)
+    return found

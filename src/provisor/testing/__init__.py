@@ -1,0 +1,1 @@
+"""Runs the manifest's test suites against built packages."""

@@ -1,0 +1,216 @@
+"""`provisor test`: the manifest's suites, against packages that have been built."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from provisor.builder.host import choose_configs
+from provisor.manifest.ci import USUAL_PLATFORM, Suite
+from provisor.manifest.loader import load_manifest
+from provisor.manifest.model import Manifest
+from provisor.manifest.values import python_version
+from provisor.planning.matrix import plan_all
+from provisor.planning.model import Cell, Plan, Selection
+from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, suites_of
+from provisor.platforms.table import Platform
+from provisor.project.loading import manifest_path
+from provisor.project.plans import plan as plan_release
+from provisor.support.errors import PrerequisiteError, UsageError, suggest
+from provisor.support.events import Reporter
+from provisor.support.files import display, write_text
+from provisor.support.process import Runner, capture_output
+from provisor.testing.built_packages import BuiltPackages, find_built_packages, package_files, running_python
+from provisor.testing.environment import TestEnvironment
+from provisor.testing.exported_files import copy_files, export_files, import_files
+from provisor.toolchains import lockfile
+from provisor.toolchains.fetching import Fetcher, python_in
+from provisor.toolchains.pythons import Python, find_python
+from provisor.toolchains.requirements import ToolRequirements
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteOptions:
+    selection: Selection = field(default_factory=Selection)
+    cell: str | None = None
+    """A cell's id. By default, every cell of this machine's platform that has packages."""
+    suites: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    packages: tuple[Path, ...] = ()
+    """The folders that hold the packages. By default, the project's `dist`."""
+    files: Path | None = None
+    """What `export_suite_files` wrote, in place of the build tree."""
+    build_dir: Path | None = None
+    config: str = "Release"
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    suite: str
+    cell: str
+    python: str | None
+    state: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+
+
+def run_suites(
+    project: Path | str = ".",
+    *,
+    manifest: Path | str | None = None,
+    options: SuiteOptions | None = None,
+    reporter: Reporter | None = None,
+) -> tuple[SuiteResult, ...]:
+    """Runs every suite that applies, even after one has failed. It is an error if there is none."""
+    options, reporter, folder = options or SuiteOptions(), reporter or Reporter(), Path(project).resolve()
+    loaded, plan = _load(Path(project), manifest, options)
+    folders = options.packages or (folder / "dist",)
+    files = package_files(folders)
+    built = [
+        found for cell in plan.cells if (found := find_built_packages(cell, files)).wheels or found.sdk or found.nuget
+    ]
+    # In the split layout the core wheel is every cell's, and says nothing of which were built.
+    built = [found for found in built if options.cell or all(map(found.named, _plugin_names(found.cell)))]
+    if not built:
+        raise UsageError(
+            f"{', '.join(map(display, folders))} holds no package of {options.cell or 'a cell that runs here'}. "
+            "Run `provisor build --wheel` first, or give --packages."
+        )
+    lock = lockfile.read_lock(manifest_path(folder, manifest).with_name(lockfile.FILE_NAME))
+    session = _Session(folder, loaded, plan, options, reporter, Fetcher(plan.context.host, Runner(reporter), lock))
+    results = tuple(
+        result
+        for found in built
+        for name, suite in _suites(loaded, found.cell, options).items()
+        for result in session.run(name, suite, found)
+    )
+    if not results:
+        raise UsageError(f"no suite is for {', '.join(found.cell.id for found in built)}. See each suite's `when`.")
+    return results
+
+
+def export_suite_files(
+    project: Path | str, into: Path, *, manifest: Path | str | None = None, options: SuiteOptions | None = None
+) -> Path:
+    """Packs the files that one cell's suites take from its build tree, for a test on another machine."""
+    options = options or SuiteOptions()
+    loaded, plan = _load(Path(project), manifest, options)
+    if len(plan.cells) != 1:
+        raise UsageError(
+            f"--export is for one cell. Name it with --cell. {suggest('', [cell.id for cell in plan.cells])}"
+        )
+    wanted = [(name, suite.files) for name, suite in _suites(loaded, plan.cells[0], options).items() if suite.files]
+    return export_files(_tree(Path(project), plan.cells[0], options), wanted, into)
+
+
+def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> tuple[Manifest, Plan]:
+    loaded = load_manifest(project, Path(manifest) if manifest else None)
+    check_suites(loaded)
+    if not loaded.tests:
+        raise UsageError('the manifest has no test suite. Add one, as "tests: {unit: {command: pytest}}".')
+    for name in options.suites:
+        if name not in loaded.tests:
+            raise UsageError(f'there is no suite "{name}". {suggest(name, loaded.tests)}')
+    plan = plan_release(project, manifest=manifest, selection=options.selection)
+    context = plan.context
+    if options.cell:
+        # A pipeline's cells have the CUDA version that a machine with no toolkit would choose.
+        usual = plan_all(loaded, options.selection, replace(context, host=USUAL_PLATFORM, installed_cuda=()))
+        cells = {cell.id: cell for cell in (*usual.cells, *plan.cells)}
+        if options.cell not in cells:
+            raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, cells)}')
+        return loaded, replace(plan, cells=(cells[options.cell],))
+    if options.selection.platform:
+        return loaded, plan
+    return loaded, plan_all(loaded, replace(options.selection, platform=context.host), context)
+
+
+def _plugin_names(cell: Cell) -> list[str]:
+    return [plugin.name for plugin in cell.split.plugins] if cell.split else []
+
+
+def _suites(manifest: Manifest, cell: Cell, options: SuiteOptions) -> dict[str, Suite]:
+    suites = suites_of(manifest, cell, options.selection.pipeline)
+    return {name: suite for name, suite in suites.items() if name in (options.suites or suites)}
+
+
+def _build_dir(project: Path, options: SuiteOptions) -> Path:
+    return Path(options.build_dir or project / "build").resolve()
+
+
+def _tree(project: Path, cell: Cell, options: SuiteOptions) -> Path:
+    return _build_dir(project, options) / cell.id / choose_configs([options.config])[0] / "tree"
+
+
+@dataclass(frozen=True)
+class _Session:
+    project: Path
+    manifest: Manifest
+    plan: Plan
+    options: SuiteOptions
+    reporter: Reporter
+    fetcher: Fetcher
+
+    def run(self, name: str, suite: Suite, shipped: BuiltPackages) -> Iterator[SuiteResult]:
+        cell, host = shipped.cell, self.plan.context.host
+        if cell.platform.name != host and not cell.platform.is_custom:
+            raise PrerequisiteError(
+                f"this machine is {host}, and cannot run {cell.id}. Test it on {cell.platform.name}."
+            )
+        kinds = installed_kinds(suite, self.plan, cell)
+        if reason := self._obstacle(suite, kinds, shipped):
+            # A pipeline names the suite, and must not pass without having run it.
+            if self.options.suites:
+                raise PrerequisiteError(f'suite "{name}" cannot run: {reason}.')
+            yield SuiteResult(name, cell.id, None, "skipped", reason)
+            return
+        build_dir = _build_dir(self.project, self.options)
+        if not build_dir.exists():
+            write_text(build_dir / ".gitignore", "*\n")
+        for python in self._pythons(suite, shipped, has_wheel="wheel" in kinds):
+            self.reporter.note(f"{name} on {cell.id}, with Python {python.name}")
+            with tempfile.TemporaryDirectory(prefix="suite-", dir=build_dir, ignore_cleanup_errors=True) as scratch:
+                bed = TestEnvironment(Path(scratch), suite, shipped, python, Runner(self.reporter))
+                if suite.files and self.options.files:
+                    import_files(self.options.files, bed.files)
+                elif suite.files:
+                    copy_files(_tree(self.project, cell, self.options), suite.files, name, bed.files)
+                with self.reporter.step("Install"):
+                    command = bed.prepare(kinds, self.project)
+                outcome = bed.runner.run(command, timeout=int(suite.timeout) * 60 if suite.timeout else None)
+            detail = "" if outcome.ok else outcome.ending
+            yield SuiteResult(name, cell.id, python.name, "passed" if outcome.ok else "failed", detail)
+
+    def _obstacle(self, suite: Suite, kinds: Sequence[str], shipped: BuiltPackages) -> str | None:
+        if (
+            needs_gpu(self.manifest, suite)
+            and shipped.cell.cuda
+            and "GPU" not in (capture_output("nvidia-smi", "-L") or "")
+        ):
+            return "it needs an NVIDIA GPU, and nvidia-smi shows none"
+        if "wheel" in kinds and not shipped.named(shipped.cell.wheel_name):
+            return "it needs the wheel, which `provisor build --wheel` packs"
+        if "sdk" in kinds and not shipped.sdk:
+            return "it needs the SDK archive, which `provisor build --sdk` packs"
+        return None
+
+    def _pythons(self, suite: Suite, shipped: BuiltPackages, *, has_wheel: bool) -> Iterable[Python]:
+        if self.options.pythons:
+            return [self._python(name, shipped.cell) for name in self.options.pythons]
+        names = list(suite.pythons) or [running_python()]
+        if has_wheel:
+            # A pull request may build for fewer Pythons than the suite lists.
+            every = shipped.pythons()
+            names = (list(filter(shipped.suits, suite.pythons)) or every[-1:]) if suite.pythons else every
+        return (self._python(name, shipped.cell) for name in names)
+
+    def _python(self, name: str, cell: Cell) -> Python:
+        try:
+            return find_python(name)
+        except PrerequisiteError as error:
+            try:
+                want = ToolRequirements(cell, Platform(self.plan.context.host)).python(python_version(name))
+            except ValueError:
+                raise error from None
+        self.fetcher.fetch([want])
+        return find_python(str(python_in(self.fetcher.folder(want))))

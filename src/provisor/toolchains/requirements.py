@@ -1,0 +1,189 @@
+"""All that a cell may have to fetch on a host. Nothing here asks the machine, so any host can lock for any other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from provisor.manifest.model import Sdk
+from provisor.manifest.values import origin
+from provisor.planning.model import Cell
+from provisor.platforms.table import Platform
+from provisor.support.errors import Location
+from provisor.support.files import display
+from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
+from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, PackageRequest
+from provisor.toolkits.cuda import libraries
+
+DEFAULT_GCC = 14
+
+
+def _first_origin(*texts: object) -> Location | None:
+    return next(filter(None, map(origin, texts)), None)
+
+
+def dotnet(major: str, host: str) -> PackageRequest:
+    return PackageRequest(f".NET SDK {major}", CONDA, host, (f"dotnet-sdk={major}",), where=origin(major))
+
+
+@dataclass(frozen=True)
+class ToolRequirements:
+    cell: Cell
+    host: Platform
+
+    @property
+    def is_cross(self) -> bool:
+        """Whether gcc compiles it for another machine."""
+        target = self.cell.platform
+        return self.host.system == "linux" and target != self.host and target.system in ("linux", "windows")
+
+    def _tool(self, what: str, specs: Sequence[str], where: Location | None = None) -> PackageRequest:
+        return PackageRequest(what, CONDA, self.host.name, tuple(specs), where=where)
+
+    def cmake(self, source: Path, pythons: Sequence[str]) -> PackageRequest:
+        settings, wheel = self.cell.settings.cmake, self.cell.settings.wheel
+        more = [
+            settings.version,
+            ">=3.26" if wheel.abi == "abi3" else None,  # Development.SABIModule
+            ">=3.30" if any(name.endswith("t") for name in (*pythons, *wheel.pythons)) else None,
+        ]
+        versions = cmake_versions(source, settings.origins.get("source"), more)
+        where = origin(settings.version) or Location(display(source / "CMakeLists.txt"))
+        return PackageRequest("cmake", PYPI, self.host.name, (f"cmake{versions}",), where=where)
+
+    def ninja(self) -> PackageRequest:
+        return PackageRequest("ninja", PYPI, self.host.name, (f"ninja>={OLDEST_NINJA}",))
+
+    def compiler(self) -> PackageRequest | None:
+        """Apple's and Microsoft's compilers cannot be fetched."""
+        cell, tools = self.cell, self.cell.settings.toolchain
+        if self.host.system != "linux" or cell.platform.system not in ("linux", "windows"):
+            return None
+        major = tools.gcc or min(DEFAULT_GCC, (cell.cuda and libraries.newest_gcc(cell.cuda)) or DEFAULT_GCC)
+        target = cell.platform.conda_subdir
+        specs, what = [f"gxx_impl_{target}={major}"], f"MinGW gcc {major}"
+        if cell.platform.system == "linux":
+            specs.append(f"sysroot_{target}={tools.glibc}")
+            what = f"gcc {major} for glibc {tools.glibc}" + (f" on {cell.platform.machine}" if self.is_cross else "")
+        where = origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, cell.cuda)
+        return self._tool(what, specs, where)
+
+    def components(self, *, in_toolkit: bool = True) -> list[str]:
+        names = ["cudart", *(name for item in self.cell.providers.values() for name in item.components)]
+        here = (
+            name for name in dict.fromkeys(names) if self.cell.cuda and libraries.exists_on(name, self.cell.platform)
+        )
+        return [name for name in here if libraries.is_in_toolkit(name) == in_toolkit]
+
+    def native(self) -> PackageRequest | None:
+        """The conda-forge packages to build against, solved together and for the oldest system that is promised."""
+        cell = self.cell
+        named = [spec for native in cell.native.values() for spec in native.conda]
+        components = self.components(in_toolkit=False)
+        specs = {*named, *map(libraries.conda_package, components)}
+        if not specs:
+            return None
+        specs |= {f"cuda-version={cell.cuda}"} if cell.cuda else set()
+        floors = {"linux": f"__glibc={cell.settings.toolchain.glibc}", "macos": f"__osx={cell.macos_target}"}
+        specs |= {floors[cell.platform.system]} if cell.platform.system in floors else set()
+        what = ", ".join([*(name for name, native in cell.native.items() if native.conda), *components])
+        return PackageRequest(
+            what, CONDA, cell.platform.name, tuple(sorted(specs)), where=_first_origin(*named, *components)
+        )
+
+    def archives(self) -> dict[str, PackageRequest]:
+        return {
+            name: PackageRequest(
+                name, ARCHIVE, "any", (name, native.sha256), where=origin(native.url), location=native.url
+            )
+            for name, native in self.cell.native.items()
+            if native.sha256
+        }
+
+    def toolkit(self) -> PackageRequest | None:
+        version = self.cell.cuda
+        if version is None or libraries.newest_gcc(version) is None:
+            return None
+        specs = [
+            f"cuda-version={version}",
+            "cuda-nvcc-impl",
+            *sorted(set(map(libraries.conda_package, self.components()))),
+        ]
+        stubs = ["cuda-driver-dev"] if self.host.system == "linux" else []
+        return self._tool(f"CUDA {version}", [*specs, *stubs], _first_origin(version, self.cell.flavor))
+
+    def target_toolkit(self) -> PackageRequest | None:
+        """The libraries to link for another machine."""
+        cell = self.cell
+        if not (cell.cuda and self.is_cross):
+            return None
+        libraries = [libraries.component(name, cell.cuda, cell.platform) for name in self.components()]
+        specs = [f"{libraries[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in libraries[1:])]
+        what = f"CUDA {cell.cuda} libraries for {cell.platform.machine}"
+        return PackageRequest(
+            what, PYPI, cell.platform.name, tuple(specs), with_dependencies=False, where=origin(cell.cuda)
+        )
+
+    def sdk(self, name: str, sdk: Sdk) -> PackageRequest | None:
+        if not (sdk.required and sdk.wheels):
+            return None
+        specs = tuple(self.cell.filled(text) for text in sdk.wheels)
+        where = _first_origin(*sdk.wheels)
+        if where is None or where.file.startswith("<"):
+            where = _first_origin(self.cell.cuda, self.cell.flavor)
+        platform = self.host if self.cell.platform.is_custom else self.cell.platform
+        return PackageRequest(", ".join(specs), PYPI, platform.name, specs, with_dependencies=False, where=where)
+
+    def _python_spec(self, name: str) -> tuple[str]:
+        version = name.removesuffix("t")
+        return (f"python {version}.* *_cp{name.replace('.', '')}" if name.endswith("t") else f"python {version}.*",)
+
+    def python(self, name: str) -> PackageRequest:
+        return self._tool(f"Python {name}", self._python_spec(name), origin(name) or origin(self.cell.platform.name))
+
+    def target_python(self, name: str) -> PackageRequest | None:
+        """The headers and the import library of another machine's Python."""
+        if not self.is_cross or self.cell.settings.wheel.abi == "none":
+            return None
+        platform = self.cell.platform.name
+        where = _first_origin(name, platform)
+        return PackageRequest(
+            f"Python {name} for {platform}", CONDA, platform, self._python_spec(name), None, False, where
+        )
+
+    def requirements(self, python: str) -> PackageRequest:
+        backend = self.cell.settings.wheel.backend
+        texts = list(self.cell.settings.cmake.requires or ())
+        texts += [text for text in (backend and backend.requires) or () if text not in texts]
+        specs = [text for text in texts if canonicalize_name(Requirement(text).name) != "provisor"]
+        what = f"the build environment for {python}"
+        return PackageRequest(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))
+
+    def programs(self) -> PackageRequest | None:
+        custom = self.cell.custom_platform
+        specs = [*self.cell.settings.toolchain.packages, *(custom.packages if custom else ())]
+        return self._tool(", ".join(specs), sorted(specs), _first_origin(*specs)) if specs else None
+
+    def emulator(self) -> PackageRequest | None:
+        if not (self.is_cross and self.cell.platform.system == "linux"):
+            return None
+        return self._tool("qemu", [f"qemu-execve-{self.cell.platform.machine}"], origin(self.cell.platform.name))
+
+    def compiler_cache(self) -> PackageRequest:
+        tools = self.cell.settings.toolchain
+        name = tools.compiler_cache or "ccache"
+        return self._tool(name, [name], tools.origins.get("compiler_cache"))
+
+    def dotnet(self) -> PackageRequest:
+        return dotnet(self.cell.settings.toolchain.dotnet, self.host.name)
+
+    def everything(self, source: Path, pythons: Sequence[str]) -> Iterator[PackageRequest]:
+        wants = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
+        wants += [self.programs(), self.emulator(), self.compiler_cache(), self.native(), *self.archives().values()]
+        wants += [self.dotnet()] if self.cell.settings.nuget.origins else []
+        wants += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
+        for name in pythons:
+            wants += [self.python(name), self.target_python(name), self.requirements(name)]
+        return (want for want in wants if want and want.specs)

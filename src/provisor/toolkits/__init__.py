@@ -1,0 +1,1 @@
+"""The GPU toolkits, one folder each, and the interface that they implement."""

@@ -1,0 +1,215 @@
+"""NVIDIA's libraries, the wheels that supply them and the driver that they need."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from provisor.manifest.values import origin
+from provisor.platforms.table import Platform
+from provisor.support.errors import UsageError, suggest
+
+_FIRST_UNSUFFIXED_MAJOR = 13
+_NOT_A_MAJOR = 20  # CUPTI for Windows is numbered by the year.
+_LIBRARY = re.compile(r"lib.+\.(so(\.\d+)*|dylib)|.+\.dll", re.IGNORECASE)
+_DRIVER = re.compile(r"libcuda(-[0-9a-f]{8,})*\.so(\.\d+)*|nvcuda(64)?(-[0-9a-f]{8,})*\.dll", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RuntimeLibrary:
+    """A library that a package needs and does not carry."""
+
+    file: str
+    requirement: str | None = None
+    """The wheel that supplies it."""
+    folder: str | None = None
+    """Where that wheel puts it, below site-packages."""
+
+
+@cache
+def facts() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+def default_version() -> str:
+    return str(facts()["default"])
+
+
+def major_of(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def with_major(text: str, version: str | None) -> str:
+    """A requirement or a file's name, with the major of that CUDA version in it."""
+    return text.replace("{cuda_major}", (version or "").partition(".")[0])
+
+
+def oldest_driver(version: str) -> str | None:
+    driver: str | None = facts()["drivers"].get(str(major_of(version)))
+    return driver
+
+
+def newest_gcc(version: str) -> int | None:
+    """None for a toolkit older than those that conda-forge has."""
+    table = facts()["newest-gcc"]
+    return max((gcc for since, gcc in table.items() if Version(since) <= Version(version)), default=None)
+
+
+def conda_package(name: str) -> str:
+    """The conda-forge package that has a component's headers and libraries."""
+    return str(_entry(name)[1]["conda"])
+
+
+def _entry(name: str) -> tuple[str, dict[str, Any]]:
+    known = facts()["components"]
+    library = next((library for library in known if library.lower() == name.lower()), None)
+    if library is None:
+        raise UsageError(f'"{name}" is no CUDA component. {suggest(name, known)}', origin(name))
+    return library, known[library]
+
+
+def is_in_toolkit(name: str) -> bool:
+    """The others are released apart from CUDA, and installed apart from it."""
+    return not _entry(name)[1].get("apart")
+
+
+def header_of(name: str) -> str:
+    return str(_entry(name)[1]["header"])
+
+
+def exists_on(name: str, platform: Platform) -> bool:
+    return platform.system in facts()["components"].get(name.lower(), {}).get("systems", [platform.system])
+
+
+def wheel_names(name: str) -> set[str]:
+    """A component's wheels, for any CUDA major."""
+    entry = next((item for known, item in facts()["components"].items() if known.lower() == name.lower()), None)
+    return {entry["wheel"], *(f"{entry['wheel']}-cu{major}" for major in entry["majors"])} if entry else set()
+
+
+def driver_file(platform: Platform) -> str:
+    return "nvcuda.dll" if platform.system == "windows" else "libcuda.so.1"
+
+
+def bare_name(file_name: str) -> str:
+    """`cudart` for libcudart.so.13, for cudart64_13.dll, and for the libcudart-1a2b3c4d.so.13 of a repair."""
+    stem = file_name.rpartition("/")[2].partition(".")[0].lower().removeprefix("lib")
+    return re.sub(r"(64)?(_\d+)*(-[0-9a-f]{8,32})*$", "", stem)
+
+
+def is_nvidia_library(file_name: str) -> bool:
+    # A Python module that wraps one of them often has its name, but never its prefix.
+    if not _LIBRARY.fullmatch(file_name.rpartition("/")[2]):
+        return False
+    return any(fnmatchcase(bare_name(file_name), pattern.lower()) for pattern in facts()["libraries"])
+
+
+def is_driver_library(file_name: str) -> bool:
+    return bool(_DRIVER.fullmatch(file_name.rpartition("/")[2]))
+
+
+def comes_with_driver(file_name: str) -> bool:
+    """The driver's own library, and those that are installed with it."""
+    return is_driver_library(file_name) or bare_name(file_name).startswith(("nvidia-", "nvml", "nvcuvid", "nvoptix"))
+
+
+def own_major(file_name: str) -> int | None:
+    """12 for libcudart.so.12 and cudart64_12.dll, and 11 for cudart64_110.dll."""
+    match = re.search(r"\.so\.(\d{1,4})|_(\d{1,2})\d?(?:_\d)?(?:-[0-9a-f]+)?\.dll", file_name.lower())
+    return int(match[1] or match[2]) if match else None
+
+
+def cuda_major_of(file_name: str) -> int | None:
+    """The CUDA major that a library belongs to, for those whose own version tells."""
+    major = own_major(file_name)
+    if bare_name(file_name) in ("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink", "nvjpeg", "cupti"):
+        return major if major and major < _NOT_A_MAJOR else None
+    return major + 1 if major and major >= 11 and bare_name(file_name) == "cufft" else None
+
+
+def opened_by(file_name: str) -> list[str]:
+    """The bare names of the libraries that this one opens while it runs."""
+    name = bare_name(file_name)
+    return list(facts()["opened"].get(f"{name}.{own_major(file_name)}") or facts()["opened"].get(name, ()))
+
+
+def majors_named_in(text: str) -> set[int]:
+    """12 for `-cu12`, `+cu121`, `cuda12x` and `CUDA 12.9`."""
+    return {int(major) for major in re.findall(r"(?<![a-z])(?:cu|cuda[ ._-]?)(1\d)", text.lower())}
+
+
+def is_nvidia_wheel(name: str) -> bool:
+    return canonicalize_name(name).startswith(("nvidia-", "tensorrt", "cuda-toolkit", "cutensor"))
+
+
+def _is_unsuffixed_wheel(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in facts()["unsuffixed-wheels"])
+
+
+def wheel_majors(requirement: Requirement) -> set[int]:
+    """The CUDA majors whose libraries a requirement may install. Empty if it is not one of NVIDIA's."""
+    name = canonicalize_name(requirement.name)
+    if not is_nvidia_wheel(name):
+        return set()
+    if named := majors_named_in(name):
+        return named
+    if name in ("cuda-toolkit", "nvidia-cuda-runtime"):
+        lowest = _FIRST_UNSUFFIXED_MAJOR if name != "cuda-toolkit" else 11
+        pins = [item.version.removesuffix(".*") for item in requirement.specifier]
+        tries = [*pins, *(f"{major}.{minor}" for major in map(int, facts()["drivers"]) for minor in (0, 99))]
+        taken = (text.partition(".")[0] for text in tries if text[:1].isdigit() and text in requirement.specifier)
+        return {int(major) for major in taken if major.isdigit() and int(major) >= lowest}
+    return {_FIRST_UNSUFFIXED_MAJOR} if _is_unsuffixed_wheel(name) else set()
+
+
+def real_wheel_for(name: str) -> str | None:
+    """For a placeholder such as nvidia-cuda-runtime-cu13, the wheel that has the library."""
+    match = re.fullmatch(r"(.+)-cu(\d\d)", canonicalize_name(name))
+    return match[1] if match and int(match[2]) >= _FIRST_UNSUFFIXED_MAJOR and _is_unsuffixed_wheel(match[1]) else None
+
+
+def soname_patterns() -> list[str]:
+    """Globs for NVIDIA's libraries on Linux."""
+    return [f"lib{pattern}.so*" for pattern in facts()["libraries"]]
+
+
+def components(names: Iterable[str], version: str | None, platform: Platform) -> list[RuntimeLibrary]:
+    """Those of them that exist on the platform."""
+    return [component(name, version, platform) for name in names if version and exists_on(name, platform)]
+
+
+def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:
+    """One of CUDA's run-time libraries, for CUDA `version`."""
+    library, entry = _entry(name)
+    major, wheel, majors = major_of(version), entry["wheel"], entry["majors"]
+    if str(major) not in majors:
+        raise UsageError(
+            f"Provisor knows {library} for CUDA {', '.join(majors)}, and not for {version}. Choose one of "
+            "those, or set the provider's `components` to [] and name the wheels in its `dependencies`.",
+            origin(version) or origin(name),
+        )
+    own = majors[str(major)]
+    suffixed = major < _FIRST_UNSUFFIXED_MAJOR or not is_in_toolkit(name)
+    folder = f"nvidia/{wheel.removeprefix('nvidia-').replace('-', '_') if suffixed else f'cu{major}'}"
+    # The runtime must be as new as the compiler; the other components have version numbers of their own.
+    floor = version if library == "cudart" else own
+    requirement = f"{wheel}{f'-cu{major}' if suffixed else ''}>={floor},<{own + 1}"
+
+    linux, windows = f"lib{library}.so.{own}", f"{library}64_{own}.dll"
+    if library == "cudart" and major == 11:
+        linux, windows = "libcudart.so.11.0", "cudart64_110.dll"
+    elif library == "nvrtc":
+        linux, windows = (f"{linux}.2", "nvrtc64_112_0.dll") if major == 11 else (linux, f"nvrtc64_{own}0_0.dll")
+    elif library == "nvJitLink":
+        windows = f"nvJitLink_{own}0_0.dll"
+    if platform.system == "windows":
+        return RuntimeLibrary(windows, requirement, f"{folder}/bin{'' if suffixed else '/x86_64'}")
+    return RuntimeLibrary(linux, requirement, f"{folder}/lib")

@@ -119,8 +119,8 @@ class ToolRequirements:
         cell = self.cell
         if not (cell.cuda and self.is_cross):
             return None
-        libraries = [libraries.component(name, cell.cuda, cell.platform) for name in self.components()]
-        specs = [f"{libraries[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in libraries[1:])]
+        linked = [libraries.component(name, cell.cuda, cell.platform) for name in self.components()]
+        specs = [f"{linked[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in linked[1:])]
         what = f"CUDA {cell.cuda} libraries for {cell.platform.machine}"
         return PackageRequest(
             what, PYPI, cell.platform.name, tuple(specs), with_dependencies=False, where=origin(cell.cuda)

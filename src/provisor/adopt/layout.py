@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from provisor.adopt.draft import ByPlatform, Draft, Key, by_reason, nested
-from provisor.manifest.ci import PIPELINES
 from provisor.manifest.model import FORMAT, Manifest
 from provisor.manifest.section import keys_of
+from provisor.manifest.values import PIPELINES
 from provisor.platforms.table import PLATFORMS
 from provisor.support.yaml_text import inline
 

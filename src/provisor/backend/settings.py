@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.api import BuildOptions, Selection
-from provisor.manifest.ci import PIPELINES
 from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
+from provisor.manifest.values import PIPELINES
 from provisor.support.errors import UsageError, suggest
 
 KEYS = (

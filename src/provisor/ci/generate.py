@@ -9,10 +9,10 @@ from provisor.ci.files import Change
 from provisor.ci.graph import check_settings, make_pipeline, narrowed, plan_of
 from provisor.ci.model import Dialect, Leg, Pipeline, PipelineSource
 from provisor.ci.steps import provisor_path
-from provisor.manifest.ci import PIPELINES, SYSTEMS, System
+from provisor.manifest.ci import SYSTEMS, System
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import origin
+from provisor.manifest.values import PIPELINES, origin
 from provisor.project.changes import affected_cells, changed_since, relative
 from provisor.project.loading import manifest_path, project_templates
 from provisor.support.errors import UsageError

@@ -9,9 +9,9 @@ from provisor.ci.machines import Machines, check_runners
 from provisor.ci.model import Dialect, HandWritten, Job, Leg, Pipeline, PipelineSource, Step
 from provisor.ci.names import legal_id
 from provisor.ci.steps import Steps, check_steps
-from provisor.manifest.ci import USUAL_PLATFORM, JobKind, PipelineName
+from provisor.manifest.ci import USUAL_PLATFORM, JobKind
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import origin
+from provisor.manifest.values import PipelineName, origin
 from provisor.planning.filters import matches_any_filter, matches_filter
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Context, Plan, Selection

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from provisor.ci.model import Dialect, Machine
-from provisor.manifest.ci import USUAL_PLATFORM, Cells, CiRunner, Pool, Suite, System
+from provisor.manifest.ci import USUAL_PLATFORM, CiRunner, Pool, System
 from provisor.manifest.model import Manifest
+from provisor.manifest.suites import Cells, Suite
 from provisor.manifest.values import origin
 from provisor.planning.filters import matches_any_filter, matches_filter
 from provisor.planning.model import Cell

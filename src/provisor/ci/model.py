@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from provisor.manifest.ci import ExtraStep, JobKind, PipelineName, System
+from provisor.manifest.ci import ExtraStep, JobKind, System
 from provisor.manifest.model import Manifest
+from provisor.manifest.values import PipelineName
 
 
 class Expanding(str):

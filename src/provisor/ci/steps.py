@@ -20,8 +20,9 @@ from provisor.ci.model import (
     Upload,
 )
 from provisor.manifest import publishing
-from provisor.manifest.ci import Ci, ExtraStep, JobKind, Suite, System
+from provisor.manifest.ci import Ci, ExtraStep, JobKind, System
 from provisor.manifest.project import VersionSource
+from provisor.manifest.suites import Suite
 from provisor.planning.filters import matches_any_filter
 from provisor.planning.model import Cell, Plan
 from provisor.support.errors import UsageError

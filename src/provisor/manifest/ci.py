@@ -5,60 +5,34 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Literal, get_args
 
-from provisor.manifest.commands import CommandLine
+from provisor.cli.annotations import _text
 from provisor.manifest.section import Section, key
+from provisor.manifest.suites import Cells
 from provisor.manifest.values import (
-    CudaPattern,
+    PIPELINES,
     DistributionName,
+    FreeText,
+    Minutes,
     Name,
     PathPattern,
+    PipelineName,
     PlatformName,
-    PlatformPattern,
     PythonVersion,
     Scalar,
-    WheelRequirement,
+    Variable,
 )
 
 System = Literal["github", "azure", "gitlab"]
-PipelineName = Literal["pull-request", "nightly", "release"]
 JobKind = Literal["plan", "build", "test", "gather", "publish", "docs"]
 SYSTEMS: tuple[System, ...] = get_args(System)
-PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)
 USUAL_PLATFORM = "linux-x86_64"
 """Where jobs run that belong to no cell, and what a manifest that lists no platform is built for."""
-
-_ANY_SCALAR = {"type": ["string", "number", "boolean"]}
-
-
-def _shaped(pattern: str, advice: str, schema: Mapping[str, object] = _ANY_SCALAR) -> Scalar:
-    def parse(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f'"{text}" is not {advice}.')
-        return text
-
-    return Scalar(parse, schema)
-
-
-def _text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("this text holds a null character. Remove it.")
-    return text
 
 
 def _script(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
     return _text(text).strip()
-
-
-def _minutes(text: str) -> str:
-    match = re.fullmatch(
-        r"(?:(\d{1,3}(?:\.\d+)?) *h(?:ours?|rs?)? *)?(?:(\d{1,5}) *(?:m|mins?|minutes?)?)?", text.lower()
-    )
-    minutes = round(float(match[1] or 0) * 60) + int(match[2] or 0) if match else 0
-    if not minutes:
-        raise ValueError(f'"{text}" is not a time limit. Write it as 90 (minutes), 90m or 1h 30m.')
-    return str(minutes)
 
 
 def _cron(text: str) -> str:
@@ -99,12 +73,9 @@ def _repository_file(text: str) -> str:
     return path
 
 
-FreeText = Annotated[str, Scalar(_text, _ANY_SCALAR)]
 FilledText = Annotated[str, Scalar(_script, _ANY_SCALAR)]
-Minutes = Annotated[str, Scalar(_minutes, {"type": ["string", "integer"]})]
 Cron = Annotated[str, Scalar(_cron)]
 ProvisorSource = Annotated[str, Scalar(_source, {"type": ["string", "number"]})]
-Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
 # Each system reads its own variables in these, and none has a way to escape them all.
 Label = Annotated[str, _shaped(r"[^\s$]([^$\x00-\x1f]*[^\s$])?", "a name on one line, with no $")]
 Image = Annotated[str, _shaped(r"\w[\w.:/@-]*", "an image, such as python:3.12")]
@@ -118,36 +89,6 @@ Action = Annotated[
     ),
 ]
 Task = Annotated[str, _shaped(r"[\w.-]+@\d+(\.\d+)*", "a task with its version, such as NodeTool@0")]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cells(Section):
-    """Every condition must hold; any one value in a list will do."""
-
-    flavor: tuple[FreeText, ...] = key((), "Globs for the flavor.")
-    platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
-    provider: tuple[Name, ...] = key((), "Providers, of which the cell has one.")
-    cuda: tuple[CudaPattern, ...] = key((), "CUDA versions; `12` stands for every 12.x.")
-    pipeline: tuple[PipelineName, ...] = key((), "The pipelines.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Suite(Section):
-    command: CommandLine | tuple[FreeText, ...] = key(
-        MISSING, "One command, or a list of its words. It may use `{project}`, `{files}`, `{packages}` and `{sdk}`."
-    )
-    dependencies: tuple[WheelRequirement, ...] = key((), "Python packages that the tests need.")
-    install: tuple[Literal["wheel", "sdk"], ...] | None = key(
-        None, "What it tests. By default the wheel, or the SDK archive of a cell that has none."
-    )
-    extras: tuple[DistributionName, ...] | None = key(None, "The wheel's extras. By default, its providers'.")
-    pythons: tuple[PythonVersion, ...] = key((), "The Pythons to test in. By default, one for each wheel.")
-    files: tuple[PathPattern, ...] = key((), "Patterns for files of the CMake build tree to carry to `{files}`.")
-    env: Mapping[Variable, FreeText] = key(dict, "Environment variables.")
-    when: tuple[Cells, ...] = key((), "The cells that it is for. By default, all; with `gpu`, those with CUDA.")
-    gpu: bool = key(False, "It needs a GPU, and so a runner that has `gpu: true`.")
-    runner: Name | None = key(None, "The one of `ci.runners` that it runs on.")
-    timeout: Minutes | None = key(None, "Its time limit. By default, `ci.timeouts.test` in a pipeline.")
 
 
 @dataclass(frozen=True, kw_only=True)

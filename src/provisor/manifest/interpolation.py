@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, NamedTuple
 
-from provisor.manifest.ci import Variable
 from provisor.manifest.section import Section, key
-from provisor.manifest.values import DefineName, DefineValue, Scalar
+from provisor.manifest.values import DefineName, DefineValue, Scalar, Variable
 from provisor.support.errors import suggest
 
 ANY_NAME = ("NAME",)

@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass
 from functools import cached_property
 from typing import Annotated, Literal
 
-from provisor.manifest.ci import Ci, Suite, Variable
+from provisor.manifest.ci import Ci
 from provisor.manifest.commands import CommandLine
 from provisor.manifest.interpolation import Defines as Defines
 from provisor.manifest.interpolation import Environment, StageFill
@@ -15,6 +15,7 @@ from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
 from provisor.manifest.section import Section, key
+from provisor.manifest.suites import Suite
 from provisor.manifest.values import (
     ArchitectureName,
     Bytes,
@@ -40,6 +41,7 @@ from provisor.manifest.values import (
     Scalar,
     SourcePath,
     Specifier,
+    Variable,
     WheelRequirement,
 )
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self, get_args
 
 from provisor.platforms.table import PLATFORMS, platform_name, platform_pattern, platform_spelling
 from provisor.support.errors import Location, suggest
@@ -282,3 +282,46 @@ Bytes = Annotated[str, Scalar(_size, _TEXT_OR_NUMBER)]
 Count = Annotated[str, Scalar(_count, {"type": "integer"})]
 ModuleName = Annotated[str, Scalar(_module, {"type": ["string", "boolean"]})]
 LibraryName = Annotated[str, Scalar(_library)]
+
+
+ANY_SCALAR = {"type": ["string", "number", "boolean"]}
+
+
+def shaped_scalar(pattern: str, advice: str, schema: Mapping[str, object] = ANY_SCALAR) -> Scalar:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f'"{text}" is not {advice}.')
+        return text
+
+    return Scalar(parse, schema)
+
+
+def free_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("this text holds a null character. Remove it.")
+    return text
+
+
+def _minutes(text: str) -> str:
+    match = re.fullmatch(
+        r"(?:(\d{1,3}(?:\.\d+)?) *h(?:ours?|rs?)? *)?(?:(\d{1,5}) *(?:m|mins?|minutes?)?)?", text.lower()
+    )
+    minutes = round(float(match[1] or 0) * 60) + int(match[2] or 0) if match else 0
+    if not minutes:
+        raise ValueError(f'"{text}" is not a time limit. Write it as 90 (minutes), 90m or 1h 30m.')
+    return str(minutes)
+
+
+FreeText = Annotated[str, Scalar(free_text, ANY_SCALAR)]
+
+
+Minutes = Annotated[str, Scalar(_minutes, {"type": ["string", "integer"]})]
+
+
+Variable = Annotated[str, shaped_scalar(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
+
+
+PipelineName = Literal["pull-request", "nightly", "release"]
+
+
+PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from provisor.manifest.ci import Cells
 from provisor.manifest.model import Manifest
+from provisor.manifest.suites import Cells
 from provisor.manifest.values import origin
 from provisor.planning.cells import cuda_matches
 from provisor.planning.model import Cell

@@ -36,9 +36,7 @@ def is_core(cell: Cell, provider: str) -> bool:
 
 def _of_provider(cell: Cell, provider: str) -> list[str]:
     items = [cell.providers[name] for name in with_required([provider], cell.providers)]
-    needed = [
-        library for item in items for library in libraries.components(item.components, cell.cuda, cell.platform)
-    ]
+    needed = [library for item in items for library in libraries.components(item.components, cell.cuda, cell.platform)]
     return [
         *(library.requirement for library in needed if library.requirement and not is_bundled(cell, library.file)),
         *(cell.filled(text) for item in items for text in item.dependencies),

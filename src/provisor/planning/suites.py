@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from provisor.manifest import commands
-from provisor.manifest.ci import Cells, Suite
 from provisor.manifest.model import Manifest
+from provisor.manifest.suites import Cells, Suite
 from provisor.manifest.values import origin
 from provisor.planning.filters import check_filters, matches_filter
 from provisor.planning.model import Cell, Plan

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
-from provisor.manifest.ci import Suite
+from provisor.manifest.suites import Suite
 from provisor.manifest.values import origin
 from provisor.planning.suites import PLACEHOLDER, command_of
 from provisor.platforms.table import is_shared_library

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from provisor.builder.host import choose_configs
-from provisor.manifest.ci import USUAL_PLATFORM, Suite
+from provisor.manifest.ci import USUAL_PLATFORM
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.model import Manifest
+from provisor.manifest.suites import Suite
 from provisor.manifest.values import python_version
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Plan, Selection

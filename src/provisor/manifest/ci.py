@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Literal, get_args
 
-from provisor.cli.annotations import _text
 from provisor.manifest.section import Section, key
 from provisor.manifest.suites import Cells
 from provisor.manifest.values import (
+    ANY_SCALAR,
     PIPELINES,
     DistributionName,
     FreeText,
@@ -20,6 +20,8 @@ from provisor.manifest.values import (
     PythonVersion,
     Scalar,
     Variable,
+    free_text,
+    shaped_scalar,
 )
 
 System = Literal["github", "azure", "gitlab"]
@@ -32,7 +34,7 @@ USUAL_PLATFORM = "linux-x86_64"
 def _script(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
-    return _text(text).strip()
+    return free_text(text).strip()
 
 
 def _cron(text: str) -> str:
@@ -73,22 +75,24 @@ def _repository_file(text: str) -> str:
     return path
 
 
-FilledText = Annotated[str, Scalar(_script, _ANY_SCALAR)]
+FilledText = Annotated[str, Scalar(_script, ANY_SCALAR)]
 Cron = Annotated[str, Scalar(_cron)]
 ProvisorSource = Annotated[str, Scalar(_source, {"type": ["string", "number"]})]
 # Each system reads its own variables in these, and none has a way to escape them all.
-Label = Annotated[str, _shaped(r"[^\s$]([^$\x00-\x1f]*[^\s$])?", "a name on one line, with no $")]
-Image = Annotated[str, _shaped(r"\w[\w.:/@-]*", "an image, such as python:3.12")]
-RefPattern = Annotated[str, _shaped(r"[\w*][\w./*-]*", "a git name of letters, digits, ., /, - and _, or * for any")]
+Label = Annotated[str, shaped_scalar(r"[^\s$]([^$\x00-\x1f]*[^\s$])?", "a name on one line, with no $")]
+Image = Annotated[str, shaped_scalar(r"\w[\w.:/@-]*", "an image, such as python:3.12")]
+RefPattern = Annotated[
+    str, shaped_scalar(r"[\w*][\w./*-]*", "a git name of letters, digits, ., /, - and _, or * for any")
+]
 RepositoryFile = Annotated[str, Scalar(_repository_file)]
 Action = Annotated[
     str,
-    _shaped(
+    shaped_scalar(
         r"[\w.-]+/[\w./-]+@[0-9a-f]{40}|\./[\w./-]+|docker://[\w.:/-]+@sha256:[0-9a-f]{64}",
         "an action pinned by commit. Write owner/name@ and the commit's 40 digits, or ./folder",
     ),
 ]
-Task = Annotated[str, _shaped(r"[\w.-]+@\d+(\.\d+)*", "a task with its version, such as NodeTool@0")]
+Task = Annotated[str, shaped_scalar(r"[\w.-]+@\d+(\.\d+)*", "a task with its version, such as NodeTool@0")]
 
 
 @dataclass(frozen=True, kw_only=True)

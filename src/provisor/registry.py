@@ -6,7 +6,10 @@ The registries are private: there is no plugin API.
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from provisor.ci.interface import CiSystem
 
 T = TypeVar("T")
 
@@ -46,3 +49,10 @@ class Lazy(Generic[T]):
     def __get__(self, instance: object, owner: type) -> T:
         found: T = _instantiate(self._path)
         return found
+
+
+CI_SYSTEMS: "Registry[CiSystem]" = Registry(
+    github="provisor.ci.github:GitHubActions",
+    azure="provisor.ci.azure:AzurePipelines",
+    gitlab="provisor.ci.gitlab:GitLabCi",
+)

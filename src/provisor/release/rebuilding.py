@@ -28,10 +28,12 @@ def rebuild(sdist: ReleaseFile, model: ReleaseFile | None, settings: Mapping[str
         out.mkdir()
         if _backend_of(source) == _BACKEND:
             # This very Provisor, and not whatever an index has under its name.
-            words: list[str | Path] = [sys.executable, "-P", "-c", _HOOK, out, json.dumps(dict(settings))]
+            command = Command([sys.executable, "-P", "-c", _HOOK, out, json.dumps(dict(settings))], cwd=source)
         else:
-            words = uv_command("build", "--wheel", "--no-sources", "--python", sys.executable, "--out-dir", out, source)
-        outcome = runner.run(Command(words, cwd=source))
+            command = uv_command(
+                "build", "--wheel", "--no-sources", "--python", sys.executable, "--out-dir", out, source, cwd=source
+            )
+        outcome = runner.run(command)
         wheel = next(out.glob("*.whl"), None)
         if not outcome.ok or wheel is None:
             raise WorkError(f"does not build into a wheel:\n{outcome.tail or f'the build {outcome.ending}'}")

@@ -42,6 +42,8 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables to set on top of Provisor's own environment."""
     cwd: Path | None = None
+    secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More variables to set. They can contain credentials, so they are never logged or shown."""
 
     def __str__(self) -> str:
         """A line that does the same when pasted into a shell."""
@@ -145,7 +147,7 @@ def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[
         process = subprocess.Popen(
             command.args,
             cwd=command.cwd,
-            env={**environ(), **command.env, MARK: str(number)},
+            env={**environ(), **command.secret_env, **command.env, MARK: str(number)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,

@@ -102,16 +102,20 @@ class TestEnvironment:
 
     def _environment(self, wheels: Sequence[Path]) -> Environment:
         environment = environment_at(self.folder / "env", self.python.name)
-        made = uv_command("venv", "--quiet", "--no-project", "--python", self.python.executable, environment.root)
+        made = uv_command(
+            "venv", "--quiet", "--no-project", "--python", self.python.executable, environment.root, cwd=self.folder
+        )
         commands = [made]
         # By their files, so that no index can answer in their place.
         extras = {path: ",".join(self._extras(path, is_main=path == wheels[0])) for path in wheels}
         requirements = [f"{self.shipped.wheels[path].name}[{extras[path]}] @ {path.as_uri()}" for path in wheels]
         requirements += map(self.shipped.cell.filled, self.suite.dependencies)
         if requirements:
-            commands.append(uv_install("--quiet", "--python", environment.program("python"), "--", *requirements))
-        for arguments in commands:
-            if not (outcome := self.runner.run(Command(arguments, cwd=self.folder))).ok:
+            commands.append(
+                uv_install("--quiet", "--python", environment.program("python"), "--", *requirements, cwd=self.folder)
+            )
+        for command in commands:
+            if not (outcome := self.runner.run(command)).ok:
                 raise WorkError(f"could not install the packages and the suite's dependencies:\n{outcome.tail}")
         if wheels:
             _put_installed_first(environment.site, wheels)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from provisor.support.environment import environ
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, local_path, read_text
 from provisor.support.urls import without_secrets as without_secrets
@@ -22,7 +23,7 @@ def _pip_files() -> Iterator[Path]:
     """The least binding first: "Configuration" in pip's manual."""
     from platformdirs import site_config_dir, user_config_path
 
-    named = os.environ.get("PIP_CONFIG_FILE")
+    named = environ().get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return
     name = "pip.ini" if os.name == "nt" else "pip.conf"
@@ -52,32 +53,45 @@ def pip_settings() -> dict[str, str]:
         for name in sections.keys() & parser.sections():
             sections[name] |= {key.replace("_", "-"): value for key, value in parser.items(name)}
     variables = {
-        name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_" and value
+        name[4:].lower().replace("_", "-"): value for name, value in environ().items() if name[:4] == "PIP_" and value
     }
     return {name: value for name, value in (sections["global"] | sections["install"] | variables).items() if value}
 
 
 def link_places(pip: dict[str, str]) -> list[str]:
     """The pages and folders that uv's and pip's `find-links` name."""
-    return list(filter(None, [*os.environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]))
+    return list(filter(None, [*environ().get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]))
 
 
 def forbids_indexes(pip: dict[str, str]) -> bool:
     return pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
 
 
-def hand_to_uv(pip: dict[str, str]) -> None:
-    """Sets uv's variables for this process, and not on a command, so that no credential reaches a log."""
+def uv_variables(pip: dict[str, str]) -> dict[str, str]:
+    """Translate pip's settings into the variables that uv reads. The values can contain credentials."""
     extra = [url for url in pip.get("extra-index-url", "").split() if is_there(url)]
-    if extra:
+    return {
         # As pip does; uv would look no further than the first index that has the name.
-        _set(["UV_INDEX_STRATEGY"], "unsafe-best-match")
-    _set(["UV_DEFAULT_INDEX", "UV_INDEX_URL"], pip.get("index-url"))
-    _set(["UV_INDEX", "UV_EXTRA_INDEX_URL"], " ".join(extra))
-    _set(["UV_INSECURE_HOST"], " ".join(pip.get("trusted-host", "").split()))
-    _set(["SSL_CERT_FILE"], pip.get("cert"))
-    for scheme in ("http", "https"):
-        _set_proxy(scheme, pip.get("proxy"))
+        **_unless_set(["UV_INDEX_STRATEGY"], "unsafe-best-match" if extra else None),
+        **_unless_set(["UV_DEFAULT_INDEX", "UV_INDEX_URL"], pip.get("index-url")),
+        **_unless_set(["UV_INDEX", "UV_EXTRA_INDEX_URL"], " ".join(extra)),
+        **_unless_set(["UV_INSECURE_HOST"], " ".join(pip.get("trusted-host", "").split())),
+        **_network_variables(pip.get("cert"), pip.get("proxy"), pip.get("proxy")),
+    }
+
+
+def _unless_set(names: list[str], value: object) -> dict[str, str]:
+    """Assign a value to the first of several equivalent variables, unless the user has set one of them."""
+    is_needed = value and isinstance(value, str) and not any(name in environ() for name in names)
+    return {names[0]: str(value)} if is_needed else {}
+
+
+def _network_variables(certificates: object, http_proxy: object, https_proxy: object) -> dict[str, str]:
+    return {
+        **_unless_set(["SSL_CERT_FILE"], certificates),
+        **_unless_set(["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"], http_proxy),
+        **_unless_set(["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"], https_proxy),
+    }
 
 
 def is_there(place: str) -> bool:
@@ -103,7 +117,7 @@ def _conda_settings() -> dict[str, Any]:
     settings: dict[str, Any] = {}
     files = [Path("/etc/conda/.condarc"), Path("/etc/conda/condarc"), home / ".config/conda/.condarc"]
     files += [home / ".config/conda/condarc", home / ".conda/.condarc", home / ".conda/condarc"]
-    files += [home / ".condarc", home / ".mambarc", Path(os.environ.get("CONDARC", ""))]
+    files += [home / ".condarc", home / ".mambarc", Path(environ().get("CONDARC", ""))]
     for path in filter(os.path.isfile, files):
         try:
             content = yaml.safe_load(os.path.expandvars(read_text(path)))
@@ -127,11 +141,11 @@ def conda_channel() -> str:
         _set_proxy(scheme, entry("proxy_servers", scheme))
     if Path(str(settings.get("ssl_verify"))).is_file():
         _set(["SSL_CERT_FILE"], settings["ssl_verify"])
-    if own := os.environ.get("PROVISOR_CONDA_MIRROR"):
+    if own := environ().get("PROVISOR_CONDA_MIRROR"):
         return own.rstrip("/") if "://" in own else Path(own).absolute().as_uri()
     if (mirrors := entry("mirrored_channels", _CHANNEL)) and isinstance(mirrors, list):
         return str(mirrors[0]).rstrip("/")
     listed = (str(item).rstrip("/") for item in settings.get("channels") or ())
-    alias = os.environ.get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias") or _DEFAULT_ALIAS
+    alias = environ().get("CONDA_CHANNEL_ALIAS") or settings.get("channel_alias") or _DEFAULT_ALIAS
     base = entry("custom_channels", _CHANNEL) or next((url for url in listed if url.endswith(f"/{_CHANNEL}")), alias)
     return f"{str(base).rstrip('/').removesuffix(f'/{_CHANNEL}')}/{_CHANNEL}"

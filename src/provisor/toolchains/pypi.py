@@ -11,7 +11,7 @@ from typing import Any
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import local_path, sha256_of, write_text
-from provisor.support.process import Command, Runner
+from provisor.support.process import Runner
 from provisor.toolchains.environments import uv_command, uv_pip
 from provisor.toolchains.mirrors import without_secrets
 from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
@@ -39,8 +39,9 @@ def solve(
 
         def answer(file: str, *options: str) -> str:
             target = _target(want, for_this_machine=for_this_machine)
-            arguments = uv_pip("compile", "wanted.in", "--quiet", "--output-file", file, *target, *options)
-            outcome = runner.run(Command(arguments, cwd=folder))
+            outcome = runner.run(
+                uv_pip("compile", "wanted.in", "--quiet", "--output-file", file, *target, *options, cwd=folder)
+            )
             if outcome.ok:
                 return (folder / file).read_text(encoding="utf-8")
             if "No solution found" in outcome.tail and not offline:
@@ -88,9 +89,7 @@ def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: 
 
 
 def make_environment(python: str, root: Path, runner: Runner) -> None:
-    outcome = runner.run(
-        Command(uv_command("venv", "--quiet", "--no-project", "--python", python, root), cwd=root.parent)
-    )
+    outcome = runner.run(uv_command("venv", "--quiet", "--no-project", "--python", python, root, cwd=root.parent))
     if not outcome.ok:
         raise PrerequisiteError(
             f"could not make an environment of {python}:\n{outcome.tail}\n"
@@ -121,7 +120,7 @@ def install(
     def show(line: str) -> None:
         runner.reporter.progress(0, len(packages), line.strip())
 
-    outcome = runner.run(Command(uv_pip("install", *place, "--requirement", "pins.txt"), cwd=into.parent), show)
+    outcome = runner.run(uv_pip("install", *place, "--requirement", "pins.txt", cwd=into.parent), show)
     if "Hash mismatch" in outcome.tail:
         raise WorkError(
             f"{want.what} is refused, since its SHA-256 is not the one that {pinned_by} has:\n"

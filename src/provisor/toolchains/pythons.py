@@ -78,7 +78,8 @@ def _candidates(name: str) -> Iterator[str]:
     yield f"python{name}"
     # pyenv's shims answer only for the versions that are switched on.
     yield from map(str, sorted(Path.home().glob(f".pyenv/versions/*/bin/python{name}"), reverse=True))
-    if found := capture_output(*uv_command("python", "find", "--no-project", "--no-python-downloads", name)):
+    # It downloads nothing, so it needs none of pip's settings.
+    if found := capture_output(*uv_command("python", "find", "--no-project", "--no-python-downloads", name).args):
         yield found
 
 

@@ -53,8 +53,8 @@ def try_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, runner:
     setbacks = []
     for extra in (None, *native_extras(artifact)):
         requirement = f"{name.name}{f'[{extra}]' if extra else ''} @ {artifact.path.absolute().as_uri()}"
-        command = uv_install("--python", program, "--", requirement, find_links=beside)
-        outcome = runner.run(Command(command, cwd=scratch))
+        command = uv_install("--python", program, "--", requirement, find_links=beside, cwd=scratch)
+        outcome = runner.run(command)
         if not outcome.ok:
             reason = complaint(outcome)
             what = f'does not install with the extra "{extra}"' if extra else "does not install"

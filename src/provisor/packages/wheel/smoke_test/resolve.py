@@ -14,7 +14,7 @@ from provisor.audit.smoke_test import add_libraries
 from provisor.platforms.systems import is_system_library
 from provisor.platforms.targets import Target
 from provisor.support.errors import PrerequisiteError
-from provisor.support.process import Command, Outcome, Runner
+from provisor.support.process import Outcome, Runner
 from provisor.toolchains.environments import uv_install
 from provisor.toolkits.cuda import libraries
 from provisor.toolkits.cuda.libraries import is_nvidia_library
@@ -127,9 +127,7 @@ def _fetch(
         *("--python", sys.executable, "--target", site, "--only-binary", ":all:"),
         *("--python-version", f"3.{python_minors(artifact)[0]}", *platform),
     ]
-    outcome = runner.run(
-        Command(uv_install(*arguments, "--", *texts, find_links=beside), _NEWEST_MACOS, cwd=site.parent)
-    )
+    outcome = runner.run(uv_install(*arguments, "--", *texts, find_links=beside, cwd=site.parent, env=_NEWEST_MACOS))
     return None if outcome.ok else complaint(outcome)
 
 

@@ -275,7 +275,7 @@ def test_changing_a_cuda_version_is_one_line(tmp_path):
     ("manifest", "settings", "message"),
     [
         ("", "provisor: provisor", "not a version, a path or a git URL"),
-        ("", "provisor: https://me:secret@example.com/p.git", "holds a password"),
+        ("", "provisor: https://me:secret@example.com/p.git", "contains a password"),
         ("", "exclude: {flavor: cpuu}", 'Did you mean "cpu"'),
         ("", "exclude: {provider: cudda}", 'Did you mean "cuda"'),
         ("", "exclude: {flavor: cpu}", "would have no cell"),
@@ -286,7 +286,7 @@ def test_changing_a_cuda_version_is_one_line(tmp_path):
         ("", "runners: {a: {gpu: true}}", "names no machine"),
         ("", "runners: {a: {github: '${{ x }}'}}", "with no \\$"),
         ("", "before: {uses: actions/setup-node@v4}", "pinned by commit"),
-        ("", "before: {name: Nothing}", "just one of run, uses and task"),
+        ("", "before: {name: Nothing}", "exactly one of run, uses and task"),
         ("", "after: {run: 'echo $(Build.SourceBranch)'}", "read the environment variable"),
         ("", "gates: {a: {github: ci/a.yml}}", "only the workflows in .github/workflows"),
         ("", "gates: {a: {azure: missing.yml}}", "no hand-written"),
@@ -371,3 +371,8 @@ def test_an_alias_is_not_lost_with_an_excluded_cell(tmp_path):
     ci.generated(tmp_path, manifest, "exclude: {platform: windows-*}\npull-request: {flavor: cpu}")
     with pytest.raises(UsageError, match="packs the alias demo-plain, and that cell is excluded"):
         ci.generated(tmp_path, manifest, "exclude: {platform: linux-*}")
+
+
+def test_a_custom_platform_that_any_mac_can_build_gets_an_arm_runner(tmp_path):
+    manifest = "custom-platforms: {ios-arm64: {hosts: macos-*, toolchain-file: ios.cmake}}\nplatforms: [ios-arm64]"
+    assert [row["runner"] for row in ci.rows(ci.generated(tmp_path, manifest), "release", "build")] == ["macos-15"]

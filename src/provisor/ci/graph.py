@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from packaging.version import Version
 
+from provisor.ci.interface import CiSystem
 from provisor.ci.machines import Machines, check_runners
-from provisor.ci.model import Dialect, HandWritten, Job, Leg, Pipeline, PipelineSource, Step
-from provisor.ci.names import legal_id
+from provisor.ci.model import GateJob, Job, Leg, Pipeline, PipelineSource, Step
 from provisor.ci.steps import Steps, check_steps
+from provisor.ci.syntax import make_id
 from provisor.manifest.ci import USUAL_PLATFORM, JobKind
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import PipelineName, origin
@@ -18,15 +20,15 @@ from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.suites import check_suites, installed_kinds, suites_of, suppliers
 from provisor.support.errors import Location, UsageError
 
-# The files must be the same whoever writes them, and at whichever commit.
-_ANYWHERE = Context(host=USUAL_PLATFORM, version=Version("0"))
-_OLDEST_PYTHON = 11
-_LONGEST_MARK = 20
+# The generated files must not depend on the host or the commit.
+_FIXED_CONTEXT = Context(host=USUAL_PLATFORM, version=Version("0"))
+_MIN_PYTHON = 11
+_MAX_SUFFIX_LENGTH = 20
 
 
 @dataclass(frozen=True)
-class _Work:
-    """A leg, before it has been put in a matrix with others of the same steps."""
+class _PendingLeg:
+    """A leg that has not yet been grouped into a matrix."""
 
     leg: Leg
     steps: tuple[Step, ...]
@@ -39,22 +41,20 @@ def check_settings(manifest: Manifest) -> None:
     check_runners(manifest)
     check_steps(manifest.ci)
     python = manifest.ci.python
-    if python.endswith("t") or int(python[2:]) < _OLDEST_PYTHON:
-        raise UsageError(
-            f"Provisor runs on Python 3.{_OLDEST_PYTHON} or later, with the GIL. Name one.", origin(python)
-        )
+    if python.endswith("t") or int(python[2:]) < _MIN_PYTHON:
+        raise UsageError(f"ci.python is {python}. Use Python 3.{_MIN_PYTHON} or later, with the GIL.", origin(python))
 
 
-def plan_of(manifest: Manifest, name: PipelineName) -> Plan:
-    """The cells that a pipeline has jobs for."""
-    ci, plan = manifest.ci, plan_all(manifest, Selection(pipeline=name), _ANYWHERE)
+def plan_pipeline(manifest: Manifest, name: PipelineName) -> Plan:
+    """Plan the cells that a pipeline has jobs for."""
+    ci, plan = manifest.ci, plan_all(manifest, Selection(pipeline=name), _FIXED_CONTEXT)
     kept = {cell.id: cell for cell in plan.cells if not any(matches_filter(when, cell, name) for when in ci.exclude)}
     wanted = [
         cell for cell in kept.values() if name != "pull-request" or matches_any_filter(ci.pull_request, cell, name)
     ]
     if not wanted:
         where = ci.origins.get("pull_request" if kept else "exclude") or manifest.origins.get("flavors")
-        raise UsageError(f"the {name} pipeline would have no cell. Leave it one.", where)
+        raise UsageError(f"the {name} pipeline would have no cell. Keep at least one.", where)
     if name != "pull-request" and "wheel" in plan.kinds:
         _check_aliases(wanted, [cell for cell in plan.cells if cell.id not in kept], ci.origins.get("exclude"))
     ids = {cell.id for cell in wanted}
@@ -71,7 +71,7 @@ def plan_of(manifest: Manifest, name: PipelineName) -> Plan:
 
 
 def _check_aliases(kept: Sequence[Cell], excluded: Sequence[Cell], where: Location | None) -> None:
-    """A release would pass without the alias, since nothing of an excluded cell is asked for."""
+    """Refuse to exclude a cell that packs an alias, since the release check would not notice that it is missing."""
     shipped = {cell.wheel_name for cell in kept}
     for cell in excluded:
         for alias in (alias for alias in cell.aliases if alias.target in shipped):
@@ -82,26 +82,26 @@ def _check_aliases(kept: Sequence[Cell], excluded: Sequence[Cell], where: Locati
             )
 
 
-def make_pipeline(source: PipelineSource, dialect: Dialect, name: PipelineName, plan: Plan) -> Pipeline:
+def make_pipeline(source: PipelineSource, system: CiSystem, name: PipelineName, plan: Plan) -> Pipeline:
     ci = source.manifest.ci
-    machines, steps = Machines(source.manifest, dialect, name), Steps(source, dialect.system, name)
+    machines, steps = Machines(source.manifest, system, name), Steps(source, system, name)
     selects = name == "pull-request"
-    alone = (Leg(machine=machines.for_no_cell()),)
+    alone = (Leg(machine=machines.select_default()),)
     first = Job(id="plan", kind="plan", steps=steps.plan(selects=selects), minutes=int(ci.timeouts.plan), legs=alone)
 
-    building = _builds(source.manifest, plan, machines, steps)
-    builds = [replace(job, needs=(first.id,)) for job in _matrices("build", building, dialect)]
+    building = _make_build_legs(source.manifest, plan, machines, steps)
+    builds = [replace(job, needs=(first.id,)) for job in _make_matrices("build", building, system)]
     builder = {leg.cell: job.id for job in builds for leg in job.legs}
-    testing, untested = _tests(source.manifest, plan, machines, steps)
+    testing, untested = _make_test_legs(source.manifest, plan, machines, steps)
     tests = [
         replace(job, needs=(*[first.id] * selects, *dict.fromkeys(builder[c] for leg in job.legs for c in leg.inputs)))
-        for job in _matrices("test", testing, dialect)
+        for job in _make_matrices("test", testing, system)
     ]
-    gates: dict[str, HandWritten] = {}
+    gates: dict[str, GateJob] = {}
     for title, gate in ci.gates.items():
-        if name in gate.pipelines and (file := getattr(gate, dialect.system)):
-            own = legal_id(f"gate {title}", gates)
-            gates[own] = HandWritten(id=own, file=file, secrets=gate.secrets, needs=tuple(job.id for job in builds))
+        if name in gate.pipelines and (file := gate.files.get(system.name)):
+            own = make_id(f"gate {title}", gates)
+            gates[own] = GateJob(id=own, file=file, secrets=gate.secrets, needs=tuple(job.id for job in builds))
 
     jobs = [first, *builds, *tests]
     if not selects:
@@ -119,8 +119,8 @@ def make_pipeline(source: PipelineSource, dialect: Dialect, name: PipelineName, 
     return Pipeline(name=name, jobs=tuple(jobs), gates=tuple(gates.values()), untested=untested)
 
 
-def narrowed(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[Leg, ...]]:
-    """For each matrix, the legs that build and test these cells, with the builds that those tests need."""
+def select_legs(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[Leg, ...]]:
+    """Select each matrix's legs that build and test these cells, and the builds that those tests need."""
     needed = {
         *cells,
         *(other for job in pipeline.jobs for leg in job.legs if leg.cell in cells for other in leg.inputs),
@@ -132,7 +132,7 @@ def narrowed(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[Leg,
     }
 
 
-def _builds(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> Iterator[_Work]:
+def _make_build_legs(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> Iterator[_PendingLeg]:
     has_cuda = any(cell.cuda for cell in plan.cells)
     carried = any(suite.files for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values())
     for cell in plan.cells:
@@ -141,13 +141,15 @@ def _builds(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) ->
         # In the split layout, earlier cells may pack every wheel that this one has.
         kinds = [kind for kind in plan.kinds_of(cell) if kind != "wheel" or cell.wheel_names or cell.aliases]
         own = steps.build(cell, kinds, has_cuda=has_cuda, carried=carried)
-        leg = Leg(machine=machines.for_build(cell), cell=cell.id, variables=variables)
-        yield _Work(leg, own, int(manifest.ci.timeouts.build), cell)
+        leg = Leg(machine=machines.select_for_build(cell), cell=cell.id, variables=variables)
+        yield _PendingLeg(leg, own, int(manifest.ci.timeouts.build), cell)
 
 
-def _tests(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> tuple[list[_Work], tuple[str, ...]]:
-    work: list[_Work] = []
-    lacking: dict[str, dict[str, None]] = {}
+def _make_test_legs(
+    manifest: Manifest, plan: Plan, machines: Machines, steps: Steps
+) -> tuple[list[_PendingLeg], tuple[str, ...]]:
+    work: list[_PendingLeg] = []
+    untested: dict[str, dict[str, None]] = {}
     for cell in plan.cells:
         for name, suite in suites_of(manifest, cell, steps.pipeline).items():
             for kind in set(installed_kinds(suite, plan, cell)) - set(plan.kinds_of(cell)):
@@ -156,61 +158,47 @@ def _tests(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> 
                     f'Add the section "{kind}:" to the manifest, or narrow the suite\'s "when".',
                     suite.origins.get("install"),
                 )
-            machine = machines.for_test(cell, suite)
+            machine = machines.select_for_test(cell, suite)
             if machine is None:
-                lacking.setdefault(name, {})[cell.platform.name] = None
+                untested.setdefault(name, {})[cell.platform.name] = None
                 continue
             others = [other.id for other in suppliers(cell, plan.cells)]
             variables = {"SUITE": name, "CELL": cell.id} | ({"CELL_PLATFORM": cell.platform.name} if others else {})
             leg = Leg(machine=machine, cell=cell.id, suite=name, variables=variables, inputs=(cell.id, *others))
             minutes = int(suite.timeout or manifest.ci.timeouts.test)
-            work.append(_Work(leg, steps.test(cell, suite, shared=bool(others)), minutes, cell))
-    for name in [name for name in lacking if not any(item.leg.suite == name for item in work)]:
+            work.append(_PendingLeg(leg, steps.test(cell, suite, shared=bool(others)), minutes, cell))
+    for name in [name for name in untested if not any(item.leg.suite == name for item in work)]:
         # Leaving it out altogether would let a release pass that it was meant to gate.
-        stanza = (
-            f"{'gpu: true, ' * manifest.tests[name].gpu}platform: {next(iter(lacking[name]))}, {steps.system}: NAME"
-        )
+        stanza = f"{'gpu: true, ' * manifest.tests[name].gpu}platform: {next(iter(untested[name]))}"
         raise UsageError(
-            f'suite "{name}" has no runner on {machines.dialect.title}. '
-            f'Give it one in ci.runners, as "own: {{{stanza}}}".',
+            f'suite "{name}" has no runner on {machines.system.title}. '
+            f'Give it one in ci.runners, as "own: {{{stanza}, {steps.system.name}: NAME}}".',
             origin(name),
         )
-    return work, tuple(f"{name} on {platform}" for name, platforms in lacking.items() for platform in platforms)
+    return work, tuple(f"{name} on {platform}" for name, platforms in untested.items() for platform in platforms)
 
 
-def _matrices(kind: JobKind, work: Iterable[_Work], dialect: Dialect) -> list[Job]:
-    """Legs with the same steps share a job, as far as the system lets them."""
-    groups: dict[Hashable, list[_Work]] = {}
+def _make_matrices(kind: JobKind, work: Iterable[_PendingLeg], system: CiSystem) -> list[Job]:
+    """Group legs with the same steps into matrix jobs, within the CI system's limits."""
+    groups: dict[Hashable, list[_PendingLeg]] = {}
     for item in work:
-        groups.setdefault((item.steps, item.minutes, dialect.fixed(item.leg.machine)), []).append(item)
+        groups.setdefault((item.steps, item.minutes, system.matrix_group(item.leg.machine)), []).append(item)
     jobs: dict[str, Job] = {}
     for group in groups.values():
-        title = " ".join([kind, *_marks(group, [other for other in groups.values() if other is not group])])
-        for start in range(0, len(group), dialect.most_legs):
-            own = legal_id(title, jobs)
-            legs = tuple(item.leg for item in group[start : start + dialect.most_legs])
+        title = " ".join([kind, *_make_suffixes(group, [other for other in groups.values() if other is not group])])
+        for start in range(0, len(group), system.max_matrix_size):
+            own = make_id(title, jobs)
+            legs = tuple(item.leg for item in group[start : start + system.max_matrix_size])
             jobs[own] = Job(id=own, kind=kind, steps=group[0].steps, minutes=group[0].minutes, legs=legs)
     return list(jobs.values())
 
 
-def _marks(group: Sequence[_Work], others: Sequence[Sequence[_Work]]) -> Iterator[str]:
-    """The words that tell a group from the others: its suite, its machine and its flavor, as far as they are needed."""
+def _make_suffixes(group: Sequence[_PendingLeg], others: Sequence[Sequence[_PendingLeg]]) -> Iterator[str]:
+    """Yield as many of a group's suite, machine and flavor as are needed to distinguish its id from the others."""
     rest = [item for other in others for item in other]
-    for mark in (_suite_of, _machine_of, _flavor_of):
-        own = {mark(item) for item in group}
-        alike = [item for item in rest if mark(item) in own]
+    for attribute in map(attrgetter, ("leg.suite", "leg.machine.name", "cell.flavor")):
+        own = {attribute(item) or "" for item in group}
+        alike = [item for item in rest if (attribute(item) or "") in own]
         if len(own) == 1 and len(alike) < len(rest):
-            yield own.pop()[:_LONGEST_MARK]
+            yield own.pop()[:_MAX_SUFFIX_LENGTH]
             rest = alike
-
-
-def _suite_of(item: _Work) -> str:
-    return item.leg.suite or ""
-
-
-def _machine_of(item: _Work) -> str:
-    return item.leg.machine.name
-
-
-def _flavor_of(item: _Work) -> str:
-    return item.cell.flavor

@@ -1,38 +1,55 @@
 """The job graph, which every CI system's files are rendered from."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from provisor.manifest.ci import ExtraStep, JobKind, System
+from provisor.manifest.ci import ExtraStep, JobKind
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import PipelineName
+from provisor.manifest.project import VersionSource
+from provisor.manifest.values import PipelineName, origin
+from provisor.support.errors import UsageError
+from provisor.support.templates import Templates
 
 
 class Expanding(str):
-    """Provisor's own text, in which `$NAME` is a variable. No word of a manifest or an event is ever one."""
+    """Text in which `$NAME` is a variable. Never use it for text from a manifest or a CI event."""
+
+
+@dataclass(frozen=True)
+class Triggers:
+    branches: tuple[str, ...]
+    tags: tuple[str, ...]
+    schedule: str
+    nightly_branch: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class PipelineSource:
-    """A project as its jobs find it. Paths start at the top of the repository."""
+    """The project that pipelines are generated for. Paths are relative to the repository root."""
 
     manifest: Manifest
+    templates: Templates
     folder: str
     manifest_file: str
     lock_file: str | None
-    names_manifest: bool
-    """The manifest is not where Provisor looks by itself."""
+    needs_manifest_flag: bool
+
+    def read_triggers(self) -> Triggers:
+        ci, version = self.manifest.ci, self.manifest.project.version
+        if not ci.branches:
+            raise UsageError("ci.branches is empty. List the nightly's branch, such as main.", ci.origins["branches"])
+        prefix = version.tag_prefix if isinstance(version, VersionSource) else None
+        if prefix and not ci.tags and not all(letter.isalnum() or letter in "._/-" for letter in prefix):
+            raise UsageError(f'a trigger cannot contain the tag prefix "{prefix}". Set ci.tags.', origin(prefix))
+        return Triggers(ci.branches, ci.tags or (f"{'v' if prefix is None else prefix}*",), ci.schedule, ci.branches[0])
 
 
 @dataclass(frozen=True)
 class Machine:
     platform: str
     labels: tuple[str, ...] = ()
-    """GitHub's labels, Azure's hosted image or GitLab's tags."""
     image: str | None = None
-    pool: str | None = None
-    demands: tuple[str, ...] = ()
     gpu: bool = False
     name: str = field(default="", compare=False)
 
@@ -69,21 +86,21 @@ class Run:
     title: str
     words: tuple[str, ...]
     cached: bool = False
-    """It works in the folder that the Cache step keeps."""
+    """Whether the command uses the folder that the Cache step saves."""
     remote_cache: bool = False
     containers: bool = False
     secrets: tuple[str, ...] = ()
     id_tokens: tuple[tuple[str, str], ...] = ()
-    """For trusted publishing: the variable that GitLab is to put each token in, and its audience."""
+    """For trusted publishing: the variable that receives each OIDC token, and the token's audience."""
     is_trusted: bool = False
-    """It may prove the job's identity to a registry."""
+    """Whether the command may request an OIDC token for trusted publishing."""
     push_token: str | None = None
-    """The variable in which it gets a token that may write to the repository."""
+    """The variable that receives a token with write access to the repository."""
 
 
 @dataclass(frozen=True)
 class Select:
-    """Runs `words`, with the base of the pull request, and hands what they print to the later jobs."""
+    """Runs `words` with the pull request's base revision, and passes the output to later jobs."""
 
     kind: ClassVar[str] = "select"
     words: tuple[str, ...]
@@ -99,7 +116,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Download:
-    """With a `*` in `artifact`, each that matches gets a folder of its own in `folder`."""
+    """Downloads artifacts. If `artifact` contains `*`, each match gets its own subfolder of `folder`."""
 
     kind: ClassVar[str] = "download"
     artifact: Expanding
@@ -118,7 +135,7 @@ Step = Checkout | SetUpPython | Install | Cache | Run | Select | Upload | Downlo
 
 @dataclass(frozen=True, kw_only=True)
 class Leg:
-    """One run of a job's steps."""
+    """One run of a job's steps: an entry of its matrix."""
 
     machine: Machine
     cell: str | None = None
@@ -130,6 +147,9 @@ class Leg:
     @property
     def title(self) -> str:
         return " ".join(filter(None, [self.suite, self.cell]))
+
+
+LegsByJob = Mapping[str, Sequence[Leg]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,13 +175,13 @@ class Job:
 
     @property
     def machine(self) -> Machine:
-        """The first leg's. The legs agree on all that their system cannot vary."""
+        """Return the first leg's machine. All legs are in the same `CiSystem.matrix_group`."""
         return self.legs[0].machine
 
 
 @dataclass(frozen=True, kw_only=True)
-class HandWritten:
-    """A team's own jobs, in a file of their own."""
+class GateJob:
+    """A hand-written file of jobs, from `ci.gates`."""
 
     id: str
     file: str
@@ -173,23 +193,12 @@ class HandWritten:
 class Pipeline:
     name: PipelineName
     jobs: tuple[Job, ...]
-    """Each after those that it needs."""
-    gates: tuple[HandWritten, ...]
+    """In dependency order."""
+    gates: tuple[GateJob, ...]
     untested: tuple[str, ...]
     """Each suite and platform that the system has no runner for."""
 
     @property
     def is_selective(self) -> bool:
-        """Its first job decides which legs of the others run."""
+        """Return whether the first job selects which legs of the other jobs run."""
         return self.name == "pull-request"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dialect:
-    """What the graph must know of a CI system."""
-
-    system: System
-    title: str
-    most_legs: int
-    fixed: Callable[[Machine], Hashable]
-    """What must be the same for all the machines of one matrix."""

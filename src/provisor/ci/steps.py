@@ -1,10 +1,11 @@
-"""What each kind of job does. Every command is one that a developer can run in a terminal."""
+"""Lists the steps of each kind of job. Every command is one that a developer can run in a terminal."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from provisor.ci.interface import CiSystem
 from provisor.ci.model import (
     Cache,
     Checkout,
@@ -20,7 +21,7 @@ from provisor.ci.model import (
     Upload,
 )
 from provisor.manifest import publishing
-from provisor.manifest.ci import Ci, ExtraStep, JobKind, System
+from provisor.manifest.ci import Ci, ExtraStep, JobKind
 from provisor.manifest.project import VersionSource
 from provisor.manifest.suites import Suite
 from provisor.planning.filters import matches_any_filter
@@ -39,13 +40,13 @@ def check_steps(ci: Ci) -> None:
     for step in (*ci.before, *ci.after):
         where = next(iter(step.origins.values()), ci.origins.get("before") or ci.origins.get("after"))
         if bool(step.run) == bool(step.uses or step.task) or (step.uses and step.task):
-            raise UsageError("a step needs just one of run, uses and task. Give it one.", where)
+            raise UsageError("a step needs exactly one of run, uses and task.", where)
         if step.run and step.inputs:
-            raise UsageError("a script takes no inputs. Write them into it.", step.origins["inputs"])
+            raise UsageError("a step with run takes no inputs. Put the values in the script.", step.origins["inputs"])
 
 
-def provisor_path(source: PipelineSource) -> str | None:
-    """Where Provisor is installed from, if that is a path."""
+def find_provisor_path(source: PipelineSource) -> str | None:
+    """Return the path that jobs install Provisor from, or None if `ci.provisor` is not a path."""
     written = source.manifest.ci.provisor
     if not written or written.startswith("==") or "://" in written:
         return None
@@ -55,22 +56,22 @@ def provisor_path(source: PipelineSource) -> str | None:
 @dataclass(frozen=True)
 class Steps:
     source: PipelineSource
-    system: System
+    system: CiSystem
     pipeline: str
 
     def plan(self, *, selects: bool) -> tuple[Step, ...]:
-        own = (*self._project, "--system", self.system)
+        own = (*self._project_args, "--system", self.system.name)
         work: list[Step] = [Run("Check for drift", ("provisor", "ci", "generate", *own, "--check"))]
         if self.source.lock_file:
-            work.append(Run("Check the lock", ("provisor", "lock", *self._project, "--check")))
+            work.append(Run("Check the lock", ("provisor", "lock", *self._project_args, "--check")))
         if selects:
             work.append(Select(("provisor", "ci", "select", *own)))
-        return self._around("plan", None, work, history=selects)
+        return self._wrap("plan", None, work, history=selects)
 
     def build(self, cell: Cell, kinds: Sequence[str], *, has_cuda: bool, carried: bool) -> tuple[Step, ...]:
         """`has_cuda` and `carried` are about the whole pipeline, so that its cells can share a matrix."""
         ci = self.source.manifest.ci
-        # What a pull request or a nightly left in a cache must not find its way into a release.
+        # What a pull request or a nightly left in a cache must not end up in a release.
         reuses = self.pipeline != "release"
         containers = ci.builder == "cibuildwheel" and "wheel" in kinds
         flags = {
@@ -80,7 +81,7 @@ class Steps:
             "--nightly": self.pipeline == "nightly",
         }
         words = (
-            *("provisor", "build", *self._project, "--all", "--pipeline", self.pipeline),
+            *("provisor", "build", *self._project_args, "--all", "--pipeline", self.pipeline),
             *("--flavor", Expanding("$CELL_FLAVOR"), "--platform", Expanding("$CELL_PLATFORM")),
             *[Expanding("--cuda=$CELL_CUDA")] * has_cuda,
             *(f"--{kind}" for kind in kinds),
@@ -94,61 +95,62 @@ class Steps:
         work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers, signing))
         uploads = [Upload(Expanding("packages-$CELL"), _OWN_PACKAGES, _DAYS_BETWEEN_JOBS)] if kinds else []
         if carried:
-            work.append(Run("Collect the test files", (*self._test, "--export", _OWN_FILES)))
+            work.append(Run("Collect the test files", (*self._test_command, "--export", _OWN_FILES)))
             uploads.append(Upload(Expanding("test-files-$CELL"), _OWN_FILES, _DAYS_BETWEEN_JOBS))
-        return (*self._around("build", cell, work), *uploads)
+        return (*self._wrap("build", cell, work), *uploads)
 
     def test(self, cell: Cell, suite: Suite, *, shared: bool) -> tuple[Step, ...]:
-        """`shared` says that other cells pack some of its wheels."""
+        """List a test job's steps. `shared` means that other cells pack some of the cell's wheels."""
         work: list[Step] = [Download(Expanding("packages-$CELL"), _OWN_PACKAGES)]
         if shared:
             work = [Download(Expanding("packages-*-$CELL_PLATFORM*"), Expanding(_PACKAGES))]
-        words = (*self._test, "--suite", Expanding("$SUITE"), "--packages", _PACKAGES if shared else _OWN_PACKAGES)
+        packages = _PACKAGES if shared else _OWN_PACKAGES
+        words = (*self._test_command, "--suite", Expanding("$SUITE"), "--packages", packages)
         if suite.files:
             work.append(Download(Expanding("test-files-$CELL"), _OWN_FILES))
             words += ("--files", _OWN_FILES)
-        return self._around("test", cell, [*work, Run("Run the suite", words)])
+        return self._wrap("test", cell, [*work, Run("Run the suite", words)])
 
     def gather(self, plan: Plan) -> tuple[Step, ...]:
         nightly = ("--nightly",) * (self.pipeline == "nightly")
         work: list[Step] = [
             Download(Expanding("packages-*"), Expanding(_PACKAGES)),
-            Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *self._settings)),
+            Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *self._manifest_args)),
         ]
         if self.source.manifest.release.sdist and any("wheel" in plan.kinds_of(cell) for cell in plan.cells):
-            words = ("provisor", "build", *self._project, "--sdist", *nightly, "--out", _RELEASE)
+            words = ("provisor", "build", *self._project_args, "--sdist", *nightly, "--out", _RELEASE)
             work.append(Run("Pack the sdist", words))
         signs = [cell.settings.sign for cell in plan.cells if cell.settings.sign.packages]
-        words = ("provisor", "release", _RELEASE, *self._settings, "--pipeline", self.pipeline, *nightly)
+        words = ("provisor", "release", _RELEASE, *self._manifest_args, "--pipeline", self.pipeline, *nightly)
         secrets = tuple(dict.fromkeys(name for sign in signs for name in sign.secrets))
         work.append(Run("Check the release as a whole", words, secrets=secrets))
         return (
-            *self._around("gather", None, work),
+            *self._wrap("gather", None, work),
             Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE),
         )
 
     def publish(self) -> tuple[Step, ...]:
-        """No steps if the manifest names no destination for this pipeline."""
+        """List the publish job's steps: none if the manifest names no destination for this pipeline."""
         settings, nightly = self.source.manifest.publish, self.pipeline == "nightly"
         if not publishing.has_destination(settings, nightly=nightly):
             return ()
         chosen = publishing.destinations_of(settings, nightly=nightly)
         upload = Run(
             "Publish",
-            ("provisor", "publish", _RELEASE, *self._settings),
+            ("provisor", "publish", _RELEASE, *self._manifest_args),
             secrets=publishing.secret_names(settings, nightly=nightly),
             id_tokens=tuple(publishing.id_tokens(settings, nightly=nightly).items()),
             is_trusted=bool(chosen.index or chosen.nuget_user),
         )
-        return self._around("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
+        return self._wrap("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
 
     def docs(self) -> tuple[Step, ...]:
         if not self.source.manifest.docs.command:
             return ()
-        words = ("provisor", "docs", *self._project, f"--{self.pipeline}", "--push")
-        return self._around("docs", None, [Run("Build and push the docs", words, push_token=publishing.PAGES_TOKEN)])
+        words = ("provisor", "docs", *self._project_args, f"--{self.pipeline}", "--push")
+        return self._wrap("docs", None, [Run("Build and push the docs", words, push_token=publishing.PAGES_TOKEN)])
 
-    def _around(
+    def _wrap(
         self, kind: JobKind, cell: Cell | None, work: Sequence[Step], *, history: bool = False
     ) -> tuple[Step, ...]:
         manifest = self.source.manifest
@@ -157,50 +159,50 @@ class Steps:
         return (
             Checkout(history or from_tags, ci.submodules),
             SetUpPython(ci.python),
-            *self._extra(ci.before, 0, kind, cell),
-            *self._install(),
+            *self._pick_extra(ci.before, 0, kind, cell),
+            *self._make_install(),
             *work,
-            *self._extra(ci.after, len(ci.before), kind, cell),
+            *self._pick_extra(ci.after, len(ci.before), kind, cell),
         )
 
-    def _extra(self, steps: Sequence[ExtraStep], first: int, kind: JobKind, cell: Cell | None) -> Iterator[Extra]:
+    def _pick_extra(self, steps: Sequence[ExtraStep], first: int, kind: JobKind, cell: Cell | None) -> Iterator[Extra]:
         for number, step in enumerate(steps, first):
-            able = "github" if step.uses else "azure" if step.task else self.system
-            is_here = able == self.system and self.system in (step.systems or [self.system])
-            if is_here and kind in step.jobs and matches_any_filter(step.when, cell, self.pipeline):
+            is_supported = any(getattr(step, key) for key in self.system.step_kinds)
+            is_enabled = is_supported and (not step.systems or self.system.name in step.systems)
+            if is_enabled and kind in step.jobs and matches_any_filter(step.when, cell, self.pipeline):
                 yield Extra(number, step)
 
-    def _install(self) -> Iterator[Install]:
+    def _make_install(self) -> Iterator[Install]:
         ci = self.source.manifest.ci
         extra = "[cibuildwheel]" if ci.builder == "cibuildwheel" else ""
-        if path := provisor_path(self.source):
-            # pip takes anything that does not look like a path for a name on its index.
+        if path := find_provisor_path(self.source):
+            # pip treats anything that does not look like a path as a name on its index.
             yield Install((path if re.match(r"\.\.?(/|$)|/|[A-Za-z]:/", path) else f"./{path}") + extra)
         elif ci.provisor:
             yield Install(f"provisor{extra}{'' if ci.provisor.startswith('==') else ' @ '}{ci.provisor}")
 
     @property
-    def _project(self) -> tuple[str, ...]:
-        folder = [_as_argument(self.source.folder)] if self.source.folder != "." else []
-        return (*folder, *["--manifest", _as_argument(self.source.manifest_file)] * self.source.names_manifest)
+    def _project_args(self) -> tuple[str, ...]:
+        folder = [_escape_path(self.source.folder)] if self.source.folder != "." else []
+        return (*folder, *["--manifest", _escape_path(self.source.manifest_file)] * self.source.needs_manifest_flag)
 
     @property
-    def _settings(self) -> tuple[str, ...]:
-        """For the commands that take a folder of packages."""
-        project = ("--project", _as_argument(self.source.folder)) * self.source.names_manifest
-        return ("--manifest", _as_argument(self.source.manifest_file), *project)
+    def _manifest_args(self) -> tuple[str, ...]:
+        """Return the arguments that name the project, for commands that take a folder of packages."""
+        project = ("--project", _escape_path(self.source.folder)) * self.source.needs_manifest_flag
+        return ("--manifest", _escape_path(self.source.manifest_file), *project)
 
     @property
-    def _test(self) -> tuple[str, ...]:
-        return ("provisor", "test", *self._project, "--pipeline", self.pipeline, "--cell", Expanding("$CELL"))
+    def _test_command(self) -> tuple[str, ...]:
+        return ("provisor", "test", *self._project_args, "--pipeline", self.pipeline, "--cell", Expanding("$CELL"))
 
     @property
     def _key_files(self) -> tuple[str, ...]:
-        """The systems read these as patterns. One that would need escaping is left out, which costs only time."""
+        """Return the files for the cache key. CI systems read them as patterns, so unusual names are left out."""
         files = (self.source.manifest_file, self.source.lock_file)
         return tuple(file for file in files if file and re.fullmatch(r"\w[\w./-]*", file, re.ASCII))
 
 
-def _as_argument(path: str) -> str:
-    """A path that is not taken for an option, or for a file of options."""
+def _escape_path(path: str) -> str:
+    """Prefix a path that would otherwise be parsed as an option or as an `@file`."""
     return f"./{path}" if path.startswith(("-", "@")) else path

@@ -1,11 +1,11 @@
-"""The sections that say how a project is tested, and how its pipelines run."""
+"""The manifest's `ci` section."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass
-from typing import Annotated, Literal, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from provisor.manifest.section import Section, key
+from provisor.manifest.section import Key, Section, key, registered_keys
 from provisor.manifest.suites import Cells
 from provisor.manifest.values import (
     ANY_SCALAR,
@@ -23,21 +23,26 @@ from provisor.manifest.values import (
     free_text,
     shaped_scalar,
 )
+from provisor.registry import CI_SYSTEMS
 
-System = Literal["github", "azure", "gitlab"]
+if TYPE_CHECKING:
+    from provisor.ci.interface import CiSystem
+
+    SystemName = str
+else:
+    SystemName = Literal[tuple(CI_SYSTEMS)]
 JobKind = Literal["plan", "build", "test", "gather", "publish", "docs"]
-SYSTEMS: tuple[System, ...] = get_args(System)
 USUAL_PLATFORM = "linux-x86_64"
-"""Where jobs run that belong to no cell, and what a manifest that lists no platform is built for."""
+"""The platform of jobs that belong to no cell, and of a manifest that lists no platform."""
 
 
-def _script(text: str) -> str:
+def _parse_script(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
     return free_text(text).strip()
 
 
-def _cron(text: str) -> str:
+def _parse_cron(text: str) -> str:
     fields = text.split()
     ranges = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
     item = r"(\*|\d{1,2}(-\d{1,2})?)(/[1-9]\d?)?"
@@ -50,14 +55,14 @@ def _cron(text: str) -> str:
     return " ".join(fields)
 
 
-def _source(text: str) -> str:
-    """`==VERSION`, a URL as pip takes it, or a path. Never a bare name, which pip would look up on an index."""
+def _parse_source(text: str) -> str:
+    """Parse `==VERSION`, a URL or a path for pip. A bare name is refused, since pip would look it up on an index."""
     if match := re.fullmatch(
         r"(?:provisor *== *|== *|v)?(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?(?:\.(?:post|dev)\d+)*)", text
     ):
         return f"=={match[1]}"
     if re.match(r"[\w+]+://[^/@]*:[^/@]*@", text):
-        raise ValueError("this URL holds a password, which would be written into the pipelines. Remove it.")
+        raise ValueError("this URL contains a password, which would be written into the pipelines. Remove it.")
     if match := re.fullmatch(r"(\w+@[\w.-]+):(\S+)", text):
         return f"git+ssh://{match[1]}/{match[2]}"
     if re.fullmatch(r"(git\+)?(https?|ssh|file|git)://\S+", text):
@@ -68,23 +73,23 @@ def _source(text: str) -> str:
     return path
 
 
-def _repository_file(text: str) -> str:
+def _parse_repository_file(text: str) -> str:
     path = text.replace("\\", "/").removeprefix("./").removeprefix("/")
     if ".." in path or not re.fullmatch(r"[\w.][\w./-]*\.ya?ml", path):
-        raise ValueError(f'"{text}" is not a YAML file\'s plain path from the top of the repository. Correct it.')
+        raise ValueError(f'"{text}" is not a YAML file\'s path from the repository root, such as ci/gate.yml.')
     return path
 
 
-FilledText = Annotated[str, Scalar(_script, ANY_SCALAR)]
-Cron = Annotated[str, Scalar(_cron)]
-ProvisorSource = Annotated[str, Scalar(_source, {"type": ["string", "number"]})]
-# Each system reads its own variables in these, and none has a way to escape them all.
+FilledText = Annotated[str, Scalar(_parse_script, ANY_SCALAR)]
+Cron = Annotated[str, Scalar(_parse_cron)]
+ProvisorSource = Annotated[str, Scalar(_parse_source, {"type": ["string", "number"]})]
+# Each system expands its own variables in these values, and none can escape all of them.
 Label = Annotated[str, shaped_scalar(r"[^\s$]([^$\x00-\x1f]*[^\s$])?", "a name on one line, with no $")]
 Image = Annotated[str, shaped_scalar(r"\w[\w.:/@-]*", "an image, such as python:3.12")]
 RefPattern = Annotated[
     str, shaped_scalar(r"[\w*][\w./*-]*", "a git name of letters, digits, ., /, - and _, or * for any")
 ]
-RepositoryFile = Annotated[str, Scalar(_repository_file)]
+RepositoryFile = Annotated[str, Scalar(_parse_repository_file)]
 Action = Annotated[
     str,
     shaped_scalar(
@@ -95,10 +100,9 @@ Action = Annotated[
 Task = Annotated[str, shaped_scalar(r"[\w.-]+@\d+(\.\d+)*", "a task with its version, such as NodeTool@0")]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pool(Section):
-    pool: Label = key(MISSING, "The name of an agent pool.")
-    demands: tuple[Label, ...] = key((), "What its agent must have.")
+def _system_keys(select: "Callable[[CiSystem], Key]") -> Any:
+    """Declare a field with one key for each CI system. The systems are imported when the section is first read."""
+    return registered_keys(lambda: {name: replace(select(system), entry=name) for name, system in CI_SYSTEMS.items()})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,9 +110,7 @@ class CiRunner(Section):
     platform: PlatformName = key(USUAL_PLATFORM, "What the machine is.")
     when: tuple[Cells, ...] = key((), "The cells that it takes: those of its own platform, unless one is named here.")
     gpu: bool = key(False, "It has a GPU, and is kept for the suites that ask for one.")
-    github: tuple[Label, ...] = key((), "Its labels.")
-    azure: Label | Pool | None = key(None, "A hosted image's name, or a pool.")
-    gitlab: tuple[Label, ...] = key((), "Its tags.")
+    by_system: Mapping[str, object] = _system_keys(lambda system: system.runner_key)
     image: Image | None = key(None, "The container image that its jobs run in.")
 
 
@@ -122,14 +124,12 @@ class ExtraStep(Section):
     secrets: tuple[Variable, ...] = key((), "Secrets that it gets as environment variables.")
     jobs: tuple[JobKind, ...] = key(("build",), "The jobs that have it.")
     when: tuple[Cells, ...] = key((), "The cells and pipelines that have it. By default, all.")
-    systems: tuple[System, ...] = key((), "The CI systems that have it. By default, all that can.")
+    systems: tuple[SystemName, ...] = key((), "The CI systems that have it. By default, all that can.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gate(Section):
-    github: RepositoryFile | None = key(None, "A reusable workflow, in `.github/workflows/`.")
-    azure: RepositoryFile | None = key(None, "A template of jobs.")
-    gitlab: RepositoryFile | None = key(None, "A file to include, with jobs in the stage `test`.")
+    files: Mapping[str, str | None] = _system_keys(lambda system: system.gate_key)
     pipelines: tuple[PipelineName, ...] = key(PIPELINES, "The pipelines that wait for it.")
     secrets: tuple[Variable, ...] = key((), "Secrets that are passed to the GitHub workflow.")
 
@@ -146,7 +146,7 @@ class Timeouts(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Ci(Section):
-    systems: tuple[System, ...] = key(("github",), "The CI systems that the project uses.")
+    systems: tuple[SystemName, ...] = key(("github",), "The CI systems that the project uses.")
     provisor: ProvisorSource | None = key(
         None, "What jobs install Provisor from: a version, a path or a git URL. By default, the runner has it."
     )

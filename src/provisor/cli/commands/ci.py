@@ -5,7 +5,7 @@ from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser, add_project, add_verbosity
 from provisor.cli.terminal import terminal
-from provisor.manifest.ci import SYSTEMS
+from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display
 from provisor.support.process import quote
@@ -23,9 +23,9 @@ def add_arguments(parser: Parser) -> None:
         add_verbosity(action, runs_commands=False)
     add = parser.commands["generate"].add_argument
     add("--check", action="store_true", help="write nothing, and exit 1 with a diff if they differ")
-    add("--system", action="append", default=[], choices=SYSTEMS, help="only this one's files")
+    add("--system", action="append", default=[], choices=tuple(CI_SYSTEMS), help="only this one's files")
     add = parser.commands["select"].add_argument
-    add("--system", required=True, choices=SYSTEMS, help="whose form to print (required)")
+    add("--system", required=True, choices=tuple(CI_SYSTEMS), help="whose form to print (required)")
     add("--since", metavar="REV", help="the base of the change (default, or if empty: every cell)")
 
 
@@ -55,18 +55,12 @@ def _generate(args: argparse.Namespace) -> int:
             print(f"{'Removed' if change.new is None else 'Wrote'} {display(result.root / change.name)}")
     if args.check and result.changes:
         sys.stdout.flush()
-        foreign = "".join(
-            f" Provisor did not write {item.name}: move it first." for item in result.changes if item.is_foreign
-        )
-        raise WorkError(
-            f"the pipelines have drifted from the manifest. Run `{_repeated(args)}`, and commit the files.{foreign}"
-        )
+        foreign = [f" Provisor did not write {item.name}: move it first." for item in result.changes if item.is_foreign]
+        manifest = ["--manifest", args.manifest] if args.manifest else []
+        command = quote(["provisor", "ci", "generate", *filter(None, [args.project]), *manifest])
+        advice = f"Run `{command}`, and commit the files.{''.join(foreign)}"
+        raise WorkError(f"the pipelines have drifted from the manifest. {advice}")
     return 0
-
-
-def _repeated(args: argparse.Namespace) -> str:
-    words = ["provisor", "ci", "generate", *filter(None, [args.project])]
-    return quote([*words, *(["--manifest", args.manifest] if args.manifest else [])])
 
 
 def _select(args: argparse.Namespace) -> int:

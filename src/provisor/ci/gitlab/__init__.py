@@ -1,21 +1,20 @@
-"""The job graph as GitLab CI's file, and as the child pipeline that a merge request starts."""
+"""Renders the job graph as GitLab CI's file, and as the child pipeline that a merge request starts."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, ClassVar
 
-from provisor.ci import shells
+from provisor.ci.interface import CiSystem
 from provisor.ci.model import (
     Cache,
     Checkout,
-    Dialect,
     Download,
     Extra,
     Install,
     Job,
-    Leg,
+    LegsByJob,
     Machine,
     Pipeline,
     PipelineSource,
@@ -23,81 +22,87 @@ from provisor.ci.model import (
     Select,
     SetUpPython,
     Step,
+    Triggers,
     Upload,
 )
-from provisor.ci.names import legal_id
-from provisor.ci.triggers import Triggers, triggers_of
+from provisor.ci.syntax import make_id, quote_bash, quote_powershell
+from provisor.manifest.ci import Label, RepositoryFile
+from provisor.manifest.section import Key
 from provisor.manifest.values import origin
 from provisor.support.errors import UsageError
-from provisor.support.templates import Templates
 
-FILE = ".gitlab-ci.yml"
-DIALECT = Dialect(system="gitlab", title="GitLab CI", most_legs=200, fixed=lambda machine: machine)
-
-_LONGEST_NAME = 255
+_MAX_NAME_LENGTH = 255
 _CHILD = "affected-cells.yml"
 _ENVIRONMENT = ".provisor/env"
 _CACHE = ".provisor/cache"
 _DOCKER = {"DOCKER_HOST": "tcp://docker:2375", "DOCKER_TLS_CERTDIR": ""}
 
 
-def render(source: PipelineSource, pipelines: Sequence[Pipeline], templates: Templates) -> dict[str, str]:
-    # GitLab settles a pipeline's jobs before any has run, so the affected ones come in a pipeline of their own.
-    for job in (job for pipeline in pipelines for job in pipeline.jobs):
-        _check_names(job)
-    static = [replace(item, jobs=item.jobs[:1], gates=()) if item.is_selective else item for item in pipelines]
-    return {FILE: _render(source, static, templates, _conditions(triggers_of(source.manifest)))}
+class GitLabCi(CiSystem):
+    name = "gitlab"
+    title = "GitLab CI"
+    runner_key = Key(tuple[Label, ...], "Its tags.", ())
+    gate_key = Key(RepositoryFile | None, "A file to include, with jobs in the stage `test`.")
+    # From GitLab's page on hosted runners. A job with no tag runs on Linux x86-64.
+    hosted_runners: ClassVar = {
+        "linux-x86_64": (),
+        "linux-aarch64": ("saas-linux-small-arm64",),
+        "windows-x86_64": ("saas-windows-medium-amd64",),
+        "macos-arm64": ("saas-macos-medium-m1",),
+    }
+    output_files = (".gitlab-ci.yml",)
+    max_matrix_size = 200
+
+    def default_image(self, platform: str, python: str) -> str | None:
+        # The Linux runners have Python only if the image does.
+        return f"python:{python}-bookworm" if platform.startswith("linux-") else None
+
+    def render(self, source: PipelineSource, pipelines: Sequence[Pipeline]) -> dict[str, str]:
+        # GitLab fixes a pipeline's jobs before any runs, so the affected ones go in a child pipeline.
+        for job in (job for pipeline in pipelines for job in pipeline.jobs):
+            _check_names(job)
+        static = [replace(item, jobs=item.jobs[:1], gates=()) if item.is_selective else item for item in pipelines]
+        return {self.output_files[0]: _render_file(source, static, _make_conditions(source.read_triggers()))}
+
+    def render_selection(self, source: PipelineSource, pipeline: Pipeline, legs: LegsByJob) -> str:
+        """Render the child pipeline, which contains only the selected jobs."""
+        jobs = tuple(replace(job, legs=tuple(legs[job.id])) for job in pipeline.jobs if legs.get(job.id))
+        return _render_file(source, [replace(pipeline, jobs=jobs)], {}, idle=pipeline.jobs[0].machine)
 
 
-def selection(
-    source: PipelineSource, pipeline: Pipeline, legs: Mapping[str, Sequence[Leg]], templates: Templates
+def _render_file(
+    source: PipelineSource, pipelines: Sequence[Pipeline], conditions: Mapping[str, str], idle: Machine | None = None
 ) -> str:
-    """The child pipeline."""
-    jobs = tuple(replace(job, legs=tuple(legs[job.id])) for job in pipeline.jobs if legs.get(job.id))
-    return _render(source, [replace(pipeline, jobs=jobs)], templates, {}, idle=pipeline.jobs[0].machine)
-
-
-def _render(
-    source: PipelineSource,
-    pipelines: Sequence[Pipeline],
-    templates: Templates,
-    conditions: Mapping[str, str],
-    idle: Machine | None = None,
-) -> str:
-    """What jobs share is written once, in hidden jobs: one for each machine, and one for each list of steps."""
+    """Render one file, with shared settings in hidden jobs: one for each machine and for each list of steps."""
     machines: dict[tuple[Machine, tuple[str, ...]], str] = {}
     recipes: dict[str, dict[str, Any]] = {}
     jobs = []
     for pipeline in pipelines:
         for job in pipeline.jobs:
-            machine = (
-                job.machine,
-                tuple(_lines([item for item in job.steps if isinstance(item, Install)], job.machine)),
-            )
-            machines.setdefault(machine, legal_id(f"on {job.machine.name}", machines.values()))
-            recipe = _recipe(job, pipeline, is_child=idle is not None)
+            install = _make_script([step for step in job.steps if isinstance(step, Install)], job.machine)
+            machine = (job.machine, tuple(install))
+            machines.setdefault(machine, make_id(f"on {job.machine.name}", machines.values()))
+            recipe = _make_hidden_job(job, pipeline, is_child=idle is not None)
             name = next((name for name, other in recipes.items() if other == recipe), None)
-            usual = legal_id(f"{pipeline.name} {job.kind}")
-            name = name or (legal_id(f"{pipeline.name} {job.id}", recipes) if usual in recipes else usual)
+            default = make_id(f"{pipeline.name} {job.kind}")
+            name = name or (make_id(f"{pipeline.name} {job.id}", recipes) if default in recipes else default)
             recipes[name] = recipe
             downloads = any(isinstance(step, Download) for step in job.steps)
-            builds = [
-                other.id for other in pipeline.jobs if other.kind in ("build", "gather") and other.id in job.needs
-            ]
+            builds = [item.id for item in pipeline.jobs if item.kind in ("build", "gather") and item.id in job.needs]
             jobs.append(
                 {
-                    "name": f"{legal_id(pipeline.name)}_{job.id}",
+                    "name": f"{make_id(pipeline.name)}_{job.id}",
                     "extends": [f".{machines[machine]}", f".{name}"],
-                    "dependencies": [f"{legal_id(pipeline.name)}_{other}" for other in builds if downloads],
+                    "dependencies": [f"{make_id(pipeline.name)}_{other}" for other in builds if downloads],
                     "rows": [leg.variables for leg in job.legs] if job.is_matrix else [],
                 }
             )
-    return templates.render(
+    return source.templates.render(
         "gitlab.yml",
         conditions=conditions,
         # GitLab would expand a $ in a variable's value.
         env={name: value.replace("$", "$$") for name, value in source.manifest.ci.env.items()},
-        includes=_includes(pipelines, conditions),
+        includes=_list_includes(pipelines, conditions),
         machines=[{"name": f".{name}", "machine": key[0], "install": key[1]} for key, name in machines.items()],
         recipes={f".{name}": recipe for name, recipe in recipes.items()},
         jobs=jobs,
@@ -106,23 +111,23 @@ def _render(
     ).decode()
 
 
-def _conditions(triggers: Triggers) -> dict[str, str]:
-    """Which pipeline a run is. The first that holds counts."""
+def _make_conditions(triggers: Triggers) -> dict[str, str]:
+    """Make the rules that decide which pipeline runs. The first that matches applies."""
 
-    def one_of(patterns: Sequence[str]) -> str:
+    def make_regex(patterns: Sequence[str]) -> str:
         choices = (re.sub(r"[./]", r"\\\g<0>", pattern).replace("*", ".*") for pattern in patterns)
         return f"/^({'|'.join(choices)})$/"
 
     return {
-        "release": f"$CI_COMMIT_TAG =~ {one_of(triggers.tags)}",
+        "release": f"$CI_COMMIT_TAG =~ {make_regex(triggers.tags)}",
         "nightly": "$CI_COMMIT_TAG == null && $CI_PIPELINE_SOURCE =~ /^(schedule|web)$/",
         "pull-request": '$CI_PIPELINE_SOURCE == "merge_request_event" || '
-        f'($CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH =~ {one_of(triggers.branches)})',
+        f'($CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH =~ {make_regex(triggers.branches)})',
     }
 
 
-def _includes(pipelines: Sequence[Pipeline], conditions: Mapping[str, str]) -> dict[str, list[str]]:
-    """The hand-written files, each with the conditions under which it is included."""
+def _list_includes(pipelines: Sequence[Pipeline], conditions: Mapping[str, str]) -> dict[str, list[str]]:
+    """List the gates' files, each with the conditions under which it is included."""
     includes: dict[str, list[str]] = {}
     for pipeline in pipelines:
         for gate in pipeline.gates:
@@ -130,7 +135,7 @@ def _includes(pipelines: Sequence[Pipeline], conditions: Mapping[str, str]) -> d
     return includes
 
 
-def _recipe(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[str, Any]:
+def _make_hidden_job(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[str, Any]:
     setup = list(takewhile(lambda step: isinstance(step, Checkout | SetUpPython | Extra | Install), job.steps))
     checkout = next(step for step in setup if isinstance(step, Checkout))
     uploads = [step for step in job.steps if isinstance(step, Upload)]
@@ -152,8 +157,8 @@ def _recipe(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[str, Any]:
         "services": ["docker:dind"] * docker,
         "cache": _CACHE if cached else None,
         # The machine's own before_script installs Provisor, and has to be replaced to get steps in front of that.
-        "before": list(_lines(setup, job.machine)) if any(isinstance(step, Extra) for step in setup) else [],
-        "script": list(_lines(job.steps[len(setup) :], job.machine)),
+        "before": list(_make_script(setup, job.machine)) if any(isinstance(step, Extra) for step in setup) else [],
+        "script": list(_make_script(job.steps[len(setup) :], job.machine)),
         "artifacts": [*(step.folder for step in uploads), *[_CHILD] * selects],
         "expiry": f"{max((step.days for step in uploads), default=7)} days",
     }
@@ -163,9 +168,9 @@ def _needs_docker(step: Step, machine: Machine) -> bool:
     return isinstance(step, Run) and step.containers and machine.platform.startswith("linux-")
 
 
-def _lines(steps: Sequence[Step], machine: Machine) -> Iterator[str]:
+def _make_script(steps: Sequence[Step], machine: Machine) -> Iterator[str]:
     is_windows = machine.platform.startswith("windows-")
-    line = shells.powershell if is_windows else shells.bash
+    line = quote_powershell if is_windows else quote_bash
     for step in steps:
         if _needs_docker(step, machine):
             yield "command -v docker || { apt-get update && apt-get install --yes --no-install-recommends docker.io; }"
@@ -191,9 +196,9 @@ def _check_names(job: Job) -> None:
     for leg in job.legs:
         # How GitLab names the jobs of a matrix, for the pipeline with the longest name.
         name = f"pull_request_{job.id}: [{', '.join(leg.variables.values())}]"
-        if len(name) > _LONGEST_NAME:
+        if len(name) > _MAX_NAME_LENGTH:
             raise UsageError(
                 f"the job for {leg.title} would have a name of {len(name)} characters, and GitLab takes "
-                f"{_LONGEST_NAME} at most. Shorten the flavor's or the suite's name.",
+                f"{_MAX_NAME_LENGTH} at most. Shorten the flavor's or the suite's name.",
                 origin(leg.suite or leg.variables.get("CELL_FLAVOR")),
             )

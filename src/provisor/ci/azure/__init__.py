@@ -1,0 +1,160 @@
+"""Renders the job graph as one Azure pipeline, with stages for pull requests, nightlies and releases."""
+
+import json
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import MISSING, dataclass, replace
+from typing import ClassVar
+
+from provisor.ci.interface import CiSystem
+from provisor.ci.model import Expanding, Job, Leg, LegsByJob, Machine, Pipeline, PipelineSource
+from provisor.ci.syntax import make_id, quote_bash
+from provisor.manifest.ci import Label, RepositoryFile
+from provisor.manifest.section import Key, Section, key
+from provisor.manifest.values import origin
+from provisor.support.errors import UsageError
+from provisor.support.yaml_text import Verbatim, inline
+
+_MAX_JOBS_PER_STAGE = 256
+_IS_TAG = "startsWith(variables['Build.SourceBranch'], 'refs/tags/')"
+_IS_CHANGE = "in(variables['Build.Reason'], 'PullRequest', 'IndividualCI', 'BatchedCI')"
+_CONDITIONS = {
+    "pull-request": f"and({_IS_CHANGE}, not({_IS_TAG}))",
+    "nightly": f"and(not({_IS_CHANGE}), not({_IS_TAG}))",
+    "release": _IS_TAG,
+}
+# Azure has no escape for these, and some of its own variables contain text that the author of a pull request typed.
+_UNESCAPABLE = re.compile(r"\$\((?:Build|System|Agent|Pipeline)\.[\w.]+\)|^\$\[.*\]$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Section):
+    pool: Label = key(MISSING, "The name of an agent pool.")  # noqa: RUF009
+    demands: tuple[Label, ...] = key((), "What its agent must have.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PoolAgent(Machine):
+    pool: Pool
+
+
+class AzurePipelines(CiSystem):
+    name = "azure"
+    title = "Azure Pipelines"
+    runner_key = Key(Label | Pool | None, "A hosted image's name, or a pool.")
+    gate_key = Key(RepositoryFile | None, "A template of jobs.")
+    # From Azure's page on hosted agents. Windows is 2022, since CUDA 12 supports no later Visual Studio.
+    hosted_runners: ClassVar = {
+        "linux-x86_64": ("ubuntu-24.04",),
+        "windows-x86_64": ("windows-2022",),
+        "macos-arm64": ("macOS-15-arm64",),
+        "macos-x86_64": ("macOS-15",),
+    }
+    output_files = ("azure-pipelines.yml",)
+    max_matrix_size = _MAX_JOBS_PER_STAGE
+    step_kinds = ("run", "task")
+
+    def apply_runner(self, machine: Machine, value: str | Pool) -> Machine:
+        return _PoolAgent(**vars(machine), pool=value) if isinstance(value, Pool) else replace(machine, labels=(value,))
+
+    def matrix_group(self, machine: Machine) -> Hashable:
+        return machine.image and (machine.image, machine.gpu), isinstance(machine, _PoolAgent) and machine.pool
+
+    def render(self, source: PipelineSource, pipelines: Sequence[Pipeline]) -> dict[str, str]:
+        text = replace(source.templates, literal=_escape).render(
+            "azure.yml",
+            triggers=source.read_triggers(),
+            env=source.manifest.ci.env,
+            stages=[stage for pipeline in pipelines for stage in _make_stages(source, pipeline)],
+            bash=quote_bash,
+            script=_make_strict,
+            as_written=lambda text: Verbatim(inline(text)),
+            macro=lambda name: Verbatim(f"$({name})"),
+            toolchain_key=lambda files: Verbatim(" | ".join(['toolchains | "$(CELL)"', *files])),
+            # The task would start a relative path at the workspace, which is above the checkout.
+            in_checkout=lambda folder: Verbatim(f"$(Build.SourcesDirectory)/{_escape(folder)}"),
+            pattern=lambda artifact: Expanding(f"{artifact}/**"),
+        )
+        return {self.output_files[0]: text.decode()}
+
+    def render_selection(self, source: PipelineSource, pipeline: Pipeline, legs: LegsByJob) -> str:
+        """Render the logging commands that set each matrix as an output variable."""
+        outputs = {job: json.dumps(_make_matrix(own)) for job, own in legs.items()}
+        return "".join(f"##vso[task.setvariable variable={job};isOutput=true]{text}\n" for job, text in outputs.items())
+
+
+def _make_stages(source: PipelineSource, pipeline: Pipeline) -> Iterator[dict[str, object]]:
+    """Yield a pipeline's stages. Each gate is a stage that the last can wait for, since its job names are unknown."""
+    own = make_id(pipeline.name)
+    jobs = [job for job in pipeline.jobs if not job.follows_gates]
+    if (count := sum(len(job.legs) for job in jobs)) > _MAX_JOBS_PER_STAGE:
+        raise UsageError(
+            f"the {pipeline.name} pipeline has {count} jobs, and a stage of Azure Pipelines takes "
+            f"{_MAX_JOBS_PER_STAGE} at most. Leave cells out with ci.exclude, or narrow the suites.",
+            source.manifest.ci.origins.get("systems"),
+        )
+    stage: dict[str, object] = {"needs": [], "condition": None, "jobs": [], "template": None}
+    yield stage | {"id": own, "condition": _CONDITIONS[pipeline.name], "jobs": list(_describe_jobs(jobs, pipeline))}
+    gates = [f"{own}_{gate.id}" for gate in pipeline.gates]
+    for name, gate in zip(gates, pipeline.gates, strict=True):
+        yield stage | {"id": name, "needs": [own], "template": gate.file}
+    if last := [job for job in pipeline.jobs if job.follows_gates]:
+        yield stage | {"id": f"{own}_gather", "needs": [own, *gates], "jobs": list(_describe_jobs(last, pipeline))}
+
+
+def _describe_jobs(jobs: Sequence[Job], pipeline: Pipeline) -> Iterator[dict[str, object]]:
+    in_stage = {job.id for job in jobs}
+    for job in jobs:
+        output = f"dependencies.plan.outputs['select.{job.id}']"
+        is_selected = pipeline.is_selective and job.is_matrix
+        yield {
+            "id": job.id,
+            "needs": [other for other in job.needs if other in in_stage],
+            "condition": f"and(not(canceled()), not(failed()), ne({output}, '{{}}'))" if is_selected else None,
+            "chosen": Verbatim(f"$[ {output} ]") if is_selected else None,
+            "matrix": _make_matrix(job.legs) if job.is_matrix else {},
+            "titles": [Verbatim(leg.title) for leg in job.legs],
+            "pool": _describe_pool(job.machine, is_matrix=job.is_matrix),
+            "image": job.machine.image,
+            "gpu": job.machine.gpu,
+            "minutes": job.minutes,
+            "steps": job.steps,
+        }
+
+
+def _make_matrix(legs: Sequence[Leg]) -> dict[str, dict[str, str]]:
+    matrix: dict[str, dict[str, str]] = {}
+    for leg in legs:
+        hosted = {} if isinstance(leg.machine, _PoolAgent) else {"VM_IMAGE": leg.machine.labels[0]}
+        matrix[make_id(leg.title, matrix)] = {**leg.variables, **hosted}
+    return matrix
+
+
+def _describe_pool(machine: Machine, *, is_matrix: bool) -> dict[str, object]:
+    if isinstance(machine, _PoolAgent):
+        return {"name": machine.pool.pool, **({"demands": machine.pool.demands} if machine.pool.demands else {})}
+    return {"vmImage": "$(VM_IMAGE)" if is_matrix else machine.labels[0]}
+
+
+def _make_strict(text: str) -> str:
+    """Make a script fail when any command fails. By default, Azure checks only the last one."""
+    _refuse_macros(text)
+    return text if re.fullmatch(r"[^\n;|]*", text) else f"set -eo pipefail\n{text}"
+
+
+def _refuse_macros(text: str) -> None:
+    if match := _UNESCAPABLE.search(text):
+        raise UsageError(
+            f"Azure Pipelines would expand {match[0]}. In a script, read the "
+            "environment variable instead: $BUILD_SOURCEBRANCH for $(Build.SourceBranch).",
+            origin(text),
+        )
+
+
+def _escape(value: object) -> object:
+    if isinstance(value, Expanding):
+        return re.sub(r"\$([A-Z_]+)", r"$(\1)", value)
+    if isinstance(value, str) and not isinstance(value, Verbatim):
+        _refuse_macros(value)
+        return "${{ '" + value.replace("'", "''") + "' }}" if "${{" in value else value
+    return value

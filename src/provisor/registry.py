@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from provisor.ci.interface import CiSystem
+    from provisor.toolkits.interface import GpuToolkit
 
 T = TypeVar("T")
 
@@ -55,4 +56,9 @@ CI_SYSTEMS: "Registry[CiSystem]" = Registry(
     github="provisor.ci.github:GitHubActions",
     azure="provisor.ci.azure:AzurePipelines",
     gitlab="provisor.ci.gitlab:GitLabCi",
+)
+
+
+TOOLKITS: "Registry[GpuToolkit]" = Registry(
+    cuda="provisor.toolkits.cuda.toolkit:CudaToolkit",
 )

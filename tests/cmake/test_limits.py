@@ -4,6 +4,7 @@ from kit import write
 from provisor.cmake.cache_check import check_cmake_cache
 from provisor.cmake.jobs import affordable_jobs, memory_per_job
 from provisor.cmake.output import Watcher
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.support.capacity import cgroup_values
 from provisor.support.events import Reporter
 
@@ -22,7 +23,12 @@ GIB = 1024**3
     ],
 )
 def test_jobs_are_bounded_by_memory(memory, declared, nvcc, threads, jobs):
-    assert affordable_jobs(16, memory * GIB, memory_per_job(declared, nvcc, threads)) == jobs
+    assert (
+        affordable_jobs(
+            16, memory * GIB, memory_per_job(declared, ToolkitVersion("cuda", "13.0") if nvcc else None, threads)
+        )
+        == jobs
+    )
 
 
 def test_cgroup_limits_are_read_from_every_level_of_both_versions(tmp_path):

@@ -5,6 +5,7 @@ from packaging.version import Version
 
 from kit import TINYRT, provisor, provisor_json, write
 from provisor.manifest.loader import load_manifest
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.planning.matrix import plan_all, plan_one
 from provisor.planning.model import Context, Selection
 from provisor.platforms.table import Platform
@@ -106,7 +107,11 @@ def test_cuda_is_keyed_on_the_toolkit_and_not_on_a_name(cells):
     ],
 )
 def test_the_cell_that_a_build_takes(selection, installed, cell):
-    plan = plan_one(load_manifest(TINYRT), Selection(**selection), replace(CONTEXT, installed_cuda=tuple(installed)))
+    plan = plan_one(
+        load_manifest(TINYRT),
+        Selection(**selection),
+        replace(CONTEXT, installed=tuple(ToolkitVersion("cuda", version) for version in installed)),
+    )
     assert [item.id for item in plan.cells] == [cell]
 
 

@@ -7,6 +7,7 @@ import pytest
 from kit import TINYRT, linux_only, provisor, provisor_json, small_project, write
 from kit.downloads import cuda_wheels, site_with
 from provisor.manifest.loader import builtin_providers
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.platforms.table import Platform
 from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.build_tools import cmake_versions
@@ -64,7 +65,7 @@ def test_an_sdk_is_found_by_flag_then_variable_then_wheel(tmp_path, monkeypatch)
     monkeypatch.setattr(sys, "path", [str(site_with("tensorrt-dispatch-cu13-libs==11.4.0.106")), *sys.path])
 
     def found(major="13", home=None):
-        installation = find_sdk("tensorrt", TENSORRT, major, LINUX, home)
+        installation = find_sdk("tensorrt", TENSORRT, ToolkitVersion("cuda", major), LINUX, home)
         return installation and (installation.found_by, installation.library, installation.major)
 
     assert found() == ("installed wheels", "nvinfer_dispatch", "11")

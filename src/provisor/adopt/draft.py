@@ -13,7 +13,7 @@ from provisor.platforms.table import PLATFORMS
 from provisor.support.errors import UsageError
 from provisor.support.yaml_text import inline
 
-Key = tuple[str, ...]
+KeyPath = tuple[str, ...]
 ByPlatform = dict[str, Any]
 
 
@@ -27,10 +27,10 @@ class Leftover:
 
 @dataclass
 class Draft:
-    values: dict[Key, ByPlatform] = field(default_factory=dict)
-    in_pipelines: dict[Key, ByPlatform] = field(default_factory=dict)
+    values: dict[KeyPath, ByPlatform] = field(default_factory=dict)
+    in_pipelines: dict[KeyPath, ByPlatform] = field(default_factory=dict)
     """What only CI builds get, as with cibuildwheel's environment."""
-    comments: dict[Key, str] = field(default_factory=dict)
+    comments: dict[KeyPath, str] = field(default_factory=dict)
     leftovers: dict[Leftover, None] = field(default_factory=dict)
 
     def has(self, key: str, *names: str) -> bool:
@@ -56,7 +56,7 @@ class DraftEntry:
     def about(self, setting: str) -> "DraftEntry":
         return replace(self, setting=setting)
 
-    def put(self, key: str | Key, value: object, comment: str = "") -> bool:
+    def put(self, key: str | KeyPath, value: object, comment: str = "") -> bool:
         """A value that the manifest would refuse is left over, so the manifest always loads."""
         path = key_of(key) if isinstance(key, str) else key
         if problem := _refusal(inline(nested([(("format",), FORMAT), (path, value)]))):
@@ -88,12 +88,12 @@ def by_reason(leftovers: Iterable[Leftover]) -> list[str]:
     return [f"{', '.join(names)}: {reason}" for reason, names in settings.items()]
 
 
-def key_of(dotted: str, *names: str) -> Key:
+def key_of(dotted: str, *names: str) -> KeyPath:
     """`names` are the user's own, and may hold dots."""
     return (*dotted.split("."), *names)
 
 
-def nested(pairs: Iterable[tuple[Key, object]]) -> dict[str, Any]:
+def nested(pairs: Iterable[tuple[KeyPath, object]]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for (*parents, last), value in pairs:
         branch = tree

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from provisor.adopt.draft import ByPlatform, Draft, Key, by_reason, nested
+from provisor.adopt.draft import ByPlatform, Draft, KeyPath, by_reason, nested
 from provisor.manifest.model import FORMAT, Manifest
 from provisor.manifest.section import keys_of
 from provisor.manifest.values import PIPELINES
@@ -48,10 +48,10 @@ def platform_globs(platforms: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map(glob, platforms)))
 
 
-def _factored(values: Mapping[Key, ByPlatform]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _factored(values: Mapping[KeyPath, ByPlatform]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Where every platform has a value, the commonest is shared. The others go into overrides."""
-    shared: list[tuple[Key, object]] = []
-    own: dict[tuple[str, ...], list[tuple[Key, object]]] = {}
+    shared: list[tuple[KeyPath, object]] = []
+    own: dict[tuple[str, ...], list[tuple[KeyPath, object]]] = {}
     for key, by_platform in values.items():
         groups: dict[str, list[str]] = {}
         for platform in filter(by_platform.__contains__, PLATFORMS):
@@ -64,7 +64,7 @@ def _factored(values: Mapping[Key, ByPlatform]) -> tuple[dict[str, Any], list[di
     ]
 
 
-def _entries(mapping: Mapping[str, Any], parent: Key, comments: Mapping[Key, str]) -> Iterator[str]:
+def _entries(mapping: Mapping[str, Any], parent: KeyPath, comments: Mapping[KeyPath, str]) -> Iterator[str]:
     """Lines that are indented from the mapping's own level."""
     for name, value in mapping.items():
         key, head = (*parent, name), f"{_in_flow(name)}:"
@@ -80,7 +80,7 @@ def _entries(mapping: Mapping[str, Any], parent: Key, comments: Mapping[Key, str
         yield from (f"  {line}" if line else "" for line in below)
 
 
-def _value(value: object, key: Key, comments: Mapping[Key, str], room: int) -> tuple[str, list[str]]:
+def _value(value: object, key: KeyPath, comments: Mapping[KeyPath, str], room: int) -> tuple[str, list[str]]:
     """What follows the key, and the lines below it."""
     flat = inline(value)
     if _suits_block(value):

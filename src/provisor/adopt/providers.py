@@ -7,9 +7,8 @@ from itertools import dropwhile
 
 from provisor.adopt.cmake_project import CMakeCommand, CMakeProject, Option, asked_true, cmake_truth
 from provisor.adopt.draft import Draft, DraftEntry, key_of
-from provisor.planning.cells import ARCHITECTURES
 from provisor.platforms.table import PLATFORMS
-from provisor.toolkits.cuda.libraries import facts
+from provisor.registry import TOOLKITS
 
 _NOT_MACOS = ["linux-*", "windows-*"]
 # The words that options use for each provider, and its platforms unless it is built in or exists everywhere.
@@ -200,7 +199,7 @@ def _put_cuda_needs(to: DraftEntry, cmake: CMakeProject, switches: dict[str, _Sw
     commands = [command for command in cmake.commands if not command.guards & others]
     text = " ".join(word for command in commands for word in command.arguments)
     linked = {name.lower() for name in re.findall(r"(?:CUDA::|\{CUDA_)([A-Za-z]+?)(?:Lt)?(?:_|\b)", text)}
-    components = [name for name in facts()["components"] if name.lower() in linked and name != "cudart"]
+    components = [name for name in TOOLKITS["cuda"].component_names if name.lower() in linked and name != "cudart"]
     if components:
         to.put("providers.cuda.components", ["cudart", *components])
     for call in commands:
@@ -216,9 +215,9 @@ def _put_cuda_needs(to: DraftEntry, cmake: CMakeProject, switches: dict[str, _Sw
 
 def _move_architectures(to: DraftEntry) -> None:
     """As a define, the list would also reach the flavors that have no CUDA."""
-    written = to.draft.values.get(key_of("cmake.defines", ARCHITECTURES), {})
+    written = to.draft.values.get(key_of("cmake.defines", TOOLKITS["cuda"].architectures_variable), {})
     names = {";".join(value) if isinstance(value, list) else str(value) for value in written.values()}
     if len(names) == 1 and re.fullmatch(r"(\d++[af]?(-real|-virtual)?;?)+", listed := names.pop()):
         spelled = [item.removesuffix("-real") if "-" in item else f"{item}+ptx" for item in listed.split(";") if item]
         if to.put("providers.cuda.architectures", spelled):
-            del to.draft.values[key_of("cmake.defines", ARCHITECTURES)]
+            del to.draft.values[key_of("cmake.defines", TOOLKITS["cuda"].architectures_variable)]

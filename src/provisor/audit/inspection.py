@@ -4,11 +4,10 @@ import re
 from typing import Any
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.sizes import gpu_code
+from provisor.audit.sizes import architectures_of, code_prefixes, gpu_code
 from provisor.platforms import manylinux
 from provisor.platforms.targets import FIRST_ARM_MACOS, libc_of
-from provisor.toolkits.cuda import gpus, libraries
-from provisor.toolkits.cuda.audit import stated_majors
+from provisor.registry import TOOLKITS
 
 
 def describe_artifact(artifact: Artifact) -> dict[str, Any]:
@@ -36,7 +35,7 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
 def _binary(member: Member) -> dict[str, Any]:
     first, code = member.binaries[0], gpu_code(member)
     sizes = [{"kind": item.kind, "architecture": item.architecture, "size": item.size} for item in code]
-    gpu = {"sass": gpus.architectures(code, "sass"), "ptx": gpus.architectures(code, "ptx"), "sizes": sizes}
+    gpu = {**{kind: architectures_of(code, kind) for kind in code_prefixes()}, "sizes": sizes}
     return {
         "path": member.path,
         "format": first.format,
@@ -50,17 +49,10 @@ def _binary(member: Member) -> dict[str, Any]:
 
 
 def _gpus(members: list[Member]) -> list[dict[str, Any]]:
-    """A package runs on a GPU only as well as the worst served of its libraries."""
-    libraries = [code for code in map(gpu_code, members) if any(item.kind != "lto" for item in code)]
-    order = list(gpus.Support)
     return [
-        {
-            "name": name,
-            "capability": f"{number // 10}.{number % 10}",
-            "support": max((gpus.support(code, number) for code in libraries), key=order.index).value,
-        }
-        for name, number in gpus.known_gpus().items()
-        if libraries
+        row
+        for name, toolkit in TOOLKITS.items()
+        for row in toolkit.auditor.supported_gpus([gpu_code(member, name) for member in members if member.binaries])
     ]
 
 
@@ -81,12 +73,7 @@ def _oldest(artifact: Artifact) -> dict[str, str | None]:
         floor = FIRST_ARM_MACOS if binary.machine == "aarch64" else (0, 0)
         by_machine[binary.machine] = max(by_machine.get(binary.machine, floor), binary.minimum_os or floor)
 
-    names = [name for image in images for name in (image.name, *(need.name for need in image.binary.needs))]
-    code = [item for image in images for item in image.binary.gpu]
-    major = max(filter(None, map(libraries.cuda_major_of, names)), default=None)
-    if major is None and code:
-        # The runtime is linked statically, and only the package's own word and its architectures tell.
-        major = max(min(stated_majors(artifact), default=0), gpus.oldest_cuda_major(code) or 0) or None
+    toolkits = (toolkit.auditor.oldest_versions(artifact, images) for toolkit in TOOLKITS.values())
 
     def dotted(version: tuple[int, ...] | None) -> str | None:
         return ".".join(map(str, version)) if version else None
@@ -95,6 +82,5 @@ def _oldest(artifact: Artifact) -> dict[str, str | None]:
         "glibc": dotted(max(glibc, default=None)),
         "manylinux": dotted(max(distribution, default=None)),
         "macos": dotted(min(by_machine.values(), default=None)),
-        "cuda": str(major) if major else None,
-        "driver": libraries.oldest_driver(str(major)) if major else None,
+        **{name: version for versions in toolkits for name, version in versions.items()},
     }

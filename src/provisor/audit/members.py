@@ -15,6 +15,7 @@ from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable
 from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
 from provisor.platforms import manylinux, python_abi
+from provisor.registry import TOOLKITS
 
 MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
@@ -105,7 +106,7 @@ def _with_binaries(member: Member, content: Seekable, wanted: ReadOptions) -> Me
     return member
 
 
-RUNTIME_SYMBOLS = {
+_CXX_RUNTIME = {
     # What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
     "libstdc++": (
         r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)",
@@ -117,12 +118,19 @@ RUNTIME_SYMBOLS = {
             "__cxa_begin_catch",
         ),
     ),
-    "cudart": (r"libcudart", ("cudaGetDeviceCount", "cudaLaunchKernel", "cudaMalloc", "__cudaRegisterFatBinary")),
 }
-DRIVER_PREFIXES = (*(f"cu{letter}" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), "nvml")
+
+
+def static_runtimes() -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Return the runtimes that a binary may contain a static copy of."""
+    return _CXX_RUNTIME | {
+        name: facts for toolkit in TOOLKITS.values() for name, facts in toolkit.static_runtimes.items()
+    }
 
 
 @cache
 def wanted_prefixes() -> tuple[str, ...]:
-    runtimes = (symbol for _, symbols in RUNTIME_SYMBOLS.values() for symbol in symbols)
-    return (*python_abi.SYMBOL_PREFIXES, *DRIVER_PREFIXES, *runtimes, *manylinux.ever_forbidden_symbols())
+    """Return the prefixes of the symbols that rules use. No others are kept, so a huge library costs no memory."""
+    runtimes = (symbol for _, symbols in static_runtimes().values() for symbol in symbols)
+    drivers = (prefix for toolkit in TOOLKITS.values() for prefix in toolkit.driver_symbols)
+    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *manylinux.ever_forbidden_symbols())

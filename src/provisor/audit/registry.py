@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
+from provisor.registry import TOOLKITS
 
 if TYPE_CHECKING:
     from provisor.planning.model import Plan
@@ -101,7 +102,8 @@ def load_rules() -> dict[str, Rule]:
         "packages.wheel.rules.tags",
         "packages.wheel.rules.upload",
         "packages.nuget.rules",
-        "toolkits.cuda.rules",
     ):
         import_module(f"provisor.{name}")
+    for name in (name for toolkit in TOOLKITS.values() for name in toolkit.auditor.rule_modules):
+        import_module(name)
     return RULES

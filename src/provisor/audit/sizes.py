@@ -1,21 +1,35 @@
 """What takes the room in a package."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.formats.binary import GpuCode
+from provisor.registry import TOOLKITS
 from provisor.support.files import size_text
-from provisor.toolkits.cuda.gpus import capability
 
 
-def gpu_code(member: Member) -> list[GpuCode]:
-    code = [item for binary in member.binaries for item in binary.gpu]
-    return sorted(code, key=lambda item: (capability(item.architecture), item.architecture, item.kind != "sass"))
+def gpu_code(member: Member, toolkit: str | None = None) -> list[GpuCode]:
+    """Return the member's device code, of one toolkit or of all."""
+    return [item for binary in member.binaries for item in binary.gpu if toolkit in (None, item.toolkit)]
+
+
+def architectures_of(code: Iterable[GpuCode], kind: str) -> list[str]:
+    return list(dict.fromkeys(item.architecture for item in code if item.kind == kind))
+
+
+def lost_code(before: Iterable[GpuCode], after: Iterable[GpuCode]) -> list[GpuCode]:
+    kept = {(item.kind, item.architecture) for item in after}
+    return [item for item in before if (item.kind, item.architecture) not in kept]
+
+
+def code_prefixes() -> dict[str, str]:
+    return {kind: prefix for toolkit in TOOLKITS.values() for kind, prefix in toolkit.code_prefixes.items()}
 
 
 def code_name(kind: str, architecture: str) -> str:
-    """As nvcc names it."""
-    return f"{ {'sass': 'sm', 'ptx': 'compute'}.get(kind, kind) }_{architecture}"
+    """Name device code as its compiler does, such as sm_80."""
+    return f"{code_prefixes().get(kind, kind)}_{architecture}"
 
 
 def what_takes_room(artifact: Artifact) -> str:

@@ -10,23 +10,23 @@ from tempfile import TemporaryDirectory
 from provisor.audit.artifact import Artifact
 from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
-from provisor.audit.members import DRIVER_PREFIXES
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
-from provisor.formats.elf_stub import can_stub, stub_library
+from provisor.formats.elf_stub import can_stub
 from provisor.manifest.model import Tools
 from provisor.packages.nuget.consumer import Consumer
 from provisor.packages.nuget.dotnet import dotnet_in, find_dotnet
 from provisor.packages.wheel.smoke_test.install import try_wheel
 from provisor.packages.wheel.smoke_test.resolve import resolve_wheel
+from provisor.platforms.systems import is_driver_component, is_vendor_library
 from provisor.platforms.table import host_platform, is_shared_library
+from provisor.registry import TOOLKITS
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.requirements import dotnet as request_dotnet
-from provisor.toolkits.cuda import libraries
 
 
 def run_install_checks(
@@ -42,7 +42,7 @@ def run_install_checks(
         return artifact
     runner = Runner(reporter)
     beside = list(dict.fromkeys(other.path.absolute().parent for other in release if other.kind == "wheel"))
-    # In the cache, since gigabytes of CUDA would fill a /tmp that is in memory.
+    # In the cache, since gigabytes of GPU libraries would fill a /tmp that is in memory.
     (cache_dir() / "trials").mkdir(parents=True, exist_ok=True)
     with in_use(), TemporaryDirectory(dir=cache_dir() / "trials", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
@@ -73,29 +73,21 @@ def _any_dotnet(runner: Runner) -> Path:
 
 
 LOAD_SECONDS = 300
-_STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY, which is what NVIDIA's own stub answers.
-_ALWAYS = ("cuInit", "cuDriverGetVersion", "cuDeviceGetCount")
 
 
 def stub_driver(view: LinkGraph | None, folder: Path) -> dict[str, str]:
-    """The environment in which the driver's libraries are stubs, and the caller's own search path is gone."""
+    """Return an environment in which the GPU drivers are stubs, and the caller's own search path is gone."""
     folder.mkdir(parents=True, exist_ok=True)
     if view and view.target.system == "linux" and can_stub(view.target.machine):
-        functions = {name for image in view.images for name in image.binary.imports if name.startswith(DRIVER_PREFIXES)}
-        names = {
-            use.need.name
-            for use in view.outside
-            if libraries.comes_with_driver(use.need.name) and "/" not in use.need.name
-        }
-        for name in {"libcuda.so.1", *names}:
-            (folder / name).write_bytes(stub_library(name, {*functions, *_ALWAYS}, _STUB_LIBRARY, view.target.machine))
+        for toolkit in TOOLKITS.values():
+            toolkit.auditor.write_stub_driver(view, folder)
     return {"LD_LIBRARY_PATH": str(folder), "DYLD_LIBRARY_PATH": str(folder)}
 
 
 def needs_real_driver(image: InstalledBinary, view: LinkGraph) -> bool:
     """The stub is an ELF file, so on Windows nothing stands in for the driver."""
     return view.target.system != "linux" and any(
-        libraries.comes_with_driver(need.name) for need in image.binary.needs if not need.optional
+        is_driver_component(need.name) for need in image.binary.needs if not need.optional
     )
 
 
@@ -119,8 +111,8 @@ def load_setback(
         for library in provider.libraries
     )
     fix = None
-    if missing and libraries.is_nvidia_library(missing):
-        is_certain, fix = False, "Depend on NVIDIA's package for it, or tell users to install it."
+    if missing and is_vendor_library(missing):
+        is_certain, fix = False, "Depend on the vendor's package for it, or tell users to install it."
     else:
         is_certain = is_core or is_planned or not (missing or crashed)
     stage = InstallPhase.IMPORT if is_core and artifact.kind == "wheel" else InstallPhase.PLUGIN

@@ -8,12 +8,13 @@ from pathlib import Path
 from provisor.api import BuildOptions, Selection
 from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
 from provisor.manifest.values import PIPELINES
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
 KEYS = (
     "flavor",
     "providers",
-    "cuda",
+    *TOOLKITS,
     "platform",
     "pipeline",
     "config",
@@ -65,7 +66,7 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
         flavor=text("flavor"),
         providers=tuple(name for item in values.get("providers", ()) for name in re.findall(r"[^,;\s]+", item)),
         platform=text("platform"),
-        cuda=text("cuda"),
+        toolkit_versions={name: version for name in TOOLKITS if (version := text(name))},
         pipeline=_pipeline(text("pipeline")),
         defines=dict(parse_define(item, f"{_DEFINE}NAME=VALUE") for item in values.get("defines", ())),
     )
@@ -97,7 +98,11 @@ def _by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
             key, texts = "defines", [f"{written.removeprefix(_DEFINE)}={item}" for item in texts]
         key = _SINGULAR.get(key, key)
         if key not in KEYS and not key.endswith(_HOME):
-            choices = [*KEYS, _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME"), f"cuda{_HOME}"]
+            choices = [
+                *KEYS,
+                _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME"),
+                *(name + _HOME for name in TOOLKITS),
+            ]
             raise UsageError(f'there is no config-setting "{written}". {suggest(written, choices)}')
         if texts:
             values.setdefault(key, []).extend(texts)

@@ -10,7 +10,9 @@ from provisor.builder.host import kinds_for
 from provisor.builder.options import BuildOptions
 from provisor.builder.provision import ResolvedToolchains
 from provisor.cmake.host_paths import HostPaths
-from provisor.cmake.run import CMakeBuild, Phases, build_and_install, job_count
+from provisor.cmake.jobs import job_count
+from provisor.cmake.options import CMakeBuild, Phases
+from provisor.cmake.run import build_and_install
 from provisor.packages.context import PackContext
 from provisor.packages.nuget.native import pack_nuget
 from provisor.packages.sdk.pack import pack_sdk, pack_symbols
@@ -32,7 +34,7 @@ def build_cell(
     product: PackContext, config: str, options: BuildOptions, tools: ResolvedToolchains, work: Path, runner: Runner
 ) -> list[Path]:
     cell, choice = product.cell, tools.choices[product.cell.id]
-    phases = Phases(**{item.name: getattr(options, item.name) for item in fields(Phases)})
+    phases = Phases(**{item.name: getattr(options, item.name.replace("compiler_", "nvcc_")) for item in fields(Phases)})
     with with_environment(resolved_values(cell.env)):
         toolchain = assemble_toolchain(choice, product.folder, tools.fetcher, runner)
         if toolchain.sources:
@@ -51,8 +53,11 @@ def build_cell(
     components = [
         name for kind in kinds for name in components_of(getattr(cell.settings, kind).components, cell.providers)
     ]
+    paths = HostPaths(product.folder, toolchain.places)
     job = CMakeBuild(
-        cell=HostPaths(product.folder, toolchain.places).cell(cell),
+        cell=cell,
+        defines=paths.all_filled(cell.defines),
+        env=paths.all_filled(cell.env),
         toolchain=toolchain,
         config=config,
         phases=phases,

@@ -7,21 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from provisor.builder.options import BuildOptions
-from provisor.cmake.run import CONFIGS
+from provisor.cmake.options import CONFIGS
 from provisor.manifest.model import Manifest
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import Text, origin, python_version
-from provisor.planning.matrix import may_use_cuda, plan_all, plan_one, select_flavor
+from provisor.planning.matrix import plan_all, plan_one, possible_toolkits, select_flavor
 from provisor.planning.model import Cell, Plan
 from provisor.planning.names import flag_name
 from provisor.platforms.table import Platform
 from provisor.project.context import gather_context
+from provisor.registry import TOOLKITS
 from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
+from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.cross import unsupported_reason
 from provisor.toolchains.pythons import Python, expected_python, find_python, stable_abi_floor
 from provisor.toolchains.requirements import ToolRequirements
-from provisor.toolkits.cuda.libraries import newest_gcc
-from provisor.toolkits.cuda.nvcc import BY_FLAG, ToolkitInstallation, find_toolkits
 
 
 def choose_configs(names: Sequence[str]) -> list[str]:
@@ -52,17 +53,19 @@ def choose_cells(
         raise UsageError("--resolve downloads, and --offline forbids that. Leave one of them out.")
     flavor_name, flavor = select_flavor(manifest, selection)
     flavors = [(flavor_name, flavor), *(manifest.flavors.items() if options.all else ())]
+    used = {name for item in flavors for name in possible_toolkits(manifest, *item)}
+    for name in selection.requested_versions.keys() - used:
+        fix = f"Add --use_{name} or --flavor."
+        raise UsageError(f'--{name} is given, but flavor "{flavor_name}" does not use {TOOLKITS[name].title}. {fix}')
     toolkits = []
-    if any(may_use_cuda(manifest, *item) for item in flavors):
-        owners = [flag_name(name) for name, provider in manifest.providers.items() if provider.toolkit]
-        home = next((homes[name] for name in owners if name in homes), None)
-        toolkits = find_toolkits(home)
-        if home and not selection.cuda:
-            selection = replace(selection, cuda=toolkits[0].version)
-    elif selection.cuda:
-        raise UsageError(f'--cuda is given, but flavor "{flavor_name}" does not use CUDA. Add --use_cuda or --flavor.')
+    for name in sorted(used):
+        owners = [flag_name(owner) for owner, provider in manifest.providers.items() if provider.toolkit == name]
+        home = next((homes[owner] for owner in owners if owner in homes), None)
+        toolkits += (found := TOOLKITS[name].compiler.find(home))
+        if home:
+            selection = selection.with_versions({name: found[0].version} | selection.requested_versions)
     # A lock is made for the manifest's versions, whatever this machine has.
-    installed = [toolkit.version for toolkit in toolkits if toolkit.found_by == BY_FLAG or not options.locked]
+    installed = [ToolkitVersion(item.name, item.version) for item in toolkits if item.is_named or not options.locked]
     context = gather_context(folder, manifest.project, manifest.nightly if options.nightly else None, installed)
     host = Platform(context.host)
 
@@ -76,8 +79,8 @@ def choose_cells(
         cells = []
         for cell in plan.cells:
             reason = None if options.dry_run and selection.platform == cell.platform.name else why_not(cell)
-            if cell.cuda and cell.cuda not in installed and newest_gcc(cell.cuda) is None:
-                reason = f"CUDA {cell.cuda} is not installed, and is too old to fetch"
+            if (own := cell.toolkit) and own not in installed and not own.api.compiler.can_fetch(own.version):
+                reason = f"{own} is not installed, and cannot be fetched"
             if reason:
                 reporter.warn(f"skipping {cell.id}, since {reason}.")
             else:

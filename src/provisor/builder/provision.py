@@ -16,13 +16,13 @@ from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
 from provisor.support.process import Runner
+from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.lockfile import FILE_NAME, read_lock
 from provisor.toolchains.locking import check_current
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.requirements import ToolRequirements
 from provisor.toolchains.resolver import ToolchainResolver, ToolchainSelection
-from provisor.toolkits.cuda.nvcc import ToolkitInstallation
 
 
 @dataclass(frozen=True)

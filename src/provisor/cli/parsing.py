@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from provisor.cli.examples import example_lines
 from provisor.cli.response_files import expand_response_files as expand_response_files
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
 from provisor.support.files import typed_path
 
@@ -104,7 +105,10 @@ def add_selection(parser: Parser) -> None:
         "--provider", action="append", default=[], metavar="NAME", help="the flavor with just these providers"
     )
     group.add_argument("--platform", metavar="NAME", help="such as linux-x86_64")
-    group.add_argument("--cuda", "--cuda_version", metavar="VERSION", help="such as 13.0")
+    for name, toolkit in TOOLKITS.items():
+        group.add_argument(
+            f"--{name}", f"--{name}_version", metavar="VERSION", help=f"such as {toolkit.default_version}"
+        )
     group.add_argument(
         "--pipeline",
         type=lambda text: text.replace("_", "-"),
@@ -120,6 +124,6 @@ def selected(args: argparse.Namespace) -> dict[str, Any]:
         "flavor": args.flavor,
         "providers": tuple(args.provider),
         "platform": args.platform,
-        "cuda": args.cuda,
+        "toolkit_versions": {name: version for name in TOOLKITS if (version := getattr(args, name))},
         "pipeline": args.pipeline,
     }

@@ -11,7 +11,8 @@ from pathlib import Path
 from provisor.cmake.compiler_env import compiler_environment, with_flags, write_toolchain_file
 from provisor.cmake.host_paths import HostPaths
 from provisor.cmake.incremental import stamps
-from provisor.cmake.run import CMakeBuild, is_stripped
+from provisor.cmake.options import CMakeBuild
+from provisor.cmake.run import is_stripped
 from provisor.cmake.stable_paths import StablePaths
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import build_environment
@@ -73,7 +74,7 @@ def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner
     for name, path in task.sources.items():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy / name)
-    write_toolchain_file(work / "toolchain.cmake", job.cell, job.toolchain, {})
+    write_toolchain_file(work / "toolchain.cmake", job.cell, job.defines, job.toolchain, {})
     wheel = _call_hooks(task, kit.environment, extend, work, env, options, runner)
     try:
         stage = _unpacked(wheel, work / "stage", task.stage)
@@ -88,8 +89,8 @@ def _environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool)
     job = task.job
     cell, toolchain, kit = job.cell, job.toolchain, job.toolchain.pythons[python]
     path_map = {cache_dir(): "cache", job.work: ".", work / "source": "."}
-    base = build_environment(toolchain, python, job.timestamp) | dict(cell.env)
-    env = compiler_environment(cell, toolchain, base, [task.stage.prefix, *toolchain.prefixes], path_map)
+    base = build_environment(toolchain, python, job.timestamp) | dict(job.env)
+    env = compiler_environment(cell, job.defines, toolchain, base, [task.stage.prefix, *toolchain.prefixes], path_map)
     # A copy has no git history, and the version is the plan's in any case.
     env |= dict.fromkeys(["SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"], task.version)
     env |= {"PROVISOR_STAGE": str(task.stage.prefix), "CMAKE_TOOLCHAIN_FILE": str(work / "toolchain.cmake")}

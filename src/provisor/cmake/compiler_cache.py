@@ -51,7 +51,7 @@ def _ccache(
     log = work / "ccache.log"
     log.unlink(missing_ok=True)
     # The compilers' paths and headers are left out of the key, and what they are is put in.
-    host_compiler = toolchain.cuda_host_compiler
+    host_compiler = toolchain.toolkit_host_compiler
     identity = [toolchain.gcc.prefix.parent.name if toolchain.gcc else ""]
     if host_compiler and not (toolchain.gcc and host_compiler.is_relative_to(toolchain.gcc.prefix)):
         identity.append(capture_output(host_compiler, "--version") or str(host_compiler))

@@ -16,10 +16,15 @@ _STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs=libstdc++.a:libsupc+
 
 
 def compiler_environment(
-    cell: Cell, toolchain: Toolchain, base: Mapping[str, str], prefixes: Sequence[Path], path_map: Mapping[Path, str]
+    cell: Cell,
+    defines: Mapping[str, str],
+    toolchain: Toolchain,
+    base: Mapping[str, str],
+    prefixes: Sequence[Path],
+    path_map: Mapping[Path, str],
 ) -> dict[str, str]:
     """`base` with CC, CFLAGS and their like. `path_map` has the folders whose names must not get into a binary."""
-    env, system, defines = dict(base), cell.platform.system, untyped(cell.defines)
+    env, system, defines = dict(base), cell.platform.system, untyped(defines)
     is_msvc = system == "windows" and not toolchain.gcc
     programs = [path.parent for path in (toolchain.cmake, toolchain.ninja) if path]
     if gcc := toolchain.gcc:
@@ -33,10 +38,7 @@ def compiler_environment(
         if key in defines
     }
     if toolkit := toolchain.toolkit:
-        env |= {"CUDACXX": str(toolkit.nvcc), "CUDA_HOME": str(toolkit.root), "CUDA_PATH": str(toolkit.root)}
-        env |= {"CUDAARCHS": ";".join(item.cmake for item in cell.architectures)} if cell.architectures else {}
-    if toolchain.cuda_host_compiler:
-        env["CUDAHOSTCXX"] = str(toolchain.cuda_host_compiler)
+        env |= toolkit.api.compiler_environment(cell, toolchain, toolkit)
     if system == "macos":
         env |= {MACOS_VARIABLE: cell.macos_target, "ARCHFLAGS": f"-arch {cell.platform.machine}"}
 
@@ -72,7 +74,9 @@ def with_flags(variable: str, flags: Sequence[str], over: Mapping[str, str]) -> 
     return {variable: " ".join(words).strip()} if flags else {}
 
 
-def write_toolchain_file(path: Path, cell: Cell, toolchain: Toolchain, more: Mapping[str, str | Path]) -> None:
+def write_toolchain_file(
+    path: Path, cell: Cell, defines: Mapping[str, str], toolchain: Toolchain, more: Mapping[str, str | Path]
+) -> None:
     """For a CMake that another program starts, and that finds this through CMAKE_TOOLCHAIN_FILE."""
     variables: dict[str, str | Path] = {
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
@@ -80,10 +84,9 @@ def write_toolchain_file(path: Path, cell: Cell, toolchain: Toolchain, more: Map
         **toolchain.variables,
         **more,
     }
-    defines = untyped(cell.defines)
     for name in cell.custom_platform.defines if cell.custom_platform else ():
-        variables |= untyped({name: cell.defines[name]}) if name in cell.defines else {}
-    own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or defines.get("CMAKE_TOOLCHAIN_FILE")
+        variables |= untyped({name: defines[name]}) if name in defines else {}
+    own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or untyped(defines).get("CMAKE_TOOLCHAIN_FILE")
     lines = [f'set({name} {_literal(value)} CACHE STRING "")' for name, value in variables.items()]
     lines += [f"include({_literal(own)})"] if own else []
     write_text(path, "\n".join([*lines, ""]))

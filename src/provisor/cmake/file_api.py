@@ -102,7 +102,7 @@ def _binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple[Path
 
 
 def _tools(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:
-    """The File API says nothing of a compiler whose language is enabled in a subfolder, as CUDA often is."""
+    """The File API says nothing of a compiler whose language is enabled in a subfolder, as a GPU's often is."""
     tools = {"cmake": cmake}
     for language in languages:
         file = tree / "CMakeFiles" / cmake / f"CMake{language}Compiler.cmake"

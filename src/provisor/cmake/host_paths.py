@@ -1,13 +1,12 @@
 """Fills the placeholders that the plan had to leave: folders and variables of this machine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from provisor.manifest.interpolation import Placeholder
 from provisor.manifest.values import origin
 from provisor.planning.interpolation import resolve_template
-from provisor.planning.model import Cell
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 
@@ -26,9 +25,6 @@ class HostPaths:
 
     def all_filled(self, values: Mapping[str, object]) -> dict[str, str]:
         return {name: self.filled(value) for name, value in values.items() if isinstance(value, str)}
-
-    def cell(self, cell: Cell) -> Cell:
-        return replace(cell, defines=self.all_filled(cell.defines), env=self.all_filled(cell.env))
 
     def _value(self, part: Placeholder, text: str) -> str:
         if part.name == "env":

@@ -88,7 +88,7 @@ def _identity(build: _Build) -> object:
             environ().get("CPPFLAGS"),
         ),
         (own and (str(own.path), capture_output(own.path, "--version", errors=True)), dict(toolchain.variables)),
-        (toolchain.toolkit and str(toolchain.toolkit.nvcc), cell.architectures, list(map(str, toolchain.prefixes))),
+        (toolchain.toolkit and str(toolchain.toolkit.compiler), cell.architectures, list(map(str, toolchain.prefixes))),
     )
     return repr(facts).replace(str(cache_dir()), "")
 
@@ -99,7 +99,9 @@ def _run(build: _Build, entry: Path, runner: Runner) -> None:
     source, toolchain_file = work / "source" / native.source, work / "toolchain.cmake"
     # The cell's other variables may name the folders of archives that are yet to be built.
     env = toolchain_environment(toolchain, _TIMESTAMP) | resolved_values(cell.env)
-    env = compiler_environment(cell, toolchain, env, toolchain.prefixes, {work: ".", cache_dir(): "cache"})
+    env = compiler_environment(
+        cell, cell.defines, toolchain, env, toolchain.prefixes, {work: ".", cache_dir(): "cache"}
+    )
     if toolchain.gcc or cell.platform.system in ("linux", "macos"):
         flags = ["-O2", *["-fPIC"] * (cell.platform.system != "windows")]
         flags += ["-arch", cell.platform.machine] * (cell.platform.system == "macos")
@@ -119,7 +121,7 @@ def _run(build: _Build, entry: Path, runner: Runner) -> None:
                 "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
                 "PROVISOR_PATH_MAP": f"{cache_dir().as_posix()}=cache;{work.as_posix()}=.",
             }
-            write_toolchain_file(toolchain_file, cell, toolchain, usual)
+            write_toolchain_file(toolchain_file, cell, cell.defines, toolchain, usual)
             empty_folder(prefix)
         commands = [[places.filled(word) for word in command] for command in native.build]
         for words in commands or _cmake_commands(build, places.all_filled(native.defines), work / "build", prefix):

@@ -1,13 +1,14 @@
 """Takes one cell in one configuration through the phases that were asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from provisor.cmake.compiler_cache import compiler_cache
 from provisor.cmake.incremental import stamps
 from provisor.cmake.install import find_copies, install, strip_copies
-from provisor.cmake.jobs import affordable_jobs, memory_per_job, spare_threads
+from provisor.cmake.jobs import job_count
+from provisor.cmake.options import CMakeBuild
 from provisor.cmake.stable_paths import StablePaths
 from provisor.cmake.stage_cache import StageCache, compiler_inputs
 from provisor.cmake.symbols import keep_symbols
@@ -16,45 +17,12 @@ from provisor.cmake.variables import build_environment, cmake_variables, install
 from provisor.manifest.values import origin
 from provisor.planning.model import Cell
 from provisor.planning.stage import EVERYTHING, Stage
-from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, suggest
-from provisor.support.events import Reporter
 from provisor.support.process import Runner
 from provisor.toolchains.pythons import Python
-from provisor.toolchains.toolchain import Toolchain
 
-CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
 _STRIPPED_CONFIGS = ("Release", "MinSizeRel")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Phases:
-    """What to do to a tree. A tree that is not configured as it should be is always configured first."""
-
-    reconfigure: bool = False
-    clean: bool = False
-    build: bool = True
-    test: bool = True
-    targets: tuple[str, ...] = ()
-    generator: str = "Ninja"
-    jobs: int | None = None
-    nvcc_threads: int | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class CMakeBuild:
-    """One cell in one configuration."""
-
-    cell: Cell
-    toolchain: Toolchain
-    config: str
-    phases: Phases
-    components: tuple[str, ...]
-    """What to install. With none, there is no stage."""
-    project: Path
-    work: Path
-    timestamp: int
 
 
 def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
@@ -70,12 +38,11 @@ def _for_each(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dic
         shelf = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (shelf and shelf.left_with == python.abi_tag)):
-        env = build_environment(job.toolchain, python, job.timestamp) | dict(job.cell.env)
+        env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
         tree = Tree(job.toolchain.cmake, source, job.work / "tree", job.config, env, runner, job.work / "build.log")
         tree.claim(job.phases.generator)
-        settings = (job.cell, job.toolchain, python, job.config, job.project)
         # The mounts are left as they are for a Python that is not built.
-        real_paths = cmake_variables(*settings, StablePaths(tree.folder, dry_run=True), job.phases.nvcc_threads)
+        real_paths = cmake_variables(job, python, StablePaths(tree.folder, dry_run=True))
         headers = stamps([Path(python.include, "patchlevel.h")])
         recipe = repr(
             [
@@ -91,7 +58,7 @@ def _for_each(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dic
         if len(pythons) > 1:
             runner.reporter.note(f"Python {python.name}{' is up to date' if stage else ''}")
         if stage is None:
-            variables = cmake_variables(*settings, StablePaths(tree.folder, runner.dry_run), job.phases.nvcc_threads)
+            variables = cmake_variables(job, python, StablePaths(tree.folder, runner.dry_run))
             stage = _run_phases(job, tree, variables, job.work / "stage" / python.abi_tag)
             if shelf and stage and ninja and tree.configured:
                 shelf.put(
@@ -110,7 +77,7 @@ def _for_each(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dic
 def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage_root: Path) -> Stage | None:
     cell, phases, reporter, settings = job.cell, job.phases, tree.runner.reporter, job.cell.settings.cmake
     with reporter.step("Configure"):
-        tree.configure(phases.generator, variables, cell.defines, force=phases.reconfigure)
+        tree.configure(phases.generator, variables, job.defines, force=phases.reconfigure)
     _check_components(tree, job.components, cell)
     jobs = job_count(cell, phases, reporter)
     with tree.owning_outputs():
@@ -119,8 +86,8 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
                 tree.build(["clean"], jobs)
         if phases.build:
             # A compiler cache may take the variable for a part of its key.
-            has_spare = cell.cuda and not job.toolchain.launcher and "NVCC_APPEND_FLAGS" not in tree.env
-            threads = spare_threads(tree.folder / "compile_commands.json", jobs) if has_spare else {}
+            toolkit = None if job.toolchain.launcher else cell.toolkit
+            threads = toolkit.api.compiler.idle_cpu_environment(tree.folder, jobs, tree.env) if toolkit else {}
             with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"), with_environment(threads):
                 tree.build(phases.targets or settings.targets, jobs)
         is_tested = phases.test and settings.test and tree.has_tests
@@ -156,15 +123,3 @@ def _check_components(tree: Tree, components: Sequence[str], cell: Cell) -> None
 def is_stripped(cell: Cell, config: str) -> bool:
     chosen = cell.settings.cmake.strip
     return config in _STRIPPED_CONFIGS or cell.has_symbols if chosen is None else chosen
-
-
-def job_count(cell: Cell, phases: Phases, reporter: Reporter) -> int:
-    cpus, memory = usable_cpus(), usable_memory()
-    threads = 1 if phases.nvcc_threads is None else phases.nvcc_threads or cpus
-    threads = min(threads, len(cell.architectures) or threads)
-    per_job = memory_per_job(cell.settings.cmake.memory_per_job, bool(cell.cuda), threads)
-    if not phases.jobs:
-        return affordable_jobs(cpus, memory, per_job)
-    if phases.jobs > (safe := affordable_jobs(phases.jobs, memory, per_job)):
-        reporter.warn(f"{phases.jobs} jobs may not fit in {memory / 1024**3:.1f} GiB of memory; {safe} would.")
-    return phases.jobs

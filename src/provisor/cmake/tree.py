@@ -14,6 +14,7 @@ from provisor.cmake.cache_check import check_cmake_cache
 from provisor.cmake.output import Watcher
 from provisor.manifest.values import origin
 from provisor.planning.cells import untyped
+from provisor.registry import TOOLKITS
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display, empty_folder, read_record, write_text
@@ -25,20 +26,14 @@ _SEEDS = (
     "CXX",
     "CFLAGS",
     "CXXFLAGS",
-    "CUDAFLAGS",
     "LDFLAGS",
     "CMAKE_TOOLCHAIN_FILE",
     "CMAKE_PREFIX_PATH",
 )
-_ALWAYS_CHECKED = (
-    "CMAKE_BUILD_TYPE",
-    "CMAKE_CUDA_ARCHITECTURES",
-    "CMAKE_CUDA_COMPILER",
-    "PROVISOR_VERSION_FULL",
-)
+_ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
-    rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|CUDA_ARCHITECTURES):\w+)="
+    rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|(?!OSX)[A-Z]+_ARCHITECTURES):\w+)="
 )
 _ABOUT_PYTHON = re.compile(r"-D(Python3?_|PYTHON_|PROVISOR_PYTHON|SKBUILD_S|CMAKE_PREFIX_PATH)")
 
@@ -59,8 +54,13 @@ def _define(name: str, value: str) -> str:
     return f"-D{name}='{value}'" if is_fragile else f"-D{name}={value}"
 
 
+def gpu_languages() -> list[str]:
+    return [toolkit.cmake_language for toolkit in TOOLKITS.values()]
+
+
 def initial_environment() -> dict[str, str | None]:
-    return {name: environ().get(name) for name in _SEEDS}
+    """Return the variables that CMake reads on the first configure only."""
+    return {name: environ().get(name) for name in (*_SEEDS, *(f"{language}FLAGS" for language in gpu_languages()))}
 
 
 @dataclass
@@ -91,8 +91,11 @@ class Tree:
         if self.runner.dry_run:
             self.runner.run(command)
             return
+        checked = [f"CMAKE_{language}_{name}" for language in gpu_languages() for name in ("ARCHITECTURES", "COMPILER")]
         wanted = {
-            name: value for name, value in untyped(variables).items() if name in (*_ALWAYS_CHECKED, *untyped(own))
+            name: value
+            for name, value in untyped(variables).items()
+            if name in (*_ALWAYS_CHECKED, *checked, *untyped(own))
         }
         settings = {
             "args": list(map(str, command.args)),
@@ -129,7 +132,7 @@ class Tree:
             incremental.record_tree_state(self.folder, self.configured)
 
     def _forget(self, *, keep_compilers: bool) -> None:
-        """Finding out about nvcc again would take longer than compiling an extension."""
+        """Finding out about a GPU compiler again would take longer than compiling an extension."""
         cache = self.folder / "CMakeCache.txt"
         lines = cache.read_bytes().splitlines(keepends=True) if keep_compilers else []
         cache.unlink(missing_ok=True)
@@ -228,11 +231,9 @@ class Tree:
                 "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
                 "",
             ]
-        if "nvcc" in (watcher.failed_command or "") and (sign := re.search("[',]", f"{self.source}{self.folder}")):
-            lines += [
-                f"nvcc finds no headers in a folder with {sign[0]} in its path. If that is the cause, rename it.",
-                "",
-            ]
+        for toolkit in TOOLKITS.values():
+            if cause := toolkit.compiler.explain_failure(watcher.failed_command or "", f"{self.source}{self.folder}"):
+                lines += [cause, ""]
         # CMake can leave a file cut short without a word, and then blame the compiler.
         if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]

@@ -5,14 +5,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.version import Version
-
 from provisor.cmake.entry_points import read_search_paths
+from provisor.cmake.options import CMakeBuild
 from provisor.cmake.stable_paths import StablePaths
+from provisor.cmake.tree import gpu_languages
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
-from provisor.support.environment import environ
 from provisor.support.files import cache_dir, data_dir
 from provisor.support.process import prepended
 from provisor.toolchains.environments import Environment
@@ -31,16 +30,9 @@ def install_prefix(cell: Cell, install_root: Path) -> Path:
     return install_root / PLATLIB / cell.settings.wheel.install_dir
 
 
-def cmake_variables(
-    cell: Cell,
-    toolchain: Toolchain,
-    python: Python,
-    config: str,
-    project: Path,
-    mounts: StablePaths,
-    nvcc_threads: int | None,
-) -> dict[str, str]:
+def cmake_variables(build: CMakeBuild, python: Python, mounts: StablePaths) -> dict[str, str]:
     """Every variable to configure with. The user's win, except that lists and flags are joined."""
+    cell, toolchain, config, project = build.cell, build.toolchain, build.config, build.project
     kit, install_root = toolchain.pythons[python], mounts.tree.with_name("install")
     sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
     sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
@@ -67,34 +59,28 @@ def cmake_variables(
     is_reproducible = cell.settings.cmake.reproducible
     if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
         host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
-    if cell.env:
+    if build.env:
         # CMake would not notice the change, so this has the tree configured afresh.
-        host["PROVISOR_ENVIRONMENT"] = hashlib.sha256(repr(sorted(cell.env.items())).encode()).hexdigest()[:16]
+        host["PROVISOR_ENVIRONMENT"] = hashlib.sha256(repr(sorted(build.env.items())).encode()).hexdigest()[:16]
     if cell.has_symbols:
         host["PROVISOR_SYMBOLS"] = "ON"
     if toolchain.ninja:
         host["CMAKE_MAKE_PROGRAM"] = toolchain.ninja
-    if toolchain.toolkit:
-        root = mounts.cached(toolchain.toolkit.root)
-        host |= {
-            "CMAKE_CUDA_COMPILER": mounts.cached(toolchain.toolkit.nvcc),
-            "CUDAToolkit_ROOT": root,
-            "CUDA_TOOLKIT_ROOT_DIR": root,
-        }
-    if toolchain.cuda_host_compiler:
-        host["CMAKE_CUDA_HOST_COMPILER"] = toolchain.cuda_host_compiler
+    if toolkit := toolchain.toolkit:
+        host |= toolkit.api.cmake_variables(toolchain, toolkit, mounts)
     if toolchain.launcher:
-        host |= {f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.launcher for language in ("C", "CXX", "CUDA")}
+        host |= {
+            f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.launcher for language in ("C", "CXX", *gpu_languages())
+        }
 
-    own = untyped(cell.defines)
+    own = untyped(build.defines)
     texts = {name: value.as_posix() if isinstance(value, Path) else value for name, value in host.items()}
     joined = {name: f"{own[name]};{texts[name]}" for name in _LISTS if name in own and name in texts}
-    if cell.cuda and nvcc_threads is not None:
-        flags = own.get("CMAKE_CUDA_FLAGS", environ().get("CUDAFLAGS", ""))
-        joined["CMAKE_CUDA_FLAGS"] = f"{flags} --threads {nvcc_threads}".strip()
+    if cell.toolkit and build.phases.compiler_threads is not None:
+        joined |= cell.toolkit.api.compiler.thread_variables(own, build.phases.compiler_threads)
     return {
         **cell.variables,
-        **{name: value for name, value in cell.defines.items() if name.partition(":")[0] not in joined},
+        **{name: value for name, value in build.defines.items() if name.partition(":")[0] not in joined},
         **{name: value for name, value in texts.items() if name not in own},
         **joined,
     }
@@ -159,11 +145,8 @@ def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str
     includes = [path for root in roots if (path := root / "include").is_dir()]
     descriptions = [path for folder in library_dirs(toolchain.prefixes) if (path := folder / "pkgconfig").is_dir()]
     base = dict(toolchain.environment)
-    if toolchain.gcc and toolchain.cuda_host_compiler:
-        # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
-        base["NVCC_CCBIN"] = str(toolchain.cuda_host_compiler)
-        if toolchain.toolkit and Version(toolchain.toolkit.version) < Version("12.6"):  # It ignores that variable.
-            base["NVCC_PREPEND_FLAGS"] = f"-ccbin={base['NVCC_CCBIN']} {environ().get('NVCC_PREPEND_FLAGS', '')}"
+    if toolkit := toolchain.toolkit:
+        base |= toolkit.api.environment(toolchain, toolkit)
     return {
         **base,
         "SOURCE_DATE_EPOCH": str(timestamp),
@@ -174,12 +157,9 @@ def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str
 
 
 def library_folders(toolchain: Toolchain) -> list[Path]:
-    """Where tests find the toolkit's and the SDKs' libraries. CMake gives no search path to nvcc's own."""
+    """Where tests find the toolkit's and the SDKs' libraries. CMake gives no search path to a GPU compiler's own."""
     folders = [found.file.parent for found in toolchain.sdks.values() if found.file]
-    if toolchain.toolkit:
-        # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is taken.
-        patterns = ("targets/*/lib/libcudart.so*", "lib*/libcudart.so*", "bin/**/cudart64*.dll")
-        folders += [path.parent for pattern in patterns for path in sorted(toolchain.toolkit.root.glob(pattern))][:1]
+    folders += toolchain.toolkit.api.library_folders(toolchain.toolkit) if toolchain.toolkit else []
     folders += [toolchain.gcc.runtime] if toolchain.gcc else []
     return (
         folders

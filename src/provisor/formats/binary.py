@@ -1,6 +1,10 @@
 """What the ELF, PE and Mach-O readers find, in the same words for all three."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from provisor.formats.region import Region
+from provisor.registry import TOOLKITS
 
 
 @dataclass(frozen=True)
@@ -16,15 +20,28 @@ class Need:
 
 @dataclass(frozen=True)
 class GpuCode:
-    """All of a binary's CUDA code of one kind for one architecture."""
+    """All of a binary's device code of one kind for one architecture."""
 
+    toolkit: str
     kind: str
-    """sass, ptx or lto."""
+    """In the toolkit's own words, such as sass or ptx."""
     architecture: str
-    """As nvcc spells it after `sm_`: 80, 90a, 100f."""
     size: int
     """Bytes as stored, with the entries' headers."""
     count: int
+
+
+def device_code_sections() -> set[str]:
+    return {name for toolkit in TOOLKITS.values() for name in toolkit.code_sections}
+
+
+def read_device_code(sections: Sequence[tuple[str, Region]]) -> tuple[GpuCode, ...]:
+    """List the device code of every toolkit, given a binary's sections with their names."""
+    return tuple(
+        code
+        for toolkit in TOOLKITS.values()
+        for code in toolkit.read_device_code(content for name, content in sections if name in toolkit.code_sections)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +51,7 @@ class Binary:
     format: str
     """elf, pe or macho."""
     machine: str
-    """As Linux wheel tags spell it; or cuda, amdgpu, any (.NET's AnyCPU) or unknown-<number>."""
+    """As Linux wheel tags spell it; or a GPU's name, any (.NET's AnyCPU) or unknown-<number>."""
     kind: str
     """library, program, or object for anything that is never loaded."""
     system: str

@@ -1,6 +1,6 @@
 """Deflates an archive's contents in pieces, on several threads.
 
-The codec is zlib-ng at level 5. On a CUDA library that is three times as fast as zlib at its usual level and
+The codec is zlib-ng at level 5. On a library of GPU code that is three times as fast as zlib at its usual level and
 under 2% larger; level 4 is 4% larger, and ISA-L at its best 8%.
 """
 

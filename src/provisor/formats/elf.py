@@ -10,9 +10,8 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 from provisor.formats.archive import FormatError
-from provisor.formats.binary import Binary, Need
+from provisor.formats.binary import Binary, Need, device_code_sections, read_device_code
 from provisor.formats.region import Region
-from provisor.toolkits.cuda.fatbin import read_fatbins
 
 # By e_machine, bits and byte order.
 _MACHINES = {
@@ -113,10 +112,8 @@ def read_elf(file: Region, prefixes: tuple[str, ...]) -> Binary:
         kind="object",
         system=machine if is_for_gpu else _SYSTEMS.get(abi, f"unknown-{abi}"),
         debug_size=sum(section.size for section in stored if section.name.startswith((".debug_", ".zdebug_"))),
-        gpu=read_fatbins(
-            file.part(section.offset, section.size, "a fatbin section")
-            for section in stored
-            if section.name == ".nv_fatbin"
+        gpu=read_device_code(
+            [(section.name, file.part(section.offset, section.size, "a section")) for section in stored]
         ),
     )
     # A separate debug file keeps the headers of the file that it describes, and none of the content.
@@ -152,10 +149,11 @@ def _sections(image: _Image, offset: int, size: int, count: int, names_index: in
     if not (names_index := first[6] if names_index == _SHN_XINDEX else names_index):
         return
     names_at, names_size = table.part(names_index * size, size, "section names").unpack(layout)[4:6]
+    wanted = {".text", ".dynamic", *device_code_sections()}
     names = image.file.part(names_at, names_size, "section names")
     for name_at, type, _, _, start, length, *_ in table.records(layout, _MAX_SECTIONS):
         name = names.rest(name_at, "a name").head(32).partition(b"\0")[0].decode(errors="replace")
-        if type == _SHT_DYNSYM or name in (".text", ".dynamic", ".nv_fatbin") or "debug_" in name:
+        if type == _SHT_DYNSYM or name in wanted or "debug_" in name:
             if type != _SHT_NOBITS:
                 image.file.part(start, length, "a section")
             yield _Section(name, type, start, length)

@@ -7,9 +7,8 @@ from struct import Struct
 from typing import NamedTuple
 
 from provisor.formats.archive import FormatError
-from provisor.formats.binary import Binary, Need
+from provisor.formats.binary import Binary, Need, read_device_code
 from provisor.formats.region import Region
-from provisor.toolkits.cuda.fatbin import read_fatbins
 
 _SIGNATURE = b"PE\0\0"
 _COFF = Struct("<4x2H4x2I2H")  # machine, sections, symbol table, symbols, size of the optional header, flags
@@ -109,7 +108,7 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
         imports=imports,
         debug_size=debug_size,
         managed=_CLR in image.directories,
-        gpu=read_fatbins(content for _, name, content in sections if name in (".nv_fatb", ".nv_fatbin")),
+        gpu=read_device_code([(name, content) for _, name, content in sections]),
     )
     return (binary,)
 

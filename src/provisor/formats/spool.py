@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+from provisor.registry import TOOLKITS
 from provisor.support.files import cache_dir
-from provisor.toolkits.cuda.fatbin import PayloadFinder
 
 
 @contextmanager
@@ -33,7 +33,9 @@ class SkippingSpool:
     """Leaves out what looks like GPU code, which is most of a large library and which no reader looks into."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._finder = file, PayloadFinder()
+        self._file = file
+        # Ranges from several finders could overlap, so one is used.
+        self._find = next(filter(None, (toolkit.payload_finder() for toolkit in TOOLKITS.values())), lambda _: ())
         self._coming: deque[range] = deque()
         self._size = self._position = self._written = 0
         # For each run of kept bytes: where it starts and stops in the binary, and where it starts in the file.
@@ -42,7 +44,7 @@ class SkippingSpool:
     def write(self, chunk: bytes) -> int:
         base = at = self._size
         self._size += len(chunk)
-        self._coming.extend(self._finder.found_in(chunk))
+        self._coming.extend(self._find(chunk))
         while at < self._size:
             skipped = self._coming[0] if self._coming else range(self._size, self._size + 1)
             if at < (stop := min(skipped.start, self._size)):

@@ -1,15 +1,13 @@
-"""What flavors say about each other and about CUDA, and whether it holds together."""
+"""What flavors say about each other and about toolkit versions, and whether that is consistent."""
 
 from provisor.manifest.model import AliasTarget, Flavor, Identity, Manifest
 from provisor.manifest.section import given
+from provisor.manifest.toolkits import ToolkitVersion, version_matches
 from provisor.manifest.values import origin
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
 _OF_AN_ALIAS = ("alias", "wheel-name", "readme")
-
-
-def cuda_matches(version: str | None, pattern: str) -> bool:
-    return version is not None and pattern in (version, version.partition(".")[0])
 
 
 def alias_target(identity: Identity) -> AliasTarget | None:
@@ -21,7 +19,8 @@ def check_flavors(manifest: Manifest) -> None:
         for name, patch in override.flavors.items():
             if name not in manifest.flavors:
                 raise UsageError(f'there is no flavor "{name}". {suggest(name, manifest.flavors)}', origin(name))
-            fixed = {"platforms", "alias", "by_cuda", *(["cuda"] if override.when.cuda else [])}
+            fixed = {"platforms", "alias", *(f"by_{name}" for name in TOOLKITS)}
+            fixed |= {toolkit for toolkit, patterns in override.when.versions.items() if patterns}
             for field in fixed & patch.origins.keys():
                 raise UsageError(
                     f'"{field.replace("_", "-")}" decides which packages exist, so this override cannot change it. '
@@ -29,13 +28,14 @@ def check_flavors(manifest: Manifest) -> None:
                     patch.origins[field],
                 )
     for name, flavor in manifest.flavors.items():
-        listed = [*flavor.cuda, *(text for patch in patches_of(manifest, name) for text in patch.cuda)]
-        for pattern in flavor.by_cuda:
-            if not any(cuda_matches(version, pattern) for version in listed):
-                raise UsageError(
-                    f'flavor "{name}" is not built for CUDA {pattern}. List it in `cuda`.', origin(pattern)
+        listed = [version for layer in (flavor, *patches_of(manifest, name)) for version in layer.listed_versions]
+        for toolkit, pattern in ((toolkit, text) for toolkit, texts in flavor.by_version.items() for text in texts):
+            if not any(version_matches(version, toolkit, pattern) for version in listed):
+                message = (
+                    f'flavor "{name}" is not built for {ToolkitVersion(toolkit, pattern)}. List it in `{toolkit}`.'
                 )
-        for identity in (flavor, *flavor.by_cuda.values()):
+                raise UsageError(message, origin(pattern))
+        for identity in (flavor, *flavor.version_identities):
             _check_alias(identity, manifest)
 
 

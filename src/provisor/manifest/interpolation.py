@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import DefineName, DefineValue, Scalar, Variable
+from provisor.registry import TOOLKITS
 from provisor.support.errors import suggest
 
 ANY_NAME = ("NAME",)
@@ -15,8 +16,7 @@ FROM_PLAN: dict[str, tuple[str, ...]] = {
     "version": ("", "release", "major", "minor", "patch"),
     "flavor": ("",),
     "platform": ("",),
-    "cuda": ("",),
-    "cuda_major": ("",),
+    **{f"{name}{part}": ("",) for name in TOOLKITS for part in ("", "_major")},
     "architectures": ("", "cmake", "dotted", "plain", "gencode"),
 }
 """Each placeholder, and what may follow its colon."""

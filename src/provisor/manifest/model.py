@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from functools import cached_property
+from types import GenericAlias
 from typing import Annotated, Literal
 
 from provisor.manifest.ci import Ci
@@ -14,15 +15,22 @@ from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
-from provisor.manifest.section import Section, key
+from provisor.manifest.section import Key, Section, key
 from provisor.manifest.suites import Suite
-from provisor.manifest.values import (
+from provisor.manifest.toolkits import (
     ArchitectureName,
+    RuntimeRequirement,
+    ToolkitName,
+    ToolkitVersion,
+    WheelRequirement,
+    toolkit_keys,
+    version_conditions,
+    version_type,
+)
+from provisor.manifest.values import (
     Bytes,
     CondaSpec,
     Count,
-    CudaPattern,
-    CudaVersion,
     DefineName,
     DistributionName,
     InnerPath,
@@ -37,12 +45,10 @@ from provisor.manifest.values import (
     PlatformPattern,
     PythonVersion,
     RequirementText,
-    RuntimeRequirement,
     Scalar,
     SourcePath,
     Specifier,
     Variable,
-    WheelRequirement,
 )
 
 FORMAT = 1
@@ -102,7 +108,7 @@ class Provider(Section):
     )
     files: tuple[PathPattern, ...] = key((), "Other installed files that its packages must hold.")
     paths: tuple[PathPattern, ...] = key((), "The source paths that only this provider uses.")
-    toolkit: Literal["cuda"] | None = key(None, "The compiler toolkit that it needs.")
+    toolkit: ToolkitName | None = key(None, "The compiler toolkit that it needs.")
     architectures: tuple[ArchitectureName, ...] = key((), "GPU architectures, such as `80`, `90a` or `120+ptx`.")
     components: tuple[Name, ...] = key((), "The toolkit's run-time libraries that it uses, such as `cublas`.")
     sdks: Mapping[Name, Sdk] = key(dict, "What it builds against. Each gets a `--<name>_home` flag.")
@@ -114,7 +120,9 @@ class Provider(Section):
 @dataclass(frozen=True, kw_only=True)
 class AliasTarget(Section):
     flavor: Name = key(MISSING, "The flavor whose wheel it installs.")
-    cuda: CudaPattern | None = key(None, "Which of that flavor's CUDA versions, if it has several.")
+    versions: Mapping[str, str | None] = toolkit_keys(
+        lambda item: Key(version_type(item) | None, f"Which of that flavor's {item.title} versions, if it has several.")
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,13 +141,31 @@ class Identity(Section):
 @dataclass(frozen=True, kw_only=True)
 class Flavor(Identity):
     providers: tuple[Name, ...] = key((), "Its providers, besides `cpu` and those that they require.")
-    cuda: tuple[CudaVersion, ...] = key((), "A cell is built for each. By default, the installed toolkit.")
+    versions: Mapping[str, tuple[str, ...]] = toolkit_keys(
+        lambda item: Key(
+            GenericAlias(tuple, (version_type(item, is_pattern=False), ...)),
+            "A cell is built for each version. By default, the installed toolkit.",
+            (),
+        )
+    )
     platforms: tuple[PlatformPattern, ...] = key(("*",), "Globs for the platforms that it ships on.")
     defines: Defines = key(dict, "Cache variables, which win over the providers'.")
     env: Environment = key(dict, "Environment variables for the build, which win over the providers'.")
-    by_cuda: Mapping[CudaPattern, Identity] = key(
-        dict, "The identity of one CUDA major's or version's packages. A name here gets no suffix."
+    by_version: Mapping[str, Mapping[str, Identity]] = toolkit_keys(
+        lambda item: Key(
+            GenericAlias(Mapping, (version_type(item), Identity)),
+            f"The identity of one {item.title} major's or version's packages. A name here gets no suffix.",
+        ),
+        prefix="by-",
     )
+
+    @property
+    def version_identities(self) -> list[Identity]:
+        return [identity for identities in self.by_version.values() for identity in identities.values()]
+
+    @property
+    def listed_versions(self) -> list[ToolkitVersion]:
+        return [ToolkitVersion(name, version) for name, versions in self.versions.items() for version in versions]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,7 +288,7 @@ class Waiver(Section):
 class When(Section):
     platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
     flavor: tuple[str, ...] = key((), "Globs for the flavor.")
-    cuda: tuple[CudaPattern, ...] = key((), "CUDA versions; `12` stands for every 12.x.")
+    versions: Mapping[str, tuple[str, ...]] = version_conditions()
     pipeline: tuple[Literal["pull-request", "nightly", "release"], ...] = key((), "The value of `--pipeline`.")
 
 
@@ -339,5 +365,5 @@ class Manifest(CellSettings):
     def chosen_names(self) -> tuple[str, ...]:
         """The project's name, and those that its flavors give their wheels."""
         flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]
-        identities = [item for flavor in flavors for item in (flavor, *flavor.by_cuda.values())]
+        identities = [item for flavor in flavors for item in (flavor, *flavor.version_identities)]
         return (self.project.name, *(item.wheel_name for item in identities if item.wheel_name and not item.alias))

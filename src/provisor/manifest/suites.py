@@ -6,8 +6,8 @@ from typing import Literal
 
 from provisor.manifest.commands import CommandLine
 from provisor.manifest.section import Section, key
+from provisor.manifest.toolkits import WheelRequirement, version_conditions
 from provisor.manifest.values import (
-    CudaPattern,
     DistributionName,
     FreeText,
     Minutes,
@@ -17,7 +17,6 @@ from provisor.manifest.values import (
     PlatformPattern,
     PythonVersion,
     Variable,
-    WheelRequirement,
 )
 
 
@@ -28,7 +27,7 @@ class Cells(Section):
     flavor: tuple[FreeText, ...] = key((), "Globs for the flavor.")
     platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
     provider: tuple[Name, ...] = key((), "Providers, of which the cell has one.")
-    cuda: tuple[CudaPattern, ...] = key((), "CUDA versions; `12` stands for every 12.x.")
+    versions: Mapping[str, tuple[str, ...]] = version_conditions()
     pipeline: tuple[PipelineName, ...] = key((), "The pipelines.")
 
 
@@ -45,7 +44,9 @@ class Suite(Section):
     pythons: tuple[PythonVersion, ...] = key((), "The Pythons to test in. By default, one for each wheel.")
     files: tuple[PathPattern, ...] = key((), "Patterns for files of the CMake build tree to carry to `{files}`.")
     env: Mapping[Variable, FreeText] = key(dict, "Environment variables.")
-    when: tuple[Cells, ...] = key((), "The cells that it is for. By default, all; with `gpu`, those with CUDA.")
+    when: tuple[Cells, ...] = key(
+        (), "The cells that it is for. By default, all; with `gpu`, those with a GPU toolkit."
+    )
     gpu: bool = key(False, "It needs a GPU, and so a runner that has `gpu: true`.")
     runner: Name | None = key(None, "The one of `ci.runners` that it runs on.")
     timeout: Minutes | None = key(None, "Its time limit. By default, `ci.timeouts.test` in a pipeline.")

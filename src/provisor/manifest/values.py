@@ -38,7 +38,7 @@ class Scalar:
     """The same for two spellings of one key in a mapping."""
 
 
-_TEXT_OR_NUMBER = {"type": ["string", "number"]}
+TEXT_OR_NUMBER = {"type": ["string", "number"]}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -72,46 +72,6 @@ class PlatformScalar(Scalar):
     """Its `parse` takes the known platforms too, since a manifest can add to them."""
 
     parse: Callable[..., str]
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """A CUDA compute capability, such as 90 or 90a, and which kinds of code to keep for it."""
-
-    name: str
-    sass: bool = True
-    ptx: bool = False
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(
-            r"(sm|compute)?[_-]?([1-9]\d?)\.?(\d)([af]?)\s*(\+\s*ptx|-real|-virtual)?", text.strip().lower()
-        )
-        if not match:
-            raise ValueError(f'"{text}" is not a GPU architecture. Write it as 80, 90a or 120+ptx.')
-        prefix, major, minor, variant, suffix = match.groups("")
-        ptx_only = suffix == "-virtual" or (prefix == "compute" and not suffix)
-        return cls(major + minor + variant, sass=not ptx_only, ptx=ptx_only or "ptx" in suffix)
-
-    def __str__(self) -> str:
-        return self.name + ("-virtual" if not self.sass else "+ptx" if self.ptx else "")
-
-    @property
-    def cmake(self) -> str:
-        return self.name + ("-virtual" if not self.sass else "" if self.ptx else "-real")
-
-
-def cuda_version(text: str) -> str:
-    """Major and minor, or the major alone. The patch level is the toolkit's own business."""
-    match = re.fullmatch(r"(\d\d(?:\.\d+)?)(?:\.\d+|\.?\*|\.x)?", text.strip())
-    if not match:
-        raise ValueError(f'"{text}" is not a CUDA version. Write it as 12.9 or 13.0.')
-    return match[1]
-
-
-def _full_cuda_version(text: str) -> str:
-    version = cuda_version(text)
-    return version if "." in version else f"{version}.0"
 
 
 def python_version(text: str) -> str:
@@ -163,7 +123,7 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _requirement_with(*placeholders: str) -> Scalar:
+def requirement_with(*placeholders: str) -> Scalar:
     def parse(text: str) -> str:
         for name in re.findall(r"\{(\w*)\}", text):
             if name not in placeholders:
@@ -257,7 +217,7 @@ EntryPoint = Annotated[
 Script = Annotated[str, _matching(r"[\w.]+ *: *[\w.]+( *\[[\w, .-]*\])?", "a function, such as package.module:main")]
 EntryName = Annotated[str, _matching(r"[^\s=\[\]][^=\n\[\]]*", "a name for an entry point, which has no = or brackets")]
 DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "boolean"]}, unquoted_only=True)]
-Versionlike = Annotated[str, Scalar(str.strip, _TEXT_OR_NUMBER)]
+Versionlike = Annotated[str, Scalar(str.strip, TEXT_OR_NUMBER)]
 PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
 PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
 NewPlatformName = Annotated[str, Scalar(_new_platform)]
@@ -265,20 +225,15 @@ CondaSpec = Annotated[
     str,
     _matching(r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"),
 ]
-ArchitectureName = Annotated[str, Scalar(lambda text: str(Architecture.parse(text)), _TEXT_OR_NUMBER)]
-CudaVersion = Annotated[str, Scalar(_full_cuda_version, _TEXT_OR_NUMBER)]
-CudaPattern = Annotated[str, Scalar(cuda_version, _TEXT_OR_NUMBER)]
-PythonVersion = Annotated[str, Scalar(python_version, _TEXT_OR_NUMBER)]
+PythonVersion = Annotated[str, Scalar(python_version, TEXT_OR_NUMBER)]
 SourcePath = Annotated[str, Scalar(_path)]
 InnerPath = Annotated[str, Scalar(_inner_path)]
 PathPattern = Annotated[str, Scalar(_pattern)]
 RequirementText = Annotated[str, Scalar(_requirement)]
-WheelRequirement = Annotated[str, _requirement_with("cuda_major")]
-RuntimeRequirement = Annotated[str, _requirement_with("cuda_major", "sdk_major")]
-Specifier = Annotated[str, Scalar(_specifier, _TEXT_OR_NUMBER)]
+Specifier = Annotated[str, Scalar(_specifier, TEXT_OR_NUMBER)]
 Regex = Annotated[str, Scalar(_regex)]
 NightlyPattern = Annotated[str, Scalar(_nightly_pattern)]
-Bytes = Annotated[str, Scalar(_size, _TEXT_OR_NUMBER)]
+Bytes = Annotated[str, Scalar(_size, TEXT_OR_NUMBER)]
 Count = Annotated[str, Scalar(_count, {"type": "integer"})]
 ModuleName = Annotated[str, Scalar(_module, {"type": ["string", "boolean"]})]
 LibraryName = Annotated[str, Scalar(_library)]

@@ -7,10 +7,10 @@ from pathlib import Path
 from provisor.formats.writing import DEFAULT_TIMESTAMP
 from provisor.manifest.project import Project
 from provisor.planning.model import Cell, Context
+from provisor.platforms.systems import RuntimeLibrary
 from provisor.support.events import Reporter
 from provisor.support.templates import Templates
 from provisor.toolchains.materials import Material
-from provisor.toolkits.cuda.libraries import RuntimeLibrary
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,14 +8,18 @@ from provisor.manifest.loader import with_required
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
 from provisor.planning import libraries, requirements
-from provisor.toolkits.cuda.libraries import RuntimeLibrary, soname_patterns
+from provisor.platforms.systems import RuntimeLibrary
+from provisor.registry import TOOLKITS
 
 
 def external_patterns(product: PackContext, *, in_site: bool = True) -> list[str]:
-    """Globs for the libraries that are never bundled: NVIDIA's, the manifest's and, in a wheel, other wheels'."""
+    """Globs for the libraries that are never bundled: the GPU vendors', the manifest's and, in a wheel, other wheels'."""
     supplied = [library for items in product.runtime.values() for library in items if library.requirement and in_site]
     cell = product.cell
-    usual = [*soname_patterns(), *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied)]
+    usual = [
+        *(pattern for toolkit in TOOLKITS.values() for pattern in toolkit.library_patterns()),
+        *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied),
+    ]
     bundled = [name for library in libraries.bundled(cell) for name in libraries.globs(library, cell.platform)]
     return [
         *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled)),
@@ -60,7 +64,7 @@ def extras(product: PackContext) -> dict[str, list[str]]:
 
 
 def required(product: PackContext) -> list[str]:
-    """What the providers need that are neither plugins nor CUDA's: without it, the core would not load."""
+    """What the providers need that are neither plugins nor GPU providers: without it, the core would not load."""
     cell = product.cell
     return [text for name in cell.providers if requirements.is_core(cell, name) for text in _needs(product, name)]
 
@@ -70,7 +74,3 @@ def with_core_needs(product: PackContext) -> Project:
     return replace(
         project, dependencies=tuple(requirements.required(product.cell, project.dependencies, required(product)))
     )
-
-
-def uses_toolkit(product: PackContext, provider: str) -> bool:
-    return requirements.uses_toolkit(product.cell, provider)

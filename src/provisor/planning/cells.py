@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.flavors import cuda_matches as cuda_matches
 from provisor.manifest.interpolation import Fill
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import Flavor, Manifest, Provider
-from provisor.manifest.values import Architecture, Text, origin
+from provisor.manifest.toolkits import ToolkitVersion, toolkit_named_in
+from provisor.manifest.values import Text, origin
 from provisor.planning import names
 from provisor.planning.identity import identity_of
 from provisor.planning.interpolation import TemplateValues, winners
@@ -19,10 +20,13 @@ from provisor.planning.native import backend_filled, check_roots, natives_of
 from provisor.planning.overrides import OverrideContext, flavor_at, settings_at
 from provisor.planning.versions import cmake_version
 from provisor.platforms.table import Platform
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
-from provisor.toolkits.cuda.libraries import components
 
-ARCHITECTURES = "CMAKE_CUDA_ARCHITECTURES"
+if TYPE_CHECKING:
+    from provisor.toolkits.interface import Architecture, GpuToolkit
+
+
 MACOS_TARGET = "CMAKE_OSX_DEPLOYMENT_TARGET"
 MACOS_VARIABLE = "MACOSX_DEPLOYMENT_TARGET"
 
@@ -32,12 +36,12 @@ def make_cell(
     flavor_name: str,
     flavor: Flavor,
     platform: Platform,
-    cuda: str | None,
+    toolkit: ToolkitVersion | None,
     selection: Selection,
     version: Version,
 ) -> Cell:
     """`flavor` is as the manifest has it, before any override."""
-    place, project = OverrideContext(flavor_name, platform.name, cuda, selection.pipeline), manifest.project.name
+    place, project = OverrideContext(flavor_name, platform.name, toolkit, selection.pipeline), manifest.project.name
     settings = settings_at(manifest, place)
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
@@ -54,13 +58,15 @@ def make_cell(
     )
     env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env)
     written = {name.partition(":")[0]: value for name, value in winners(define_layers).items()}
-    architectures = _architectures(providers, written.get(ARCHITECTURES)) if cuda else ()
+    architectures = (
+        _architectures(toolkit.api, providers, written.get(toolkit.api.architectures_variable)) if toolkit else ()
+    )
     facts = TemplateValues(
         name=project,
         version=version,
         flavor=flavor_name,
         platform=platform.name,
-        cuda=cuda,
+        toolkit=toolkit,
         architectures=architectures,
     )
     defines, env = facts.layered(*define_layers), facts.layered(*env_layers)
@@ -78,17 +84,17 @@ def make_cell(
         "SKBUILD_PROJECT_VERSION": cmake_version(version),
         "SKBUILD_PROJECT_VERSION_FULL": str(version),
     }
-    if architectures:
-        variables[ARCHITECTURES] = ";".join(architecture.cmake for architecture in architectures)
+    if toolkit and architectures:
+        variables[toolkit.api.architectures_variable] = ";".join(architecture.cmake for architecture in architectures)
     if platform.system == "macos":
         variables |= {MACOS_TARGET: macos_target, "CMAKE_OSX_ARCHITECTURES": platform.machine}
 
     managed, own_name, typed = settings.nuget.managed, identity.wheel_name or project, untyped(defines)
     cell = Cell(
-        id=names.cell_id(flavor_name, platform.name, cuda),
+        id=names.cell_id(flavor_name, platform.name, toolkit),
         flavor=flavor_name,
         platform=platform,
-        cuda=cuda,
+        toolkit=toolkit,
         providers=providers,
         architectures=architectures,
         settings=backend_filled(settings, facts),
@@ -122,39 +128,44 @@ def untyped(defines: Mapping[str, str]) -> dict[str, str]:
 
 
 def _architectures(
-    providers: Mapping[str, Provider], define: str | tuple[str, ...] | Fill | None
-) -> tuple[Architecture, ...]:
-    """The providers' architectures in order, unless a define names them in CMake's own spelling."""
+    toolkit: "GpuToolkit", providers: Mapping[str, Provider], define: str | tuple[str, ...] | Fill | None
+) -> "tuple[Architecture, ...]":
+    """Return the providers' architectures in order, unless a define names them in CMake's own spelling."""
     if isinstance(define, str | tuple):
         own = define if isinstance(define, str) else ";".join(define)
         try:
-            return tuple(Architecture.parse(text if "-" in text else f"{text}+ptx") for text in own.split(";"))
+            return tuple(map(toolkit.parse_cmake_architecture, own.split(";")))
         except ValueError:
             return ()  # native, all or all-major: only the toolkit knows.
     merged: dict[str, Architecture] = {}
-    for provider in providers.values():
-        for text in provider.architectures:
-            new = Architecture.parse(text)
-            old = merged.get(new.name, new)
-            name = Text.at(new.name, where) if (where := origin(text)) else new.name
-            merged[new.name] = replace(old, name=name, sass=old.sass or new.sass, ptx=old.ptx or new.ptx)
-    return tuple(sorted(merged.values(), key=lambda item: (int(item.name.rstrip("af")), item.name)))
+    for text in (text for provider in providers.values() for text in provider.architectures):
+        try:
+            new = toolkit.parse_architecture(text)
+        except ValueError as error:
+            raise UsageError(f"for {toolkit.title}, {error}", origin(text)) from None
+        new = replace(new, name=Text.at(new.name, where)) if (where := origin(text)) else new
+        merged[new.name] = merged.get(new.name, new).merge(new)
+    return tuple(sorted(merged.values(), key=lambda item: item.sort_key))
 
 
 def _check_toolkit_use(cell: Cell) -> None:
-    if bool(cell.cuda) != any(provider.toolkit for provider in cell.providers.values()):
+    if {provider.toolkit for provider in cell.providers.values()} - {None} != {cell.toolkit_name} - {None}:
         raise UsageError(
-            "an override for one CUDA version cannot take CUDA away. Put it under another condition.",
+            "an override for one toolkit version cannot remove the toolkit. Put it under another condition.",
             cell.origins.get("providers"),
         )
     for name, provider in cell.providers.items():
-        if cell.cuda:
-            components(provider.components, cell.cuda, cell.platform)
-            continue
+        cell.runtime_libraries(provider.components)
         sdks = provider.sdks.values()
         requirements = [*provider.dependencies, *(r for s in sdks for r in (*s.wheels, *s.runtime.values()))]
-        for text in (*provider.components, *(r for r in requirements if "{cuda_major}" in r)):
-            raise UsageError(
-                f'"{text}" needs CUDA, which provider "{name}" does not use. Add "requires: [cuda]" to it.',
-                origin(text),
-            )
+        needs = [(text, toolkit_named_in(text)) for text in requirements]
+        for text, toolkit in [*((text, _owner_of(text)) for text in provider.components if not cell.toolkit), *needs]:
+            if toolkit and toolkit.name != cell.toolkit_name:
+                fix = f'Add "requires: [{toolkit.name}]" to it.'
+                raise UsageError(
+                    f'"{text}" needs {toolkit.title}, which provider "{name}" does not use. {fix}', origin(text)
+                )
+
+
+def _owner_of(component: str) -> "GpuToolkit":
+    return max(TOOLKITS.values(), key=lambda toolkit: component in toolkit.component_names)

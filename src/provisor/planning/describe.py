@@ -9,7 +9,7 @@ from provisor.manifest.model import CellSettings
 from provisor.manifest.project import Project
 from provisor.manifest.section import Section, given, keys_of
 from provisor.manifest.values import origin
-from provisor.planning.cells import ARCHITECTURES, MACOS_TARGET
+from provisor.planning.cells import MACOS_TARGET
 from provisor.planning.interpolation import winners
 from provisor.planning.model import Cell, Plan
 from provisor.planning.requirements import required
@@ -31,7 +31,7 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "flavor": cell.flavor,
                 "platform": cell.platform.name,
                 "providers": list(cell.providers),
-                "cuda": cell.cuda,
+                **cell.toolkit_versions,
                 "architectures": [str(architecture) for architecture in cell.architectures],
                 "cmake_args": list(cell.cmake_args),
                 "env": dict(cell.env),
@@ -107,9 +107,10 @@ def decisions(project: Project, cell: Cell) -> Iterator[Decision]:
     """What the cell has settled first, and then every other key that was written for it."""
     own = cell.origins
     yield Decision("providers", list(cell.providers), (own.get("providers", DEFAULT),))
-    if cell.cuda:
-        yield Decision("cuda", cell.cuda, (origin(cell.cuda) or "command line or machine",))
-        by_define = [origin(name) or COMMAND_LINE for name in cell.defines if name.partition(":")[0] == ARCHITECTURES]
+    if toolkit := cell.toolkit:
+        yield Decision(toolkit.name, toolkit.version, (origin(toolkit.version) or "command line or machine",))
+        variable = toolkit.api.architectures_variable
+        by_define = [origin(name) or COMMAND_LINE for name in cell.defines if name.partition(":")[0] == variable]
         listed = [item.origins["architectures"] for item in cell.providers.values() if item.architectures]
         yield Decision("architectures", list(map(str, cell.architectures)), tuple(by_define or listed or [DEFAULT]))
     if cell.platform.system == "macos":

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Cells
+from provisor.manifest.toolkits import match_versions
 from provisor.manifest.values import origin
-from provisor.planning.cells import cuda_matches
 from provisor.planning.model import Cell
 from provisor.platforms.table import platform_matches
 from provisor.support.errors import UsageError, suggest
@@ -17,12 +17,12 @@ def matches_filter(when: Cells, cell: Cell | None, pipeline: str | None) -> bool
     if pipeline and when.pipeline and pipeline not in when.pipeline:
         return False
     if cell is None:
-        return not (when.flavor or when.platform or when.provider or when.cuda)
+        return not (when.flavor or when.platform or when.provider or any(when.versions.values()))
     conditions = (
         [fnmatchcase(cell.flavor, pattern) for pattern in when.flavor],
         [platform_matches(cell.platform.name, pattern) for pattern in when.platform],
         [name in cell.providers for name in when.provider],
-        [cuda_matches(cell.cuda, pattern) for pattern in when.cuda],
+        match_versions(cell.toolkit, when.versions),
     )
     return all(any(results) for results in conditions if results)
 

@@ -2,37 +2,25 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from provisor.manifest.interpolation import FROM_PLAN, Fill, Placeholder, parts_of
-from provisor.manifest.values import Architecture, Text, origin
+from provisor.manifest.toolkits import ToolkitVersion
+from provisor.manifest.values import Text, origin
 from provisor.planning.versions import cmake_version
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from provisor.toolkits.interface import Architecture
 
 
 class UnresolvedTemplate(Text):
     """Text that still has placeholders. Its `parts` tell them from braces that are only text."""
 
     parts: tuple[str | Placeholder, ...] = ()
-
-
-def _gencode(item: Architecture) -> list[str]:
-    codes = [*[f"sm_{item.name}"] * item.sass, *[f"compute_{item.name}"] * item.ptx]
-    return [f"-gencode=arch=compute_{item.name},code={code}" for code in codes]
-
-
-def _dotted(item: Architecture) -> list[str]:
-    digits = item.name.rstrip("af")
-    return [f"{digits[:-1]}.{item.name[len(digits) - 1 :]}{'+PTX' * item.ptx}"]
-
-
-_SPELLINGS: dict[str, Callable[[Architecture], list[str]]] = {
-    "cmake": lambda item: [item.cmake],
-    "dotted": _dotted,
-    "plain": lambda item: [item.name],
-    "gencode": _gencode,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +31,8 @@ class TemplateValues:
     version: Version
     flavor: str
     platform: str
-    cuda: str | None
-    architectures: Sequence[Architecture]
+    toolkit: ToolkitVersion | None
+    architectures: "Sequence[Architecture]"
 
     def filled(self, template: str) -> str:
         parts = [self._value(part, template) if isinstance(part, Placeholder) else part for part in parts_of(template)]
@@ -65,16 +53,18 @@ class TemplateValues:
             return str({"": version, "release": cmake_version(version), **numbers}[part.argument])
         if part.name in ("name", "flavor", "platform"):
             return str(getattr(self, part.name))
-        if self.cuda is None:
+        toolkit, name = self.toolkit, part.name.removesuffix("_major")
+        if toolkit is None or name not in (toolkit.name, "architectures"):
+            needed = TOOLKITS[name].title if name in TOOLKITS else " or ".join(item.title for item in TOOLKITS.values())
             raise UsageError(
-                f'"{part}" needs CUDA, which flavor "{self.flavor}" does not use on {self.platform}. '
+                f'"{part}" needs {needed}, which flavor "{self.flavor}" does not use on {self.platform}. '
                 "Move this to a provider that does.",
                 origin(template),
             )
         if part.name != "architectures":
-            return self.cuda if part.name == "cuda" else self.cuda.partition(".")[0]
+            return toolkit.version if part.name == name else toolkit.major
         usual = " " if part.argument == "gencode" else ";"
-        words = [word for item in self.architectures for word in _SPELLINGS[part.argument or "cmake"](item)]
+        words = [word for item in self.architectures for word in item.spell(part.argument or "cmake")]
         return (usual if part.separator is None else part.separator).join(words)
 
     def layered(self, *layers: Mapping[str, str | tuple[str, ...] | Fill | None]) -> dict[str, str]:

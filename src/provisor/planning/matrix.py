@@ -5,21 +5,22 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.flavors import alias_target, cuda_matches, patches_of
+from provisor.manifest.flavors import alias_target, patches_of
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import BASE_PROVIDER, Flavor, Manifest
-from provisor.manifest.values import cuda_version, origin
+from provisor.manifest.toolkits import ToolkitVersion, full_version, version_matches
+from provisor.manifest.values import origin
 from provisor.planning.aliases import has_aliases, with_aliases
 from provisor.planning.cells import make_cell
-from provisor.planning.identity import for_cuda
+from provisor.planning.identity import identity_for_version
 from provisor.planning.model import Cell, Context, Plan, Selection
 from provisor.planning.names import flag_name
 from provisor.planning.overrides import OverrideContext, flavor_at
 from provisor.planning.requirements import add_platform_markers
 from provisor.planning.split import assign_split_wheels, is_split
 from provisor.platforms.table import PLATFORMS, Platform, platform_matches, platform_name, platform_pattern
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
-from provisor.toolkits.cuda.libraries import default_version, exists_on
 
 MAX_CELLS = 10_000
 
@@ -40,15 +41,12 @@ def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan
     here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
     if obstacle := _unsupported_reason(manifest, here, platform):
         raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
-    asked = _through_alias(manifest, selection).cuda
-    versions = _cuda_versions(manifest, name, here, asked, context.installed_cuda)
-    if not (built := [version for version in versions if not for_cuda(flavor, version).alias]):
-        target = alias_target(for_cuda(flavor, versions[0]))
-        raise UsageError(
-            f'for CUDA {versions[0]}, flavor "{name}" is an alias. Build flavor "{target and target.flavor}".'
-        )
-    cuda = next((version for version in context.installed_cuda if version in built), built[0])
-    cell = _cell(manifest, name, flavor, Platform(platform), cuda, selection, context)
+    versions = _toolkit_versions(manifest, name, here, _through_alias(manifest, selection), context)
+    if not (built := [version for version in versions if not identity_for_version(flavor, version).alias]):
+        target = alias_target(identity_for_version(flavor, versions[0]))
+        raise UsageError(f'for {versions[0]}, flavor "{name}" is an alias. Build flavor "{target and target.flavor}".')
+    toolkit = next((version for version in context.installed if version in built), built[0])
+    cell = _cell(manifest, name, flavor, Platform(platform), toolkit, selection, context)
     return _plan(manifest, context, _in_release(manifest, [cell], selection, context, alone=True))
 
 
@@ -59,15 +57,15 @@ def _cells(
     for name, flavor in flavors.items():
         for platform in () if flavor.alias else dict.fromkeys(platforms):
             here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
-            versions = _cuda_versions(manifest, name, here, selection.cuda, context.installed_cuda)
-            # An override that takes a version from a platform also does so when that version is asked for.
-            dropped = {str(text).partition(".")[0] for text in flavor.cuda} - {
-                text.partition(".")[0] for text in here.cuda
-            }
+            versions = _toolkit_versions(manifest, name, here, selection, context)
+            # An override that removes a version from a platform also does so when that version is requested.
+            kept = {(item.name, item.major) for item in here.listed_versions}
+            dropped = {(item.name, item.major) for item in flavor.listed_versions} - kept
             axes += [
-                (name, flavor, Platform(platform), cuda)
-                for cuda in (() if _unsupported_reason(manifest, here, platform) else versions)
-                if not for_cuda(flavor, cuda).alias and not any(cuda_matches(cuda, major) for major in dropped)
+                (name, flavor, Platform(platform), toolkit)
+                for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
+                if not identity_for_version(flavor, toolkit).alias
+                and not (toolkit and (toolkit.name, toolkit.major) in dropped)
             ]
             if len(axes) > MAX_CELLS:
                 raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
@@ -79,12 +77,12 @@ def _cell(
     name: str,
     flavor: Flavor,
     platform: Platform,
-    cuda: str | None,
+    toolkit: ToolkitVersion | None,
     selection: Selection,
     context: Context,
 ) -> Cell:
-    cell = make_cell(manifest, name, flavor, platform, cuda, selection, context.version)
-    if cuda and (obstacle := _unsupported_reason(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
+    cell = make_cell(manifest, name, flavor, platform, toolkit, selection, context.version)
+    if toolkit and (obstacle := _unsupported_reason(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
         raise UsageError(
             f"this is for {cell.id} too, but {obstacle}. Add a platform to `when`.", cell.origins["providers"]
         )
@@ -100,7 +98,7 @@ def _in_release(
     if not (splits or is_uneven or aliases):
         return cells
     platforms = [*manifest.platforms, *(cell.platform.name for cell in cells)]
-    whole = replace(selection, cuda=None, wheel_name=None)
+    whole = replace(selection.with_versions({}), wheel_name=None)
     release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context)
     if splits:
         cells = assign_split_wheels(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
@@ -117,14 +115,21 @@ def _is_uneven(manifest: Manifest) -> bool:
     return (
         any(override.flavors for override in manifest.overrides)
         or any({"components", "dependencies"} & item.origins.keys() for item in patches)
-        or any(not exists_on(name, Platform(platform)) for name in names for platform in manifest.platforms)
+        or any(
+            not toolkit.has_component(name, Platform(platform))
+            for toolkit in TOOLKITS.values()
+            for name in names
+            for platform in manifest.platforms
+        )
     )
 
 
 def _through_alias(manifest: Manifest, selection: Selection) -> Selection:
     flavor = manifest.flavors.get(selection.flavor or "")
-    target = alias_target(flavor) if flavor else None
-    return replace(selection, cuda=target.cuda) if target and target.cuda and not selection.cuda else selection
+    if (target := alias_target(flavor) if flavor else None) is None:
+        return selection
+    versions = {name: version for name, version in target.versions.items() if version}
+    return selection.with_versions(versions | selection.requested_versions)
 
 
 def select_flavor(manifest: Manifest, selection: Selection, platform: str | None = None) -> tuple[str, Flavor]:
@@ -163,14 +168,18 @@ def select_flavor(manifest: Manifest, selection: Selection, platform: str | None
     return name, Flavor(providers=wanted)
 
 
-def uses_cuda(manifest: Manifest, flavor: Flavor) -> bool:
+def _toolkit_of(manifest: Manifest, flavor: Flavor) -> str | None:
     providers = with_required(flavor.providers, manifest.providers)
-    return any(manifest.providers[name].toolkit == "cuda" for name in providers)
+    names = list(dict.fromkeys(filter(None, (manifest.providers[name].toolkit for name in providers))))
+    if len(names) > 1:
+        message = f"these providers need {' and '.join(names)}, and a build has one toolkit. Give each its own flavor."
+        raise UsageError(message, flavor.origins.get("providers"))
+    return next(iter(names), None)
 
 
-def may_use_cuda(manifest: Manifest, name: str, flavor: Flavor) -> bool:
-    """On some platform, and in some pipeline."""
-    return any(uses_cuda(manifest, item) for item in (flavor, *patches_of(manifest, name)))
+def possible_toolkits(manifest: Manifest, name: str, flavor: Flavor) -> set[str]:
+    """Return the toolkits that a flavor uses on some platform, or in some pipeline."""
+    return set(filter(None, (_toolkit_of(manifest, layer) for layer in (flavor, *patches_of(manifest, name)))))
 
 
 def _provider(manifest: Manifest, word: str) -> str:
@@ -214,25 +223,31 @@ def _unsupported_reason(manifest: Manifest, flavor: Flavor, platform: str) -> st
     return None
 
 
-def _cuda_versions(
-    manifest: Manifest, name: str, flavor: Flavor, asked: str | None, installed: Sequence[str]
-) -> list[str | None]:
+def _toolkit_versions(
+    manifest: Manifest, name: str, flavor: Flavor, selection: Selection, context: Context
+) -> Sequence[ToolkitVersion | None]:
+    """Return the toolkit versions to build a flavor with: those requested, listed, installed or else the default."""
     try:
-        pattern = cuda_version(asked) if asked else None
+        patterns = {own: TOOLKITS[own].parse_version(text) for own, text in selection.requested_versions.items()}
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if not uses_cuda(manifest, flavor):
-        if flavor.cuda and not may_use_cuda(manifest, name, manifest.flavors.get(name, flavor)):
+    toolkit = _toolkit_of(manifest, flavor)
+    for other in (item for item in flavor.listed_versions if item.name != toolkit):
+        if other.name not in possible_toolkits(manifest, name, manifest.flavors.get(name, flavor)):
             raise UsageError(
-                f'flavor "{name}" lists CUDA versions, but none of its providers uses CUDA. Add "providers: [cuda]".',
-                flavor.origins.get("cuda"),
+                f'flavor "{name}" lists {other.api.title} versions, but none of its providers uses {other.api.title}. '
+                f'Add "providers: [{other.name}]".',
+                flavor.origins.get(other.name),
             )
+    if toolkit is None:
         return [None]
-    if pattern is None:
-        return list(dict.fromkeys(flavor.cuda or installed[:1] or [default_version()]))
-    listed = [version for version in dict.fromkeys(flavor.cuda) if cuda_matches(version, pattern)]
-    found = [version for version in installed if cuda_matches(version, pattern)]
-    return [*(listed or found[:1] or [pattern if "." in pattern else f"{pattern}.0"])]
+    pattern = patterns.get(toolkit)
+    listed, installed = (
+        [item for item in items if version_matches(item, toolkit, pattern or item.version)]
+        for items in (dict.fromkeys(flavor.listed_versions), context.installed)
+    )
+    default = full_version(pattern) if pattern else TOOLKITS[toolkit].default_version
+    return listed or installed[:1] or [ToolkitVersion(toolkit, default)]
 
 
 def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell]) -> Plan:

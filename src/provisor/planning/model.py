@@ -1,18 +1,26 @@
 """The plan and what goes into it."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provider, Sdk
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
-from provisor.manifest.values import Architecture
+from provisor.manifest.toolkits import fill_major
 from provisor.platforms.table import Platform
+from provisor.registry import TOOLKITS
 from provisor.support.errors import Location
-from provisor.toolkits.cuda.libraries import with_major
+
+if TYPE_CHECKING:
+    from provisor.manifest.toolkits import ToolkitVersion
+    from provisor.platforms.systems import RuntimeLibrary
+    from provisor.toolkits.interface import Architecture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +34,12 @@ class Context:
     commit: str | None = None
     timestamp: int | None = None
     """The commit's date, or SOURCE_DATE_EPOCH."""
-    installed_cuda: tuple[str, ...] = ()
-    """The toolkits on the host, the preferred one first."""
+    installed: tuple[ToolkitVersion, ...] = ()
+    """The toolkits on the host, the preferred ones first."""
+
+    @property
+    def installed_cuda(self) -> tuple[str, ...]:
+        return tuple(toolkit.version for toolkit in self.installed if toolkit.name == "cuda")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +55,16 @@ class Selection:
     defines: Mapping[str, str] = field(default_factory=dict)
     wheel_name_suffix: str | None = None
     wheel_name: str | None = None
-    """One wheel of this name that holds everything, whatever the flavor and the layout."""
+    """One wheel of this name that contains everything, whatever the flavor and the layout."""
+    toolkit_versions: Mapping[str, str] = field(default_factory=dict)
+    """The version to build with, by the toolkit's name. `cuda` is a shorthand for one entry."""
+
+    @property
+    def requested_versions(self) -> dict[str, str]:
+        return {name: version for name, version in {"cuda": self.cuda, **self.toolkit_versions}.items() if version}
+
+    def with_versions(self, versions: Mapping[str, str]) -> Selection:
+        return replace(self, cuda=None, toolkit_versions=versions)
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,8 @@ class PluginWheel:
     name: str
     extra: str
     """The core wheel's extra that installs it."""
-    cuda_major: int | None
+    toolkit: ToolkitVersion | None
+    """With the major version only."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +110,7 @@ class Cell:
     id: str
     flavor: str
     platform: Platform
-    cuda: str | None
+    toolkit: ToolkitVersion | None
     providers: Mapping[str, Provider]
     """Its providers, each after those that it requires."""
     architectures: tuple[Architecture, ...]
@@ -169,12 +191,37 @@ class Cell:
         return {name: other for name, other in self.settings.providers.items() if name not in self.providers}
 
     @property
+    def components(self) -> list[str]:
+        """The toolkit's run-time libraries that its providers use."""
+        return list(dict.fromkeys(name for provider in self.providers.values() for name in provider.components))
+
+    @property
+    def toolkit_name(self) -> str | None:
+        return self.toolkit.name if self.toolkit else None
+
+    @property
+    def toolkit_versions(self) -> dict[str, str | None]:
+        """The version of each registered toolkit, as JSON documents and templates have it: None for those unused."""
+        return {
+            name: str(self.toolkit.version) if self.toolkit and self.toolkit.name == name else None for name in TOOLKITS
+        }
+
+    @property
+    def cuda(self) -> str | None:
+        return self.toolkit.version if self.toolkit and self.toolkit.name == "cuda" else None
+
+    @property
     def cuda_major(self) -> str:
         return (self.cuda or "").partition(".")[0]
 
+    def runtime_libraries(self, components: Iterable[str]) -> list[RuntimeLibrary]:
+        """Return the libraries of those toolkit components that exist on the cell's platform."""
+        toolkit = self.toolkit
+        return toolkit.api.runtime_libraries(components, toolkit.version, self.platform) if toolkit else []
+
     def filled(self, requirement: str) -> str:
-        """A requirement with this cell's CUDA major in it."""
-        return with_major(requirement, self.cuda)
+        """Fill the major version of the cell's toolkit into a requirement."""
+        return fill_major(requirement, self.toolkit)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,30 +4,33 @@ import re
 from collections.abc import Sequence
 
 from provisor.manifest.model import BASE_PROVIDER
-from provisor.toolkits.cuda.libraries import major_of
+from provisor.manifest.toolkits import ToolkitVersion
 
 
-def cell_id(flavor: str, platform: str, cuda: str | None) -> str:
-    return f"{flavor}-{platform}" + (f"-cuda{cuda}" if cuda else "")
+def cell_id(flavor: str, platform: str, toolkit: ToolkitVersion | None) -> str:
+    return f"{flavor}-{platform}" + (f"-{toolkit.name}{toolkit.version}" if toolkit else "")
 
 
-def cuda_label(cuda: str | None, listed: Sequence[str]) -> str:
-    """What tells this cell's packages from those of the flavor's other toolkits: "12", "129" or nothing."""
-    if cuda is None or len(listed) < 2:
-        return ""
-    siblings = [version for version in listed if major_of(version) == major_of(cuda)]
-    return cuda.replace(".", "") if len(siblings) > 1 else str(major_of(cuda))
+def version_label(toolkit: ToolkitVersion | None, listed: Sequence[ToolkitVersion]) -> ToolkitVersion | None:
+    """Return the part of the version that tells a cell's packages from the flavor's others: 12, 129 or None."""
+    own = [other for other in listed if toolkit and other.name == toolkit.name]
+    if toolkit is None or len(own) < 2:
+        return None
+    shares_major = sum(other.major == toolkit.major for other in own) > 1
+    return ToolkitVersion(toolkit.name, toolkit.version.replace(".", "") if shares_major else toolkit.major)
 
 
-def wheel_name(project: str, flavor: str, own: str | None, label: str, suffix: str | None = None) -> str:
+def wheel_name(
+    project: str, flavor: str, own: str | None, label: ToolkitVersion | None, suffix: str | None = None
+) -> str:
     name = own or (project if flavor == BASE_PROVIDER else f"{project}-{flavor}")
-    return "-".join(filter(None, [name, label and f"cu{label}", suffix]))
+    return "-".join(filter(None, [name, label.api.wheel_label + label.version if label else None, suffix]))
 
 
-def nuget_id(base: str, flavor: str, own: str | None, label: str) -> str:
+def nuget_id(base: str, flavor: str, own: str | None, label: ToolkitVersion | None) -> str:
     words = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", flavor))
     name = own or (base if flavor == BASE_PROVIDER else f"{base}.{words}")
-    return f"{name}.Cuda{label}" if label else name
+    return f"{name}.{label.name.capitalize()}{label.version}" if label else name
 
 
 def nuget_part_id(identifier: str, rid: str) -> str:

@@ -13,9 +13,6 @@ from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate
 from provisor.planning.model import Cell
 from provisor.support.errors import UsageError, suggest
 
-TOOLKIT = "cuda"
-"""The name of the toolkit in `{root:NAME}`."""
-
 
 def natives_of(layers: Sequence[Natives], facts: TemplateValues) -> dict[str, Native]:
     """Each is a section, whose commands are lists of words and whose templates are filled as far as the plan can."""
@@ -53,8 +50,7 @@ def backend_filled(settings: CellSettings, facts: TemplateValues) -> CellSetting
 
 def check_roots(cell: Cell) -> None:
     """A mistyped `{root:NAME}` would otherwise show only on the machine that builds the cell."""
-    components = [name for provider in cell.providers.values() for name in provider.components]
-    known = [*cell.sdks, *components, *[TOOLKIT] * bool(cell.cuda)]
+    known = [*cell.sdks, *cell.components, *filter(None, [cell.toolkit_name])]
     known += [name for name, native in cell.native.items() if native.conda]
     for name, native in cell.native.items():
         words = [word for command in native.build for word in command]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 
-from provisor.manifest.flavors import cuda_matches
 from provisor.manifest.model import CellSettings, Flavor, Manifest, Override, When
 from provisor.manifest.section import merge
+from provisor.manifest.toolkits import ToolkitVersion, match_versions
 from provisor.platforms.table import platform_matches
 
 
@@ -15,14 +15,14 @@ class OverrideContext:
 
     flavor: str
     platform: str
-    cuda: str | None
+    toolkit: ToolkitVersion | None
     pipeline: str | None
 
     def meets(self, when: When) -> bool:
         conditions = (
             [platform_matches(self.platform, pattern) for pattern in when.platform],
             [fnmatchcase(self.flavor, pattern) for pattern in when.flavor],
-            [cuda_matches(self.cuda, pattern) for pattern in when.cuda],
+            match_versions(self.toolkit, when.versions),
             [self.pipeline == name for name in when.pipeline],
         )
         return all(any(results) for results in conditions if results)
@@ -45,7 +45,7 @@ def flavor_overrides(manifest: Manifest, place: OverrideContext) -> list[Overrid
 
 
 def flavor_at(manifest: Manifest, flavor: Flavor, place: OverrideContext) -> Flavor:
-    """With no CUDA version in `place`, it says whether the flavor uses CUDA on that platform, and which."""
+    """Apply the overrides to a flavor. With no toolkit in `place`, the result says which versions the platform has."""
     for override in flavor_overrides(manifest, place):
         flavor = merge(flavor, override.flavors[place.flavor])
     return flavor

@@ -1,5 +1,6 @@
 """What a cell's wheel requires, as far as the plan can tell. An SDK's part is known only once it is found."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -7,13 +8,15 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from provisor.manifest.loader import with_required
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.planning.libraries import is_bundled
 from provisor.planning.model import Cell
 from provisor.platforms.table import Platform
-from provisor.toolkits.cuda import libraries
+from provisor.registry import TOOLKITS
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
+
 
 REQUIRED = ""
 """In `Cell.marked`, it stands for what is in no extra."""
@@ -30,13 +33,13 @@ def uses_toolkit(cell: Cell, provider: str) -> bool:
 
 
 def is_core(cell: Cell, provider: str) -> bool:
-    """It is neither a plugin nor CUDA's, so the package does not load without what it needs."""
+    """It is neither a plugin nor a GPU provider, so the package does not load without what it needs."""
     return not cell.providers[provider].libraries and not uses_toolkit(cell, provider)
 
 
 def _of_provider(cell: Cell, provider: str) -> list[str]:
     items = [cell.providers[name] for name in with_required([provider], cell.providers)]
-    needed = [library for item in items for library in libraries.components(item.components, cell.cuda, cell.platform)]
+    needed = [library for item in items for library in cell.runtime_libraries(item.components)]
     return [
         *(library.requirement for library in needed if library.requirement and not is_bundled(cell, library.file)),
         *(cell.filled(text) for item in items for text in item.dependencies),
@@ -46,16 +49,20 @@ def _of_provider(cell: Cell, provider: str) -> list[str]:
 def owner_of(cell: Cell, requirement: str) -> str | None:
     """The provider that only other cells have, and whose run-time library this is. Ordinary packages are nobody's."""
     parsed = _parsed(requirement)
-    name, is_nvidias = canonicalize_name(parsed.name), bool(libraries.wheel_majors(parsed))
+    name = canonicalize_name(parsed.name)
+    versions = [
+        ToolkitVersion(own, str(major)) for own, item in TOOLKITS.items() for major in item.wheel_majors(parsed)
+    ]
 
     def claims(provider: str) -> bool:
         item = cell.settings.providers[provider]
         texts = [text for sdk in item.sdks.values() if sdk.required for text in (*sdk.wheels, *sdk.runtime.values())]
-        texts += item.dependencies if is_nvidias else ()
-        majors = map(str, libraries.wheel_majors(parsed) or [0])
-        filled = [libraries.with_major(text, major) for major in majors for text in texts]
-        named = {canonicalize_name(_parsed(text.replace("{sdk_major}", "0")).name) for text in filled}
-        return name in named or any(name in libraries.wheel_names(component) for component in item.components)
+        texts += item.dependencies if versions else ()
+        filled = [text.replace(f"{{{one.name}_major}}", one.major) for one in versions for text in texts] or texts
+        named = {canonicalize_name(_parsed(re.sub(r"\{\w+\}", "0", text)).name) for text in filled}
+        return name in named or any(
+            name in api.component_wheels(one) for api in TOOLKITS.values() for one in item.components
+        )
 
     return None if any(map(claims, cell.providers)) else next(filter(claims, cell.shipped_providers), None)
 

@@ -1,4 +1,4 @@
-"""The split layout: one core wheel, and a wheel for each provider and CUDA major that has plugins."""
+"""The split layout: one core wheel, and a wheel for each provider and toolkit major that has plugins."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,12 +7,13 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import BASE_PROVIDER, Manifest
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
 from provisor.planning import names
 from provisor.planning.model import Cell, PluginWheel, Split
+from provisor.planning.requirements import uses_toolkit
 from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError
-from provisor.toolkits.cuda.libraries import major_of
 
 
 def is_split(cell: Cell) -> bool:
@@ -35,7 +36,9 @@ def assign_split_wheels(
         core = cores[cell.platform]
         _check_separable(cell, core)
         flavor = manifest.flavors.get(core.flavor)
-        name = names.wheel_name(manifest.project.name, BASE_PROVIDER, flavor.wheel_name if flavor else None, "", suffix)
+        name = names.wheel_name(
+            manifest.project.name, BASE_PROVIDER, flavor.wheel_name if flavor else None, None, suffix
+        )
         core_names[cell.id], plugins[cell.id] = name, _plugin_wheels(manifest, cell, name)
         for plugin in plugins[cell.id]:
             packers.setdefault((cell.platform, plugin), cell.id)
@@ -60,14 +63,14 @@ def _plugin_providers(cell: Cell) -> list[str]:
 
 
 def _plugin_wheels(manifest: Manifest, cell: Cell, core_name: str) -> tuple[PluginWheel, ...]:
-    listed = manifest.flavors[cell.flavor].cuda if cell.flavor in manifest.flavors else ()
+    listed = manifest.flavors[cell.flavor].listed_versions if cell.flavor in manifest.flavors else []
     wheels = []
     for name in _plugin_providers(cell):
         extra, major = str(canonicalize_name(name)), None
-        if cell.cuda and any(cell.providers[other].toolkit for other in with_required([name], cell.providers)):
-            major = major_of(cell.cuda)
-            label = f"cuda{names.cuda_label(cell.cuda, listed) or major}"
-            extra = label if extra == "cuda" else f"{extra}-{label}"
+        if cell.toolkit and uses_toolkit(cell, name):
+            major = ToolkitVersion(cell.toolkit.name, cell.toolkit.major)
+            label = major.name + (names.version_label(cell.toolkit, listed) or major).version
+            extra = label if extra == major.name else f"{extra}-{label}"
         wheels.append(PluginWheel(name, f"{core_name}-{extra}", extra, major))
     return tuple(wheels)
 
@@ -107,9 +110,12 @@ def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:
             for name, item in cell.providers.items()
             if apart.isdisjoint(with_required([name], cell.providers))
         }
-        has_cuda = any(provider.toolkit for provider in kept.values())
+        has_toolkit = any(provider.toolkit for provider in kept.values())
         return replace(
-            cell, providers=kept, cuda=cell.cuda if has_cuda else None, architectures=cell.architectures * has_cuda
+            cell,
+            providers=kept,
+            toolkit=cell.toolkit if has_toolkit else None,
+            architectures=cell.architectures * has_toolkit,
         )
     wheel = replace(cell.settings.wheel, install_dir=plugin_folder(plugin), require=(), abi="none")
     repair = replace(cell.settings.repair, bundled=())
@@ -119,5 +125,5 @@ def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:
         wheel_name=plugin.name,
         providers={plugin.provider: own},
         settings=replace(cell.settings, wheel=wheel, repair=repair),
-        cuda=cell.cuda if plugin.cuda_major else None,
+        toolkit=cell.toolkit if plugin.toolkit else None,
     )

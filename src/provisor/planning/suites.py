@@ -37,7 +37,7 @@ def needs_gpu(manifest: Manifest, suite: Suite) -> bool:
 def suites_of(manifest: Manifest, cell: Cell, pipeline: str | None) -> dict[str, Suite]:
     def is_for(suite: Suite, when: Cells) -> bool:
         # Unless it is asked for by name, a cell with no GPU code gets no GPU, and one that no runner can run no test.
-        if needs_gpu(manifest, suite) and not (cell.cuda or when.flavor or when.provider):
+        if needs_gpu(manifest, suite) and not (cell.toolkit or when.flavor or when.provider):
             return False
         return (bool(when.platform) or not cell.platform.is_custom) and matches_filter(when, cell, pipeline)
 

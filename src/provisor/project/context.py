@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from provisor.manifest.project import Project
+from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
 from provisor.planning import versions
 from provisor.planning.model import Context
@@ -21,7 +22,7 @@ from provisor.support.files import display
 
 
 def gather_context(
-    folder: Path, project: Project, nightly_pattern: str | None, installed_cuda: Sequence[str] = ()
+    folder: Path, project: Project, nightly_pattern: str | None, installed: Iterable[ToolkitVersion] = ()
 ) -> Context:
     commit, timestamp = last_commit(folder)
     if commit is None and (folder / "PKG-INFO").is_file() and (known := read_origin(folder)):
@@ -45,7 +46,7 @@ def gather_context(
         has_version=stated is not None,
         commit=commit,
         timestamp=timestamp,
-        installed_cuda=tuple(installed_cuda),
+        installed=tuple(installed),
     )
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from provisor.manifest.loader import load_manifest
-from provisor.planning.matrix import may_use_cuda, plan_all, select_flavor
+from provisor.manifest.toolkits import ToolkitVersion
+from provisor.planning.matrix import plan_all, possible_toolkits, select_flavor
 from provisor.planning.model import Plan, Selection
 from provisor.project.changes import affected_cells, changed_since
 from provisor.project.context import gather_context
 from provisor.project.loading import manifest_path
-from provisor.toolkits.cuda.nvcc import find_toolkits
+from provisor.registry import TOOLKITS
 
 
 def plan(
@@ -30,11 +31,16 @@ def plan(
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
     flavors = [*loaded.flavors.items(), select_flavor(loaded, selection)]
     # The host's toolkit matters only to a flavor that lists none.
-    is_open = any(may_use_cuda(loaded, name, flavor) and not flavor.cuda for name, flavor in flavors)
-    toolkits = find_toolkits() if is_open else []
-    context = gather_context(
-        folder, loaded.project, loaded.nightly if nightly else None, [item.version for item in toolkits]
-    )
+    unlisted = {
+        own
+        for name, flavor in flavors
+        for own in possible_toolkits(loaded, name, flavor)
+        if not flavor.versions.get(own)
+    }
+    installed = [
+        ToolkitVersion(name, found.version) for name in sorted(unlisted) for found in TOOLKITS[name].compiler.find(None)
+    ]
+    context = gather_context(folder, loaded.project, loaded.nightly if nightly else None, installed)
     whole = plan_all(loaded, selection, context)
     if changed is None and since is None:
         return whole

@@ -220,7 +220,7 @@ class _Run:
         extras = [read_release_file(self.folder.path / file) for file in inventory.extras if "/" not in file]
         packages: list[ReleaseFile] = [*inventory.packages, *extras]
         selection, growth = self.options.selection, self.manifest.release.max_growth
-        is_whole = not (selection.flavor or selection.providers or selection.platform or selection.cuda)
+        is_whole = not (selection.flavor or selection.providers or selection.platform or selection.requested_versions)
         with self.reporter.step(f"Compare with {previous.label}"):
             return previous.compared_with(packages, self.folder.index.version, growth, self.reporter, is_whole=is_whole)
 
@@ -264,7 +264,9 @@ class _Run:
             slot, inspection = inventory.slots_with(package.file)[0], facts[package.file].inspection
             signing = self.folder.signing_of(package.file, hashes[package.file])
             # With no version in the manifest, the plan has this machine's toolkit, and the builder's may be another.
-            is_guess = slot.cuda and slot.cell and not self.manifest.flavors.get(slot.cell.flavor, Flavor()).cuda
+            is_guess = (
+                slot.cuda and slot.cell and not self.manifest.flavors.get(slot.cell.flavor, Flavor()).listed_versions
+            )
             yield IndexedFile(
                 file=package.file,
                 kind=slot.kind,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import store_once
 from provisor.repair import auditwheel_adapter as auditwheel
@@ -14,7 +15,6 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 from provisor.support.files import replacing
 from provisor.support.fingerprints import fingerprint, fingerprint_of
-from provisor.toolkits.cuda.libraries import RuntimeLibrary
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 

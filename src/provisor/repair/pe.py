@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from provisor.platforms.systems import is_system_library
+from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Target
 from provisor.repair import delvewheel_adapter as delvewheel
 from provisor.repair.common import Repaired, read_for, target_of, unique_name, writable_copy
@@ -17,7 +17,6 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 from provisor.support.process import Runner
 from provisor.support.templates import Templates
-from provisor.toolkits.cuda.libraries import comes_with_driver, is_nvidia_library
 
 # They are named like the Visual C++ runtime's DLLs, and are part of Windows 10.
 _IN_WINDOWS = ("ucrtbase.dll", "msvcrt.dll", "msvcp_win.dll", "msvcp110_win.dll")
@@ -102,7 +101,7 @@ def repair(
 
 def _is_left(dll: str, external: Sequence[str], target: Target, in_site: bool) -> bool:
     """Whether a DLL is for the user's machine to supply."""
-    if is_nvidia_library(dll) or comes_with_driver(dll) or any(fnmatchcase(dll, glob.lower()) for glob in external):
+    if is_vendor_library(dll) or is_driver_component(dll) or any(fnmatchcase(dll, glob.lower()) for glob in external):
         return True
     if delvewheel.is_visual_cpp_runtime(dll):
         # A wheel carries what Python does not, as with delvewheel. A .NET program asks for the redistributable.

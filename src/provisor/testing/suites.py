@@ -21,7 +21,7 @@ from provisor.project.plans import plan as plan_release
 from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import display, write_text
-from provisor.support.process import Runner, capture_output
+from provisor.support.process import Runner
 from provisor.testing.built_packages import BuiltPackages, find_built_packages, package_files, running_python
 from provisor.testing.environment import TestEnvironment
 from provisor.testing.exported_files import copy_files, export_files, import_files
@@ -115,8 +115,8 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
     plan = plan_release(project, manifest=manifest, selection=options.selection)
     context = plan.context
     if options.cell:
-        # A pipeline's cells have the CUDA version that a machine with no toolkit would choose.
-        usual = plan_all(loaded, options.selection, replace(context, host=USUAL_PLATFORM, installed_cuda=()))
+        # A pipeline's cells have the toolkit version that a machine with no toolkit would choose.
+        usual = plan_all(loaded, options.selection, replace(context, host=USUAL_PLATFORM, installed=()))
         cells = {cell.id: cell for cell in (*usual.cells, *plan.cells)}
         if options.cell not in cells:
             raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, cells)}')
@@ -185,10 +185,10 @@ class _Session:
     def _obstacle(self, suite: Suite, kinds: Sequence[str], shipped: BuiltPackages) -> str | None:
         if (
             needs_gpu(self.manifest, suite)
-            and shipped.cell.cuda
-            and "GPU" not in (capture_output("nvidia-smi", "-L") or "")
+            and (toolkit := shipped.cell.toolkit)
+            and (reason := toolkit.api.compiler.missing_gpu())
         ):
-            return "it needs an NVIDIA GPU, and nvidia-smi shows none"
+            return reason
         if "wheel" in kinds and not shipped.named(shipped.cell.wheel_name):
             return "it needs the wheel, which `provisor build --wheel` packs"
         if "sdk" in kinds and not shipped.sdk:

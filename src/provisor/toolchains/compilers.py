@@ -6,9 +6,15 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from provisor.registry import TOOLKITS
 from provisor.support.environment import environ, which
 from provisor.support.process import capture_output
+
+if TYPE_CHECKING:
+    from provisor.toolkits.interface import ToolkitCompiler
+
 
 ADVICE = {
     "linux": "Install one, for instance with `apt install g++` or `dnf install gcc-c++`, or set CXX.",
@@ -48,3 +54,26 @@ def find_compiler(named: str | None = None, *, identify: bool = True) -> Compile
         if match := re.search(rf"#define {macro} (\d+)", macros):
             return Compiler(Path(path), family, int(match[1]))
     return Compiler(Path(path), "unknown", None)
+
+
+@dataclass(frozen=True)
+class ToolkitInstallation:
+    """A GPU toolkit on this machine."""
+
+    name: str
+    compiler: Path
+    version: str
+    found_by: str
+
+    @property
+    def root(self) -> Path:
+        return self.compiler.parent.parent
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the command line gave its folder."""
+        return self.found_by == f"--{self.name}_home"
+
+    @property
+    def api(self) -> "ToolkitCompiler":
+        return TOOLKITS[self.name].compiler

@@ -11,9 +11,6 @@ from provisor.planning.model import Cell
 from provisor.platforms.table import Platform, platform_matches
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.support.locks import cache_entry, fill_once
-from provisor.support.process import Runner
-from provisor.toolchains.symlink_tree import link_libraries, mirror_programs
 
 CROSS_HOST = Platform("linux-x86_64")
 _TRIPLES = {"linux": "{}-conda-linux-gnu", "windows": "{}-w64-mingw32"}
@@ -30,7 +27,7 @@ def unsupported_reason(cell: Cell, host: Platform) -> str | None:
     if target == host or (target.system == host.system == "macos"):
         return None
     if host == CROSS_HOST and target.name in ("linux-aarch64", "windows-x86_64"):
-        return "CUDA for Windows takes Visual Studio" if cell.cuda and target.system == "windows" else None
+        return cell.toolkit.api.compiler.cross_build_limit(target) if cell.toolkit else None
     return "there is no cross-compiler for that"
 
 
@@ -79,30 +76,6 @@ class Gcc:
         elif is_cross:
             variables |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.target.machine}
         return variables
-
-
-def arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
-    """A toolkit of links: this machine's nvcc and headers, with the libraries from NVIDIA's wheels for Arm."""
-    entry = cache_entry("views", "arm", prefix.parent.name, wheels.parent.name)
-    root = entry / "root"
-
-    def link_all() -> None:
-        (own,) = prefix.glob("targets/*-linux")
-        target = root / "targets/sbsa-linux"
-        link_libraries(sorted(wheels.glob("nvidia/*/lib/*")), target / "lib")
-        mirror_programs(prefix / "bin", root / "bin")
-        for link, path in {
-            target / "include": own / "include",
-            target / "nvvm": prefix / "nvvm",
-            root / "nvvm": prefix / "nvvm",
-            root / "targets" / own.name: own,
-            root / "targets/aarch64-linux": target,  # What nvcc calls it before CUDA 13.
-        }.items():
-            link.symlink_to(path)
-
-    if not runner.dry_run:
-        fill_once(entry, link_all, runner.reporter, "CUDA for Arm")
-    return root
 
 
 def toolchain_file(platform: CustomPlatform, project: Path, packages: Path | None, *, must_exist: bool) -> Path:

@@ -1,23 +1,23 @@
 """`provisor doctor`: what is on this machine, what is missing, and how to get it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest
+from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest, with_required
 from provisor.manifest.model import Manifest, Provider
+from provisor.manifest.toolkits import ToolkitVersion, fill_major
 from provisor.packages.nuget import dotnet
 from provisor.platforms.table import Platform, host_platform
+from provisor.registry import TOOLKITS
 from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
-from provisor.support.process import capture_output
 from provisor.toolchains import compilers, sdks
 from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Program, cmake_versions, find_program
+from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.pythons import find_python
-from provisor.toolkits.cuda import nvcc
-from provisor.toolkits.cuda.libraries import default_version, major_of, newest_gcc, with_major
 
 State = Literal["found", "automatic", "optional", "missing"]
 
@@ -31,7 +31,7 @@ class Check:
 
 
 def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> list[Check]:
-    """Needs no manifest. With one, it checks that project's CUDA versions, SDKs and Pythons too."""
+    """Needs no manifest. With one, it checks that project's toolkit versions, SDKs and Pythons too."""
     folder, host = Path(project), Platform(host_platform())
     loaded = None
     if manifest or not folder.is_dir() or find_manifest(folder):
@@ -39,10 +39,15 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
     versions = f">={OLDEST_CMAKE}"
     if loaded and (folder / loaded.cmake.source / "CMakeLists.txt").is_file():
         versions = cmake_versions(folder / loaded.cmake.source, None, [loaded.cmake.version])
-    compiler, toolkits = compilers.find_compiler(), nvcc.find_toolkits()
-    gpus = capture_output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
-    listed = [version for flavor in loaded.flavors.values() for version in flavor.cuda] if loaded else []
-    major = major_of(toolkits[0].version if toolkits else next(iter(listed), default_version()))
+    compiler, flavors = compilers.find_compiler(), loaded.flavors.values() if loaded else ()
+    toolkits: list[Check] = []
+    preferred = {}
+    for name, toolkit in TOOLKITS.items():
+        installed = toolkit.compiler.find(None)
+        listed = [version for flavor in flavors for version in flavor.versions.get(name, ())]
+        toolkits += _toolkits(name, installed, listed, compiler)
+        preferred[name] = next(iter([*(found.version for found in installed), *listed]), toolkit.default_version)
+    gpus = [line for toolkit in TOOLKITS.values() for line in toolkit.compiler.describe_gpus()]
     return [
         Check(
             "Machine",
@@ -68,9 +73,9 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
             "optional",
             "For versions from tags and --nightly. Install it from https://git-scm.com.",
         ),
-        *_toolkits(toolkits, listed, compiler),
-        *_sdks(loaded.providers if loaded else builtin_providers(), major, host),
-        Check("GPU", "found", "; ".join(gpus.splitlines()))
+        *toolkits,
+        *_sdks(loaded.providers if loaded else builtin_providers(), preferred, host),
+        Check("GPU", "found", "; ".join(gpus))
         if gpus
         else Check("GPU", "optional", "None. Building, packing and validating need none."),
         _program(".NET SDK", dotnet.find_dotnet(), "automatic", "A build of a managed package fetches it."),
@@ -102,31 +107,36 @@ def _pythons(manifest: Manifest | None) -> Iterator[Check]:
 
 
 def _toolkits(
-    toolkits: list[nvcc.ToolkitInstallation], listed: list[str], compiler: compilers.Compiler | None
+    name: str, installed: Sequence[ToolkitInstallation], listed: Sequence[str], compiler: compilers.Compiler | None
 ) -> Iterator[Check]:
-    for toolkit in toolkits:
+    toolkit = TOOLKITS[name]
+    for found in installed:
         try:
             if compiler:
-                nvcc.check_host_compiler(toolkit, compiler)
+                toolkit.compiler.check_host_compiler(found, compiler)
         except PrerequisiteError as error:
-            yield Check(f"CUDA {toolkit.version}", "optional", error.message)
+            yield Check(f"{toolkit.title} {found.version}", "optional", error.message)
         else:
-            yield Check(f"CUDA {toolkit.version}", "found", f"{toolkit.root}, from {toolkit.found_by}")
-    for version in dict.fromkeys(listed if listed or toolkits else [default_version()]):
-        if any(toolkit.version == version for toolkit in toolkits):
+            yield Check(f"{toolkit.title} {found.version}", "found", f"{found.root}, from {found.found_by}")
+    for version in dict.fromkeys(listed if listed or installed else [toolkit.default_version]):
+        if any(found.version == version for found in installed):
             continue
-        if newest_gcc(version):
-            yield Check(f"CUDA {version}", "automatic", "A build fetches it from conda-forge.")
+        if toolkit.compiler.can_fetch(version):
+            yield Check(f"{toolkit.title} {version}", "automatic", "A build fetches it from conda-forge.")
         else:
-            yield Check(f"CUDA {version}", "optional", f"For GPU flavors. {nvcc.how_to_get(version)}")
+            yield Check(
+                f"{toolkit.title} {version}", "optional", f"For GPU flavors. {toolkit.compiler.how_to_get(version)}"
+            )
 
 
-def _sdks(providers: Mapping[str, Provider], cuda_major: int, host: Platform) -> Iterator[Check]:
+def _sdks(providers: Mapping[str, Provider], versions: Mapping[str, str], host: Platform) -> Iterator[Check]:
     for provider_name, provider in providers.items():
+        owners = (providers[name].toolkit for name in with_required([provider_name], providers))
+        toolkit = next((ToolkitVersion(name, versions[name]) for name in owners if name), None)
         for name, sdk in provider.sdks.items():
-            wheels = [with_major(text, str(cuda_major)) for text in sdk.wheels]
+            wheels = [fill_major(text, toolkit) for text in sdk.wheels]
             try:
-                found = sdks.find_sdk(name, sdk, str(cuda_major), host)
+                found = sdks.find_sdk(name, sdk, toolkit, host)
             except PrerequisiteError as error:
                 yield Check(name, "optional", error.message)
                 continue

@@ -9,7 +9,6 @@ from provisor.toolchains.archives import is_remote, version_in
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import LockedPackage, PackageRequest
 from provisor.toolchains.resolver import ToolchainSelection
-from provisor.toolkits.cuda import libraries
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Material:
 
 def materials_of(choice: ToolchainSelection, fetcher: Fetcher) -> Iterator[Material]:
     cell = choice.cell
-    yield from map(_from_conda, fetcher.packages_of(choice.native) if choice.native else ())
+    yield from map(conda_material, fetcher.packages_of(choice.native) if choice.native else ())
     for name, want in choice.archives.items():
         native = cell.native[name]
         version = native.version or version_in(native.url or "")
@@ -31,19 +30,12 @@ def materials_of(choice: ToolchainSelection, fetcher: Fetcher) -> Iterator[Mater
         facts |= {"download_url": shown(native.url or "")} if is_remote(want) else {}
         purl = f"pkg:generic/{quote(name)}{'@' * bool(version)}{quote(version, safe='')}?{urlencode(facts, safe=':/')}"
         yield Material(name, version, purl, native.sha256, native.license)
-    fetched = (
-        {item.name: item for item in fetcher.packages_of(choice.toolkit)}
-        if isinstance(choice.toolkit, PackageRequest)
-        else {}
-    )
-    for name in dict.fromkeys(name for provider in cell.providers.values() for name in provider.components):
-        if package := fetched.get(libraries.conda_package(name)):
-            yield _from_conda(package)
-        elif libraries.is_in_toolkit(name):
-            yield Material(name, "", f"pkg:generic/nvidia/{quote(name)}?cuda={cell.cuda}")
+    if cell.toolkit:
+        fetched = fetcher.packages_of(choice.toolkit) if isinstance(choice.toolkit, PackageRequest) else ()
+        yield from cell.toolkit.api.compiler.materials(cell, fetched)
 
 
-def _from_conda(package: LockedPackage) -> Material:
+def conda_material(package: LockedPackage) -> Material:
     facts = urlencode({"build": package.build, "channel": "conda-forge", "subdir": package.file.partition("/")[0]})
     purl = f"pkg:conda/{quote(package.name)}@{quote(package.version, safe='')}?{facts}"
     return Material(package.name, package.version, purl, package.sha256[0], package.license or None)

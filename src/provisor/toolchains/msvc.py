@@ -1,4 +1,4 @@
-"""Visual Studio's developer environment, so that Ninja, cl and nvcc work from a plain shell."""
+"""Visual Studio's developer environment, so that Ninja and the compilers work from a plain shell."""
 
 import shutil
 import tempfile

@@ -15,7 +15,6 @@ from provisor.support.errors import Location
 from provisor.support.files import display
 from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, PackageRequest
-from provisor.toolkits.cuda import libraries
 
 DEFAULT_GCC = 14
 
@@ -61,31 +60,27 @@ class ToolRequirements:
         cell, tools = self.cell, self.cell.settings.toolchain
         if self.host.system != "linux" or cell.platform.system not in ("linux", "windows"):
             return None
-        major = tools.gcc or min(DEFAULT_GCC, (cell.cuda and libraries.newest_gcc(cell.cuda)) or DEFAULT_GCC)
+        newest = cell.toolkit.api.compiler.newest_gcc(cell.toolkit.version) if cell.toolkit else None
+        major = tools.gcc or min(DEFAULT_GCC, newest or DEFAULT_GCC)
         target = cell.platform.conda_subdir
         specs, what = [f"gxx_impl_{target}={major}"], f"MinGW gcc {major}"
         if cell.platform.system == "linux":
             specs.append(f"sysroot_{target}={tools.glibc}")
             what = f"gcc {major} for glibc {tools.glibc}" + (f" on {cell.platform.machine}" if self.is_cross else "")
-        where = origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, cell.cuda)
-        return self._tool(what, specs, where)
-
-    def components(self, *, in_toolkit: bool = True) -> list[str]:
-        names = ["cudart", *(name for item in self.cell.providers.values() for name in item.components)]
-        here = (
-            name for name in dict.fromkeys(names) if self.cell.cuda and libraries.exists_on(name, self.cell.platform)
+        where = (
+            origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, self._toolkit_version)
         )
-        return [name for name in here if libraries.is_in_toolkit(name) == in_toolkit]
+        return self._tool(what, specs, where)
 
     def native(self) -> PackageRequest | None:
         """The conda-forge packages to build against, solved together and for the oldest system that is promised."""
         cell = self.cell
         named = [spec for native in cell.native.values() for spec in native.conda]
-        components = self.components(in_toolkit=False)
-        specs = {*named, *map(libraries.conda_package, components)}
+        components = cell.toolkit.api.compiler.separate_components(cell) if cell.toolkit else {}
+        specs = {*named, *components.values()}
         if not specs:
             return None
-        specs |= {f"cuda-version={cell.cuda}"} if cell.cuda else set()
+        specs.update(cell.toolkit.api.compiler.version_constraints(cell.toolkit.version) if cell.toolkit else ())
         floors = {"linux": f"__glibc={cell.settings.toolchain.glibc}", "macos": f"__osx={cell.macos_target}"}
         specs |= {floors[cell.platform.system]} if cell.platform.system in floors else set()
         what = ", ".join([*(name for name, native in cell.native.items() if native.conda), *components])
@@ -103,28 +98,17 @@ class ToolRequirements:
         }
 
     def toolkit(self) -> PackageRequest | None:
-        version = self.cell.cuda
-        if version is None or libraries.newest_gcc(version) is None:
-            return None
-        specs = [
-            f"cuda-version={version}",
-            "cuda-nvcc-impl",
-            *sorted(set(map(libraries.conda_package, self.components()))),
-        ]
-        stubs = ["cuda-driver-dev"] if self.host.system == "linux" else []
-        return self._tool(f"CUDA {version}", [*specs, *stubs], _first_origin(version, self.cell.flavor))
+        toolkit = self.cell.toolkit
+        return toolkit.api.compiler.request(self.cell, toolkit.version, self.host) if toolkit else None
 
     def target_toolkit(self) -> PackageRequest | None:
-        """The libraries to link for another machine."""
-        cell = self.cell
-        if not (cell.cuda and self.is_cross):
-            return None
-        linked = [libraries.component(name, cell.cuda, cell.platform) for name in self.components()]
-        specs = [f"{linked[0].requirement},=={cell.cuda}.*", *(str(item.requirement) for item in linked[1:])]
-        what = f"CUDA {cell.cuda} libraries for {cell.platform.machine}"
-        return PackageRequest(
-            what, PYPI, cell.platform.name, tuple(specs), with_dependencies=False, where=origin(cell.cuda)
-        )
+        """Return the toolkit's libraries for the target of a cross build."""
+        toolkit = self.cell.toolkit
+        return toolkit.api.compiler.target_request(self.cell, toolkit.version) if toolkit and self.is_cross else None
+
+    @property
+    def _toolkit_version(self) -> str | None:
+        return self.cell.toolkit.version if self.cell.toolkit else None
 
     def sdk(self, name: str, sdk: Sdk) -> PackageRequest | None:
         if not (sdk.required and sdk.wheels):
@@ -132,7 +116,7 @@ class ToolRequirements:
         specs = tuple(self.cell.filled(text) for text in sdk.wheels)
         where = _first_origin(*sdk.wheels)
         if where is None or where.file.startswith("<"):
-            where = _first_origin(self.cell.cuda, self.cell.flavor)
+            where = _first_origin(self._toolkit_version, self.cell.flavor)
         platform = self.host if self.cell.platform.is_custom else self.cell.platform
         return PackageRequest(", ".join(specs), PYPI, platform.name, specs, with_dependencies=False, where=where)
 

@@ -18,13 +18,12 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, sdks
 from provisor.toolchains.build_tools import find_program
+from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.msvc import developer_environment
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.requirements import ToolRequirements
-from provisor.toolkits.cuda import nvcc
-from provisor.toolkits.cuda.libraries import newest_gcc
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class ToolchainSelection:
     compiler: compilers.Compiler | PackageRequest | None
     environment: Mapping[str, str]
     """What Visual Studio's compiler needs."""
-    toolkit: nvcc.ToolkitInstallation | PackageRequest | None
+    toolkit: ToolkitInstallation | PackageRequest | None
     target_toolkit: PackageRequest | None
     sdks: Mapping[str, tuple[Sdk, sdks.SdkInstallation | PackageRequest]]
     pythons: tuple[PythonSelection, ...]
@@ -77,7 +76,7 @@ class ToolchainResolver:
         self,
         source: Path,
         pythons: Sequence[Python | str],
-        toolkits: Sequence[nvcc.ToolkitInstallation],
+        toolkits: Sequence[ToolkitInstallation],
         homes: Mapping[str, Path],
         *,
         ninja: bool,
@@ -153,35 +152,34 @@ class ToolchainResolver:
             return {}
         return developer_environment(cell.platform.machine, self.runner) or {}
 
-    def _toolkit(
-        self, toolkits: Sequence[nvcc.ToolkitInstallation]
-    ) -> nvcc.ToolkitInstallation | PackageRequest | None:
+    def _toolkit(self, installed: Sequence[ToolkitInstallation]) -> ToolkitInstallation | PackageRequest | None:
         cell, want = self.wants.cell, self.wants.toolkit()
-        if cell.cuda is None:
+        if (toolkit := cell.toolkit) is None:
             return None
-        own = next((found for found in toolkits if found.version == cell.cuda), None)
-        is_named = own is not None and own.found_by == nvcc.BY_FLAG
+        installed, api = [found for found in installed if found.name == toolkit.name], toolkit.api.compiler
+        own = next((found for found in installed if found.version == toolkit.version), None)
+        is_named = own is not None and own.is_named
         if want and not is_named and (self.fetcher.must_use_pinned(want) or self.wants.is_cross):
             return want
-        lacking = nvcc.lacking_components(own, self.wants.components()[1:]) if own else []  # The first comes with nvcc.
-        if own and lacking and want and not is_named and self.fetcher.can_get(want):
-            self.runner.reporter.note(f"{own.root} has no {', '.join(lacking)}, so conda-forge's CUDA is used.")
-            return want
         if own:
-            if lacking:
-                self.runner.reporter.warn(
-                    f"{own.root} has no {', '.join(lacking)}. If the build needs that, install it."
+            lacking = ", ".join(api.missing_components(own, cell))
+            if lacking and want and not is_named and self.fetcher.can_get(want):
+                self.runner.reporter.note(
+                    f"{own.root} has no {lacking}, so {want.source_name}'s {toolkit.api.title} is used."
                 )
-            nvcc.check_architectures(own, cell.architectures)
+                return want
+            if lacking:
+                self.runner.reporter.warn(f"{own.root} has no {lacking}. If the build needs that, install it.")
+            api.check_architectures(own, cell)
             return own
-        if want is None or any(found.found_by == nvcc.BY_FLAG for found in toolkits):
-            others = "".join(f" To use {other.root}, pass --cuda {other.version}." for other in toolkits)
-            self._lacking(f"CUDA {cell.cuda} was not found. {nvcc.how_to_get(cell.cuda)}{others}")
+        if want is None or any(found.is_named for found in installed):
+            others = "".join(f" To use {other.root}, pass --{other.name} {other.version}." for other in installed)
+            self._lacking(f"{toolkit} was not found. {api.how_to_get(toolkit.version)}{others}")
             return None
         return want
 
     def _compiler(
-        self, toolkit: nvcc.ToolkitInstallation | PackageRequest | None, *, is_needed: bool
+        self, toolkit: ToolkitInstallation | PackageRequest | None, *, is_needed: bool
     ) -> compilers.Compiler | PackageRequest | None:
         cell, want = self.wants.cell, self.wants.compiler()
         defines = untyped(cell.defines)
@@ -194,29 +192,18 @@ class ToolchainResolver:
                 return self._needed(want)
         elif want and not named and "CMAKE_TOOLCHAIN_FILE" not in defines and self.fetcher.must_use_pinned(want):
             return want
-        own = compilers.find_compiler(named, identify=toolkit is not None)  # Only nvcc minds which it is.
+        own = compilers.find_compiler(named, identify=toolkit is not None)  # Only a toolkit needs its version.
         if named or want is None or "CMAKE_TOOLCHAIN_FILE" in defines:
             if own is None and is_needed and "CMAKE_TOOLCHAIN_FILE" not in defines:
                 cause = f'the compiler "{named}" was not found' if named else "there is no C++ compiler"
                 self._lacking(f"{cause}. {compilers.ADVICE.get(cell.platform.system, '')}")
             return own
-        return own if own and self._nvcc_takes(own, toolkit) else want
-
-    def _nvcc_takes(
-        self, compiler: compilers.Compiler, toolkit: nvcc.ToolkitInstallation | PackageRequest | None
-    ) -> bool:
-        cell = self.wants.cell
-        if toolkit is None or nvcc.host_compiler_is_chosen(untyped(cell.defines)):
-            return True
-        newest = (
-            {"gcc": newest_gcc(cell.cuda or "")}
-            if isinstance(toolkit, PackageRequest)
-            else nvcc.newest_host_compilers(toolkit)
-        )
-        return (compiler.major or 0) <= (newest.get(compiler.family) or compiler.major or 0)
+        found = toolkit if isinstance(toolkit, ToolkitInstallation) else None
+        is_accepted = own and (not (toolkit and cell.toolkit) or cell.toolkit.api.compiler.accepts(own, found, cell))
+        return own if is_accepted else want
 
     def _sdks(
-        self, homes: Mapping[str, Path], toolkit: nvcc.ToolkitInstallation | PackageRequest | None
+        self, homes: Mapping[str, Path], toolkit: ToolkitInstallation | PackageRequest | None
     ) -> dict[str, tuple[Sdk, sdks.SdkInstallation | PackageRequest]]:
         cell = self.wants.cell
         homes, declared = dict(homes), cell.sdks
@@ -229,13 +216,13 @@ class ToolchainResolver:
                     declared[name] = Sdk()
 
         chosen: dict[str, tuple[Sdk, sdks.SdkInstallation | PackageRequest]] = {}
-        near = [toolkit.root] if isinstance(toolkit, nvcc.ToolkitInstallation) else []
+        near = [toolkit.root] if isinstance(toolkit, ToolkitInstallation) else []
         for name, sdk in declared.items():
             want, home = self.wants.sdk(name, sdk), homes.get(flag_name(name))
             found: sdks.SdkInstallation | PackageRequest | None = None
             # What this machine has is for its own processor.
             if home or not (self.wants.is_cross or (want and self.fetcher.must_use_pinned(want))):
-                found = sdks.find_sdk(name, sdk, cell.cuda_major, cell.platform, home, near)
+                found = sdks.find_sdk(name, sdk, cell.toolkit, cell.platform, home, near)
             if found := found or self._needed(want):
                 chosen[name] = (sdk, found)
             elif sdk.required:

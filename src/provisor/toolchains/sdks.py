@@ -13,11 +13,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from provisor.manifest.model import Sdk
+from provisor.manifest.toolkits import ToolkitVersion, fill_major
 from provisor.planning.names import flag_name
 from provisor.platforms.table import Platform
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
-from provisor.toolkits.cuda.libraries import with_major
 
 _LIBRARY_DIRS = ("lib", "lib64", "libs", "bin", ".", "lib/*", "bin/*", "targets/*/lib", "runtime/lib/*")
 
@@ -54,7 +54,7 @@ def how_to_get(name: str, sdk: Sdk) -> str:
 def find_sdk(
     name: str,
     sdk: Sdk,
-    cuda_major: str,
+    toolkit: ToolkitVersion | None,
     platform: Platform,
     home: Path | None = None,
     near: Iterable[Path] = (),
@@ -79,10 +79,8 @@ def find_sdk(
         if found := _look_in(root.absolute(), "the usual places", sdk, platform):
             return found
     # Any of the wheels that could supply it at run time will do to build against.
-    runtime = [
-        Requirement(with_major(text, cuda_major).replace("{sdk_major}", "0")).name for text in sdk.runtime.values()
-    ]
-    wheels = [*runtime, *(with_major(text, cuda_major) for text in sdk.wheels)]
+    runtime = [Requirement(fill_major(text, toolkit).replace("{sdk_major}", "0")).name for text in sdk.runtime.values()]
+    wheels = [*runtime, *(fill_major(text, toolkit) for text in sdk.wheels)]
     return _in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
 
 

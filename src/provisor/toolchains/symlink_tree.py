@@ -1,11 +1,11 @@
 """Makes an SDK that came as a wheel look like an installed one, without changing the wheel's files.
 
-Wheels cannot hold links, so they lack the `libfoo.so` that linkers look for and the `lib64` that nvcc does.
+Wheels cannot hold links, so they lack the `libfoo.so` that linkers look for and the `lib64` that GPU compilers do.
 """
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from provisor.support.files import cache_dir
@@ -17,7 +17,7 @@ def needs_symlink_prefix(library_dir: Path) -> bool:
     return any(not (library_dir / name).exists() for name in _link_names(library_dir.glob("lib*.so.*")))
 
 
-def create_symlink_prefix(root: Path, library_dir: Path, runner: Runner) -> Path:
+def create_symlink_prefix(root: Path, library_dir: Path, runner: Runner, copied: Collection[str] = ()) -> Path:
     """A folder of links in the cache that mirrors `root`, with `library_dir` as its `lib` and `lib64`."""
     # Its name gets into compilers' commands, so it must not depend on where the cache is.
     place = root.relative_to(cache_dir()) if root.is_relative_to(cache_dir()) else root
@@ -28,7 +28,7 @@ def create_symlink_prefix(root: Path, library_dir: Path, runner: Runner) -> Path
         link_libraries(list(library_dir.iterdir()), view / "lib")
         (view / "lib64").symlink_to("lib")
         if (root / "bin").is_dir():
-            mirror_programs(root / "bin", view / "bin")
+            mirror_programs(root / "bin", view / "bin", copied)
         for path in root.iterdir():
             if path.is_dir() and not (view / path.name).exists():
                 (view / path.name).symlink_to(path)
@@ -44,11 +44,11 @@ def link_libraries(files: Sequence[Path], folder: Path) -> None:
         (folder / name).symlink_to(path if name == path.name else path.name)
 
 
-def mirror_programs(folder: Path, mirror: Path) -> None:
-    """nvcc finds its toolkit from the folder that it was started in, so that one must be real."""
+def mirror_programs(folder: Path, mirror: Path, copied: Collection[str]) -> None:
+    """Link to each executable, except the `copied` ones, which find their toolkit from their own real path."""
     mirror.mkdir()
     for path in folder.iterdir():
-        if path.name == "nvcc":
+        if path.name in copied:
             shutil.copy2(path, mirror / path.name)
         else:
             (mirror / path.name).symlink_to(path)

@@ -10,20 +10,18 @@ from packaging.utils import canonicalize_name
 
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
-from provisor.planning.native import TOOLKIT
-from provisor.support.environment import environ
-from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.platforms.systems import RuntimeLibrary
+from provisor.support.errors import UsageError
 from provisor.support.process import Runner
-from provisor.toolchains import compilers, cross, sdks
+from provisor.toolchains import cross, sdks
 from provisor.toolchains.build_tools import unwrapped
+from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.environments import Environment, environment_at
 from provisor.toolchains.fetching import Fetcher, python_in
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python, expected_python, find_python
 from provisor.toolchains.resolver import PythonSelection, ToolchainSelection
 from provisor.toolchains.symlink_tree import create_symlink_prefix, needs_symlink_prefix
-from provisor.toolkits.cuda import nvcc
-from provisor.toolkits.cuda.libraries import RuntimeLibrary, components, is_in_toolkit
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,8 @@ class Toolchain:
     launcher: Path | None
     gcc: cross.Gcc | None
     """The compiler, if it was fetched."""
-    toolkit: nvcc.ToolkitInstallation | None
-    cuda_host_compiler: Path | None
+    toolkit: ToolkitInstallation | None
+    toolkit_host_compiler: Path | None
     sdks: Mapping[str, sdks.SdkInstallation]
     roots: Mapping[str, Path]
     """The CMake variable of each SDK, and the folder to give it."""
@@ -100,26 +98,27 @@ def assemble_toolchain(choice: ToolchainSelection, project: Path, fetcher: Fetch
         file = cross.toolchain_file(cell.custom_platform, project, packages, must_exist=not runner.dry_run)
         variables["CMAKE_TOOLCHAIN_FILE"] = file
 
-    toolkit = _toolkit(choice, fetcher, runner)
+    toolkit = cell.toolkit.api.compiler.prepare(choice, fetcher, runner) if cell.toolkit else None
     installations, roots = _sdks(choice, fetcher, runner)
     native = (
         fetcher.folder(choice.native) / ("Library" * (cell.platform.system == "windows")) if choice.native else None
     )
     places = {name: roots[choice.sdks[name][0].define or f"{name}_ROOT"] for name in installations}
     places |= {name: native for name, item in cell.native.items() if native and item.conda}
-    for name in (name for provider in cell.providers.values() for name in provider.components):
-        if root := (toolkit and toolkit.root) if is_in_toolkit(name) else native:
+    separate = cell.toolkit.api.compiler.separate_components(cell) if cell.toolkit else {}
+    for name in cell.components:
+        if root := native if name in separate else toolkit and toolkit.root:
             places.setdefault(name, root)
     return Toolchain(
         prefixes=(native,) if native else (),
         sources={name: fetcher.folder(want) for name, want in choice.archives.items()},
-        places={TOOLKIT: toolkit.root, **places} if toolkit else places,
+        places={toolkit.name: toolkit.root, **places} if toolkit else places,
         cmake=program(choice.cmake),
         ninja=program(choice.ninja) if choice.ninja else None,
         launcher=program(choice.compiler_cache) if choice.compiler_cache else None,
         gcc=gcc,
         toolkit=toolkit,
-        cuda_host_compiler=_host_compiler(choice, toolkit, gcc, runner) if toolkit else None,
+        toolkit_host_compiler=toolkit.api.choose_host_compiler(choice, toolkit, gcc, runner) if toolkit else None,
         sdks=installations,
         roots=roots,
         pythons=dict(_python(item, fetcher) for item in choice.pythons),
@@ -161,43 +160,6 @@ def extended_environment(choice: PythonSelection, fetcher: Fetcher, requirements
     return environment_at(fetcher.folder(want), choice.name)
 
 
-def _toolkit(choice: ToolchainSelection, fetcher: Fetcher, runner: Runner) -> nvcc.ToolkitInstallation | None:
-    toolkit = choice.toolkit
-    if isinstance(toolkit, PackageRequest):
-        root = fetcher.folder(toolkit) / ("Library" if os.name == "nt" else "")
-        if choice.target_toolkit:
-            root = cross.arm_toolkit(root, fetcher.folder(choice.target_toolkit), runner)
-        toolkit = nvcc.ToolkitInstallation(root / "bin" / nvcc.NVCC, choice.cell.cuda or "", toolkit.source_name)
-        nvcc.check_architectures(toolkit, choice.cell.architectures)
-    elif toolkit and toolkit.root.parent.name == "nvidia" and needs_symlink_prefix(toolkit.root / "lib"):
-        toolkit = replace(
-            toolkit, nvcc=create_symlink_prefix(toolkit.root, toolkit.root / "lib", runner) / "bin" / nvcc.NVCC
-        )
-    return toolkit
-
-
-def _host_compiler(
-    choice: ToolchainSelection, toolkit: nvcc.ToolkitInstallation, gcc: cross.Gcc | None, runner: Runner
-) -> Path | None:
-    defines = untyped(choice.cell.defines)
-    named = defines.get("CMAKE_CUDA_HOST_COMPILER")
-    if gcc and not named:
-        named = str(gcc.program("g++"))
-        if not Path(named).exists():
-            return Path(named)  # A dry run.
-    compiler = None if isinstance(choice.compiler, PackageRequest) else choice.compiler
-    if named := named or environ().get("CUDAHOSTCXX"):
-        compiler = compilers.find_compiler(named)
-        if compiler is None:
-            message = f'CUDA\'s host compiler "{named}" was not found. Correct or unset CUDAHOSTCXX.'
-            if not runner.dry_run:
-                raise PrerequisiteError(message)
-            runner.reporter.warn(message)
-    if compiler and not nvcc.takes_any_compiler(defines):
-        nvcc.check_host_compiler(toolkit, compiler)
-    return compiler.path if compiler and compiler.family != "msvc" else None
-
-
 def _sdks(
     choice: ToolchainSelection, fetcher: Fetcher, runner: Runner
 ) -> tuple[dict[str, sdks.SdkInstallation], dict[str, Path]]:
@@ -216,7 +178,7 @@ def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.SdkInstallati
     """For each provider, the libraries that it alone adds to what must be there at run time."""
     libraries: dict[str, list[RuntimeLibrary]] = {}
     for name, provider in cell.providers.items():
-        libraries[name] = components(provider.components, cell.cuda, cell.platform)
+        libraries[name] = cell.runtime_libraries(provider.components)
         for sdk_name, sdk in provider.sdks.items():
             found = installations.get(sdk_name)
             if not (sdk.required and found and found.file and found.file.suffix not in (".a", ".lib")):

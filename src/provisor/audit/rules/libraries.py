@@ -7,16 +7,15 @@ from fnmatch import fnmatchcase
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
-from provisor.audit.members import RUNTIME_SYMBOLS
+from provisor.audit.members import static_runtimes
 from provisor.audit.registry import Problem, listed, rule
 from provisor.audit.targets import cell_for
 from provisor.planning.libraries import is_external, not_to_bundle
 from provisor.platforms.loaders import is_relative_entry
-from provisor.platforms.systems import is_system_folder, is_system_library
+from provisor.platforms.systems import is_system_folder, is_system_library, is_vendor_library
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import libc_of
 from provisor.support.files import size_text
-from provisor.toolkits.cuda.libraries import is_nvidia_library
 
 # Where glibc takes a library that does not say for one that wants an executable stack: DEFAULT_STACK_PERMS.
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "i686")
@@ -62,7 +61,7 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
                     yield Problem(
                         use.user.member, message, "Bundle the library that it was linked with.", _severity(use)
                     )
-            elif not (is_system_library(name, view.target) or is_nvidia_library(name) or _is_weak(use, view)):
+            elif not (is_system_library(name, view.target) or is_vendor_library(name) or _is_weak(use, view)):
                 yield from _from_outside(artifact, view, use)
 
 
@@ -148,11 +147,11 @@ def libraries_need_no_executable_stack(artifact: Artifact) -> Iterator[Problem]:
 
 @rule("symbol-leak", Severity.WARNING)
 def static_runtimes_stay_private(artifact: Artifact) -> Iterator[Problem]:
-    """A library exports its static copy of libstdc++ or cudart. Other libraries in the process may bind to
+    """A library exports its static copy of libstdc++ or of a GPU runtime. Other libraries in the process may bind to
     that copy in place of their own, and crash."""
     for image in _usable(artifact):
         binary = image.binary
-        for runtime, (own_names, symbols) in RUNTIME_SYMBOLS.items():
+        for runtime, (own_names, symbols) in static_runtimes().items():
             is_the_runtime = re.match(own_names, binary.soname or image.name) or re.match(own_names, image.name)
             leaked = sorted(binary.exports.intersection(symbols))
             if leaked and binary.format == "elf" and binary.kind == "library" and not is_the_runtime:

@@ -15,7 +15,7 @@ from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.toolchains.pythons import find_python
 
-# Provisor's own requirements and CUDA 13 need this much. An older glibc is reached with a fetched compiler.
+# Provisor's own requirements and the newest toolkits need this much. An older glibc is reached with a fetched compiler.
 _IMAGE_GLIBC = "2.28"
 _NETWORK_VARIABLES = (
     "PIP_INDEX_URL",
@@ -99,7 +99,7 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
         "flavor": [selection.flavor or (None if selection.providers else cell.flavor)],
         "provider": selection.providers,
         "platform": [cell.platform.name],
-        "cuda": [cell.cuda],
+        **{name: [version] for name, version in cell.toolkit_versions.items()},
         "pipeline": [selection.pipeline],
         "config": [config],
         "cmake_extra_defines": [f"{name}={value}" for name, value in selection.defines.items()],

@@ -10,7 +10,7 @@ from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import show
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
 from provisor.cli.terminal import terminal
-from provisor.cmake.run import CONFIGS
+from provisor.cmake.options import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest
 from provisor.manifest.model import BASE_PROVIDER, Provider
 from provisor.manifest.option_parsing import parse_count, parse_define

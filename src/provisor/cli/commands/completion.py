@@ -6,7 +6,7 @@ import shtab
 from provisor.audit.rules.folder import all_rules
 from provisor.cli.app import whole_parser
 from provisor.cli.parsing import Parser
-from provisor.cmake.run import CONFIGS
+from provisor.cmake.options import CONFIGS
 
 _FOLDERS = ("PROJECT", "DIR", "FOLDER", "URL_OR_DIR")
 _FILES = ("FILE", "FILE_OR_DIR", "PATH", "VERSION_OR_PATH", "OLD", "NEW")

@@ -8,6 +8,7 @@ from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import terminal
+from provisor.registry import TOOLKITS
 from provisor.release.report.packages import size_summary
 from provisor.support.files import size_text
 
@@ -18,7 +19,7 @@ _OLDEST = {
     "glibc": "glibc {}",
     "manylinux": "manylinux {}",
     "macos": "macOS {}",
-    "cuda": "CUDA {}",
+    **{name: f"{toolkit.title} {{}}" for name, toolkit in TOOLKITS.items()},
     "driver": "NVIDIA driver {}",
 }
 
@@ -94,6 +95,7 @@ def _print_binaries(binaries: list[dict[str, Any]]) -> None:
         if binary["needs"]:
             print(f"  needs  {printable(' '.join(binary['needs']))}")
         if gpu := binary["gpu"]:
-            print(f"  GPU    SASS {' '.join(gpu['sass']) or 'none'}; PTX {' '.join(gpu['ptx']) or 'none'}")
+            kinds = (f"{kind.upper()} {' '.join(names) or 'none'}" for kind, names in gpu.items() if kind != "sizes")
+            print(f"  GPU    {'; '.join(kinds)}")
     if len(binaries) > _BINARIES:
         print(f"\nand {len(binaries) - _BINARIES} smaller binaries, which --json lists")

@@ -11,8 +11,8 @@ from provisor.packages.metadata import license_expression, readme
 from provisor.packages.nuget.nupkg import Dependency, write_nupkg
 from provisor.planning.versions import nuget_version
 from provisor.project.contents import license_files
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
-from provisor.toolkits.cuda.libraries import bare_name, is_nvidia_library
 
 _LONGEST_ID = 100
 
@@ -67,12 +67,13 @@ def write_package(
         rid=cell.platform.rid if native else None,
         providers={name: _markdown_text(item.description) for name, item in cell.providers.items()},
         needs=[
-            bare_name(library.file)
+            name
+            for toolkit in TOOLKITS.values()
             for libraries in product.runtime.values()
             for library in libraries
-            if is_nvidia_library(library.file)
+            if (name := toolkit.library_name(library.file))
         ],
-        cuda=cell.cuda,
+        **cell.toolkit_versions,
         managed_id=cell.managed_id,
         readme=long_description[0].strip() if long_description and "markdown" in long_description[1] else None,
     )
@@ -90,7 +91,7 @@ def write_package(
         tags=[
             *(word.replace(" ", "-") for word in project.keywords),
             *(["native"] if native else []),
-            *([f"cuda{cell.cuda_major}"] if native and cell.cuda else []),
+            *([cell.toolkit.name + cell.toolkit.major] if native and cell.toolkit else []),
         ],
         groups=groups,
     )

@@ -91,6 +91,6 @@ def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
             yield item.file
     for name, flavor in manifest.flavors.items():
         for layer in (flavor, *patches_of(manifest, name)):
-            for identity in (layer, *layer.by_cuda.values()):
+            for identity in (layer, *layer.version_identities):
                 if file := identity.readme.file if isinstance(identity.readme, Document) else identity.readme:
                     yield file

@@ -9,12 +9,13 @@ from packaging.utils import canonicalize_name
 from provisor.formats.wheel import escaped
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
-from provisor.packages.runtime import extras, outside_libraries, uses_toolkit
+from provisor.packages.runtime import extras, outside_libraries
 from provisor.packages.wheel.site import generated_files
 from provisor.planning.model import Cell
+from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
+from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
-from provisor.toolkits.cuda import libraries
 
 
 def generated_modules(product: PackContext, members: Collection[str]) -> dict[str, bytes]:
@@ -59,7 +60,7 @@ def _build_info(product: PackContext, folder: str, members: Collection[str]) -> 
         flavor=str(cell.flavor),
         platform=str(cell.platform.name),
         providers=tuple(map(str, cell.providers)),
-        cuda=cell.cuda and str(cell.cuda),
+        **cell.toolkit_versions,
         architectures=tuple(map(str, cell.architectures)),
         commit=product.context.commit,
     )
@@ -80,7 +81,7 @@ def provider_facts(product: PackContext, name: str, folder: str, members: Collec
             for library in outside_libraries(product, name)
         ],
         "extra": canonicalize_name(name) if name in extras(product) else None,
-        "cuda": uses_toolkit(product, name),
+        **{own: own == cell.toolkit_name and uses_toolkit(cell, name) for own in TOOLKITS},
     }
 
 
@@ -90,17 +91,16 @@ def dll_folders(folder: str, members: Collection[str]) -> list[str]:
 
 
 def driver_facts(cell: Cell) -> dict[str, object] | None:
-    if cell.cuda is None:
-        return None
-    major, oldest = libraries.major_of(cell.cuda), libraries.oldest_driver(cell.cuda)
-    return {"file": libraries.driver_file(cell.platform), "cuda": major, "version": oldest}
+    return cell.toolkit.api.loader_facts(cell.toolkit.version, cell.platform) if cell.toolkit else None
 
 
 def _loader(product: PackContext, folder: str, members: Collection[str]) -> bytes:
     cell = product.cell
     offered: dict[str, list[tuple[str, str]]] = {}
     for plugin in sorted(
-        cell.split.offered if cell.split else (), key=lambda item: (item.cuda_major or 0, item.extra), reverse=True
+        cell.split.offered if cell.split else (),
+        key=lambda item: (int(item.toolkit.major) if item.toolkit else 0, item.extra),
+        reverse=True,
     ):
         offered.setdefault(str(plugin.provider), []).append((plugin.extra, plugin_folder(plugin)))
     return product.templates.render(

@@ -46,7 +46,7 @@ def pack_plugin_wheel(
     facts = provider_facts(product, plugin.provider, top, files) | {
         "extra": plugin.extra,
         "version": str(version),
-        "driver": driver_facts(cell) if plugin.cuda_major else None,
+        "driver": driver_facts(cell) if plugin.toolkit else None,
         "dll_folders": dll_folders(top, files),
         "after": [other.provider for other in needed if other],
     }
@@ -54,7 +54,7 @@ def pack_plugin_wheel(
     project = replace(
         product.project,
         description=f"The {plugin.provider} provider of {cell.wheel_name}"
-        + (f", for CUDA {plugin.cuda_major}" if plugin.cuda_major else ""),
+        + (f", for {plugin.toolkit}" if plugin.toolkit else ""),
         dependencies=(*own, *extras(product).get(plugin.provider, ())),
         optional_dependencies={},
         scripts={},

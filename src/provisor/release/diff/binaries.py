@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.sizes import gpu_code
+from provisor.audit.sizes import architectures_of, gpu_code
 from provisor.platforms import manylinux
 from provisor.platforms.targets import libc_of
 from provisor.release.diff.files import is_same
 from provisor.release.diff.model import BinaryChange, BinaryFacts
-from provisor.toolkits.cuda import gpus
 
 
 def compare_binaries(old: Artifact, new: Artifact, paired: Mapping[str, str]) -> Iterator[BinaryChange]:
@@ -47,7 +46,7 @@ def _facts(member: Member) -> BinaryFacts:
         needs=tuple(dict.fromkeys(need.name for need in needs)),
         glibc=".".join(map(str, glibc)) or None if libc_of(binaries[0]) == "glibc" else None,
         macos=".".join(map(str, macos)) or None,
-        sass=tuple(gpus.architectures(code, "sass")),
-        ptx=tuple(gpus.architectures(code, "ptx")),
+        sass=tuple(architectures_of(code, "sass")),
+        ptx=tuple(architectures_of(code, "ptx")),
         symbols=None if member.binary_damage else len(frozenset().union(*(binary.exports for binary in binaries))),
     )

@@ -11,14 +11,14 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import listed
-from provisor.audit.sizes import code_name, gpu_code
+from provisor.audit.sizes import gpu_code
 from provisor.audit.targets import native_rid
 from provisor.manifest.release import RiskKind
 from provisor.platforms.systems import is_system_library
+from provisor.registry import TOOLKITS
 from provisor.release.diff.files import plain_name
 from provisor.release.diff.model import BinaryChange, Risk
 from provisor.support.files import size_text
-from provisor.toolkits.cuda import gpus
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
 # The linker's own marks, and what comes and goes with the C++ runtime and the inlining of its templates.
@@ -69,11 +69,12 @@ def _number(text: str) -> tuple[int, ...]:
 
 def _floors(old: Artifact, new: Artifact) -> _Found:
     before, after = describe_artifact(old)["oldest"], describe_artifact(new)["oldest"]
-    if before["cuda"] and after["cuda"] and before["cuda"] != after["cuda"]:
-        driver = f", and from driver {before['driver']} to {after['driver']}" * bool(
-            before["driver"] and after["driver"]
-        )
-        yield "floor", f"The package moved from CUDA {before['cuda']} to CUDA {after['cuda']}{driver}", ["cuda"]
+    for name, toolkit in TOOLKITS.items():
+        if before.get(name) and after.get(name) and before[name] != after[name]:
+            drivers = before.get("driver"), after.get("driver")
+            driver = ", and from driver {} to {}".format(*drivers) * all(drivers)
+            moved = f"from {toolkit.title} {before[name]} to {toolkit.title} {after[name]}"
+            yield "floor", f"The package moved {moved}{driver}", [name]
     # System by system, since one that is new has no users to break.
     earlier = {(view.target.system, view.target.machine, view.target.libc): view for view in old.views}
     for view in new.views:
@@ -121,27 +122,13 @@ def _outside(old: Artifact, new: Artifact) -> _Found:
 
 
 def _architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
-    before = gpu_code(old.files[change.old.path]) if change.old else []
     # The code of a library that is gone may have moved to another.
     holders = [new.files[change.path]] if change.new else new.files.values()
-    after = [item for member in holders for item in gpu_code(member)] if before else []
-    kept = {(item.kind, item.architecture) for item in after}
-    lost = [item for item in before if (item.kind, item.architecture) not in kept and item.kind != "lto"]
-    order = list(gpus.Support)
-    worse = {
-        name: now
-        for name, number in gpus.known_gpus().items()
-        if order.index(now := gpus.support(after, number)) > order.index(gpus.support(before, number))
-    }
-    has_lost_future = gpus.has_portable_ptx(before) and not gpus.has_portable_ptx(after)
-    if not (worse or has_lost_future or any(item.kind == "sass" for item in lost)):
-        return
-    names = [code_name(item.kind, item.architecture) for item in lost]
-    message = f"{_label(change.path)} lost {', '.join(names)}"
-    for support, words in ((gpus.Support.NONE, "It no longer runs on"), (gpus.Support.JIT, "It now needs JIT on")):
-        if affected := [name for name, now in worse.items() if now is support]:
-            message += f". {words} {', '.join(affected)}"
-    yield "architecture", message + ". It has no PTX for later GPUs" * has_lost_future, names
+    for name, toolkit in TOOLKITS.items():
+        if before := gpu_code(old.files[change.old.path], name) if change.old else []:
+            after = [item for member in holders for item in gpu_code(member, name)]
+            if loss := toolkit.auditor.describe_loss(before, after):
+                yield "architecture", f"{_label(change.path)} {loss[0]}", loss[1]
 
 
 def _library(old: Artifact, change: BinaryChange) -> _Found:

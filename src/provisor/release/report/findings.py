@@ -102,7 +102,7 @@ def matrix_of(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
     shared = []
     for slot in inventory.filled:
         if cell := slot.cell:
-            row = places.setdefault((cell.flavor, f"CUDA {cell.cuda}" if cell.cuda else ""), {})
+            row = places.setdefault((cell.flavor, str(cell.toolkit or "")), {})
             row.setdefault(cell.platform.name, []).append(chip(slot))
         else:
             shared.append(chip(slot))

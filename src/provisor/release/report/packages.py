@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from provisor.audit.sizes import code_name
+from provisor.registry import TOOLKITS
 from provisor.release.diff.wording import counted
 from provisor.release.packages import parse_filename
 from provisor.release.report.treemap import LEGEND, Tile, treemap
@@ -17,7 +18,8 @@ SUPPORT = {
     "jit": ("○", "compiled from PTX at first use"),
     "none": ("\N{EN DASH}", "does not run"),
 }
-_OLDEST = {"glibc": "glibc {}", "macos": "macOS {}", "cuda": "CUDA {}", "driver": "driver {}"}
+_GPU_NEEDS = {**{name: toolkit.title for name, toolkit in TOOLKITS.items()}, "driver": "driver"}
+_OLDEST = {"glibc": "glibc", "macos": "macOS", **_GPU_NEEDS}
 _MOST_MAPS = 40
 
 
@@ -61,7 +63,7 @@ def size_summary(inspection: Inspection) -> str:
 
 
 def needs_of(inspection: Inspection, keys: Sequence[str] = tuple(_OLDEST)) -> str:
-    return ", ".join(_OLDEST[key].format(inspection["oldest"][key]) for key in keys if inspection["oldest"][key])
+    return ", ".join(f"{_OLDEST[key]} {version}" for key in keys if (version := inspection["oldest"].get(key)))
 
 
 def gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
@@ -73,7 +75,7 @@ def gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
         if inspection["gpus"] and inspection["kind"] != "symbols" and not (has_wheels and inspection["kind"] == "sdk"):
             gpus = inspection["gpus"]
             support = tuple(gpu["support"] for gpu in gpus)
-            key = (inspection["name"] or file, needs_of(inspection, ("cuda", "driver")), support)
+            key = (inspection["name"] or file, needs_of(inspection, tuple(_GPU_NEEDS)), support)
             rows.setdefault(key, []).extend(parse_filename(file, Path).platforms or inspection["platforms"])
     table = [
         GpuRow(name, ", ".join(dict.fromkeys(where)), needs, support) for (name, needs, support), where in rows.items()

@@ -23,7 +23,7 @@ _WORTH_SKIPPING = 8 * 1024
 
 
 def read_fatbins(sections: Iterable[Region]) -> tuple[GpuCode, ...]:
-    """Ordered by architecture, then by kind."""
+    """List the code in the sections, ordered by architecture, with machine code first."""
     sizes: Counter[tuple[int, str, str]] = Counter()
     counts: Counter[tuple[int, str, str]] = Counter()
     for section in sections:
@@ -34,8 +34,10 @@ def read_fatbins(sections: Iterable[Region]) -> tuple[GpuCode, ...]:
                 if len(counts) > _MAX_TARGETS:
                     raise FormatError(f"has GPU code for more than {_MAX_TARGETS} architectures")
     return tuple(
-        GpuCode(kind, f"{number}{suffix}", size, counts[number, suffix, kind])
-        for (number, suffix, kind), size in sorted(sizes.items())
+        GpuCode("cuda", kind, f"{number}{suffix}", size, counts[number, suffix, kind])
+        for (number, suffix, kind), size in sorted(
+            sizes.items(), key=lambda item: (item[0][:2], item[0][2] != "sass", item[0])
+        )
     )
 
 

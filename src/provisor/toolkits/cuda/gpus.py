@@ -24,10 +24,6 @@ def capability(architecture: str) -> int:
     return int(architecture.rstrip("af"))
 
 
-def architectures(code: Iterable[GpuCode], kind: str) -> list[str]:
-    return sorted({item.architecture for item in code if item.kind == kind}, key=lambda name: (capability(name), name))
-
-
 def _runs(code: GpuCode, gpu: int) -> bool:
     built = capability(code.architecture)
     if code.architecture.endswith("a"):

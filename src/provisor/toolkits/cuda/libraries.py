@@ -2,8 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -14,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from provisor.manifest.values import origin
+from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError, suggest
 
@@ -23,33 +22,13 @@ _LIBRARY = re.compile(r"lib.+\.(so(\.\d+)*|dylib)|.+\.dll", re.IGNORECASE)
 _DRIVER = re.compile(r"libcuda(-[0-9a-f]{8,})*\.so(\.\d+)*|nvcuda(64)?(-[0-9a-f]{8,})*\.dll", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class RuntimeLibrary:
-    """A library that a package needs and does not carry."""
-
-    file: str
-    requirement: str | None = None
-    """The wheel that supplies it."""
-    folder: str | None = None
-    """Where that wheel puts it, below site-packages."""
-
-
 @cache
 def facts() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-def default_version() -> str:
-    return str(facts()["default"])
-
-
 def major_of(version: str) -> int:
     return int(version.partition(".")[0])
-
-
-def with_major(text: str, version: str | None) -> str:
-    """A requirement or a file's name, with the major of that CUDA version in it."""
-    return text.replace("{cuda_major}", (version or "").partition(".")[0])
 
 
 def oldest_driver(version: str) -> str | None:
@@ -93,10 +72,6 @@ def wheel_names(name: str) -> set[str]:
     """A component's wheels, for any CUDA major."""
     entry = next((item for known, item in facts()["components"].items() if known.lower() == name.lower()), None)
     return {entry["wheel"], *(f"{entry['wheel']}-cu{major}" for major in entry["majors"])} if entry else set()
-
-
-def driver_file(platform: Platform) -> str:
-    return "nvcuda.dll" if platform.system == "windows" else "libcuda.so.1"
 
 
 def bare_name(file_name: str) -> str:
@@ -179,11 +154,6 @@ def real_wheel_for(name: str) -> str | None:
 def soname_patterns() -> list[str]:
     """Globs for NVIDIA's libraries on Linux."""
     return [f"lib{pattern}.so*" for pattern in facts()["libraries"]]
-
-
-def components(names: Iterable[str], version: str | None, platform: Platform) -> list[RuntimeLibrary]:
-    """Those of them that exist on the platform."""
-    return [component(name, version, platform) for name in names if version and exists_on(name, platform)]
 
 
 def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:

@@ -5,30 +5,18 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.manifest.values import Architecture, origin
+from provisor.manifest.values import origin
 from provisor.support.environment import environ, which
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import capture_output
-from provisor.toolchains.compilers import Compiler
+from provisor.toolchains.compilers import Compiler, ToolkitInstallation
 from provisor.toolkits.cuda.libraries import header_of
+from provisor.toolkits.interface import Architecture
 
 NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
-BY_FLAG = "--cuda_home"
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
-
-
-@dataclass(frozen=True)
-class ToolkitInstallation:
-    nvcc: Path
-    version: str
-    found_by: str
-
-    @property
-    def root(self) -> Path:
-        return self.nvcc.parent.parent
 
 
 def how_to_get(version: str) -> str:
@@ -41,7 +29,7 @@ def how_to_get(version: str) -> str:
 def find_toolkits(home: Path | None = None) -> list[ToolkitInstallation]:
     """The toolkits on this machine, the one that the user chose most plainly first."""
     if home:
-        if toolkit := _probe(home.absolute() / "bin" / NVCC, BY_FLAG):
+        if toolkit := _probe(home.absolute() / "bin" / NVCC, "--cuda_home"):
             return [toolkit]
         raise PrerequisiteError(
             f"--cuda_home: there is no working {home / 'bin' / NVCC}. Give the folder that holds bin/{NVCC}."
@@ -49,7 +37,7 @@ def find_toolkits(home: Path | None = None) -> list[ToolkitInstallation]:
     found: dict[Path, ToolkitInstallation] = {}
     for nvcc, found_by in _candidates():
         if nvcc.resolve() not in found and (toolkit := _probe(nvcc, found_by)):
-            found.setdefault(toolkit.nvcc.resolve(), toolkit)
+            found.setdefault(toolkit.compiler.resolve(), toolkit)
     return list(found.values())
 
 
@@ -85,7 +73,7 @@ def _probe(nvcc: Path, found_by: str) -> ToolkitInstallation | None:
         plan = capture_output(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull, errors=True) or ""
         if (here := re.search(r"^#\$ _HERE_=(.+)$", plan, re.M)) and Path(here[1], NVCC).is_file():
             nvcc = Path(here[1], NVCC).resolve()
-    return ToolkitInstallation(nvcc, match[1], found_by)
+    return ToolkitInstallation("cuda", nvcc, match[1], found_by)
 
 
 def lacking_components(toolkit: ToolkitInstallation, components: Sequence[str]) -> list[str]:
@@ -97,9 +85,9 @@ def lacking_components(toolkit: ToolkitInstallation, components: Sequence[str]) 
 
 
 def check_architectures(toolkit: ToolkitInstallation, architectures: Sequence[Architecture]) -> None:
-    listed = re.findall(r"sm_(\d+)", capture_output(toolkit.nvcc, "--list-gpu-code") or "")
+    listed = re.findall(r"sm_(\d+)", capture_output(toolkit.compiler, "--list-gpu-code") or "")
     # The list leaves out the variants, such as 90a, that the help text has.
-    variants = re.findall(r"'sm_(\d+[af])'", capture_output(toolkit.nvcc, "--help") or "")
+    variants = re.findall(r"'sm_(\d+[af])'", capture_output(toolkit.compiler, "--help") or "")
     known = sorted({*listed, *variants}, key=lambda name: (int(name.rstrip("af")), name))
     if listed and (unknown := [item.name for item in architectures if item.name not in known]):
         raise UsageError(
@@ -142,3 +130,15 @@ def check_host_compiler(toolkit: ToolkitInstallation, compiler: Compiler) -> Non
             f"CUDA {toolkit.version} takes {compiler.family} {newest} at the newest, and {compiler.path} is "
             f"{compiler.family} {compiler.major}. Install {older} and set CUDAHOSTCXX={older}, or use a newer CUDA."
         )
+
+
+def spare_threads(compile_commands: Path, jobs: int) -> dict[str, str]:
+    """With fewer CUDA sources than jobs, the rest would idle while nvcc goes through the architectures one by one.
+
+    It is a variable and no flag, so that another number of jobs compiles nothing again.
+    """
+    commands = compile_commands.read_bytes() if compile_commands.is_file() else b""
+    flags = environ().get("NVCC_APPEND_FLAGS", "")
+    is_chosen = re.search(rb"(--threads|[ \"]-t)[ =]?\d", commands + b" " + os.fsencode(flags))
+    threads = jobs // sources if (sources := commands.count(b" -x cu ")) and not is_chosen else 1
+    return {"NVCC_APPEND_FLAGS": f"{flags} --threads {threads}".strip()} if threads > 1 else {}

@@ -11,11 +11,11 @@ from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
 from provisor.audit.registry import Problem, listed, rule
 from provisor.audit.rules.libraries import missing_versions
-from provisor.audit.sizes import code_name, gpu_code
+from provisor.audit.sizes import architectures_of, code_name, gpu_code
 from provisor.audit.targets import cell_for, plugins_of
 from provisor.formats.binary import GpuCode
 from provisor.toolkits.cuda import gpus, libraries
-from provisor.toolkits.cuda.audit import installed_majors, stated_majors
+from provisor.toolkits.cuda.auditor import installed_majors, stated_majors
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -74,7 +74,7 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
     for view, use in _nvidia_needs(artifact):
         if use.is_core:
             cell = cell_for(artifact, view.target)
-            owners = [provider for provider in cell.providers.values() if provider.toolkit] if cell else []
+            owners = [provider for provider in cell.providers.values() if provider.toolkit == "cuda"] if cell else []
             is_plugin = bool(owners) and all(provider.libraries for provider in owners)
             needs.setdefault((use.user.member, is_plugin), []).append(use.need.name)
     for (member, is_plugin), names in needs.items():
@@ -161,9 +161,9 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
     """A library has no PTX that a later GPU can compile: none at all, or only for one GPU or family, such as
     `90a`. It will not run on GPUs newer than its machine code."""
     for member in artifact.binaries:
-        code = [item for item in gpu_code(member) if item.kind != "lto"]
+        code = [item for item in gpu_code(member, "cuda") if item.kind != "lto"]
         if code and not gpus.has_portable_ptx(code) and not libraries.is_nvidia_library(member.name):
-            ptx = gpus.architectures(code, "ptx")
+            ptx = architectures_of(code, "ptx")
             has = f"PTX only for {listed(ptx)}" if ptx else "no PTX"
             newest = max(gpus.capability(item.architecture) for item in code)
             yield Problem(
@@ -178,7 +178,7 @@ def no_gpu_falls_between(artifact: Artifact) -> Iterator[Problem]:
     """A library runs on older and on newer GPUs, and not on some between them. PTX serves only GPUs from its own
     architecture on, so `90, 120+ptx` leaves out the B200."""
     for member in artifact.binaries:
-        code = gpu_code(member)
+        code = gpu_code(member, "cuda")
         if gpus.has_portable_ptx(code) and (left_out := gpus.left_out(code)):
             yield Problem(
                 member.path,
@@ -195,7 +195,7 @@ def planned_architectures_are_there(artifact: Artifact) -> Iterator[Problem]:
     fix = "Let the target take CMAKE_CUDA_ARCHITECTURES, or change the manifest's `architectures`."
     for view in artifact.views:
         cell = cell_for(artifact, view.target)
-        if cell is None or not cell.architectures:
+        if cell is None or cell.toolkit_name not in (None, "cuda") or not cell.architectures:
             continue
         from provisor.manifest.loader import is_built_in
 

@@ -17,12 +17,12 @@ from provisor.audit.link_graph import InstalledBinary, LinkGraph, site_path
 from provisor.formats.wheel import escaped
 from provisor.packages.wheel.smoke_test.resolve import complaint, lacks_only_wheels, native_extras, python_minors
 from provisor.platforms.python_abi import Interpreter, interpreters_of
+from provisor.platforms.systems import is_vendor_library
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import environment_at, uv_install
 from provisor.toolchains.pypi import make_environment
 from provisor.toolchains.pythons import Python, find_python
-from provisor.toolkits.cuda.libraries import is_nvidia_library
 
 _NOT_LIBRARIES = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
 _PYTHONS_TRIED = 6
@@ -151,7 +151,7 @@ def _load_everything(
                 InstallPhase.IMPORT,
                 member,
                 f"fails on `import {module}`: {text}",
-                is_main and not is_nvidia_library(missing),
+                is_main and not is_vendor_library(missing),
             )
     for image, (message, crashed) in zip(images, results[len(imports) :], strict=True):
         if message:

@@ -11,13 +11,12 @@ from packaging.utils import canonicalize_name
 from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.smoke_test import add_libraries
-from provisor.platforms.systems import is_system_library
+from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Target
+from provisor.registry import TOOLKITS
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Outcome, Runner
 from provisor.toolchains.environments import uv_install
-from provisor.toolkits.cuda import libraries
-from provisor.toolkits.cuda.libraries import is_nvidia_library
 
 # The newest of each system that uv can name, so that no dependency is passed over for its age.
 _UV_PLATFORMS = {
@@ -83,7 +82,7 @@ def resolve_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, run
         # Extras are fetched only while something is still wanted, and those meant for native code first.
         for extra in (None, *native, *(name for name in artifact.extras if name not in native)):
             wanted = [name for name in needed if target and not DependencyLibraries(libraries).find(name, target)]
-            if extra and not any(extra in native or not is_nvidia_library(name) for name in wanted):
+            if extra and not any(extra in native or not is_vendor_library(name) for name in wanted):
                 continue
             site = scratch / f"site-{number}-{len(list(scratch.iterdir()))}"
             reason = _fetch(artifact, extra, platform, beside, site, runner)
@@ -132,7 +131,7 @@ def _fetch(
 
 
 def outside_names(artifact: Artifact) -> set[str]:
-    """The libraries that it needs and that neither it, the system nor the NVIDIA driver has."""
+    """The libraries that it needs and that neither it, the system nor a GPU driver has."""
     inside = {image.name for image in artifact.images}
     names = {
         use.need.name.rpartition("/")[2]
@@ -140,20 +139,15 @@ def outside_names(artifact: Artifact) -> set[str]:
         for use in view.outside
         if not is_system_library(use.need.name, view.target)
     }
-    return {name for name in names - inside if not libraries.comes_with_driver(name)}
+    return {name for name in names - inside if not is_driver_component(name)}
 
 
 def native_extras(artifact: Artifact) -> list[str]:
-    """Those named after a provider, and those with NVIDIA's wheels for a CUDA major that it needs."""
-    needed = [name for name in outside_names(artifact) if libraries.is_nvidia_library(name)]
-    majors = set(filter(None, map(libraries.cuda_major_of, needed)))
+    """Return the extras that serve native code: those named after a provider, or with a GPU runtime that it needs."""
     providers = {canonicalize_name(name) for cell in artifact.cells for name in cell.providers}
-    chosen = []
-    for extra, requirements in artifact.extras.items():
-        wheels = [item for item in requirements if libraries.is_nvidia_wheel(item.name)]
-        offered = {major for item in wheels for major in libraries.wheel_majors(item)}
-        is_for_gpu = needed and wheels and (not majors or not offered or majors & offered)
-        # An extra such as "all" would bring much else; it is tried only when no leaner one exists.
-        if extra in providers or is_for_gpu:
-            chosen.append((extra not in providers and len(wheels) < len(requirements), extra))
-    return [extra for is_mixed, extra in sorted(chosen) if is_mixed == min(chosen)[0]]
+    is_mixed = {extra: False for extra in artifact.extras if extra in providers}
+    for toolkit in TOOLKITS.values():
+        for extra, wheels in toolkit.auditor.runtime_extras(artifact, outside_names(artifact)).items():
+            is_mixed.setdefault(extra, wheels < len(artifact.extras[extra]))
+    # An extra such as "all" would install much else, so it is tried only when there is no leaner one.
+    return sorted(extra for extra, mixed in is_mixed.items() if mixed == min(is_mixed.values()))

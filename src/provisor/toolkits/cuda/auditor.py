@@ -1,0 +1,95 @@
+"""What CUDA code and libraries mean for `validate`, `inspect` and `diff`."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from provisor.audit.artifact import Artifact
+from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.sizes import code_name, lost_code
+from provisor.formats.binary import GpuCode
+from provisor.formats.elf_stub import stub_library
+from provisor.registry import TOOLKITS
+from provisor.toolkits.cuda import gpus, libraries
+from provisor.toolkits.cuda.libraries import majors_named_in, wheel_majors
+from provisor.toolkits.interface import ToolkitAuditor
+
+
+def installed_majors(artifact: Artifact, *, with_extras: bool) -> set[int]:
+    """The CUDA majors of the NVIDIA wheels that it depends on."""
+    requirements = [item for item in artifact.requirements if with_extras or not artifact.is_optional(item)]
+    return {major for requirement in requirements for major in wheel_majors(requirement)}
+
+
+def stated_majors(artifact: Artifact) -> set[int]:
+    """The CUDA majors that a user can tell from its name, version, dependencies or extras."""
+    words = [artifact.name or artifact.path.name, artifact.version or "", *artifact.metadata.get("provides_extra", ())]
+    words += [requirement.name for requirement in artifact.requirements]
+    if nuspec := artifact.nuspec:
+        words += [nuspec.description, nuspec.tags, *(item.id for group in nuspec.groups.values() for item in group)]
+    return majors_named_in(" | ".join(words)) | installed_majors(artifact, with_extras=True)
+
+
+_STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY, which is what NVIDIA's own stub answers.
+
+
+_ALWAYS = ("cuInit", "cuDriverGetVersion", "cuDeviceGetCount")
+
+
+class CudaAuditor(ToolkitAuditor):
+    rule_modules = ("provisor.toolkits.cuda.rules",)
+
+    def supported_gpus(self, libraries: Sequence[Sequence[GpuCode]]) -> list[dict[str, str]]:
+        """A package supports a GPU only as well as the worst of its libraries does."""
+        runnable = [code for code in libraries if any(item.kind != "lto" for item in code)]
+        return [
+            {
+                "name": name,
+                "capability": f"{number // 10}.{number % 10}",
+                "support": max((gpus.support(code, number) for code in runnable), key=list(gpus.Support).index).value,
+            }
+            for name, number in gpus.known_gpus().items()
+            if runnable
+        ]
+
+    def oldest_versions(self, artifact: Artifact, binaries: Sequence[InstalledBinary]) -> dict[str, str | None]:
+        names = [name for image in binaries for name in (image.name, *(need.name for need in image.binary.needs))]
+        code = [item for image in binaries for item in image.binary.gpu if item.toolkit == "cuda"]
+        major = max(filter(None, map(libraries.cuda_major_of, names)), default=None)
+        if major is None and code:
+            # The runtime is linked statically, so only the metadata and the architectures tell.
+            major = max(min(stated_majors(artifact), default=0), gpus.oldest_cuda_major(code) or 0) or None
+        return {"cuda": str(major) if major else None, "driver": libraries.oldest_driver(str(major)) if major else None}
+
+    def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
+        lost, order = [item for item in lost_code(before, after) if item.kind != "lto"], list(gpus.Support)
+        worse = {
+            name: now
+            for name, number in gpus.known_gpus().items()
+            if order.index(now := gpus.support(after, number)) > order.index(gpus.support(before, number))
+        }
+        has_lost_future = gpus.has_portable_ptx(before) and not gpus.has_portable_ptx(after)
+        if not (worse or has_lost_future or any(item.kind == "sass" for item in lost)):
+            return None
+        names = [code_name(item.kind, item.architecture) for item in lost]
+        message = f"lost {', '.join(names)}"
+        for support, words in ((gpus.Support.NONE, "It no longer runs on"), (gpus.Support.JIT, "It now needs JIT on")):
+            if affected := [name for name, now in worse.items() if now is support]:
+                message += f". {words} {', '.join(affected)}"
+        return message + ". It has no PTX for later GPUs" * has_lost_future, names
+
+    def write_stub_driver(self, graph: LinkGraph, folder: Path) -> None:
+        prefixes = TOOLKITS["cuda"].driver_symbols
+        functions = {name for image in graph.images for name in image.binary.imports if name.startswith(prefixes)}
+        needed = {use.need.name for use in graph.outside if "/" not in use.need.name}
+        for name in {"libcuda.so.1", *filter(libraries.comes_with_driver, needed)}:
+            (folder / name).write_bytes(stub_library(name, {*functions, *_ALWAYS}, _STUB_LIBRARY, graph.target.machine))
+
+    def runtime_extras(self, artifact: Artifact, needed: Collection[str]) -> dict[str, int]:
+        own = [name for name in needed if libraries.is_nvidia_library(name)]
+        majors, extras = set(filter(None, map(libraries.cuda_major_of, own))), {}
+        for extra, requirements in artifact.extras.items():
+            wheels = [item for item in requirements if libraries.is_nvidia_wheel(item.name)]
+            offered = {major for item in wheels for major in wheel_majors(item)}
+            if own and wheels and (not majors or not offered or majors & offered):
+                extras[extra] = len(wheels)
+        return extras

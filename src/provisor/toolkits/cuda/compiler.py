@@ -1,0 +1,210 @@
+"""Fetches CUDA, and tells builds how to use it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from packaging.version import Version
+
+from provisor.cmake.stable_paths import StablePaths
+from provisor.manifest.values import origin
+from provisor.planning.cells import untyped
+from provisor.planning.model import Cell
+from provisor.platforms.table import Platform
+from provisor.support.environment import environ
+from provisor.support.errors import PrerequisiteError
+from provisor.support.locks import cache_entry, fill_once
+from provisor.support.process import Runner, capture_output
+from provisor.toolchains.compilers import Compiler, ToolkitInstallation, find_compiler
+from provisor.toolchains.cross import Gcc
+from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.materials import Material, conda_material
+from provisor.toolchains.packages import CONDA, PYPI, LockedPackage, PackageRequest
+from provisor.toolchains.resolver import ToolchainSelection
+from provisor.toolchains.symlink_tree import (
+    create_symlink_prefix,
+    link_libraries,
+    mirror_programs,
+    needs_symlink_prefix,
+)
+from provisor.toolchains.toolchain import Toolchain
+from provisor.toolkits.cuda import libraries, nvcc
+from provisor.toolkits.interface import ToolkitCompiler
+
+
+def _link_arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
+    """A toolkit of links: this machine's nvcc and headers, with the libraries from NVIDIA's wheels for Arm."""
+    entry = cache_entry("views", "arm", prefix.parent.name, wheels.parent.name)
+    root = entry / "root"
+
+    def link_all() -> None:
+        (own,) = prefix.glob("targets/*-linux")
+        target = root / "targets/sbsa-linux"
+        link_libraries(sorted(wheels.glob("nvidia/*/lib/*")), target / "lib")
+        mirror_programs(prefix / "bin", root / "bin", [nvcc.NVCC])
+        for link, path in {
+            target / "include": own / "include",
+            target / "nvvm": prefix / "nvvm",
+            root / "nvvm": prefix / "nvvm",
+            root / "targets" / own.name: own,
+            root / "targets/aarch64-linux": target,  # What nvcc calls it before CUDA 13.
+        }.items():
+            link.symlink_to(path)
+
+    if not runner.dry_run:
+        fill_once(entry, link_all, runner.reporter, "CUDA for Arm")
+    return root
+
+
+def _components(cell: Cell, *, in_toolkit: bool = True) -> list[str]:
+    """Return the cell's components, `cudart` first, that are in the toolkit or else those released separately."""
+    names = dict.fromkeys(["cudart", *cell.components])
+    available = (name for name in names if libraries.exists_on(name, cell.platform))
+    return [name for name in available if libraries.is_in_toolkit(name) == in_toolkit]
+
+
+class CudaCompiler(ToolkitCompiler):
+    memory_per_job = 4 * 1024**3
+    find = staticmethod(nvcc.find_toolkits)
+    how_to_get = staticmethod(nvcc.how_to_get)
+    newest_gcc = staticmethod(libraries.newest_gcc)
+
+    def can_fetch(self, version: str) -> bool:
+        return libraries.newest_gcc(version) is not None
+
+    def cross_build_limit(self, platform: Platform) -> str | None:
+        return "CUDA for Windows needs Visual Studio" if platform.system == "windows" else None
+
+    def request(self, cell: Cell, version: str, host: Platform) -> PackageRequest | None:
+        if not self.can_fetch(version):
+            return None
+        specs = [
+            *self.version_constraints(version),
+            "cuda-nvcc-impl",
+            *sorted(set(map(libraries.conda_package, _components(cell)))),
+        ]
+        specs += ["cuda-driver-dev"] if host.system == "linux" else []
+        return PackageRequest(
+            f"CUDA {version}", CONDA, host.name, tuple(specs), where=origin(version) or origin(cell.flavor)
+        )
+
+    def target_request(self, cell: Cell, version: str) -> PackageRequest:
+        runtime, *others = [libraries.component(name, version, cell.platform).requirement for name in _components(cell)]
+        specs = (f"{runtime},=={version}.*", *map(str, others))
+        what = f"CUDA {version} libraries for {cell.platform.machine}"
+        return PackageRequest(what, PYPI, cell.platform.name, specs, with_dependencies=False, where=origin(version))
+
+    def separate_components(self, cell: Cell) -> dict[str, str]:
+        return {name: libraries.conda_package(name) for name in _components(cell, in_toolkit=False)}
+
+    def version_constraints(self, version: str) -> list[str]:
+        return [f"cuda-version={version}"]
+
+    def missing_components(self, found: ToolkitInstallation, cell: Cell) -> list[str]:
+        return nvcc.lacking_components(found, _components(cell)[1:])  # cudart comes with nvcc.
+
+    def check_architectures(self, found: ToolkitInstallation, cell: Cell) -> None:
+        nvcc.check_architectures(found, cell.architectures)
+
+    def accepts(self, compiler: Compiler, found: ToolkitInstallation | None, cell: Cell) -> bool:
+        if nvcc.host_compiler_is_chosen(untyped(cell.defines)):
+            return True
+        newest = nvcc.newest_host_compilers(found) if found else {"gcc": libraries.newest_gcc(cell.cuda or "")}
+        return (compiler.major or 0) <= (newest.get(compiler.family) or compiler.major or 0)
+
+    def check_host_compiler(self, found: ToolkitInstallation, compiler: Compiler) -> None:
+        nvcc.check_host_compiler(found, compiler)
+
+    def prepare(self, selection: ToolchainSelection, fetcher: Fetcher, runner: Runner) -> ToolkitInstallation | None:
+        found = selection.toolkit
+        if isinstance(found, PackageRequest):
+            root = fetcher.folder(found) / ("Library" if os.name == "nt" else "")
+            if selection.target_toolkit:
+                root = _link_arm_toolkit(root, fetcher.folder(selection.target_toolkit), runner)
+            found = ToolkitInstallation("cuda", root / "bin" / nvcc.NVCC, selection.cell.cuda or "", found.source_name)
+            self.check_architectures(found, selection.cell)
+        elif found and found.root.parent.name == "nvidia" and needs_symlink_prefix(found.root / "lib"):
+            root = create_symlink_prefix(found.root, found.root / "lib", runner, [nvcc.NVCC])
+            found = replace(found, compiler=root / "bin" / nvcc.NVCC)
+        return found
+
+    def choose_host_compiler(
+        self, selection: ToolchainSelection, found: ToolkitInstallation, gcc: Gcc | None, runner: Runner
+    ) -> Path | None:
+        defines = untyped(selection.cell.defines)
+        named = defines.get("CMAKE_CUDA_HOST_COMPILER")
+        if gcc and not named:
+            named = str(gcc.program("g++"))
+            if not Path(named).exists():
+                return Path(named)  # A dry run.
+        compiler = None if isinstance(selection.compiler, PackageRequest) else selection.compiler
+        if named := named or environ().get("CUDAHOSTCXX"):
+            compiler = find_compiler(named)
+            if compiler is None:
+                message = f'CUDA\'s host compiler "{named}" was not found. Correct or unset CUDAHOSTCXX.'
+                if not runner.dry_run:
+                    raise PrerequisiteError(message)
+                runner.reporter.warn(message)
+        if compiler and not nvcc.takes_any_compiler(defines):
+            nvcc.check_host_compiler(found, compiler)
+        return compiler.path if compiler and compiler.family != "msvc" else None
+
+    def materials(self, cell: Cell, fetched: Sequence[LockedPackage]) -> Iterator[Material]:
+        by_name = {package.name: package for package in fetched}
+        for name in cell.components:
+            if package := by_name.get(libraries.conda_package(name)):
+                yield conda_material(package)
+            elif libraries.is_in_toolkit(name):
+                yield Material(name, "", f"pkg:generic/nvidia/{quote(name)}?cuda={cell.cuda}")
+
+    def cmake_variables(self, toolchain: Toolchain, found: ToolkitInstallation, paths: StablePaths) -> dict[str, Path]:
+        root, host = paths.cached(found.root), toolchain.toolkit_host_compiler
+        variables = {
+            "CMAKE_CUDA_COMPILER": paths.cached(found.compiler),
+            "CUDAToolkit_ROOT": root,
+            "CUDA_TOOLKIT_ROOT_DIR": root,
+        }
+        return variables | ({"CMAKE_CUDA_HOST_COMPILER": host} if host else {})
+
+    def thread_variables(self, defines: Mapping[str, str], threads: int) -> dict[str, str]:
+        flags = defines.get("CMAKE_CUDA_FLAGS", environ().get("CUDAFLAGS", ""))
+        return {"CMAKE_CUDA_FLAGS": f"{flags} --threads {threads}".strip()}
+
+    def environment(self, toolchain: Toolchain, found: ToolkitInstallation) -> dict[str, str]:
+        # CMake asks nvcc where its toolkit is without naming a host compiler, and there may be no gcc on PATH.
+        if not (toolchain.gcc and (host := toolchain.toolkit_host_compiler)):
+            return {}
+        env = {"NVCC_CCBIN": str(host)}
+        if Version(found.version) < Version("12.6"):  # These ignore that variable.
+            env["NVCC_PREPEND_FLAGS"] = f"-ccbin={host} {environ().get('NVCC_PREPEND_FLAGS', '')}"
+        return env
+
+    def compiler_environment(self, cell: Cell, toolchain: Toolchain, found: ToolkitInstallation) -> dict[str, str]:
+        env = {"CUDACXX": str(found.compiler), "CUDA_HOME": str(found.root), "CUDA_PATH": str(found.root)}
+        env |= {"CUDAARCHS": ";".join(item.cmake for item in cell.architectures)} if cell.architectures else {}
+        return env | ({"CUDAHOSTCXX": str(host)} if (host := toolchain.toolkit_host_compiler) else {})
+
+    def idle_cpu_environment(self, tree: Path, jobs: int, env: Mapping[str, str]) -> dict[str, str]:
+        return {} if "NVCC_APPEND_FLAGS" in env else nvcc.spare_threads(tree / "compile_commands.json", jobs)
+
+    def library_folders(self, found: ToolkitInstallation) -> list[Path]:
+        # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is used.
+        patterns = ("targets/*/lib/libcudart.so*", "lib*/libcudart.so*", "bin/**/cudart64*.dll")
+        return [path.parent for pattern in patterns for path in sorted(found.root.glob(pattern))][:1]
+
+    def explain_failure(self, command: str, folders: str) -> str | None:
+        if "nvcc" in command and (sign := re.search("[',]", folders)):
+            return f"nvcc finds no headers in a folder with {sign[0]} in its path. If that is the cause, rename it."
+        return None
+
+    def describe_gpus(self) -> list[str]:
+        return (
+            capture_output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader") or ""
+        ).splitlines()
+
+    def missing_gpu(self) -> str | None:
+        has_gpu = "GPU" in (capture_output("nvidia-smi", "-L") or "")
+        return None if has_gpu else "it needs an NVIDIA GPU, and nvidia-smi shows none"

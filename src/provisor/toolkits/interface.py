@@ -1,0 +1,288 @@
+"""The interface of a GPU toolkit. Shared code calls it through `registry.TOOLKITS`, and never asks which it has.
+
+A method with a body is optional, and its default describes a toolkit that lacks the feature.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+
+from provisor.toolchains.compilers import ToolkitInstallation
+
+if TYPE_CHECKING:
+    from provisor.audit.artifact import Artifact
+    from provisor.audit.link_graph import InstalledBinary, LinkGraph
+    from provisor.cmake.stable_paths import StablePaths
+    from provisor.formats.binary import GpuCode
+    from provisor.formats.region import Region
+    from provisor.planning.model import Cell
+    from provisor.platforms.systems import RuntimeLibrary
+    from provisor.platforms.table import Platform
+    from provisor.support.process import Runner
+    from provisor.toolchains.compilers import Compiler
+    from provisor.toolchains.cross import Gcc
+    from provisor.toolchains.fetching import Fetcher
+    from provisor.toolchains.materials import Material
+    from provisor.toolchains.packages import LockedPackage, PackageRequest
+    from provisor.toolchains.resolver import ToolchainSelection
+    from provisor.toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A GPU architecture to compile for. A toolkit subclasses it when a name alone is not enough."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def cmake(self) -> str:
+        """Its spelling in CMAKE_<LANG>_ARCHITECTURES."""
+        return self.name
+
+    @property
+    def sort_key(self) -> tuple[int, str]:
+        return 0, self.name
+
+    def merge(self, other: Architecture) -> Architecture:
+        """Combine two providers' requests for the same architecture."""
+        return other
+
+    def spell(self, style: str) -> list[str]:
+        """Return its words for the placeholder `{architectures:STYLE}`."""
+        return [self.cmake if style == "cmake" else self.name]
+
+
+class ToolkitCompiler(ABC):
+    """Finds or fetches a toolkit on the host, and tells the build how to use it."""
+
+    memory_per_job = 1024**3
+
+    @abstractmethod
+    def find(self, home: Path | None) -> list[ToolkitInstallation]:
+        """Return the installation in `home`, or else those on this machine, the preferred one first."""
+
+    @abstractmethod
+    def how_to_get(self, version: str) -> str:
+        """Return a sentence that tells the user how to install this version."""
+
+    @abstractmethod
+    def cmake_variables(self, toolchain: Toolchain, found: ToolkitInstallation, paths: StablePaths) -> dict[str, Path]:
+        """Return the cache variables that point CMake at the installation."""
+
+    def can_fetch(self, version: str) -> bool:
+        return False
+
+    def newest_gcc(self, version: str) -> int | None:
+        """Return the newest major version of gcc that the toolkit accepts, if it has a limit."""
+        return None
+
+    def cross_build_limit(self, platform: Platform) -> str | None:
+        """Return the reason why the toolkit cannot cross-compile for the platform, if it cannot."""
+        return "the toolkit cannot cross-compile"
+
+    def request(self, cell: Cell, version: str, host: Platform) -> PackageRequest | None:
+        """Return the packages that provide the toolkit on `host`."""
+        return None
+
+    def target_request(self, cell: Cell, version: str) -> PackageRequest | None:
+        """Return the packages that provide its libraries for the target of a cross build."""
+        return None
+
+    def separate_components(self, cell: Cell) -> dict[str, str]:
+        """Return the conda-forge package of each of the cell's components that the toolkit does not include."""
+        return {}
+
+    def version_constraints(self, version: str) -> list[str]:
+        """Return the conda specs that keep native dependencies compatible with this version."""
+        return []
+
+    def missing_components(self, found: ToolkitInstallation, cell: Cell) -> list[str]:
+        return []
+
+    def check_architectures(self, found: ToolkitInstallation, cell: Cell) -> None:
+        """Raise UsageError if the installation cannot compile for one of the cell's architectures."""
+        return
+
+    def accepts(self, compiler: Compiler, found: ToolkitInstallation | None, cell: Cell) -> bool:
+        """Return whether the host compiler is accepted. `found` is None for a toolkit that will be fetched."""
+        return True
+
+    def check_host_compiler(self, found: ToolkitInstallation, compiler: Compiler) -> None:
+        """Raise PrerequisiteError if the installation rejects the host compiler."""
+        return
+
+    def prepare(self, selection: ToolchainSelection, fetcher: Fetcher, runner: Runner) -> ToolkitInstallation | None:
+        """Return the selected toolkit as an installation that is ready to use, after any fetching."""
+        from provisor.toolchains.compilers import ToolkitInstallation
+
+        return selection.toolkit if isinstance(selection.toolkit, ToolkitInstallation) else None
+
+    def choose_host_compiler(
+        self, selection: ToolchainSelection, found: ToolkitInstallation, gcc: Gcc | None, runner: Runner
+    ) -> Path | None:
+        """Return the compiler for host code, if the toolkit must be told one."""
+        return None
+
+    def materials(self, cell: Cell, fetched: Sequence[LockedPackage]) -> Iterable[Material]:
+        """Return the SBOM's entries for the cell's components. `fetched` has the toolkit's packages."""
+        return ()
+
+    def thread_variables(self, defines: Mapping[str, str], threads: int) -> dict[str, str]:
+        """Return the cache variables that make the compiler work on `threads` architectures at once."""
+        return {}
+
+    def environment(self, toolchain: Toolchain, found: ToolkitInstallation) -> dict[str, str]:
+        """Return the variables that every command of the build needs."""
+        return {}
+
+    def compiler_environment(self, cell: Cell, toolchain: Toolchain, found: ToolkitInstallation) -> dict[str, str]:
+        """Return the variables that name the toolkit to a build system that Provisor does not configure."""
+        return {}
+
+    def idle_cpu_environment(self, tree: Path, jobs: int, env: Mapping[str, str]) -> dict[str, str]:
+        """Return variables that let the compiler use the jobs which a small project would leave idle."""
+        return {}
+
+    def library_folders(self, found: ToolkitInstallation) -> list[Path]:
+        """Return the folders in which tests find the toolkit's shared libraries."""
+        return []
+
+    def explain_failure(self, command: str, folders: str) -> str | None:
+        """Return a likely cause of a failed compiler command, given the paths of the sources and the tree."""
+        return None
+
+    def describe_gpus(self) -> list[str]:
+        """Return a line for each of this machine's GPUs."""
+        return []
+
+    def missing_gpu(self) -> str | None:
+        """Return the reason why a GPU test cannot run on this machine, if it cannot."""
+        return None
+
+
+class ToolkitAuditor:
+    """Interprets a toolkit's device code and libraries for `validate`, `inspect` and `diff`."""
+
+    rule_modules: tuple[str, ...] = ()
+
+    def supported_gpus(self, libraries: Sequence[Sequence[GpuCode]]) -> list[dict[str, str]]:
+        """Return the rows of `inspect`'s GPU table, given the toolkit's device code in each library."""
+        return []
+
+    def oldest_versions(self, artifact: Artifact, binaries: Sequence[InstalledBinary]) -> dict[str, str | None]:
+        """Return the toolkit's entries in `inspect`'s table of the oldest versions that a package runs with."""
+        return {}
+
+    def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
+        """Return a message and the names of the lost code, if a library now serves fewer GPUs."""
+        from provisor.audit.sizes import code_name, lost_code
+
+        names = [code_name(item.kind, item.architecture) for item in lost_code(before, after)]
+        return (f"lost {', '.join(names)}", names) if names else None
+
+    def write_stub_driver(self, graph: LinkGraph, folder: Path) -> None:
+        """Write libraries that replace the driver's, so that plugins load on a machine with no GPU."""
+
+    def runtime_extras(self, artifact: Artifact, needed: Collection[str]) -> dict[str, int]:
+        """Return the extras that install the `needed` libraries, each with its number of the vendor's wheels."""
+        return {}
+
+
+class GpuToolkit(ABC):
+    """A vendor's compiler and libraries.
+
+    Its name is also a manifest key (`NAME`, `by-NAME`, `when.NAME`), a placeholder (`{NAME}`, `{NAME_major}`) and a
+    flag (`--NAME`). A subclass sets `compiler` and `auditor` with `registry.Lazy`.
+    """
+
+    name: str
+    title: str
+    vendor: str
+    default_version: str
+    """The version to plan for when a flavor lists none and none is installed."""
+    wheel_label: str
+    """What precedes the version in a wheel's name: `cu` in `demo-cu13`."""
+    cmake_language: str
+    code_sections: tuple[str, ...] = ()
+    """The sections of a binary that contain device code."""
+    code_prefixes: Mapping[str, str] = {}
+    """Each kind of device code that `inspect` lists, and the prefix of its architectures in messages."""
+    driver_symbols: tuple[str, ...] = ()
+    """The prefixes of the driver's functions."""
+    static_runtimes: Mapping[str, tuple[str, tuple[str, ...]]] = {}
+    """For each runtime that can be linked statically, a pattern for its own file and symbols that reveal a copy."""
+
+    @property
+    @abstractmethod
+    def compiler(self) -> ToolkitCompiler: ...
+
+    @property
+    def auditor(self) -> ToolkitAuditor:
+        return ToolkitAuditor()
+
+    @abstractmethod
+    def parse_version(self, text: str) -> str:
+        """Return `MAJOR` or `MAJOR.MINOR`, or raise ValueError with the cause and the fix."""
+
+    @abstractmethod
+    def parse_architecture(self, text: str) -> Architecture:
+        """Parse the manifest's spelling, or raise ValueError with the cause and the fix."""
+
+    def parse_cmake_architecture(self, text: str) -> Architecture:
+        return self.parse_architecture(text)
+
+    @property
+    def architectures_variable(self) -> str:
+        return f"CMAKE_{self.cmake_language}_ARCHITECTURES"
+
+    @property
+    def component_names(self) -> Sequence[str]:
+        return ()
+
+    def has_component(self, name: str, platform: Platform) -> bool:
+        """Return False for a component that the toolkit has only on other platforms."""
+        return True
+
+    def runtime_libraries(self, components: Iterable[str], version: str, platform: Platform) -> list[RuntimeLibrary]:
+        """Return the components' libraries on the platform. Raise UsageError for an unknown component."""
+        return []
+
+    def component_wheels(self, name: str) -> set[str]:
+        """Return the names of a component's wheels, for every version of the toolkit."""
+        return set()
+
+    def wheel_majors(self, requirement: Requirement) -> set[int]:
+        """Return the major versions whose libraries a requirement may install."""
+        return set()
+
+    def library_patterns(self) -> list[str]:
+        """Return globs for the vendor's libraries on Linux, which are not bundled."""
+        return []
+
+    def library_name(self, file_name: str) -> str | None:
+        """Return the bare name of one of the vendor's libraries, or None for any other file."""
+        return None
+
+    def comes_with_driver(self, file_name: str) -> bool:
+        return False
+
+    def loader_facts(self, version: str, platform: Platform) -> dict[str, object] | None:
+        """Return what the generated loader module needs to check the driver."""
+        return None
+
+    def read_device_code(self, sections: Iterable[Region]) -> tuple[GpuCode, ...]:
+        """List the device code in a binary's `code_sections`."""
+        return ()
+
+    def payload_finder(self) -> Callable[[bytes], Iterable[range]] | None:
+        """Return a function that is fed a binary in chunks, and reports ranges which no reader will need."""
+        return None

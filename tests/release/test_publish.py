@@ -157,6 +157,11 @@ def test_it_waits_as_it_is_asked(dist, registry, publish, waits):
     assert registry.files[WHEEL] == (dist / WHEEL).read_bytes()
 
 
+def test_a_403_that_names_a_wait_is_retried(dist, registry, publish, waits):
+    registry.script = [(403, "Quota exceeded", {"Retry-After": 40}), (403, "", {"Retry-After": 1.5})]
+    assert (publish(*registry.flags[2:], "--json"), waits) == (["published"], [40, 1.5])
+
+
 @pytest.mark.parametrize(
     ("reply", "tries", "said"),
     [
@@ -201,9 +206,14 @@ def test_a_wrong_simple_api_is_noticed(dist, registry, publish):
     assert "warning" not in publish(passed(dist), *registry.flags[:2])
 
 
-def test_an_early_refusal_of_a_large_file_is_heard(tmp_path, publish):
+@pytest.mark.parametrize("uses_tls", [False, pytest.param(True, marks=linux_only)])
+def test_an_early_refusal_of_a_large_file_is_heard(tmp_path, publish, monkeypatch, uses_tls):
+    tls = own_certificate(tmp_path) if uses_tls else None
+    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
     dist = passed(wheel(tmp_path / "dist", {"demo/big": os.urandom(12 * 2**20)}).parent)
-    with registry_double(early=lambda asked: (413, "Too large", {}) if asked.command == "POST" else None) as registry:
+    with registry_double(
+        tls=tls, early=lambda asked: (413, "Too large", {}) if asked.command == "POST" else None
+    ) as registry:
         assert "Too large" in publish(dist, *registry.flags[:2], "--retries", "0", code=1)
 
 

@@ -1,11 +1,12 @@
 """The HTTP client, against servers on loopback."""
 
 import hashlib
+import sys
 import time
 
 import pytest
 
-from kit import linux_only, write
+from kit import linux_only, run, write
 from kit.registries import basic, own_certificate, serving
 from provisor.support import http
 from provisor.support.errors import PrerequisiteError, WorkError
@@ -85,3 +86,47 @@ def test_a_download_with_another_hash_leaves_the_earlier_file(tmp_path):
         with pytest.raises(WorkError, match=hashlib.sha256(b"wrong").hexdigest()):
             http.Client({}).download(url, tmp_path / "file", wanted, Reporter())
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"right"]
+
+
+@pytest.mark.parametrize("dropped", [None, (200, "stale and lo", {"Content-Length": 99})], ids=["before", "midway"])
+def test_a_dropped_download_is_retried(dropped, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    replies = [dropped, dropped, (200, "whole", {}), *[dropped] * 3, (200, "unused", {})]
+    with serving(lambda request: replies.pop(0)) as url:
+        http.Client({}).download(url, tmp_path / "file", hashlib.sha256(b"whole").hexdigest(), Reporter())
+        with pytest.raises(PrerequisiteError, match="cannot read") as failure:
+            http.Client({}).download(f"{url}/?key=hunter2", tmp_path / "other", None, Reporter())
+    assert ([path.read_bytes() for path in tmp_path.iterdir()], len(replies)) == ([b"whole"], 1)
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_proxy_gets_its_login_and_is_chosen_again_after_a_redirect(monkeypatch):
+    def redirect(request):
+        assert request.headers["Proxy-Authorization"] == basic("ada", "s@")
+        return 302, "", {"Location": direct}
+
+    with serving(lambda asked: (200, str(asked.headers["Proxy-Authorization"]), {})) as direct:
+        monkeypatch.setenv("no_proxy", direct.removeprefix("http://"))
+        with serving(redirect) as proxy, serving(lambda request: (200, "bypassed", {})) as url:
+            client = http.Client({"proxy": proxy.replace("http://", "ada:s%40@")})
+            assert client.page(url, "*/*") == (b"None", direct)
+
+
+@linux_only
+def test_a_trusted_host_does_not_exempt_the_host_that_it_redirects_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    tls = own_certificate(tmp_path)
+    with (
+        serving(lambda request: (200, "page", {}), tls) as other,
+        serving(lambda request: (302, "", {"Location": other}), tls) as url,
+        pytest.raises(PrerequisiteError, match="certificate"),
+    ):
+        http.Client({"trusted-host": url.removeprefix("https://")}).page(url, "*/*")
+
+
+def test_quick_commands_do_not_load_urllib3():
+    run(
+        sys.executable,
+        "-c",
+        "import sys, provisor.cli, provisor.toolchains.fetching; assert 'urllib3' not in sys.modules",
+    )

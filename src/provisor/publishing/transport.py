@@ -1,23 +1,23 @@
-"""HTTP as publishing needs it: streamed bodies, retries, and credentials that stay with their host."""
+"""Send publishing requests: stream uploads, wait as registries ask, and keep secrets out of messages."""
 
 import errno
 import json
 import re
 import ssl
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.message import Message
-from email.utils import parsedate_to_datetime
-from http.client import HTTPException, InvalidURL
+from functools import partial
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
-from urllib.error import URLError
 from urllib.parse import quote, urlsplit
+from urllib.request import getproxies
+
+from urllib3 import BaseHTTPResponse, Retry
+from urllib3.exceptions import HTTPError, InvalidHeader
 
 from provisor.formats.archive import CHUNK
 from provisor.manifest.values import origin
@@ -26,13 +26,14 @@ from provisor.support import http
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, explained
 from provisor.support.events import Reporter
 from provisor.support.http import Headers as Headers
+from provisor.support.http import Response as Response
 from provisor.support.urls import is_loopback
 from provisor.support.urls import same_host as same_host
 from provisor.support.urls import shown as shown
 
-_SILENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -49,7 +50,7 @@ def json_body(document: object) -> Body:
 
 
 def form_body(fields: Sequence[tuple[str, str]], part: str, package: PublishFile, reporter: Reporter) -> Body:
-    """multipart/form-data (RFC 7578), with the package as its last part."""
+    """Create a multipart/form-data body (RFC 7578) with the package as its last part."""
     boundary = token_hex(16)
     start = f"--{boundary}\r\nContent-Disposition: form-data; name="
     head = "".join(f'{start}"{name}"\r\n\r\n{value}\r\n' for name, value in fields).encode()
@@ -66,29 +67,6 @@ def form_body(fields: Sequence[tuple[str, str]], part: str, package: PublishFile
     return Body(f"multipart/form-data; boundary={boundary}", len(head) + package.size + len(tail), chunks)
 
 
-@dataclass(frozen=True)
-class Response:
-    url: str
-    status: int
-    reason: str
-    headers: Message
-    content: bytes
-
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def text(self) -> str:
-        return self.content.decode(errors="replace")
-
-    def field(self, name: str) -> Any:
-        """A member of the JSON object that was sent, or None."""
-        with suppress(ValueError, AttributeError, RecursionError):
-            return json.loads(self.content).get(name)
-        return None
-
-
 def check_secure(url: str, *, allow_http: bool) -> None:
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and (allow_http or is_loopback(parts.hostname or ""))):
@@ -97,20 +75,19 @@ def check_secure(url: str, *, allow_http: bool) -> None:
         )
 
 
-def asked_wait(answer: Response) -> float | None:
-    """Retry-After is seconds or a date (RFC 9110, 10.2.3). nuget.org's rate limit puts it in its message."""
+def _find_requested_wait(answer: Response) -> float | None:
+    """Return the seconds that Retry-After asks for. nuget.org's rate limit states them in its message."""
     text = answer.headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+    if re.fullmatch(r"[0-9]+\.[0-9]+", text):  # urllib3 accepts only whole seconds, or a date.
         return float(text)
-    with suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(text)
-        return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        return Retry(retry_after_max=sys.maxsize).parse_retry_after(text)
     match = re.search(r"Try again in ([0-9]+) seconds", answer.text) if answer.status == 429 else None
     return float(match[1]) if match else None
 
 
 class Session:
-    """Knows every secret of a run, so that it can keep them out of what servers say back."""
+    """Sends the requests of one run, and redacts its secrets from the servers' responses."""
 
     def __init__(self, reporter: Reporter, *, retries: int, allow_http: bool = False) -> None:
         self.reporter, self.retries, self.allow_http = reporter, retries, allow_http
@@ -121,11 +98,11 @@ class Session:
         return text
 
     def basic(self, user: str, password: str) -> Headers:
-        pair = http.encoded_login(user, self.secret(password))
+        pair = http.encode_login(user, self.secret(password))
         return {"Authorization": f"Basic {self.secret(pair)}"}
 
     def quoted(self, text: str) -> str:
-        """A server's words as one short line, with no secret and nothing that a terminal or a CI system obeys."""
+        """Reduce a server's text to one short line without secrets, terminal escapes or CI commands."""
         from html import unescape
 
         for decode in (str, unescape):
@@ -148,7 +125,7 @@ class Session:
         return WorkError(f"cannot {what}: {self.describe(answer)}. {fix}")
 
     def pause(self, attempt: int, cause: str, asked: float | None = None) -> None:
-        """Waits before another try, or raises when there is to be none."""
+        """Wait before the next attempt, or raise if there are no retries left."""
         seconds = min(2**attempt, 60) if asked is None else asked
         if attempt >= self.retries or seconds > _LONGEST_WAIT_SECONDS:
             wait = f", and asks for a wait of {seconds:.0f} s" if asked else ""
@@ -157,14 +134,9 @@ class Session:
         time.sleep(seconds)
 
     def get(self, url: str, headers: Headers, *, into: Path | None = None, stay: bool = False) -> Response:
-        """Follows redirects, without `headers` once one leaves the host. With `stay`, that one is returned."""
-        for _ in range(http.MAX_REDIRECTS):
-            answer = self.send("GET", url, headers, into=into)
-            target = http.redirect_target(url, answer.status, answer.headers["Location"])
-            if target is None or (stay and not same_host(url, target)):
-                return answer
-            headers = headers if http.keeps_credentials(url, target) else {}
-            url = target
+        """Fetch a URL, and drop `headers` when a redirect leaves its host. With `stay`, return that redirect."""
+        if answer := http.follow_redirects(partial(self.send, "GET", into=into), url, headers, stay=stay):
+            return answer
         raise WorkError(f"{shown(url)} redirects without end. Check the URL.")
 
     def send(
@@ -176,13 +148,16 @@ class Session:
         *,
         into: Path | None = None,
     ) -> Response:
-        """Follows no redirect. `headers` may be a function, since a token can expire during the waits."""
+        """Send a request with retries, and follow no redirect.
+
+        urllib3's Retry would resend the same headers, but a token can expire during a wait, so they may be a function.
+        """
         check_secure(url, allow_http=self.allow_http)
         for attempt in count():
             try:
-                answer = self._once(method, url, headers() if callable(headers) else headers, body, into)
-            except (OSError, HTTPException, ValueError) as error:
-                reason = getattr(error, "reason", None) if type(error) is URLError else error
+                answer = self._send_once(method, url, headers() if callable(headers) else headers, body, into)
+            except (OSError, HTTPError, ValueError) as error:
+                reason = http.find_cause(error)
                 if isinstance(reason, ssl.SSLCertVerificationError):
                     raise PrerequisiteError(
                         f"the certificate of {shown(url)} is not trusted: {reason.verify_message}. "
@@ -190,27 +165,26 @@ class Session:
                     ) from None
                 if isinstance(reason, OSError) and (reason.filename or reason.errno in _DISK_ERRORS):
                     raise explained(reason) from None
-                if isinstance(reason, ValueError | InvalidURL):
+                if isinstance(reason, ValueError):
                     # Python's own message would quote the URL or the header.
                     raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None
                 self.pause(attempt, f"{shown(url)} gave no answer: {self.quoted(str(reason))}")
                 continue
-            asked = None if answer.status < 400 else asked_wait(answer)
-            # nuget.org answers 403 when a quota is used up, so a 403 that names a wait is no refusal.
-            if answer.status not in _PASSING and not (answer.status == 403 and asked is not None):
+            asked = None if answer.status < 400 else _find_requested_wait(answer)
+            # nuget.org answers 403 when a quota is used up, so a 403 that names a wait is retried.
+            if answer.status not in _TRANSIENT_STATUSES and not (answer.status == 403 and asked is not None):
                 break
             self.pause(attempt, self.describe(answer), asked)
         return answer
 
-    def _once(self, method: str, url: str, headers: Headers, body: Body | None, into: Path | None) -> Response:
+    def _send_once(self, method: str, url: str, headers: Headers, body: Body | None, into: Path | None) -> Response:
+        def read(raw: BaseHTTPResponse) -> bytes:
+            if into and raw.status == 200:
+                return http.save_body(raw, into, self.reporter, "the published file")
+            return http.read_body(raw)
+
         if body:
             headers = {**headers, "Content-Type": body.content_type, "Content-Length": str(body.size)}
         chunks = body.chunks() if body else None
-        proxies: dict[str, str] | None = {} if is_loopback(urlsplit(url).hostname or "") else None
-        with http.request(method, url, headers, chunks, seconds=_SILENCE_SECONDS, proxies=proxies) as response:
-            content = b""
-            if into and response.status == 200:
-                http.save_body(response, into, self.reporter, "the published file")
-            else:
-                content = http.read_body(response)
-            return Response(url, response.status, response.reason, response.headers, content)
+        proxies = {} if is_loopback(urlsplit(url).hostname or "") else getproxies()
+        return http.request(method, url, headers, chunks, read=read, timeout=_TIMEOUT_SECONDS, proxies=proxies)

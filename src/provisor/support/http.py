@@ -1,65 +1,96 @@
-"""The one HTTP client. It loads `ssl` and `urllib.request`, so import it where it is used."""
+"""Send HTTP requests with urllib3. It takes a while to load, so import this module where it is used."""
 
 import base64
 import hashlib
+import json
 import netrc
-import os
 import ssl
 import string
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.error import URLError
 from urllib.parse import quote, unquote, urljoin, urlsplit
-from urllib.request import AbstractHTTPHandler, OpenerDirector, ProxyHandler, Request, UnknownHandler, getproxies
+from urllib.request import getproxies, proxy_bypass
+
+from urllib3 import BaseHTTPResponse, HTTPSConnectionPool, PoolManager, ProxyManager, Retry
+from urllib3.connection import HTTPSConnection
+from urllib3.exceptions import HTTPError, IncompleteRead, ProtocolError, ReadTimeoutError, SSLError
 
 from provisor.support.about import __version__
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import replacing
 from provisor.support.urls import same_host, shown, without_secrets
 
 Headers = Mapping[str, str]
-MAX_REDIRECTS = 10
-REDIRECTS = (301, 302, 303, 307, 308)
+BodyReader = Callable[[BaseHTTPResponse], bytes]
+REDIRECTS = BaseHTTPResponse.REDIRECT_STATUSES
+_MAX_REDIRECTS = 10
 _MIB = 1024**2
 _MAX_PAGE_MIB = 256
-_PAUSES = (0.5, 2.0)
+_DOWNLOAD_RETRIES = Retry(
+    total=2,
+    connect=0,
+    backoff_factor=1,
+    status_forcelist=(429, *range(500, 600)),
+    raise_on_status=False,
+    respect_retry_after_header=False,
+)
 
 
 class NotThereError(PrerequisiteError):
-    """The server answered that it has no such thing."""
+    """The server answered 404 or 410."""
 
 
-class _Connection(HTTPConnection):
+@dataclass(frozen=True)
+class Response:
+    url: str
+    status: int
+    reason: str
+    headers: Headers
+    content: bytes
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    def field(self, name: str) -> Any:
+        """Return a member of the JSON object in the body, or None."""
+        with suppress(ValueError, AttributeError, RecursionError):
+            return json.loads(self.content).get(name)
+        return None
+
+
+class _TLSConnection(HTTPSConnection):
+    def connect(self) -> None:
+        super().connect()
+        # Or urllib3 warns about each request to a host that pip's `trusted-host` exempts from verification.
+        self.is_verified = True
+
     def request(self, *arguments: Any, **options: Any) -> None:
-        """A server may refuse a large upload and hang up before its end. Its answer can still be read."""
-        try:
+        # A server may refuse an upload and disconnect before its end. urllib3 reads the response only without TLS.
+        with suppress(ssl.SSLEOFError):
             super().request(*arguments, **options)
-        except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-            if self.sock is None:
-                raise
 
 
-class _SecureConnection(_Connection, HTTPSConnection):
-    pass
-
-
-class _Handler(AbstractHTTPHandler):
-    http_request = https_request = AbstractHTTPHandler.do_request_
-
-    def __init__(self, tls: ssl.SSLContext | None) -> None:
-        super().__init__()
-        self._tls = tls
-
-    def http_open(self, request: Request) -> HTTPResponse:
-        return self.do_open(_Connection, request)
-
-    def https_open(self, request: Request) -> HTTPResponse:
-        return self.do_open(_SecureConnection, request, context=self._tls)
+def _create_manager(url: str, proxies: Mapping[str, str], tls: ssl.SSLContext | None) -> PoolManager:
+    parts = urlsplit(url)
+    if (proxy := proxies.get(parts.scheme)) and not proxy_bypass(parts.netloc):
+        address, login = _split_login(proxy if "://" in proxy else f"http://{proxy}")
+        headers = {"Proxy-Authorization": login} if login else {}
+        manager: PoolManager = ProxyManager(address, proxy_headers=headers, proxy_ssl_context=tls, ssl_context=tls)
+    else:
+        manager = PoolManager(ssl_context=tls)
+    if isinstance(pool := manager.connection_from_url(url), HTTPSConnectionPool):
+        pool.ConnectionCls = _TLSConnection
+    return manager
 
 
 def request(
@@ -68,151 +99,181 @@ def request(
     headers: Headers,
     body: Iterable[bytes] | None = None,
     *,
-    seconds: float,
-    proxies: dict[str, str] | None = None,
+    read: BodyReader,
+    timeout: float,
+    proxies: Mapping[str, str],
     tls: ssl.SSLContext | None = None,
-) -> HTTPResponse:
-    """One request, whatever its status. `seconds` is the longest silence, and the default proxies are the system's."""
-    opener = OpenerDirector()
-    for handler in (ProxyHandler(proxies), _Handler(tls), UnknownHandler()):
-        opener.add_handler(handler)
-    request = Request(url, body, {"User-Agent": f"provisor/{__version__}", **headers}, method=method)
-    response: HTTPResponse = opener.open(request, timeout=seconds)
-    return response
+    retries: Retry | None = None,
+) -> Response:
+    """Send a request and read the response with `read`, whatever its status. Redirects are not followed."""
+    headers = {"User-Agent": f"provisor/{__version__}", **headers}
+    options = {"body": body, "headers": headers, "timeout": timeout, "preload_content": False, "decode_content": False}
+    with _create_manager(url, proxies, tls) as manager:
+        while True:
+            with manager.urlopen(method, url, redirect=False, retries=retries or False, **options) as raw:
+                # An error status counts even if its body is incomplete.
+                raw.enforce_content_length = raw.status < 300  # type: ignore[attr-defined]
+                try:
+                    return Response(url, raw.status, raw.reason or "", raw.headers, read(raw))
+                except (ProtocolError, ReadTimeoutError, SSLError) as error:
+                    # urllib3 stops retrying once it has handed over a streamed body.
+                    retries = (raw.retries or Retry(False)).increment(method, url, error=error)
+            retries.sleep()
 
 
-def _chunks(response: HTTPResponse) -> Iterator[bytes]:
-    yield from iter(lambda: response.read(_MIB), b"")
-    # http.client does not notice this in a body that is read in parts. A refusal holds even so.
-    if response.length and response.status < 300:
-        raise HTTPException("the answer was cut short")
+def follow_redirects(
+    get: Callable[[str, Headers], Response], url: str, credentials: Headers, *, stay: bool = False
+) -> Response | None:
+    """Call `get` for a URL and each redirect, or return None if they never end. `stay` stops at another host.
+
+    urllib3 would apply the first host's proxy and `trusted-host` exemption to every later one.
+    """
+    for _ in range(_MAX_REDIRECTS):
+        response = get(url, credentials)
+        target = _find_redirect_target(response)
+        if target is None or (stay and not same_host(url, target)):
+            return response
+        url, credentials = target, credentials if keeps_credentials(url, target) else {}
+    return None
 
 
-def read_body(response: HTTPResponse) -> bytes:
-    content = bytearray()
-    for chunk in _chunks(response):
-        content += chunk
-        if len(content) > _MAX_PAGE_MIB * _MIB:
-            raise HTTPException(f"the answer is past the limit of {_MAX_PAGE_MIB} MiB")
-    return bytes(content)
-
-
-def save_body(response: HTTPResponse, path: Path, reporter: Reporter, name: str) -> str:
-    """Returns the SHA-256 of what it wrote."""
-    digest, total = hashlib.sha256(), response.length or 0
-    with path.open("wb") as file:
-        for chunk in _chunks(response):
-            digest.update(chunk)
-            file.write(chunk)
-            reporter.progress(file.tell() // _MIB, total // _MIB, f"MiB of {name}")
-    return digest.hexdigest()
-
-
-def redirect_target(url: str, status: int, location: str | None) -> str | None:
-    if status not in REDIRECTS or location is None:
+def _find_redirect_target(response: Response) -> str | None:
+    if response.status not in REDIRECTS or "Location" not in response.headers:
         return None
     with suppress(ValueError):
         # http.client decodes headers as Latin-1.
-        target = urljoin(url, quote(location, string.punctuation, "latin-1"))
+        target = urljoin(response.url, quote(response.headers["Location"], string.punctuation, "latin-1"))
         if urlsplit(target).scheme in ("http", "https"):
             return target
-    raise WorkError(f"{shown(url)} redirects to something that is no URL of a server. Check the server.")
+    raise WorkError(f"{shown(response.url)} redirects to something that is no URL of a server. Check the server.")
 
 
 def keeps_credentials(url: str, target: str) -> bool:
-    """They go neither to another host nor from TLS to plain text."""
+    """Return whether a redirect stays on its host and does not go from TLS to plain text."""
     return same_host(url, target) and (urlsplit(url).scheme, urlsplit(target).scheme) != ("https", "http")
 
 
-def encoded_login(user: str, password: str) -> str:
+def _read_chunks(raw: BaseHTTPResponse) -> Iterator[bytes]:
+    return iter(lambda: raw.read(_MIB), b"")
+
+
+def read_body(raw: BaseHTTPResponse) -> bytes:
+    """Read a response's body into memory, up to the size limit."""
+    content = bytearray()
+    for chunk in _read_chunks(raw):
+        content += chunk
+        if len(content) > _MAX_PAGE_MIB * _MIB:
+            raise HTTPError(f"the answer is past the limit of {_MAX_PAGE_MIB} MiB")
+    return bytes(content)
+
+
+def save_body(raw: BaseHTTPResponse, path: Path, reporter: Reporter, name: str) -> bytes:
+    """Write a response's body to a file, and return its SHA-256 digest."""
+    digest, total = hashlib.sha256(), raw.length_remaining or 0
+    with path.open("wb") as file:
+        for chunk in _read_chunks(raw):
+            digest.update(chunk)
+            file.write(chunk)
+            reporter.progress(file.tell() // _MIB, total // _MIB, f"MiB of {name}")
+    return digest.digest()
+
+
+def find_cause(error: BaseException) -> BaseException:
+    """Return the error that urllib3 wrapped. Its own messages can quote a URL's query."""
+    if isinstance(error, IncompleteRead):
+        return HTTPError("the answer was cut short")
+    inner = [item for item in (*error.args, error.__cause__) if isinstance(item, BaseException)]
+    return find_cause(inner[0]) if inner and isinstance(error, HTTPError) else error
+
+
+def encode_login(user: str, password: str) -> str:
+    """Encode a user name and password for basic authentication."""
     return base64.b64encode(f"{user}:{password}".encode(errors="surrogateescape")).decode()
 
 
-class Client:
-    """Reads from servers as pip does: with its proxy and certificates, and with logins from URLs or .netrc."""
+def _split_login(url: str) -> tuple[str, str | None]:
+    """Return a URL without its login, and the login as the value of an Authorization header."""
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    header = f"Basic {encode_login(*map(unquote, login.partition(':')[::2]))}" if login else None
+    return parts._replace(netloc=host, fragment="").geturl(), header
 
-    def __init__(self, pip: Mapping[str, str], seconds: float = 60) -> None:
-        self._pip, self._seconds = pip, seconds
-        self._logins: dict[tuple[str, str], str] = {}
+
+class Client:
+    """Downloads as pip does: with its proxy and certificates, and with logins from URLs or .netrc."""
+
+    def __init__(self, pip: Mapping[str, str], timeout: float = 60) -> None:
+        self._pip, self._timeout = pip, timeout
+        self._logins: dict[tuple[str, ...], str] = {}
 
     def page(self, url: str, accept: str) -> tuple[bytes, str] | None:
-        """The content, and the address that it came from in the end. None if there is no such page."""
-        with suppress(NotThereError), self.opened(url, {"Accept": accept}) as response:
-            return read_body(response), response.url
+        """Return a page's content and its URL after any redirects, or None if it does not exist."""
+        with suppress(NotThereError):
+            response = self.get(url, {"Accept": accept})
+            return response.content, response.url
         return None
 
     def download(self, url: str, path: Path, sha256: str | None, reporter: Reporter, giver: str = "the index") -> None:
-        """`path` appears whole and with the hash that `giver` gives, or not at all."""
-        with replacing(path) as partial, self.opened(url, {"Accept": "*/*"}) as response:
-            found = save_body(response, partial, reporter, path.name)
-            if sha256 and found != sha256.lower():
+        """Download a file, and create `path` only if it is complete and has the hash that `giver` lists."""
+        with replacing(path) as partial:
+            response = self.get(url, {"Accept": "*/*"}, lambda raw: save_body(raw, partial, reporter, path.name))
+            if sha256 and (found := response.content.hex()) != sha256.lower():
                 raise WorkError(
                     f"{path.name} does not have the hash that {giver} gives, but {found}. Try again, or check {giver}."
                 )
 
-    @contextmanager
-    def opened(self, url: str, headers: Headers) -> Iterator[HTTPResponse]:
-        """The answer at the end of any redirects. It raises Provisor's errors, also while the answer is read."""
+    def get(self, url: str, headers: Headers, read: BodyReader = read_body) -> Response:
+        """Fetch a URL with retries and redirects, and raise unless it succeeds. `read` is called for each attempt."""
+        proxy = self._pip.get("proxy")
+        proxies = getproxies() | ({"http": proxy, "https": proxy} if proxy else {})
+
+        def get_one(target: str, login: Headers) -> Response:
+            # Loading the CA certificates takes longer than a plain request.
+            needs_tls = any(place.startswith("https:") for place in (target, proxies.get("http", "")))
+            return request(
+                "GET",
+                target,
+                {**headers, **login},
+                read=lambda raw: read(raw) if raw.status < 300 else b"",
+                timeout=self._timeout,
+                proxies=proxies,
+                tls=self._create_tls_context(target) if needs_tls else None,
+                retries=_DOWNLOAD_RETRIES,
+            )
+
         try:
-            with self._followed(url, headers) as response:
-                if (status := response.status) >= 300:
-                    fix = (
-                        "Put credentials in its URL or in .netrc" if status in (401, 403) else "Check it, or try later"
-                    )
-                    kind = NotThereError if status in (404, 410) else PrerequisiteError
-                    raise kind(f"{shown(url)} answers {status}. {fix}.")
-                yield response
-        except (URLError, HTTPException, ConnectionError, TimeoutError, ssl.SSLError, UnicodeError) as error:
-            cause = without_secrets(str(getattr(error, "reason", error)))
+            if (response := follow_redirects(get_one, *self._find_login(url))) is None:
+                raise HTTPError("it redirects without end")
+        except (HTTPError, ssl.SSLError, UnicodeError) as error:
+            cause = without_secrets(str(find_cause(error)))
             raise PrerequisiteError(f"cannot read {shown(url)}: {cause}. Check the address and the network.") from None
+        if (status := response.status) >= 300:
+            fix = "Put credentials in its URL or in .netrc" if status in (401, 403) else "Check it, or try later"
+            kind = NotThereError if status in (404, 410) else PrerequisiteError
+            raise kind(f"{shown(url)} answers {status}. {fix}.")
+        return response
 
-    def _followed(self, url: str, headers: Headers) -> HTTPResponse:
-        url, login = self._with_login(url)
-        for _ in range(MAX_REDIRECTS):
-            response = self._retried(url, {**headers, **login})
-            if response.status in REDIRECTS:
-                response.close()
-            if (target := redirect_target(url, response.status, response.headers["Location"])) is None:
-                return response
-            url, login = target, login if keeps_credentials(url, target) else {}
-        raise HTTPException("it redirects without end")
-
-    def _with_login(self, url: str) -> tuple[str, Headers]:
-        """The URL as it is sent. Its login is kept for the files that the host's pages link to."""
+    def _find_login(self, url: str) -> tuple[str, Headers]:
+        """Return a URL without its login, and the header to send. The login is reused for the host's other URLs."""
         try:
-            parts = urlsplit(url)
+            plain, login = _split_login(url)
+            parts = urlsplit(plain)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
         except ValueError:
             raise UsageError(f"{without_secrets(url)} is not an http or https address. Correct it.") from None
-        login, _, host = parts.netloc.rpartition("@")
+        origin = parts.scheme, parts.netloc
         if login:
-            self._logins[parts.scheme, host] = encoded_login(*map(unquote, login.partition(":")[::2]))
-        elif (parts.scheme, host) not in self._logins:
+            self._logins[origin] = login
+        elif origin not in self._logins:
             with suppress(OSError, netrc.NetrcParseError):
-                if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(parts.hostname):
-                    self._logins[parts.scheme, host] = encoded_login(entry[0], entry[2])
-        path, query = (quote(text, string.punctuation) for text in (parts.path, parts.query))
-        known = self._logins.get((parts.scheme, host))
-        plain = parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
-        return plain, {"Authorization": f"Basic {known}"} if known else {}
+                if entry := netrc.netrc(environ().get("NETRC")).authenticators(parts.hostname):
+                    self._logins[origin] = f"Basic {encode_login(entry[0], entry[2])}"
+        return plain, {"Authorization": self._logins[origin]} if origin in self._logins else {}
 
-    def _retried(self, url: str, headers: Headers) -> HTTPResponse:
-        proxy = self._pip.get("proxy")
-        proxies = getproxies() | ({"http": proxy, "https": proxy} if proxy else {})
-        # Loading the authorities' certificates takes longer than a plain request.
-        tls = self._tls(url) if any(place.startswith("https:") for place in (url, proxies.get("http", ""))) else None
-        for pause in (*_PAUSES, None):
-            response = request("GET", url, headers, seconds=self._seconds, proxies=proxies, tls=tls)
-            if pause is None or (response.status < 500 and response.status != 429):
-                break
-            response.close()
-            time.sleep(pause)
-        return response
-
-    def _tls(self, url: str) -> ssl.SSLContext:
+    def _create_tls_context(self, url: str) -> ssl.SSLContext:
         pip, parts = self._pip, urlsplit(url)
-        context = ssl.create_default_context(cafile=pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE") or None)
+        context = ssl.create_default_context(cafile=pip.get("cert") or environ().get("REQUESTS_CA_BUNDLE") or None)
         if pip.get("client-cert"):
             context.load_cert_chain(pip["client-cert"])
         if {parts.netloc, parts.hostname} & set(pip.get("trusted-host", "").split()):

@@ -1,4 +1,4 @@
-"""Reads what an index may not tell of a wheel: its licence, without downloading it, and its hash."""
+"""Read a wheel's size, licence and hash from its server, when the index does not list them."""
 
 import hashlib
 import io
@@ -13,25 +13,26 @@ from provisor.support.errors import ProvisorError
 from provisor.support.files import local_path
 from provisor.toolchains.mirrors import pip_settings
 
-_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 _BLOCK = 256 * 1024
 _LONGEST_NAME = 80
 
 
-class _Ranges(io.RawIOBase):
-    """A file on a server that answers requests for ranges of bytes."""
+class _RemoteFile(io.RawIOBase):
+    """A seekable file that is read with HTTP range requests."""
 
     def __init__(self, url: str) -> None:
         from provisor.support.http import Client
 
-        self._url, self._at, self._client = url, 0, Client(pip_settings(), _SECONDS)
-        self._size = int(self._ask("0-0")[0].rpartition("/")[2])
+        self._url, self._at, self._client = url, 0, Client(pip_settings(), _TIMEOUT_SECONDS)
+        self._size = int(self._fetch_range("0-0")[0].rpartition("/")[2])
 
-    def _ask(self, span: str) -> tuple[str, bytes]:
-        with self._client.opened(self._url, {"Range": f"bytes={span}"}) as response:
-            if response.status != 206:
-                raise OSError("the server sends whole files only")
-            return response.headers["Content-Range"], response.read()
+    def _fetch_range(self, span: str) -> tuple[str, bytes]:
+        headers = {"Range": f"bytes={span}"}
+        response = self._client.get(self._url, headers, lambda raw: raw.read() if raw.status == 206 else b"")
+        if response.status != 206:
+            raise OSError("the server sends whole files only")
+        return response.headers.get("Content-Range", ""), response.content
 
     def readable(self) -> bool:
         return True
@@ -45,17 +46,17 @@ class _Ranges(io.RawIOBase):
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
         end = min(self._size, self._at + len(buffer))
-        data = self._ask(f"{self._at}-{end - 1}")[1] if end > self._at else b""
+        data = self._fetch_range(f"{self._at}-{end - 1}")[1] if end > self._at else b""
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
 
 
 def facts_of(url: str) -> tuple[int, str]:
-    """The size and the licence, as far as they can be told."""
+    """Return a wheel's size and licence without downloading all of it, or (0, "") if it cannot be read."""
     with suppress(OSError, ValueError, ProvisorError, zipfile.BadZipFile, StopIteration):
         path = local_path(url)
-        file: IO[bytes] = io.BufferedReader(io.FileIO(path) if path else _Ranges(url), _BLOCK)
+        file: IO[bytes] = io.BufferedReader(io.FileIO(path) if path else _RemoteFile(url), _BLOCK)
         with file, zipfile.ZipFile(file) as archive:
             name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             fields = parse_email(archive.read(name))[0]
@@ -69,9 +70,10 @@ def facts_of(url: str) -> tuple[int, str]:
 
 
 def sha256_at(url: str) -> str | None:
-    """None where the file cannot be read, as when only uv knows the index's login."""
+    """Return a remote file's SHA-256, or None if it cannot be read, as when only uv knows the index's login."""
     from provisor.support.http import Client
 
-    with suppress(OSError, ProvisorError), Client(pip_settings()).opened(url, {"Accept": "*/*"}) as response:
-        return hashlib.file_digest(response, "sha256").hexdigest()
+    with suppress(OSError, ProvisorError):
+        client = Client(pip_settings())
+        return client.get(url, {"Accept": "*/*"}, lambda raw: hashlib.file_digest(raw, "sha256").digest()).content.hex()
     return None

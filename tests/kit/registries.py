@@ -148,7 +148,7 @@ def serving(answer, tls=None, early=lambda handler: None):
                 self.end_headers()
                 self.wfile.write(body)
 
-        do_GET = do_POST = do_PUT = respond
+        do_CONNECT = do_GET = do_POST = do_PUT = respond
 
         def log_message(self, *_):
             pass

@@ -1,8 +1,11 @@
 """The HTTP client, against servers on loopback."""
 
 import hashlib
+import select
+import socket
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -122,6 +125,30 @@ def test_a_trusted_host_does_not_exempt_the_host_that_it_redirects_to(tmp_path, 
         pytest.raises(PrerequisiteError, match="certificate"),
     ):
         http.Client({"trusted-host": url.removeprefix("https://")}).page(url, "*/*")
+
+
+@linux_only
+def test_https_goes_through_a_proxys_tunnel(tmp_path, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    logins = []
+
+    def tunnel(handler):
+        logins.append((handler.headers["Proxy-Authorization"], handler.headers["Authorization"]))
+        with socket.create_connection(("127.0.0.1", int(handler.path.rpartition(":")[2]))) as server:
+            handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            peers = {server: handler.connection, handler.connection: server}
+            with suppress(ConnectionError):
+                while data := (source := select.select(peers, [], [])[0][0]).recv(65536):
+                    peers[source].sendall(data)
+
+    with (
+        serving(lambda request: (200, request.headers["Authorization"], {}), own_certificate(tmp_path)) as url,
+        serving(lambda request: None, early=tunnel) as proxy,
+    ):
+        client = http.Client({"proxy": proxy.replace("//", "//bob:p@"), "cert": str(tmp_path / "cert.pem")})
+        assert client.page(url.replace("//", "//ada:s@"), "*/*")[0].decode() == basic("ada", "s")
+    assert logins == [(basic("bob", "p"), None)]
 
 
 def test_quick_commands_do_not_load_urllib3():

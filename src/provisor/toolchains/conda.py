@@ -1,6 +1,8 @@
-"""Solves, downloads and installs conda-forge's packages with rattler. No conda is needed."""
+"""Solve, download and install conda-forge's packages with rattler. No conda is needed."""
 
 import hashlib
+import json
+import os
 import shutil
 import sys
 import threading
@@ -14,7 +16,7 @@ from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
 from provisor.support.files import cache_dir, local_path, replacing, sha256_of
 from provisor.support.urls import without_secrets
-from provisor.toolchains.mirrors import conda_channel
+from provisor.toolchains.mirrors import conda_certificates, conda_channel, conda_proxy_config
 from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
 
 if TYPE_CHECKING:
@@ -22,42 +24,64 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
-# What is taken for granted of a machine that is not this one.
-_SYSTEMS = {
+# The virtual packages that are assumed when solving for another machine.
+_VIRTUAL_PACKAGES = {
     "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
     "windows": {"__win": "10"},
     "macos": {"__unix": "0", "__osx": "13.0"},
 }
-_AT_ONCE = 4
+_PARALLEL_DOWNLOADS = 4
 _ATTEMPTS = 3
+_ENVIRONMENT_LOCK = threading.Lock()
 
 
-def _finish(work: Coroutine[Any, Any, T]) -> T:
-    """rattler's thread is still in Python when it hands over a result, and crashes an interpreter that ends then."""
+def _run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Run a rattler coroutine, and wait until its threads have left Python.
+
+    The thread that delivers the result would crash an interpreter that exits at that moment.
+    """
     import asyncio
 
     try:
         return asyncio.run(work)
     finally:
         deadline = time.monotonic() + 1
-        while sys._current_frames().keys() - _own_threads() and time.monotonic() < deadline:
+        while sys._current_frames().keys() - _list_python_threads() and time.monotonic() < deadline:
             time.sleep(0.01)
         time.sleep(0.02)
 
 
-def _own_threads() -> set[int | None]:
+def _list_python_threads() -> set[int | None]:
     return {thread.ident for thread in threading.enumerate() if not thread.name.startswith("Dummy")}
 
 
-def _client() -> "Client":
-    from rattler.networking import AuthenticationMiddleware, Client, RetryMiddleware
+def _create_client() -> "Client":
+    """Create a rattler client with conda's proxy and certificates.
 
-    return Client([RetryMiddleware(), AuthenticationMiddleware()])
+    Provisor's own client cannot replace it: only rattler reads the logins in the keyring and in its credentials file.
+    """
+    from rattler import Client, Config
+
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in conda_proxy_config().items()]
+    try:
+        config = Config.from_toml("\n".join(["[proxy-config]", *lines]))
+    except Exception:  # Its message would quote the proxy's password.
+        raise PrerequisiteError("a proxy's address is not a URL. Correct conda's `proxy_servers`.") from None
+    certificates = conda_certificates()
+    with _ENVIRONMENT_LOCK:
+        if certificates is None or "SSL_CERT_FILE" in os.environ:
+            return Client.from_config(config)
+        # rattler has no option for a CA bundle, and reads this variable only while it creates a client.
+        os.environ["SSL_CERT_FILE"] = certificates
+        try:
+            return Client.from_config(config)
+        finally:
+            del os.environ["SSL_CERT_FILE"]
 
 
 @contextmanager
-def _explained(doing: str, fix: str) -> Iterator[None]:
-    """rattler's errors have no common class."""
+def _translate_errors(doing: str, fix: str) -> Iterator[None]:
+    """Turn rattler's errors, which have no common base class, into PrerequisiteError."""
     try:
         yield
     except (ProvisorError, OSError):
@@ -81,16 +105,16 @@ def solve(want: PackageRequest, *, for_this_machine: bool) -> list[LockedPackage
     stated = dict(spec.split("=") for spec in want.specs if spec.startswith("__"))
     given = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in (_SYSTEMS[want.platform.partition("-")[0]] | stated).items()
+        for name, version in (_VIRTUAL_PACKAGES[want.platform.partition("-")[0]] | stated).items()
     ]
-    with _explained(f"look for {want.what} on conda-forge", _NETWORK_FIX):
+    with _translate_errors(f"look for {want.what} on conda-forge", _NETWORK_FIX):
         try:
             specs = [rattler.MatchSpec(str(spec)) for spec in want.specs if not spec.startswith("__")]
-            records = _finish(
+            records = _run_async(
                 rattler.solve(
                     [channel],
                     specs,
-                    gateway=rattler.Gateway(cache_dir() / "repodata", client=_client()),
+                    gateway=rattler.Gateway(cache_dir() / "repodata", client=_create_client()),
                     platforms=[rattler.Subdir(Platform(want.platform).conda_subdir), rattler.Subdir("noarch")],
                     virtual_packages=rattler.VirtualPackage.detect() if for_this_machine and not stated else given,
                 )
@@ -110,11 +134,11 @@ def solve(want: PackageRequest, *, for_this_machine: bool) -> list[LockedPackage
 
 
 def archive_of(package: LockedPackage) -> Path:
-    """Only a file that has the hash gets this name, so one that is there is whole."""
+    """Return a package's path in the download cache. A file gets this name only after its hash is verified."""
     return cache_dir() / "downloads" / package.sha256[0][:16] / package.file.rpartition("/")[2]
 
 
-class _Sink:
+class _HashingWriter:
     def __init__(self, file: BinaryIO, on_bytes: Callable[[int], None]) -> None:
         self._file, self._on_bytes = file, on_bytes
         self.digest = hashlib.sha256()
@@ -128,7 +152,7 @@ class _Sink:
 
 
 def download(packages: Sequence[LockedPackage], on_bytes: Callable[[int], None], pinned_by: str) -> None:
-    """Fetches the archives that the cache lacks, and keeps none whose hash is not the one from `pinned_by`."""
+    """Download the archives that the cache lacks, and reject any whose hash differs from the one in `pinned_by`."""
     import asyncio
 
     from rattler.package_streaming import download_to_writer
@@ -139,7 +163,7 @@ def download(packages: Sequence[LockedPackage], on_bytes: Callable[[int], None],
         attempt = 1
         while True:
             with partial.open("wb") as file:
-                sink = _Sink(file, on_bytes)
+                sink = _HashingWriter(file, on_bytes)
                 try:
                     if folder := local_path(channel):
                         with (folder / package.file).open("rb") as source:
@@ -148,26 +172,27 @@ def download(packages: Sequence[LockedPackage], on_bytes: Callable[[int], None],
                         await download_to_writer(client, f"{channel}/{package.file}", sink)
                     return sink.digest.hexdigest()
                 except Exception:
-                    # The client tries a refused request again, but not a transfer that breaks off.
+                    # rattler retries a failed request, but not a connection that drops in the body.
                     if attempt == _ATTEMPTS or not sink.size:
                         raise
             on_bytes(-sink.size)
             attempt += 1
 
-    async def one(package: LockedPackage, client: "Client", turns: asyncio.Semaphore) -> None:
+    async def download_one(package: LockedPackage, client: "Client", turns: asyncio.Semaphore) -> None:
         async with turns:
-            with _explained(f"download {package.file}", _NETWORK_FIX), replacing(archive_of(package)) as partial:
+            with _translate_errors(f"download {package.file}", _NETWORK_FIX), replacing(archive_of(package)) as partial:
                 if (found := await receive(package, client, partial)) not in package.sha256:
                     raise WorkError(
                         f"{package.file} is refused: its SHA-256 is {found}, and {pinned_by} has "
                         f"{package.sha256[0]}. The file or the pin was changed. Find out which before you go on."
                     )
 
-    async def every() -> None:
-        client, turns = _client(), asyncio.Semaphore(_AT_ONCE)
-        await asyncio.gather(*(one(item, client, turns) for item in packages if not archive_of(item).is_file()))
+    async def download_all() -> None:
+        client, turns = _create_client(), asyncio.Semaphore(_PARALLEL_DOWNLOADS)
+        missing = [item for item in packages if not archive_of(item).is_file()]
+        await asyncio.gather(*(download_one(item, client, turns) for item in missing))
 
-    _finish(every())
+    _run_async(download_all())
 
 
 def is_intact(package: LockedPackage) -> bool:
@@ -175,7 +200,7 @@ def is_intact(package: LockedPackage) -> bool:
 
 
 def install(packages: Sequence[LockedPackage], platform: str, prefix: Path) -> None:
-    """Links downloaded packages into `prefix`, and runs none of their scripts."""
+    """Link downloaded packages into `prefix`, without running their scripts."""
     import rattler
 
     records = []
@@ -186,8 +211,8 @@ def install(packages: Sequence[LockedPackage], platform: str, prefix: Path) -> N
         records.append(rattler.RepoDataRecord(record, file, archive.as_uri(), archive.parent.as_uri()))
     # Unpacked beside the prefix and then dropped, so that no half-unpacked package outlives a kill.
     unpacked = prefix.with_name("unpacked")
-    with _explained(f"install into {prefix}", "Check the free space."):
-        _finish(
+    with _translate_errors(f"install into {prefix}", "Check the free space."):
+        _run_async(
             rattler.install(
                 records,
                 prefix,

@@ -1,4 +1,4 @@
-"""The user's index, mirror, proxy and certificate settings, as pip and conda keep them.
+"""Read the user's index, mirror, proxy and certificate settings from pip's and conda's configuration.
 
 uv and rattler read their own settings and the usual variables, but neither reads pip's files or conda's.
 """
@@ -19,8 +19,8 @@ _CHANNEL = "conda-forge"
 _DEFAULT_ALIAS = "https://conda.anaconda.org"
 
 
-def _pip_files() -> Iterator[Path]:
-    """The least binding first: "Configuration" in pip's manual."""
+def _list_pip_files() -> Iterator[Path]:
+    """Yield pip's configuration files, lowest precedence first. See "Configuration" in pip's manual."""
     from platformdirs import site_config_dir, user_config_path
 
     named = environ().get("PIP_CONFIG_FILE")
@@ -39,9 +39,9 @@ def _pip_files() -> Iterator[Path]:
 
 
 def pip_settings() -> dict[str, str]:
-    """What `pip install` would be told by its files and variables, by the names of its options."""
+    """Return the options that `pip install` would read from its files and variables, by option name."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in filter(os.path.isfile, _pip_files()):
+    for path in filter(os.path.isfile, _list_pip_files()):
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read_string(read_text(path))
@@ -59,7 +59,7 @@ def pip_settings() -> dict[str, str]:
 
 
 def link_places(pip: dict[str, str]) -> list[str]:
-    """The pages and folders that uv's and pip's `find-links` name."""
+    """Return the pages and folders that uv's and pip's `find-links` name."""
     return list(filter(None, [*environ().get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]))
 
 
@@ -76,7 +76,9 @@ def uv_variables(pip: dict[str, str]) -> dict[str, str]:
         **_unless_set(["UV_DEFAULT_INDEX", "UV_INDEX_URL"], pip.get("index-url")),
         **_unless_set(["UV_INDEX", "UV_EXTRA_INDEX_URL"], " ".join(extra)),
         **_unless_set(["UV_INSECURE_HOST"], " ".join(pip.get("trusted-host", "").split())),
-        **_network_variables(pip.get("cert"), pip.get("proxy"), pip.get("proxy")),
+        **_unless_set(["SSL_CERT_FILE"], pip.get("cert")),
+        **_unless_set(_proxy_variables("http"), pip.get("proxy")),
+        **_unless_set(_proxy_variables("https"), pip.get("proxy")),
     }
 
 
@@ -86,31 +88,22 @@ def _unless_set(names: list[str], value: object) -> dict[str, str]:
     return {names[0]: str(value)} if is_needed else {}
 
 
-def _network_variables(certificates: object, http_proxy: object, https_proxy: object) -> dict[str, str]:
-    return {
-        **_unless_set(["SSL_CERT_FILE"], certificates),
-        **_unless_set(["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"], http_proxy),
-        **_unless_set(["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"], https_proxy),
-    }
+def _proxy_variables(scheme: str) -> list[str]:
+    return [f"{scheme.upper()}_PROXY", f"{scheme}_proxy", "ALL_PROXY", "all_proxy"]
+
+
+def _read_first(names: list[str]) -> str | None:
+    return next((environ()[name] for name in names if name in environ()), None)
 
 
 def is_there(place: str) -> bool:
-    """pip only warns of a local index or folder that is missing, and uv would stop."""
+    """Return whether an index is remote or exists locally. pip only warns of a missing one, but uv would stop."""
     if path := local_path(place):
         return path.exists()
     return "://" in place or Path(place).exists()
 
 
-def _set(names: list[str], value: object) -> None:
-    if value and isinstance(value, str) and not any(name in os.environ for name in names):
-        os.environ[names[0]] = value
-
-
-def _set_proxy(scheme: str, value: object) -> None:
-    _set([f"{scheme.upper()}_PROXY", f"{scheme}_proxy", "ALL_PROXY", "all_proxy"], value)
-
-
-def _conda_settings() -> dict[str, Any]:
+def _read_conda_settings() -> dict[str, Any]:
     import yaml
 
     home = Path.home()
@@ -130,17 +123,34 @@ def _conda_settings() -> dict[str, Any]:
     return settings
 
 
+def conda_proxy_config() -> dict[str, str | list[str]]:
+    """Translate conda's `proxy_servers` into rattler's `proxy-config`. The proxy variables take precedence."""
+    servers = _read_conda_settings().get("proxy_servers")
+    if not isinstance(servers, dict):
+        return {}
+    # Once it is given a proxy, rattler reads none of the variables itself.
+    config: dict[str, str | list[str]] = {}
+    for scheme in ("http", "https"):
+        from_variable = _read_first(_proxy_variables(scheme))
+        if (proxy := servers.get(scheme) if from_variable is None else from_variable) and isinstance(proxy, str):
+            config[scheme] = proxy if "://" in proxy else f"http://{proxy}"
+    exempt = (_read_first(["NO_PROXY", "no_proxy"]) or "").replace(",", " ").split()
+    return config and config | {"non-proxy-hosts": exempt}
+
+
+def conda_certificates() -> str | None:
+    """Return the CA bundle that conda's `ssl_verify` names, if it names one."""
+    path = _read_conda_settings().get("ssl_verify")
+    return path if isinstance(path, str) and Path(path).is_file() else None
+
+
 def conda_channel() -> str:
-    """The URL of conda-forge or of its mirror. It also hands conda's proxy and certificates to rattler."""
-    settings = _conda_settings()
+    """Return the URL of conda-forge, or of the user's mirror of it."""
+    settings = _read_conda_settings()
 
     def entry(name: str, key: str) -> Any:
         return settings[name].get(key) if isinstance(settings.get(name), dict) else None
 
-    for scheme in ("http", "https"):
-        _set_proxy(scheme, entry("proxy_servers", scheme))
-    if Path(str(settings.get("ssl_verify"))).is_file():
-        _set(["SSL_CERT_FILE"], settings["ssl_verify"])
     if own := environ().get("PROVISOR_CONDA_MIRROR"):
         return own.rstrip("/") if "://" in own else Path(own).absolute().as_uri()
     if (mirrors := entry("mirrored_channels", _CHANNEL)) and isinstance(mirrors, list):

@@ -1,4 +1,4 @@
-"""A Python index: the upload API (https://docs.pypi.org/api/upload/) to write, and the simple API to read."""
+"""Upload to a Python index (https://docs.pypi.org/api/upload/), and list its files with the simple API."""
 
 import re
 from pathlib import Path
@@ -121,7 +121,7 @@ class PythonIndex:
         raise self._session.refusal(answer, f"upload {package.file}", _CREDENTIALS)
 
     def finish(self) -> None:
-        """A wrong URL for the simple API looks like an empty index, until an upload fails to appear there."""
+        """Warn if an upload is not listed, since a wrong URL for the simple API looks like an empty index."""
         sent = self._first_sent
         if sent and urlsplit(self.place).hostname not in PYPI_AUDIENCES and sent.file not in self._files(sent.name):
             self._session.reporter.warn(

@@ -1,4 +1,4 @@
-"""The one place where Provisor starts other programs."""
+"""Run subprocesses. No other module starts one."""
 
 import atexit
 import os
@@ -24,7 +24,7 @@ from provisor.support.files import writing_to
 LIBRARY_PATH = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
 """The variable that tells this system's loader where libraries are."""
 _TAIL_LINES = 40
-_QUESTION_SECONDS = 60
+_CAPTURE_TIMEOUT_SECONDS = 60
 MARK = f"PROVISOR_RUN_{os.urandom(8).hex().upper()}"
 """Set to a command's number. The name is this process's own, so a Provisor that it starts keeps both marks."""
 _numbers = count()
@@ -46,7 +46,7 @@ class Command:
     """More variables to set. They can contain credentials, so they are never logged or shown."""
 
     def __str__(self) -> str:
-        """A line that does the same when pasted into a shell."""
+        """Format the command so that it can be pasted into a shell."""
         line = f"cd {quote([self.cwd])} && " if self.cwd else ""
         for name, value in self.env.items():
             inherited = environ().get(name)
@@ -78,7 +78,7 @@ class Outcome:
 
 
 def prepended(variable: str, folders: Sequence[Path], over: Mapping[str, str] | None = None) -> dict[str, str]:
-    """An environment in which a search path starts with `folders`."""
+    """Return a search path variable with `folders` at its front."""
     entries = [*map(str, folders), *filter(None, [(over or {}).get(variable) or environ().get(variable)])]
     return {variable: os.pathsep.join(entries)} if folders else {}
 
@@ -99,8 +99,8 @@ class Runner:
             return Outcome(0, "")
         self._record(f"$ {command}")
         tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        _watchdog()
-        with _started(command, subprocess.STDOUT) as (process, stop), _deadline(stop, timeout) as expired:
+        _start_watchdog()
+        with _start_process(command, subprocess.STDOUT) as (process, stop), _deadline(stop, timeout) as expired:
             for raw in process.stdout or ():
                 line = raw.decode(errors="replace").rstrip("\r\n")
                 tail.append(line)
@@ -125,23 +125,23 @@ class Runner:
 
 
 def capture_output(*args: str | Path, cwd: Path | None = None, errors: bool = False) -> str | None:
-    """What a quick, harmless command prints, or None if it is missing, fails or hangs.
+    """Return a quick command's output, or None if it is missing, fails or hangs.
 
-    What it prints as errors is dropped, unless `errors` is set.
+    Its stderr is dropped, unless `errors` is set.
     """
     with (
         suppress(PrerequisiteError, subprocess.TimeoutExpired),
-        _started(Command(args, cwd=cwd), subprocess.STDOUT if errors else subprocess.DEVNULL) as (process, _),
+        _start_process(Command(args, cwd=cwd), subprocess.STDOUT if errors else subprocess.DEVNULL) as (process, _),
     ):
-        output, _ = process.communicate(timeout=_QUESTION_SECONDS)
+        output, _ = process.communicate(timeout=_CAPTURE_TIMEOUT_SECONDS)
         if process.returncode == 0:
             return output.decode(errors="replace").rstrip()
     return None
 
 
 @contextmanager
-def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
-    """Yields the process, and what ends it with all that it has started."""
+def _start_process(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
+    """Start a command, and yield its process and a function that stops it and its descendants."""
     number = next(_numbers)
     try:
         process = subprocess.Popen(
@@ -174,8 +174,8 @@ def _started(command: Command, stderr: int) -> Iterator[tuple["subprocess.Popen[
 
 
 @cache
-def _watchdog() -> None:
-    """Starts the process that ends this one's commands if this one is killed. It learns that from a closed pipe."""
+def _start_watchdog() -> None:
+    """Start a process that stops the running commands if Provisor is killed, which it detects by a closed pipe."""
     with suppress(OSError):
         watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", orphans.__file__, MARK, *map(os.path.abspath, sys.path)],
@@ -189,7 +189,7 @@ def _watchdog() -> None:
         @atexit.register
         def dismiss() -> None:
             with suppress(OSError, subprocess.TimeoutExpired):
-                watchdog.communicate(b"" if _unfinished else orphans.DISMISSED, timeout=_QUESTION_SECONDS)
+                watchdog.communicate(b"" if _unfinished else orphans.DISMISSED, timeout=_CAPTURE_TIMEOUT_SECONDS)
 
 
 @contextmanager

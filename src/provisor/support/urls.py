@@ -1,4 +1,4 @@
-"""What a URL's host may be trusted with, and what of a URL may be shown."""
+"""Compare the hosts of URLs, and redact URLs for display."""
 
 import re
 from ipaddress import ip_address
@@ -17,10 +17,10 @@ def same_host(url: str, other: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """URLs in a message, without their passwords and conda's tokens."""
+    """Redact the logins and conda tokens of the URLs in a text."""
     return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))
 
 
 def shown(url: str) -> str:
-    """Without the parts in which servers put secrets."""
+    """Return a URL without its login, query and fragment, which can contain secrets."""
     return without_secrets(re.sub(r"(?<=://)[^/]*@|[?#].*|[^!-~]", "", url))

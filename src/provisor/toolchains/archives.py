@@ -1,4 +1,4 @@
-"""Source archives that a manifest names by their hash."""
+"""Download and unpack the source archives that a manifest pins by hash."""
 
 import re
 import shutil
@@ -20,34 +20,34 @@ def is_remote(want: PackageRequest) -> bool:
 
 
 def version_in(url: str) -> str:
-    """3.1.1 for .../v3.1.1.tar.gz, and nothing where the file's name has none."""
+    """Return the version in a URL's file name, such as 3.1.1 for v3.1.1.tar.gz, or an empty string."""
     name = _SUFFIX.sub("", unquote(url.partition("?")[0]).rpartition("/")[2])
     return found[-1] if (found := re.findall(r"(?<![\d.])\d+(?:\.\d+)+(?:[a-z]+\d+)?", name)) else ""
 
 
-def _kept_at(package: LockedPackage) -> Path:
+def _cache_path(package: LockedPackage) -> Path:
     return cache_dir() / "downloads" / package.sha256[0][:16] / package.name
 
 
 def needs_download(want: PackageRequest, package: LockedPackage) -> bool:
-    return is_remote(want) and not _kept_at(package).is_file()
+    return is_remote(want) and not _cache_path(package).is_file()
 
 
 def unpack(want: PackageRequest, package: LockedPackage, folder: Path, project: Path, reporter: Reporter) -> None:
-    """`folder` gets what the archive's one top folder holds, or else all that the archive does."""
-    archive, unpacked = _fetched(want, package, project, reporter), folder.with_name("unpacked")
+    """Unpack an archive into `folder`, without its top folder if it has only one."""
+    archive, unpacked = _fetch(want, package, project, reporter), folder.with_name("unpacked")
     _extract(archive, unpacked, want)
     tops = list(unpacked.iterdir())
     (tops[0] if len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink() else unpacked).rename(folder)
     shutil.rmtree(unpacked, ignore_errors=True)
 
 
-def _fetched(want: PackageRequest, package: LockedPackage, project: Path, reporter: Reporter) -> Path:
+def _fetch(want: PackageRequest, package: LockedPackage, project: Path, reporter: Reporter) -> Path:
     url, (sha256,) = want.location or "", package.sha256
     if is_remote(want):
         from provisor.support.http import Client
 
-        path = _kept_at(package)
+        path = _cache_path(package)
         try:
             if not (path.is_file() and sha256_of(path) == sha256):
                 Client(pip_settings()).download(url, path, sha256, reporter, giver="the manifest")

@@ -1,4 +1,4 @@
-"""Resolves and installs PyPI's packages with uv."""
+"""Resolve and install PyPI's packages with uv."""
 
 import re
 import sys
@@ -20,7 +20,7 @@ _ANY_PYTHON = "3.12"
 _FIX = "Check the names and the connection. UV_DEFAULT_INDEX or PIP_INDEX_URL names another index."
 
 
-def _target(want: PackageRequest, *, for_this_machine: bool) -> list[str]:
+def _target_options(want: PackageRequest, *, for_this_machine: bool) -> list[str]:
     options = ["--python", sys.executable, "--python-version", (want.python or _ANY_PYTHON).removesuffix("t")]
     if not for_this_machine and want.platform in PLATFORMS:
         options += ["--python-platform", Platform(want.platform).uv_platform]
@@ -37,8 +37,8 @@ def solve(
         folder = Path(name)
         write_text(folder / "wanted.in", "\n".join(want.specs))
 
-        def answer(file: str, *options: str) -> str:
-            target = _target(want, for_this_machine=for_this_machine)
+        def compile_to(file: str, *options: str) -> str:
+            target = _target_options(want, for_this_machine=for_this_machine)
             outcome = runner.run(
                 uv_pip("compile", "wanted.in", "--quiet", "--output-file", file, *target, *options, cwd=folder)
             )
@@ -51,17 +51,19 @@ def solve(
                 f"could not install {want.what}:\n{without_secrets(outcome.tail)}\n{fix}", want.where
             )
 
-        entries = tomllib.loads(answer("pylock.toml")).get("packages", [])
+        entries = tomllib.loads(compile_to("pylock.toml")).get("packages", [])
         more: dict[str, list[str]] = {}
         if (want.python or "").endswith("t"):
             # uv cannot be asked for a free-threaded Python's wheels, so every file of the version is let through.
-            for block in re.split(r"\n(?=\w)", answer("all.txt", "--generate-hashes", "--no-header")):
+            for block in re.split(r"\n(?=\w)", compile_to("all.txt", "--generate-hashes", "--no-header")):
                 more[block.partition("==")[0]] = re.findall(r"--hash=sha256:(\w+)", block)
         with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(lambda entry: _package(entry, more.get(entry["name"], []), folder, offline), entries))
+            return list(
+                pool.map(lambda entry: _lock_package(entry, more.get(entry["name"], []), folder, offline), entries)
+            )
 
 
-def _package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> LockedPackage:
+def _lock_package(entry: dict[str, Any], more: Sequence[str], folder: Path, offline: bool) -> LockedPackage:
     from provisor.toolchains.remote_wheels import facts_of, sha256_at
 
     name, version = entry["name"], entry.get("version", "")
@@ -106,7 +108,7 @@ def install(
     *,
     for_this_machine: bool,
 ) -> None:
-    """`into` is an environment if the want has an interpreter. uv holds each file against its hashes."""
+    """Install pinned packages and check their hashes. `into` is an environment if `want` has an interpreter."""
     lines = [
         (f"{item.name} @ {item.file}" if item.file else f"{item.name}=={item.version}")
         + "".join(f" --hash=sha256:{digest}" for digest in item.sha256)
@@ -115,7 +117,7 @@ def install(
     write_text(into.with_name("pins.txt"), "\n".join(lines))
     place: list[str | Path] = ["--python", into, "--no-deps"]
     if want.interpreter is None:
-        place = ["--target", into, *_target(want, for_this_machine=for_this_machine)]
+        place = ["--target", into, *_target_options(want, for_this_machine=for_this_machine)]
 
     def show(line: str) -> None:
         runner.reporter.progress(0, len(packages), line.strip())

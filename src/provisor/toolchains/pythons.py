@@ -1,4 +1,4 @@
-"""Finds the Pythons to build for, and asks each about itself."""
+"""Find the Python interpreters to build for, and query their properties."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ class Python:
     include: str
     soabi: str
     is_named: bool = field(default=False, compare=False)
-    """The user gave its path, so no other will do."""
+    """The user gave its path, so no other interpreter is accepted."""
 
     @property
     def minor(self) -> int:
@@ -33,7 +33,7 @@ class Python:
 
     @property
     def name(self) -> str:
-        """As the manifest would write it: 3.12 or 3.13t."""
+        """Return the version as the manifest writes it: 3.12 or 3.13t."""
         return f"3.{self.minor}{'t' * self.free_threaded}"
 
     @property
@@ -46,18 +46,18 @@ class Python:
 
 
 def find_python(wanted: str | None = None) -> Python:
-    """The running Python, or the one with this version, command name or path."""
+    """Find the running Python, or the one with this version, command name or path."""
     if wanted is None:
-        return _required(sys.executable)
+        return _require_python(sys.executable)
     if "/" in wanted or "\\" in wanted:
-        return replace(_required(wanted), is_named=True)
+        return replace(_require_python(wanted), is_named=True)
     try:
         name = python_version(wanted)
     except ValueError as error:
         if program := shutil.which(wanted):
-            return replace(_required(program), is_named=True)
+            return replace(_require_python(program), is_named=True)
         raise UsageError(f"--python: {error}") from None
-    for program in _candidates(name):
+    for program in _list_candidates(name):
         if (python := _probe(program)) and python.name == name:
             return python
     raise PrerequisiteError(
@@ -67,13 +67,13 @@ def find_python(wanted: str | None = None) -> Python:
 
 
 def expected_python(name: str, program: Path = Path(), prefix: Path = Path()) -> Python:
-    """What is known of a Python before it is fetched."""
+    """Describe a Python that has not been downloaded yet."""
     version, free_threaded = name.removesuffix("t"), name.endswith("t")
     include, soabi = str(prefix / f"include/python{name}"), f"cpython-{name.replace('.', '')}"
     return Python(str(program), "cpython", version, free_threaded, False, str(prefix), include, soabi)
 
 
-def _candidates(name: str) -> Iterator[str]:
+def _list_candidates(name: str) -> Iterator[str]:
     yield sys.executable
     yield f"python{name}"
     # pyenv's shims answer only for the versions that are switched on.
@@ -93,14 +93,14 @@ def _probe(program: str) -> Python | None:
     return python if python.implementation == "cpython" else None
 
 
-def _required(program: str) -> Python:
+def _require_python(program: str) -> Python:
     if python := _probe(program):
         return python
     raise PrerequisiteError(f"{program} does not run as CPython 3. Give --python a version or another path.")
 
 
 def stable_abi_floor(python: Python, abi: str, listed: Sequence[str]) -> int | None:
-    """The oldest minor version that an abi3 wheel built with `python` is for, or None for an ordinary wheel.
+    """Return the oldest minor version that an abi3 wheel built with `python` supports, or None for an ordinary wheel.
 
     A free-threaded Python has no stable ABI, and one older than every listed Python cannot build for theirs.
     """

@@ -1,4 +1,4 @@
-"""Gets what an index or a feed lists: from a folder, from the cache or from its server."""
+"""Fetch the files that an index or a feed lists, from a folder, the cache or a server."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from provisor.toolchains.mirrors import pip_settings
 
 
 def local_path(place: str) -> Path | None:
-    """A path, given as one or as a file:// URL."""
+    """Convert a path or a file:// URL to a Path, and return None for any other URL."""
     return files.local_path(place) if "://" in place else Path(place)
 
 

@@ -1,6 +1,5 @@
-"""Lists a project's files on the simple indexes of PEP 503 and PEP 691."""
+"""List a project's files on the simple indexes of PEP 503 and PEP 691."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from provisor.formats.archive import FormatError
 from provisor.release.listings import SIMPLE_TYPES, IndexLink, links_on
 from provisor.release.packages import ReleaseFile, parse_filename
 from provisor.release.previous.downloading import Downloader, local_path
+from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 from provisor.support.urls import without_secrets
 from provisor.toolchains.mirrors import forbids_indexes, link_places, pip_settings
@@ -26,21 +26,21 @@ class Listed:
 
 
 def users_places() -> tuple[list[str], list[str]]:
-    """The indexes, and the pages or folders of links, that pip or uv would look in."""
+    """Return the indexes and the find-links locations that pip or uv would search."""
     pip = pip_settings()
-    first = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or pip.get("index-url") or _PYPI
-    more = [os.environ.get("UV_INDEX", ""), os.environ.get("UV_EXTRA_INDEX_URL", ""), pip.get("extra-index-url", "")]
+    first = environ().get("UV_DEFAULT_INDEX") or environ().get("UV_INDEX_URL") or pip.get("index-url") or _PYPI
+    more = [environ().get("UV_INDEX", ""), environ().get("UV_EXTRA_INDEX_URL", ""), pip.get("extra-index-url", "")]
     indexes = [re.sub(r"^[\w-]+=", "", url) for url in (first, *" ".join(more).split())]
     return [] if forbids_indexes(pip) else list(dict.fromkeys(indexes)), link_places(pip)
 
 
 def list_files(name: str, index: str | None, downloader: Downloader) -> list[Listed]:
-    """Of every version. With no `index`, from wherever the user's settings say."""
+    """List the files of every version of a project, on `index` or else on the user's configured indexes."""
     project = canonicalize_name(name)
     indexes, pages = ([index], []) if index else users_places()
     pages += [f"{url.rstrip('/')}/{project}/" for url in indexes]
     found: dict[str, Listed] = {}
-    for link in (link for page in pages for link in _links(page, downloader)):
+    for link in (link for page in pages for link in _read_links(page, downloader)):
         package = parse_filename(link.file, partial(downloader.file, link.url, link.file, link.sha256))
         is_plain = re.fullmatch(r"[\w.+!-]+", link.file)
         if is_plain and package.kind in ("wheel", "sdist") and package.family[1] == project:
@@ -48,10 +48,10 @@ def list_files(name: str, index: str | None, downloader: Downloader) -> list[Lis
     return [found[file] for file in sorted(found)]
 
 
-def _links(page: str, downloader: Downloader) -> list[IndexLink]:
+def _read_links(page: str, downloader: Downloader) -> list[IndexLink]:
     try:
         if (path := local_path(page)) is not None:
-            return _local_links(path.absolute())
+            return _read_local_links(path.absolute())
         answer = downloader.page(page, SIMPLE_TYPES)
         # A server's page may not point at this machine's files.
         return [link for link in links_on(*answer) if link.url.startswith(("http://", "https://"))] if answer else []
@@ -61,7 +61,7 @@ def _links(page: str, downloader: Downloader) -> list[IndexLink]:
         ) from None
 
 
-def _local_links(path: Path) -> list[IndexLink]:
+def _read_local_links(path: Path) -> list[IndexLink]:
     listing = path / "index.html" if path.is_dir() else path
     if listing.is_file():
         return links_on(listing.read_bytes(), listing.as_uri())

@@ -146,9 +146,9 @@ def serving(answer, tls=None, early=lambda handler: None):
                 for name, value in {"Content-Length": len(body), **headers}.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.write(b"" if self.command == "HEAD" else body)
 
-        do_CONNECT = do_GET = do_POST = do_PUT = respond
+        do_CONNECT = do_GET = do_HEAD = do_POST = do_PUT = respond
 
         def log_message(self, *_):
             pass

@@ -14,7 +14,6 @@ from itertools import count
 from pathlib import Path
 from secrets import token_hex
 from urllib.parse import quote, urlsplit
-from urllib.request import getproxies
 
 from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import HTTPError, InvalidHeader
@@ -92,6 +91,7 @@ class Session:
     def __init__(self, reporter: Reporter, *, retries: int, allow_http: bool = False) -> None:
         self.reporter, self.retries, self.allow_http = reporter, retries, allow_http
         self._secrets: set[str] = set()
+        self._client = http.Client({"cert": ""}, _TIMEOUT_SECONDS, Retry(False))  # Only SSL_CERT_FILE applies here.
 
     def secret(self, text: str) -> str:
         self._secrets |= {text, quote(text, safe=""), json.dumps(text)[1:-1]} - {""}
@@ -185,6 +185,5 @@ class Session:
 
         if body:
             headers = {**headers, "Content-Type": body.content_type, "Content-Length": str(body.size)}
-        chunks = body.chunks() if body else None
-        proxies = {} if is_loopback(urlsplit(url).hostname or "") else getproxies()
-        return http.request(method, url, headers, chunks, read=read, timeout=_TIMEOUT_SECONDS, proxies=proxies)
+        use_proxy = not is_loopback(urlsplit(url).hostname or "")
+        return self._client.send(method, url, headers, read, body.chunks() if body else None, use_proxy)

@@ -6,7 +6,7 @@ import json
 import netrc
 import ssl
 import string
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,18 +26,15 @@ from provisor.support.files import replacing
 from provisor.support.urls import same_host, shown, without_secrets
 
 Headers = Mapping[str, str]
+Chunks = Iterable[bytes]
 BodyReader = Callable[[BaseHTTPResponse], bytes]
 REDIRECTS = BaseHTTPResponse.REDIRECT_STATUSES
 _MAX_REDIRECTS = 10
 _MIB = 1024**2
 _MAX_PAGE_MIB = 256
+_BUSY = (429, *range(500, 600))
 _DOWNLOAD_RETRIES = Retry(
-    total=2,
-    connect=0,
-    backoff_factor=1,
-    status_forcelist=(429, *range(500, 600)),
-    raise_on_status=False,
-    respect_retry_after_header=False,
+    2, connect=0, backoff_factor=1, status_forcelist=_BUSY, raise_on_status=False, respect_retry_after_header=False
 )
 
 
@@ -80,45 +77,21 @@ class _TLSConnection(HTTPSConnection):
             super().request(*arguments, **options)
 
 
-def _create_manager(url: str, proxies: Mapping[str, str], tls: ssl.SSLContext | None) -> PoolManager:
-    parts = urlsplit(url)
-    if (proxy := proxies.get(parts.scheme)) and not proxy_bypass(parts.netloc):
-        address, login = _split_login(proxy if "://" in proxy else f"http://{proxy}")
-        headers = {"Proxy-Authorization": login} if login else {}
-        manager: PoolManager = ProxyManager(address, proxy_headers=headers, proxy_ssl_context=tls, ssl_context=tls)
-    else:
-        manager = PoolManager(ssl_context=tls)
-    if isinstance(pool := manager.connection_from_url(url), HTTPSConnectionPool):
-        pool.ConnectionCls = _TLSConnection
-    return manager
-
-
-def request(
-    method: str,
-    url: str,
-    headers: Headers,
-    body: Iterable[bytes] | None = None,
-    *,
-    read: BodyReader,
-    timeout: float,
-    proxies: Mapping[str, str],
-    tls: ssl.SSLContext | None = None,
-    retries: Retry | None = None,
-) -> Response:
-    """Send a request and read the response with `read`, whatever its status. Redirects are not followed."""
-    headers = {"User-Agent": f"provisor/{__version__}", **headers}
-    options = {"body": body, "headers": headers, "timeout": timeout, "preload_content": False, "decode_content": False}
-    with _create_manager(url, proxies, tls) as manager:
-        while True:
-            with manager.urlopen(method, url, redirect=False, retries=retries or False, **options) as raw:
-                # An error status counts even if its body is incomplete.
-                raw.enforce_content_length = raw.status < 300  # type: ignore[attr-defined]
-                try:
-                    return Response(url, raw.status, raw.reason or "", raw.headers, read(raw))
-                except (ProtocolError, ReadTimeoutError, SSLError) as error:
-                    # urllib3 stops retrying once it has handed over a streamed body.
-                    retries = (raw.retries or Retry(False)).increment(method, url, error=error)
-            retries.sleep()
+def _create_manager(url: str, pip: Mapping[str, str], use_proxy: bool) -> PoolManager:
+    """Create a urllib3 manager with the proxy and certificates that pip's options select for a URL."""
+    parts, tls = urlsplit(url), None
+    proxy = (pip.get("proxy") or getproxies().get(parts.scheme, "")) if use_proxy else ""
+    if parts.scheme == "https" or proxy.startswith("https:"):  # Loading certificates is slower than a plain request.
+        tls = ssl.create_default_context(cafile=pip.get("cert") or None)
+        if pip.get("client-cert"):
+            tls.load_cert_chain(pip["client-cert"])
+        if {parts.netloc, parts.hostname} & set(pip.get("trusted-host", "").split()):
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    if not proxy or proxy_bypass(parts.netloc):
+        return PoolManager(ssl_context=tls)
+    address, login = _split_login(proxy if "://" in proxy else f"http://{proxy}")
+    headers = {"Proxy-Authorization": login} if login else {}
+    return ProxyManager(address, proxy_headers=headers, proxy_ssl_context=tls, ssl_context=tls)
 
 
 def follow_redirects(
@@ -130,22 +103,17 @@ def follow_redirects(
     """
     for _ in range(_MAX_REDIRECTS):
         response = get(url, credentials)
-        target = _find_redirect_target(response)
-        if target is None or (stay and not same_host(url, target)):
+        if response.status not in REDIRECTS or "Location" not in response.headers:
+            return response
+        target = ""
+        with suppress(ValueError):  # http.client decodes headers as Latin-1.
+            target = urljoin(url, quote(response.headers["Location"], string.punctuation, "latin-1"))
+        if not target.lower().startswith(("http:", "https:")):
+            raise WorkError(f"{shown(url)} redirects to something that is no URL of a server. Check the server.")
+        if stay and not same_host(url, target):
             return response
         url, credentials = target, credentials if keeps_credentials(url, target) else {}
     return None
-
-
-def _find_redirect_target(response: Response) -> str | None:
-    if response.status not in REDIRECTS or "Location" not in response.headers:
-        return None
-    with suppress(ValueError):
-        # http.client decodes headers as Latin-1.
-        target = urljoin(response.url, quote(response.headers["Location"], string.punctuation, "latin-1"))
-        if urlsplit(target).scheme in ("http", "https"):
-            return target
-    raise WorkError(f"{shown(response.url)} redirects to something that is no URL of a server. Check the server.")
 
 
 def keeps_credentials(url: str, target: str) -> bool:
@@ -153,14 +121,10 @@ def keeps_credentials(url: str, target: str) -> bool:
     return same_host(url, target) and (urlsplit(url).scheme, urlsplit(target).scheme) != ("https", "http")
 
 
-def _read_chunks(raw: BaseHTTPResponse) -> Iterator[bytes]:
-    return iter(lambda: raw.read(_MIB), b"")
-
-
 def read_body(raw: BaseHTTPResponse) -> bytes:
     """Read a response's body into memory, up to the size limit."""
     content = bytearray()
-    for chunk in _read_chunks(raw):
+    for chunk in raw.stream(_MIB):
         content += chunk
         if len(content) > _MAX_PAGE_MIB * _MIB:
             raise HTTPError(f"the answer is past the limit of {_MAX_PAGE_MIB} MiB")
@@ -171,7 +135,7 @@ def save_body(raw: BaseHTTPResponse, path: Path, reporter: Reporter, name: str) 
     """Write a response's body to a file, and return its SHA-256 digest."""
     digest, total = hashlib.sha256(), raw.length_remaining or 0
     with path.open("wb") as file:
-        for chunk in _read_chunks(raw):
+        for chunk in raw.stream(_MIB):
             digest.update(chunk)
             file.write(chunk)
             reporter.progress(file.tell() // _MIB, total // _MIB, f"MiB of {name}")
@@ -200,11 +164,32 @@ def _split_login(url: str) -> tuple[str, str | None]:
 
 
 class Client:
-    """Downloads as pip does: with its proxy and certificates, and with logins from URLs or .netrc."""
+    """Sends requests with the proxy and certificates that pip's options name."""
 
-    def __init__(self, pip: Mapping[str, str], timeout: float = 60) -> None:
-        self._pip, self._timeout = pip, timeout
-        self._logins: dict[tuple[str, ...], str] = {}
+    def __init__(self, pip: Mapping[str, str], timeout: float = 60, retries: Retry = _DOWNLOAD_RETRIES) -> None:
+        self._pip = {"cert": environ().get("REQUESTS_CA_BUNDLE", ""), **pip}
+        self._timeout, self._retries = timeout, retries
+        self._logins: dict[tuple[str, str], str] = {}
+
+    def send(
+        self, method: str, url: str, headers: Headers, read: BodyReader, body: Chunks | None = None, proxy: bool = True
+    ) -> Response:
+        """Send a request and read the response with `read`, whatever its status. Redirects are not followed."""
+        headers, retries = {"User-Agent": f"provisor/{__version__}", **headers}, self._retries
+        options = {"body": body, "timeout": self._timeout, "preload_content": False, "decode_content": False}
+        with _create_manager(url, self._pip, proxy) as manager:
+            if isinstance(pool := manager.connection_from_url(url), HTTPSConnectionPool):
+                pool.ConnectionCls = _TLSConnection
+            while True:
+                with manager.urlopen(method, url, redirect=False, headers=headers, retries=retries, **options) as raw:
+                    # An error status counts even if its body is incomplete.
+                    raw.enforce_content_length = raw.status < 300  # type: ignore[attr-defined]
+                    try:
+                        return Response(url, raw.status, raw.reason or "", raw.headers, read(raw))
+                    except (ProtocolError, ReadTimeoutError, SSLError) as error:
+                        # urllib3 stops retrying once it has handed over a streamed body.
+                        retries = (raw.retries or retries).increment(method, url, error=error)
+                retries.sleep()
 
     def page(self, url: str, accept: str) -> tuple[bytes, str] | None:
         """Return a page's content and its URL after any redirects, or None if it does not exist."""
@@ -223,23 +208,10 @@ class Client:
                 )
 
     def get(self, url: str, headers: Headers, read: BodyReader = read_body) -> Response:
-        """Fetch a URL with retries and redirects, and raise unless it succeeds. `read` is called for each attempt."""
-        proxy = self._pip.get("proxy")
-        proxies = getproxies() | ({"http": proxy, "https": proxy} if proxy else {})
+        """Fetch a URL with its login or that of .netrc, follow redirects, and raise unless it succeeds."""
 
         def get_one(target: str, login: Headers) -> Response:
-            # Loading the CA certificates takes longer than a plain request.
-            needs_tls = any(place.startswith("https:") for place in (target, proxies.get("http", "")))
-            return request(
-                "GET",
-                target,
-                {**headers, **login},
-                read=lambda raw: read(raw) if raw.status < 300 else b"",
-                timeout=self._timeout,
-                proxies=proxies,
-                tls=self._create_tls_context(target) if needs_tls else None,
-                retries=_DOWNLOAD_RETRIES,
-            )
+            return self.send("GET", target, {**headers, **login}, lambda raw: read(raw) if raw.status < 300 else b"")
 
         try:
             if (response := follow_redirects(get_one, *self._find_login(url))) is None:
@@ -270,12 +242,3 @@ class Client:
                 if entry := netrc.netrc(environ().get("NETRC")).authenticators(parts.hostname):
                     self._logins[origin] = f"Basic {encode_login(entry[0], entry[2])}"
         return plain, {"Authorization": self._logins[origin]} if origin in self._logins else {}
-
-    def _create_tls_context(self, url: str) -> ssl.SSLContext:
-        pip, parts = self._pip, urlsplit(url)
-        context = ssl.create_default_context(cafile=pip.get("cert") or environ().get("REQUESTS_CA_BUNDLE") or None)
-        if pip.get("client-cert"):
-            context.load_cert_chain(pip["client-cert"])
-        if {parts.netloc, parts.hostname} & set(pip.get("trusted-host", "").split()):
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        return context

@@ -37,7 +37,7 @@ def stage(out: Path, project: Path, root: Path) -> None:
     """The repaired, tagged wheel of a stage, with its metadata and its SBOM."""
     from provisor import plan
     from provisor.packages.context import PackContext
-    from provisor.packages.wheel.pack import pack_wheel
+    from provisor.packages.wheel.packer import pack_wheel
     from provisor.planning.stage import EVERYTHING, PLATLIB, Stage
     from provisor.support.events import Reporter
     from provisor.support.templates import Templates
@@ -55,7 +55,7 @@ def stage(out: Path, project: Path, root: Path) -> None:
         reporter=Reporter(),
     )
     staged = Stage(root, root / PLATLIB, {EVERYTHING: frozenset(walk_files(root))}, ())
-    print(pack_wheel(product, staged, find_python(), out).name)
+    print(pack_wheel(product, planned.artifacts[0], staged, find_python(), out).name)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from provisor.ci.interface import CiSystem
+    from provisor.packages.interface import PackageKind
     from provisor.toolkits.interface import GpuToolkit
 
 T = TypeVar("T")
@@ -59,6 +60,13 @@ CI_SYSTEMS: "Registry[CiSystem]" = Registry(
 )
 
 
+PACKAGE_KINDS: "Registry[PackageKind]" = Registry(
+    wheel="provisor.packages.wheel.kind:WheelKind",
+    nuget="provisor.packages.nuget.kind:NuGetKind",
+    sdk="provisor.packages.sdk.kind:SdkKind",
+    symbols="provisor.packages.sdk.kind:SymbolsKind",
+    sdist="provisor.packages.sdist.kind:SdistKind",
+)
 TOOLKITS: "Registry[GpuToolkit]" = Registry(
     cuda="provisor.toolkits.cuda.toolkit:CudaToolkit",
 )

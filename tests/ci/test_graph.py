@@ -360,7 +360,7 @@ def test_each_job_selects_just_its_cell_where_flavors_differ_by_platform(tmp_pat
     for row in ci.rows(root, "release", "build"):
         selection = Selection(flavor=row["flavor"], platform=row["platform"], cuda=row.get("cuda"), pipeline="release")
         options = BuildOptions(selection=selection, all=True, wheel=True, dry_run=True)
-        (cell,) = choose_cells(root, load_manifest(root), options, {}, Reporter())[0].cells
+        (cell,) = choose_cells(root, load_manifest(root), options.cell_options, {}, Reporter())[0].cells
         found.append((row["cell"], cell.wheel_name, cell.aliases))
     whole = plan(root, selection=Selection(pipeline="release")).cells
     assert sorted(found) == sorted((cell.id, cell.wheel_name, cell.aliases) for cell in whole)

@@ -98,11 +98,13 @@ def test_a_plugin_is_installed_with_the_core_wheel(tmp_path):
 
 def test_a_cells_packages_are_told_by_their_names(tmp_path):
     manifest = "format: 1\nproject: {name: demo, version: '1.0'}\nplatforms: [linux-x86_64]\nnuget: {id: Demo}"
-    (cell,) = plan(write(tmp_path, {"provisor.yaml": manifest})).cells
+    planned = plan(write(tmp_path, {"provisor.yaml": manifest + "\nsdk: {}"}))
     own = ["demo-1.0-linux-x86_64.tar.gz", "Demo.1.0.0.nupkg", "Demo.Linux.1.0.0.nupkg", "Demo.Windows.1.0.0.nupkg"]
     others = ["demo-gpu-1.0-linux-x86_64.tar.gz", "demo-1.0.tar.gz", "Demo.Gpu.1.0.0.nupkg", "7zip.1.0.0.nupkg"]
     folder = write(tmp_path / "dist", dict.fromkeys(own + others, ""))
-    assert [path.name for path in find_built_packages(cell, package_files([folder])).files] == own
+    assert [
+        path.name for path in find_built_packages(planned.cells[0], planned.artifacts, package_files([folder])).files
+    ] == own
 
 
 def test_a_failure_does_not_hide_the_other_suites(built, tmp_path):

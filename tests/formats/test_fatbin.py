@@ -24,7 +24,7 @@ def fatbin(tmp_path_factory, cuda):
 def test_a_library_holds_what_cuobjdump_lists(tmp_path, cuda, flag):
     library = compile_cuda(tmp_path / "lib.so", cuda, *THREE_GPUS, flag)
     found = read_one(library)
-    assert list(counts(found)) == [(kind, name) for name in ("80", "90a", "100f") for kind in ("ptx", "sass")]
+    assert list(counts(found)) == [(kind, name) for name in ("80", "90a", "100f") for kind in ("sass", "ptx")]
     # cuobjdump leaves the "f" out of the name of a cubin.
     named = Counter({(kind, name.removesuffix("f")): count for (kind, name), count in counts(found).items()})
     assert named == gpu_listing(library)

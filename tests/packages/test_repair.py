@@ -9,8 +9,10 @@ import pytest
 
 from kit import linux_only, run, write
 from kit.packages import wheel
-from provisor.repair.common import unique_name
+from provisor.repair.common import RepairRequest, unique_name
 from provisor.support.errors import WorkError
+from provisor.support.events import Reporter
+from provisor.support.process import Runner
 
 pytestmark = linux_only
 
@@ -25,8 +27,12 @@ def test_a_library_that_stages_share_is_patched_once(tmp_path):
     from provisor.repair.elf import repair
 
     def repaired(path, **options):
-        settings = {"bundle_into": "a.libs", "external": [], "neighbours": [], "search": [], "untouched": []}
-        result = repair({"a/liba.so": path}, machine=os.uname().machine, scratch=tmp_path / "s", **settings, **options)
+        settings = {"bundle_into": "a.libs", "runner": Runner(Reporter())}
+        result = repair(
+            RepairRequest(
+                files={"a/liba.so": path}, machine=os.uname().machine, scratch=tmp_path / "s", **settings, **options
+            )
+        )
         return result.files["a/liba.so"]
 
     original = library(tmp_path / "one", 1)

@@ -7,6 +7,7 @@ import struct
 import pytest
 
 from kit import compilers, downloads, linux_only, packages, snapshot, write
+from provisor.repair.common import RepairRequest
 from provisor.repair.macho import repair
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.events import Reporter
@@ -57,7 +58,11 @@ def repaired(folder, stage="stage", **settings):
         "in_site": True,
         "runner": Runner(Reporter()),
     }
-    return repair({p.as_posix(): folder / stage / p for p in sorted(snapshot(folder / stage))}, **usual | settings)
+    return repair(
+        RepairRequest(
+            files={p.as_posix(): folder / stage / p for p in sorted(snapshot(folder / stage))}, **usual | settings
+        )
+    )
 
 
 def needs(path):

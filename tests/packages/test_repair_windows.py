@@ -12,6 +12,7 @@ import pytest
 import rattler
 
 from kit import compilers, downloads, linux_only, members, packages, run, snapshot, write
+from provisor.repair.common import RepairRequest
 from provisor.repair.dll_folders import with_dll_folders
 from provisor.repair.pe import repair
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
@@ -68,7 +69,9 @@ def repaired(folder, stage="stage", **settings):
         "in_site": True,
         "runner": Runner(Reporter()),
     }
-    return repair({name: path for name, path in files.items() if "imports/" not in name}, **usual | settings)
+    return repair(
+        RepairRequest(files={name: path for name, path in files.items() if "imports/" not in name}, **usual | settings)
+    )
 
 
 def named(result, start):

@@ -234,7 +234,7 @@ GPU = "flavors: {gpu: {providers: [cuda], cuda: [12.9, 13.0]}}\n"
         ("flavors: {cpu: {}, a: {alias: cpu, defines: {A: 1}}}", 2, "no use for `defines`"),
         ("flavors: {cpu: {}, a: {alias: cpu, wheel-name: Demo}}", 2, 'two packages would be "Demo"'),
         ("flavors: {cpu: {dependencies: ['a-cu{cuda_major}']}}", 2, "needs a CUDA version"),
-        ("flavors: {a: {alias: gpu}, gpu: {providers: [cuda], cuda: [12.9, 13.0]}}", 2, "an alias stands for one"),
+        ("flavors: {a: {alias: gpu}, gpu: {providers: [cuda], cuda: [12.9, 13.0]}}", 2, "an alias represents only one"),
         (
             "flavors: {a: {alias: {flavor: gpu, cuda: 11}}, gpu: {providers: [cuda], cuda: 13.0}}",
             2,
@@ -247,7 +247,11 @@ GPU = "flavors: {gpu: {providers: [cuda], cuda: [12.9, 13.0]}}\n"
             3,
             "decides which packages exist",
         ),
-        (f"{GPU}overrides: [{{when: {{cuda: 12}}, flavors: {{gpu: {{providers: []}}}}}}]", 3, "cannot take CUDA away"),
+        (
+            f"{GPU}overrides: [{{when: {{cuda: 12}}, flavors: {{gpu: {{providers: []}}}}}}]",
+            3,
+            "cannot remove the toolkit",
+        ),
     ],
 )
 def test_a_slip_is_named_with_its_line(text, line, message, planned):

@@ -18,6 +18,8 @@ from packaging.utils import canonicalize_name
 from provisor.formats.archive import ArchiveWarning, FormatError
 from provisor.formats.binary import Binary
 from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
+from provisor.planning.artifacts import PackageId
+from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:
     from packaging.metadata import RawMetadata
@@ -25,8 +27,11 @@ if TYPE_CHECKING:
 
     from provisor.audit.install_results import DependencyLibraries, InstallFailure
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
-    from provisor.packages.nuget.nupkg import Nuspec
+    from provisor.audit.reader import PackageReader
+    from provisor.packages.interface import PackageKind
+    from provisor.planning.artifacts import PlannedArtifact
     from provisor.planning.model import Cell
+
 
 OLDEST_MINOR = 8
 """The oldest Python 3 that a wheel is taken to claim when its tags name none."""
@@ -54,10 +59,22 @@ class Member:
 
 
 @dataclass(frozen=True)
+class PackageMetadata:
+    """What a package says about itself, in the terms that all kinds share."""
+
+    name: str | None = None
+    version: str | None = None
+    dependencies: tuple[tuple[str, str, str], ...] = ()
+    """Each has a name, a version range and a condition. Python requirements are in `Artifact.requirements`."""
+    platforms: tuple[str, ...] = ()
+    """Those that it contains, if its kind merges them."""
+    search_terms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Artifact:
     path: Path
     kind: str
-    """wheel, nuget, sdk or sdist."""
     size: int
     sha256: str
     members: tuple[Member, ...]
@@ -67,8 +84,10 @@ class Artifact:
     damage: str | None = None
     """Why the archive as a whole cannot be read."""
     is_past_limit: bool = False
+    planned: tuple[PlannedArtifact, ...] = ()
+    """What it is in the plan. A merged package is several cells'."""
     cells: tuple[Cell, ...] = ()
-    """The cells of the plan that it comes from. A NuGet package may hold several platforms'."""
+    """The cells whose binaries it should contain, each as far as the package contains it."""
     images: tuple[InstalledBinary, ...] = ()
     views: tuple[LinkGraph, ...] = ()
     supply: DependencyLibraries | None = None
@@ -165,45 +184,39 @@ class Artifact:
         return extras
 
     @property
-    def dependency_texts(self) -> list[str]:
-        groups = self.nuspec.groups.values() if self.nuspec else ()
-        texts = [f"{item.id} {item.version}".strip() for group in groups for item in group]
-        return list(dict.fromkeys([*texts, *map(str, self.requirements)]))
-
-    def has_dependencies(self, *, required: bool) -> bool:
-        """With `required`, those of its extras do not count."""
-        if self.nuspec:
-            return any(self.nuspec.groups.values())
-        return any(not (required and self.is_optional(item)) for item in self.requirements)
+    def api(self) -> PackageKind:
+        return PACKAGE_KINDS[self.kind]
 
     @cached_property
-    def nuspec_paths(self) -> list[str]:
-        paths = [path for path in self.files if "/" not in path and path.lower().endswith(".nuspec")]
-        return paths if self.kind == "nuget" else []
+    def reader(self) -> PackageReader:
+        return self.api.reader
 
     @cached_property
-    def runtime_folders(self) -> set[str]:
-        """The folders under a NuGet package's `runtimes/`."""
-        return {
-            path.split("/")[1] for path in self.files if path.lower().startswith("runtimes/") and path.count("/") > 1
-        }
-
-    @cached_property
-    def nuspec(self) -> Nuspec | None:
-        from provisor.packages.nuget.nupkg import parse_nuspec
-
-        with suppress(FormatError):
-            return parse_nuspec(self.text(self.nuspec_paths[0]) or b"") if self.nuspec_paths else None
-        return None
+    def declared(self) -> PackageMetadata:
+        return self.reader.read_metadata(self)
 
     @property
     def name(self) -> str | None:
-        if self.kind == "wheel":
-            return self.metadata.get("name") or (self.wheel_name.name if self.wheel_name else None)
-        return self.nuspec.id if self.nuspec else None
+        return self.declared.name
 
     @property
     def version(self) -> str | None:
-        if self.kind == "wheel":
-            return self.metadata.get("version") or (self.wheel_name.version if self.wheel_name else None)
-        return self.nuspec.version if self.nuspec else None
+        return self.declared.version
+
+    @property
+    def id(self) -> PackageId:
+        name, version, platforms = self.name or "", self.version or "", self.declared.platforms
+        return PackageId(
+            file=self.path.name, kind=self.kind, name=name, version=version, platforms=platforms, wheel=self.wheel_name
+        )
+
+    @property
+    def dependency_texts(self) -> list[str]:
+        texts = [f"{name} {versions}".strip() for name, versions, _ in self.declared.dependencies]
+        return list(dict.fromkeys([*texts, *map(str, self.requirements)]))
+
+    def has_dependencies(self, *, required: bool) -> bool:
+        """Return whether it depends on other packages. With `required`, those of its extras do not count."""
+        return bool(self.declared.dependencies) or any(
+            not (required and self.is_optional(item)) for item in self.requirements
+        )

@@ -1,9 +1,15 @@
 """What the rules report."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Waiver
 
 
 class Severity(StrEnum):
@@ -53,7 +59,7 @@ class Report:
         failing = (Severity.ERROR, Severity.WARNING) if self.strict else (Severity.ERROR,)
         return not any(finding.severity in failing for finding in self.findings)
 
-    def moved(self, paths: Mapping[str, str]) -> "Report":
+    def moved(self, paths: Mapping[str, str]) -> Report:
         """The same report, for artifacts that now have other paths."""
         return replace(
             self,
@@ -62,7 +68,7 @@ class Report:
             waived=tuple(replace(item, artifact=paths[item.artifact]) for item in self.waived),
         )
 
-    def joined(self, other: "Report") -> "Report":
+    def joined(self, other: Report) -> Report:
         return Report(
             self.artifacts + other.artifacts, self.findings + other.findings, self.strict, self.waived + other.waived
         )
@@ -75,3 +81,15 @@ class Report:
             "findings": [asdict(finding) for finding in self.findings],
             "waived": [asdict(finding) for finding in self.waived],
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checks:
+    """How far to go, and what to let pass."""
+
+    resolve: bool = False
+    install: bool = False
+    strict: bool = False
+    waivers: tuple[Waiver, ...] = ()
+    tools: Mapping[str, Path] = field(default_factory=dict)
+    """The tool to install each kind with. By default the machine's, or else one that is fetched."""

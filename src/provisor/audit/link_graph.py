@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from provisor.formats.binary import Binary, Need
 from provisor.platforms.loaders import LoadedLibrary, Loader
-from provisor.platforms.targets import Target
+from provisor.platforms.targets import Target, libc_of
 
 _SITE = "lib/python/site-packages/"
 _SCHEMES = {"platlib": _SITE, "purelib": _SITE, "scripts": "bin/", "data": "", "headers": "include/"}
@@ -122,3 +122,12 @@ def build_link_graph(
             reached |= loader.loaded
     core = frozenset(images[path].member for path in process.loaded)
     return LinkGraph(target, tuple(offered), tuple(images.values()), core, tuple(uses.values()))
+
+
+_SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
+
+
+def built_for(image: InstalledBinary) -> str:
+    binary = image.binary
+    libc = " with musl" if libc_of(binary) == "musl" else ""
+    return f"{_SYSTEMS.get(binary.system, binary.system)} {binary.machine}{libc}"

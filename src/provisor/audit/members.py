@@ -15,13 +15,11 @@ from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable
 from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
 from provisor.platforms import manylinux, python_abi
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 
 MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
-_DESCRIPTIONS = re.compile(
-    r"[^/]+\.dist-info/(METADATA|WHEEL|RECORD|entry_points\.txt)|(?i:[^/]+\.nuspec|build\w*/.+\.(props|targets))"
-)
+_DESCRIPTIONS = re.compile("|".join(kind.metadata_files for kind in PACKAGE_KINDS.values() if kind.metadata_files))
 
 
 @dataclass(frozen=True, kw_only=True)

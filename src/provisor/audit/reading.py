@@ -10,28 +10,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import unquote
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.members import MAX_DESCRIPTION_BYTES, ReadOptions, read_member
+from provisor.audit.members import ReadOptions, read_member
 from provisor.audit.worker_pool import WorkerPool
 from provisor.formats.archive import CHUNK, Entry, FormatError, LimitError
 from provisor.formats.wheel import parse_record
 from provisor.formats.zip_reader import ZipReader
+from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
 
-__all__ = ["KINDS", "MAX_DESCRIPTION_BYTES", "RECORD_ALGORITHMS", "kind_of", "read_artifact", "read_artifacts"]
-
-KINDS = {
-    "-symbols.tar.gz": "symbols",
-    "-symbols.zip": "symbols",
-    ".whl": "wheel",
-    ".nupkg": "nuget",
-    ".tar.gz": "sdk",
-    ".zip": "sdk",
-}
 RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {
     "md5",
     "sha1",
@@ -46,10 +36,6 @@ _MEMBERS_BETWEEN_REPORTS = 500
 _OPEN_AT_ONCE = 8
 
 
-def kind_of(path: Path) -> str | None:
-    return next((kind for suffix, kind in KINDS.items() if path.name.lower().endswith(suffix)), None)
-
-
 def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
     """`keep` has the names of other files whose text the rules will want."""
     return read_artifacts([path], ReadOptions(keep=keep), Reporter())[0]
@@ -61,16 +47,12 @@ def read_artifacts(
     reporter: Reporter,
     *,
     threads: int | None = None,
-    meanwhile: Callable[[Artifact], None] | None = None,
 ) -> list[Artifact]:
-    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs.
-
-    `meanwhile` gets an artifact with only the members that describe it, while the large ones are being read.
-    """
+    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs."""
     total = 0
     for path in paths:
         if kind_of(path) is None:
-            suffixes = ", ".join(suffix for suffix in KINDS if suffix.startswith("."))
+            suffixes = ", ".join(suffix for suffix in kinds_by_suffix() if suffix.startswith("."))
             raise UsageError(f"{display(path)} is not a package. Give files that end in {suffixes}, or a folder.")
         with _opened(path) as file:
             total += file.seek(0, os.SEEK_END)
@@ -83,7 +65,7 @@ def read_artifacts(
         file.close()
 
     with ExitStack() as files, WorkerPool(reporter, total, threads) as crew:
-        run = _Run(wanted, crew, meanwhile)
+        run = _Run(wanted, crew)
         for path in paths:
             file = files.enter_context(_opened(path))
             started.append((file, run.start(path, file)))
@@ -107,8 +89,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 class _Run:
     """Each method that starts some work returns the function that waits for its result."""
 
-    def __init__(self, wanted: ReadOptions, crew: WorkerPool, meanwhile: Callable[[Artifact], None] | None) -> None:
-        self._wanted, self._crew, self._meanwhile = wanted, crew, meanwhile
+    def __init__(self, wanted: ReadOptions, crew: WorkerPool) -> None:
+        self._wanted, self._crew = wanted, crew
         self._firsts: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
 
     def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
@@ -148,7 +130,7 @@ class _Run:
         except FormatError as error:
             return partial(_unreadable, bare, error)
         entries, wanted, crew, label = reader.entries, self._wanted, self._crew, bare.path.name
-        names = [unquote(entry.name) if bare.kind == "nuget" else entry.name for entry in entries]
+        names = [bare.reader.member_name(entry.name) for entry in entries]
         # RECORD comes first, to learn which hash each member needs.
         records = {
             index: read_member(entries[index], name, "sha256", wanted, crew.advance)
@@ -172,9 +154,6 @@ class _Run:
                     small.append(read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance))
                 if not index % _MEMBERS_BETWEEN_REPORTS:
                     crew.report(label)
-            if waiting and self._meanwhile:
-                with crew.giving_way():
-                    self._meanwhile(replace(bare, members=tuple(item for item in small if item.text)))
             others, rest = records | {index: result() for index, result in waiting.items()}, iter(small)
             members = [others.get(index) or next(rest) for index in range(len(names))]
             return replace(_filled(bare, members), archive_warnings=tuple(reader.archive_warnings))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 
 if TYPE_CHECKING:
     from provisor.planning.model import Plan
@@ -59,6 +59,12 @@ class Rule(RuleInfo):
 
 
 RULES: dict[str, Rule] = {}
+BINARY_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.has_binaries)
+INSTALLABLE_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.is_installable)
+
+
+REBUILD = "Correct it in the project, and build the package again."
+DO_NOT_RENAME = "Do not rename a package; build it again under the name and version that it should have."
 
 
 def listed(items: Sequence[str], most: int = 5) -> str:
@@ -93,17 +99,11 @@ def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[Artifact
 
 def load_rules() -> dict[str, Rule]:
     """Import every module that registers rules, and return the rules by id."""
-    for name in ("archive", "contents", "libraries", "metadata", "plan", "install"):
-        import_module(f"provisor.audit.rules.{name}")
-    for name in (
-        "packages.wheel.rules.abi",
-        "packages.wheel.rules.record",
-        "packages.wheel.rules.release",
-        "packages.wheel.rules.tags",
-        "packages.wheel.rules.upload",
-        "packages.nuget.rules",
-    ):
-        import_module(f"provisor.{name}")
-    for name in (name for toolkit in TOOLKITS.values() for name in toolkit.auditor.rule_modules):
+    modules = [
+        f"provisor.audit.rules.{name}" for name in ("archive", "contents", "libraries", "metadata", "plan", "install")
+    ]
+    modules += [name for kind in PACKAGE_KINDS.values() for name in kind.reader.rule_modules]
+    modules += [name for toolkit in TOOLKITS.values() for name in toolkit.auditor.rule_modules]
+    for name in modules:
         import_module(name)
     return RULES

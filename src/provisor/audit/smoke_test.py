@@ -10,23 +10,17 @@ from tempfile import TemporaryDirectory
 from provisor.audit.artifact import Artifact
 from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.reader import InstallJob
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.elf_stub import can_stub
-from provisor.manifest.model import Tools
-from provisor.packages.nuget.consumer import Consumer
-from provisor.packages.nuget.dotnet import dotnet_in, find_dotnet
-from provisor.packages.wheel.smoke_test.install import try_wheel
-from provisor.packages.wheel.smoke_test.resolve import resolve_wheel
 from provisor.platforms.systems import is_driver_component, is_vendor_library
-from provisor.platforms.table import host_platform, is_shared_library
+from provisor.platforms.table import is_shared_library
 from provisor.registry import TOOLKITS
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
-from provisor.toolchains.fetching import Fetcher
-from provisor.toolchains.requirements import dotnet as request_dotnet
 
 
 def run_install_checks(
@@ -36,40 +30,24 @@ def run_install_checks(
     *,
     resolve: bool,
     install: bool,
-    dotnet: Path | None = None,
+    tool: Path | None,
 ) -> Artifact:
-    if artifact.kind not in ("wheel", "nuget") or not artifact.name:
+    """Return the artifact with the results of `--resolve` and `--install` added."""
+    if not (artifact.api.is_installable and artifact.name):
         return artifact
-    runner = Runner(reporter)
-    beside = list(dict.fromkeys(other.path.absolute().parent for other in release if other.kind == "wheel"))
     # In the cache, since gigabytes of GPU libraries would fill a /tmp that is in memory.
     (cache_dir() / "trials").mkdir(parents=True, exist_ok=True)
     with in_use(), TemporaryDirectory(dir=cache_dir() / "trials", ignore_cleanup_errors=True) as folder:
-        scratch = Path(folder)
-        needs_consumer = artifact.kind == "nuget" and (install or artifact.has_dependencies(required=True))
-        consumer = (
-            Consumer(artifact, release, scratch, runner, dotnet or _any_dotnet(runner)) if needs_consumer else None
+        installer = artifact.reader.installer(
+            artifact, InstallJob(release, Path(folder), Runner(reporter), install, tool)
         )
         if resolve:
             with reporter.step(f"Resolve {artifact.name}"):
-                if artifact.kind == "wheel":
-                    supply = resolve_wheel(artifact, beside, scratch, runner)
-                else:
-                    supply = consumer.resolve() if consumer else DependencyLibraries()
-                artifact = replace(artifact, supply=supply)
-        if install:
+                artifact = replace(artifact, supply=installer.resolve() if installer else DependencyLibraries())
+        if install and installer:
             with reporter.step(f"Install {artifact.name}"):
-                trial = consumer.install() if consumer else try_wheel(artifact, beside, scratch, runner)
-                artifact = replace(artifact, trial=tuple(trial))
+                artifact = replace(artifact, trial=tuple(installer.install()))
     return artifact
-
-
-def _any_dotnet(runner: Runner) -> Path:
-    if found := find_dotnet():
-        return found.path
-    want, fetcher = request_dotnet(Tools().dotnet, host_platform()), Fetcher(host_platform(), runner)
-    fetcher.fetch([want])
-    return dotnet_in(fetcher.folder(want))
 
 
 LOAD_SECONDS = 300

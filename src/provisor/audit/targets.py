@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.link_graph import InstalledBinary, LinkGraph, build_link_graph, installed_path
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, build_link_graph
 from provisor.formats.binary import Need
 from provisor.platforms.python_abi import is_extension
 from provisor.platforms.table import is_shared_library
-from provisor.platforms.targets import Target, own_target, rid_target, wheel_targets
+from provisor.platforms.targets import Target
+from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -28,7 +29,10 @@ def installed_binaries_of(artifact: Artifact) -> tuple[InstalledBinary, ...]:
     is_wheel = artifact.kind == "wheel"
     return tuple(
         InstalledBinary(
-            member.path, _installed(artifact, member.path), binary, is_wheel and is_extension(member.name, binary)
+            member.path,
+            artifact.reader.installed_path(member.path),
+            binary,
+            is_wheel and is_extension(member.name, binary),
         )
         for member in artifact.files.values()
         for binary in member.binaries
@@ -36,35 +40,14 @@ def installed_binaries_of(artifact: Artifact) -> tuple[InstalledBinary, ...]:
     )
 
 
-def native_rid(member: str) -> str | None:
-    parts = member.split("/")
-    return parts[1] if len(parts) > 3 and (parts[0].lower(), parts[2].lower()) == ("runtimes", "native") else None
-
-
-def _installed(artifact: Artifact, member: str) -> str:
-    if artifact.kind == "wheel":
-        return installed_path(member)
-    # The .NET SDK copies a runtime's native files into one folder.
-    rid = native_rid(member) if artifact.kind == "nuget" else None
-    return f"{rid}/{posixpath.basename(member)}" if rid else member
-
-
 def link_graphs_of(artifact: Artifact) -> tuple[LinkGraph, ...]:
-    images = artifact.images
-    offers: dict[Target, list[InstalledBinary]] = {}
-    if artifact.kind == "wheel":
-        offers = {
-            target: list(images)
-            for target in wheel_targets(artifact.wheel_name.platforms if artifact.wheel_name else ())
-        }
-    else:
-        for image in images:
-            rid = native_rid(image.member)
-            target = own_target(image.binary) if artifact.kind == "sdk" else rid_target(rid or "")
-            if target:
-                offers.setdefault(target, []).append(image)
-    links = _links(artifact)
+    links, offers = _links(artifact), artifact.reader.binaries_by_target(artifact)
     return tuple(_view(artifact, target, offered, links) for target, offered in offers.items())
+
+
+def core_libraries(cell: Cell) -> list[str]:
+    """Return the libraries that any of the manifest's package sections names as the project's core."""
+    return [name for kind in PACKAGE_KINDS.values() for name in kind.core_libraries(cell)]
 
 
 def _links(artifact: Artifact) -> dict[str, str]:
@@ -98,7 +81,7 @@ def _view(artifact: Artifact, target: Target, offered: Sequence[InstalledBinary]
     if cell:
         # With a plan, the core is known even where no extension module shows it.
         # Not in an SDK, whose users link it themselves, against libraries of their own system.
-        names = cell.settings.nuget.libraries if artifact.kind != "sdk" else ()
+        names = core_libraries(cell) if artifact.api.is_installable else []
         roots |= {
             image.member for image in offered if any(cell.platform.is_library(image.name, name) for name in names)
         }

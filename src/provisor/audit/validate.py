@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from provisor.audit.check import Checks, check, examine_all
-from provisor.audit.findings import Report
-from provisor.audit.reading import kind_of
+from provisor.audit.check import check, examine_all
+from provisor.audit.findings import Checks, Report
+from provisor.planning.artifacts import kind_of
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
@@ -38,8 +39,9 @@ def validate(
     plan = None
     if manifest or project:
         from provisor.manifest.loader import load_manifest
+        from provisor.project.loading import find_project_folder
 
-        folder = Path(project) if project else project_of(Path(manifest or ""))
+        folder = Path(project) if project else find_project_folder(Path(manifest or ""))
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
         plan, waivers = _plan(folder, loaded), (*loaded.waivers, *waivers)
     checks = Checks(resolve=resolve, install=install, strict=strict, waivers=tuple(waivers))
@@ -67,7 +69,7 @@ def _packages(paths: Iterable[Path | str]) -> list[Path]:
                 if kind_of(item) and not item.name.startswith(".") and item.is_file()
             ]
             if not found:
-                raise UsageError(f"{display(path)} holds no wheel, NuGet package or SDK archive. Check the path.")
+                raise UsageError(f"{display(path)} contains no package. Check the path.")
         elif not path.exists():
             raise UsageError(f"there is no {display(path)}. Check the path.")
         for file in found:
@@ -77,19 +79,14 @@ def _packages(paths: Iterable[Path | str]) -> list[Path]:
     return list(files.values())
 
 
-def project_of(manifest: Path) -> Path:
-    """`projects.project_of`, which is imported late because it brings the manifest's loader."""
-    from provisor.project import loading
-
-    return loading.find_project_folder(manifest)
-
-
 def _plan(folder: Path, manifest: Manifest) -> Plan:
     """For every platform, since the packages may have been built on any host."""
     from provisor.planning.matrix import plan_all
-    from provisor.planning.model import Selection
+    from provisor.planning.model import PlanOptions, Selection
     from provisor.platforms.table import PLATFORMS
     from provisor.project.context import gather_context
 
     manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
-    return plan_all(manifest, Selection(), gather_context(folder, manifest.project, None))
+    return plan_all(
+        manifest, Selection(), gather_context(folder, manifest.project, None), PlanOptions(kinds=PACKAGE_KINDS)
+    )

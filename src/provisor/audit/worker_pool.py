@@ -1,11 +1,9 @@
 """The threads that read. Inflating and hashing let go of Python's lock, so they run side by side."""
 
-import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from threading import Lock, get_ident
 from typing import Any, Self, TypeVar
 
@@ -14,7 +12,6 @@ from provisor.support.events import Reporter
 
 Result = TypeVar("Result")
 _MOST_THREADS = 8
-_SECONDS_WITH_THE_LOCK = 0.00005
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -70,16 +67,6 @@ class WorkerPool:
             if is_owner:
                 raise
         return True
-
-    @contextmanager
-    def giving_way(self) -> Iterator[None]:
-        """For pure Python work, which would keep each task waiting for the lock five times as long as a chunk takes."""
-        usual = sys.getswitchinterval()
-        sys.setswitchinterval(_SECONDS_WITH_THE_LOCK)
-        try:
-            yield
-        finally:
-            sys.setswitchinterval(usual)
 
     def advance(self, size: float) -> None:
         """Tasks call this often, and it ends them after an error or Ctrl-C."""

@@ -45,7 +45,7 @@ def planned_metadata(
     """
     loaded = load_manifest(folder, manifest)
     options = _for_one_wheel(loaded, options)
-    plan, _ = choose_cells(folder, loaded, options, choose_homes(loaded, options.homes), reporter)
+    plan, _ = choose_cells(folder, loaded, options.cell_options, choose_homes(loaded, options.homes), reporter)
     product = _product(folder, loaded, plan, reporter)
     if product.cell.settings.wheel.backend or any(sdk.required for sdk in product.cell.sdks.values()):
         return None

@@ -7,23 +7,27 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from provisor.audit.findings import Report
+from provisor.audit.findings import Checks, Report
+from provisor.audit.waivers import check_waivers
 from provisor.builder.cache import has_packed, validate_cached
 from provisor.builder.cell import build_cell
 from provisor.builder.compile_commands import offer_compile_commands
-from provisor.builder.host import choose_cells, choose_configs, choose_homes, kinds_for
-from provisor.builder.options import BuildOptions
-from provisor.builder.provision import ResolvedToolchains, provision_toolchains
+from provisor.builder.host import choose_cells, choose_homes
+from provisor.builder.merge import merge_packages
+from provisor.builder.options import BuildOptions, CellOptions
+from provisor.builder.provision import ResolvedToolchains, open_fetcher, provision_toolchains
+from provisor.cmake.options import choose_configs
 from provisor.manifest.interpolation import looks_like_template
 from provisor.manifest.loader import load_manifest
-from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin
-from provisor.packages.context import PackContext
-from provisor.planning.model import Plan
+from provisor.packages.context import PackContext, PackJob
+from provisor.planning.artifacts import PlannedArtifact
+from provisor.planning.model import Cell, Plan
 from provisor.project.loading import manifest_path, project_templates
 from provisor.project.sources import sync_submodules
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
-from provisor.support.errors import UsageError, WorkError
+from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import check_writable, deliver, display, empty_folder, write_text
 from provisor.support.locks import locked
@@ -61,10 +65,11 @@ def build(
     folder = Path(project).resolve()
     manifest_file = manifest_path(folder, manifest)
     configs, homes = choose_configs(options.configs), choose_homes(loaded, options.homes)
-    plan, toolkits = choose_cells(folder, loaded, options, homes, reporter)
-    if not options.build and (options.wheel or options.nuget or options.sdk):
+    _check_options(options)
+    wanted, checks = options.cell_options, replace(options.checks, waivers=(*loaded.waivers, *options.waivers))
+    plan, toolkits = choose_cells(folder, loaded, wanted, homes, reporter)
+    if wanted.kinds != options.requested_kinds:
         reporter.warn("nothing is packed without the build phase. Add --build.")
-        options = replace(options, wheel=False, nuget=False, sdk=False)
     templates = project_templates(folder, loaded)
     templates.check(origin(loaded.templates))
     build_dir = Path(options.build_dir or folder / "build").resolve()
@@ -90,7 +95,7 @@ def build(
         _warn_of_templates(product)
     # Packing and validating check the same. Only a first build is long enough for that to be too late.
     if not all(has_packed(build_dir / cell.id / config) for cell in plan.cells for config in configs):
-        _check_early(products, options, loaded)
+        _check_early(plan, products, wanted, checks)
 
     moves: dict[Path, Path] = {}
     whole = Report((), (), options.strict)
@@ -98,37 +103,41 @@ def build(
         held.enter_context(with_environment({"UV_OFFLINE": "1"} if options.offline else {}))
         if not options.dry_run:
             check_writable(build_dir, "--build-dir")
-            if options.wheel or options.nuget or options.sdk or options.sdist:
+            if wanted.kinds:
                 check_writable(out, "--out")
             held.enter_context(in_use())
-        # An sdist alone needs no compiler.
-        compiled = [] if options.sdist and not (options.wheel or options.nuget or options.sdk) else products
-        tools = provision_toolchains(
-            replace(plan, cells=tuple(product.cell for product in compiled)),
-            loaded,
-            manifest_file,
-            folder,
-            options,
-            toolkits,
-            homes,
-            reporter,
-        )
+        # A package that belongs to no cell, such as the sdist, needs no compiler.
+        own = [planned for planned in plan.artifacts if planned.cell is None]
+        compiled = [] if own and len(own) == len(wanted.kinds) else products
+        runner, needs = Runner(reporter, dry_run=options.dry_run), options.toolchain_options
+        fetcher = open_fetcher(folder, loaded, manifest_file, needs, runner)
+        cells = [
+            (product.cell, wanted.native_kinds(product.cell)) for product in compiled if wanted.compiles(product.cell)
+        ]
+        tools = provision_toolchains(cells, folder, needs, toolkits, homes, fetcher, runner)
         if not options.dry_run:
             works = [build_dir / product.cell.id / config for product in compiled for config in configs]
-            _hold(build_dir, [*works, *[build_dir / "sdist"] * options.sdist], held, reporter)
-        run = _Run(plan, loaded, manifest_file, options, tools, build_dir, held, reporter)
+            _hold(build_dir, [*works, *(build_dir / planned.kind for planned in own)], held, reporter)
+        template = PackJob(
+            folder=build_dir,
+            config=configs[0],
+            runner=runner,
+            manifest=loaded,
+            manifest_file=manifest_file,
+            nightly=options.nightly,
+            tools=tools.package_tools,
+        )
+        run = _Run(plan, options, tools, template, held)
         for config in configs:
-            packed = run.cells(compiled, config)
-            if options.sdist and config == configs[0] and not options.dry_run:
-                packed.append(run.sdist(products[0]))
+            packed = run.build_cells(compiled, config)
+            for planned in own if config == configs[0] else ():
+                packed += planned.api.packer.pack(planned, products[0], run.start(build_dir / planned.kind, config))
             if len({path.name for path in packed}) < len(packed):
-                from provisor.packages.nuget.merge import merge_packages
-
                 merged = build_dir / compiled[-1].cell.id / config / "pack/merged"
-                packed = merge_packages(packed, merged, templates, int(loaded.nuget.split_above), reporter)
+                packed = merge_packages(packed, merged, loaded, templates, reporter)
             if packed:
                 with reporter.step("Validate"):
-                    report = run.validate(packed)
+                    report = _validate(packed, plan, replace(checks, tools=tools.package_tools), reporter)
                     if not report.ok:
                         raise ValidationError(report, out)
                 # Every configuration gives the same file names.
@@ -141,67 +150,79 @@ def build(
 
 @dataclass(frozen=True)
 class _Run:
-    """What every cell of one build shares. The steps that few builds take import their modules themselves."""
+    """What every cell of one build shares."""
 
     plan: Plan
-    manifest: Manifest
-    manifest_file: Path
     options: BuildOptions
     tools: ResolvedToolchains
-    build_dir: Path
+    template: PackJob
+    """Its folder is the build folder."""
     held: ExitStack
-    reporter: Reporter
 
-    def cells(self, products: Sequence[PackContext], config: str) -> list[Path]:
-        options, packed = self.options, []
-        managed_ids = set()
+    def start(self, work: Path, config: str) -> PackJob:
+        """Open a work folder's log, empty its packages, and return the job that packs there."""
+        usual = self.template
+        runner = self.held.enter_context(
+            _workspace(usual.folder, work, usual.runner.reporter, dry_run=usual.runner.dry_run)
+        )
+        return replace(usual, folder=work / "pack", config=config, runner=runner)
+
+    def build_cells(self, products: Sequence[PackContext], config: str) -> list[Path]:
+        wanted, packed = self.options.cell_options, []
+        shared: set[tuple[str, str]] = set()
         for product in products:
-            cell, work = product.cell, self.build_dir / product.cell.id / config
-            runner = self._runner(work)
-            self.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
-            if options.builder == "cibuildwheel" and not cell.platform.is_custom:
+            cell = product.cell
+            job = self.start(self.template.folder / cell.id / config, config)
+            product.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
+            if wanted.uses_cibuildwheel and not cell.platform.is_custom:
                 from provisor.builder.cibuildwheel.run import build_with_cibuildwheel
 
-                packed += build_with_cibuildwheel(product, self.manifest_file, config, options, work, runner)
-            if cell.id in self.tools.choices:
-                packed += build_cell(product, config, options, self.tools, work, runner)
-            # What the cells share is packed once.
-            if "nuget" in kinds_for(cell, options) and cell.managed_id and cell.managed_id not in managed_ids:
-                managed_ids.add(cell.managed_id)
-                packed += _build_managed(product, config, self.tools.dotnet, work, runner)
+                packed += build_with_cibuildwheel(
+                    product, job.manifest_file, config, self.options, job.folder.parent, job.runner
+                )
+            if not wanted.compiles(cell):
+                continue
+            artifacts = _native_artifacts(self.plan, cell, wanted)
+            staged = [planned for planned in artifacts if not planned.is_shared]
+            packed += build_cell(product, wanted.native_kinds(cell), staged, self.options.phases, self.tools, job)
+            for planned in artifacts:
+                if planned.is_shared and (planned.kind, planned.name) not in shared:
+                    shared.add((planned.kind, planned.name))
+                    packed += planned.api.packer.pack(planned, product, job)
         return packed
 
-    def sdist(self, product: PackContext) -> Path:
-        from provisor.packages.sdist.pack import pack_sdist
 
-        work = self.build_dir / "sdist"
-        self._runner(work)
-        with self.reporter.step("Pack the sdist"):
-            settings = (product.folder, self.manifest, self.manifest_file, self.plan.context, work / "pack")
-            return pack_sdist(*settings, nightly=self.options.nightly, outputs=product.outputs, reporter=self.reporter)
+def _native_artifacts(plan: Plan, cell: Cell, options: CellOptions) -> list[PlannedArtifact]:
+    return [
+        planned for planned in plan.artifacts_of(cell) if not (options.uses_cibuildwheel and planned.kind == "wheel")
+    ]
 
-    def validate(self, packages: Sequence[Path]) -> Report:
-        options, waivers = self.options, (*self.manifest.waivers, *self.options.waivers)
 
-        def afresh() -> Report:
-            from provisor.audit.check import Checks, check
+def _validate(packages: Sequence[Path], plan: Plan, checks: Checks, reporter: Reporter) -> Report:
+    def validate() -> Report:
+        from provisor.audit.check import check
 
-            checks = Checks(
-                resolve=options.resolve,
-                install=options.install,
-                strict=options.strict,
-                waivers=waivers,
-                dotnet=self.tools.dotnet,
-            )
-            return check(packages, self.plan, checks, self.reporter)
+        return check(packages, plan, checks, reporter)
 
-        if options.resolve or options.install:  # These ask an index and the machine.
-            return afresh()
-        record = packages[0].parent.with_name("validated.json")
-        return validate_cached(packages, (self.plan, options.strict, waivers), record, afresh)
+    if checks.resolve or checks.install:  # These ask an index and the machine.
+        return validate()
+    record = packages[0].parent.with_name("validated.json")
+    return validate_cached(packages, (plan, checks.strict, checks.waivers), record, validate)
 
-    def _runner(self, work: Path) -> Runner:
-        return self.held.enter_context(_workspace(self.build_dir, work, self.reporter, dry_run=self.options.dry_run))
+
+def _check_options(options: BuildOptions) -> None:
+    if options.offline and options.resolve:
+        raise UsageError("--resolve downloads, and --offline forbids that. Leave one of them out.")
+    known = [name for name, kind in PACKAGE_KINDS.items() if kind.flag_help]
+    for name in (name for name in options.kinds if name not in known):
+        raise UsageError(f'there is no package kind "{name}". {suggest(name, known)}')
+
+
+def _check_early(plan: Plan, products: Sequence[PackContext], options: CellOptions, checks: Checks) -> None:
+    check_waivers(checks.waivers)
+    for product in products:
+        for planned in _native_artifacts(plan, product.cell, options):
+            planned.api.packer.check(planned, product)
 
 
 def _check_name(folder: Path) -> None:
@@ -218,31 +239,6 @@ def _warn_of_templates(product: PackContext) -> None:
                 product.reporter.warn(
                     f'{origin(text)}: this is passed on as it is. To fill it in, write {{fill: "{text}"}}.'
                 )
-
-
-def _check_early(products: Sequence[PackContext], options: BuildOptions, manifest: Manifest) -> None:
-    from provisor.audit.waivers import check_waivers
-
-    check_waivers((*manifest.waivers, *options.waivers))
-    for product in products:
-        _check_packing(product, kinds_for(product.cell, options))
-
-
-def _check_packing(product: PackContext, kinds: Sequence[str]) -> None:
-    if "wheel" in kinds:
-        from provisor.packages.wheel.alias import alias_metadata
-        from provisor.packages.wheel.pack import check_wheel
-
-        check_wheel(product)
-        for alias in product.cell.aliases:
-            alias_metadata(product, alias)
-    if "nuget" in kinds:
-        from provisor.packages.nuget.managed import managed_project
-        from provisor.packages.nuget.native import check_nuget
-
-        check_nuget(product)
-        if managed := product.cell.settings.nuget.managed:
-            managed_project(product, managed)
 
 
 def _hold(build_dir: Path, works: Sequence[Path], held: ExitStack, reporter: Reporter) -> None:
@@ -265,20 +261,3 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
             yield Runner(reporter, log)
         finally:
             offer_compile_commands(work / "tree", build_dir)
-
-
-def _build_managed(product: PackContext, config: str, dotnet: Path | None, work: Path, runner: Runner) -> list[Path]:
-    from provisor.packages.nuget.managed import pack_command, pack_managed
-
-    managed = product.cell.settings.nuget.managed
-    if managed is None or dotnet is None:
-        runner.reporter.note(
-            f"Skipping the optional {product.cell.managed_id}: there is no dotnet, and none can be fetched."
-        )
-        return []
-    command = pack_command(product, managed, dotnet, config, work / "managed")
-    with runner.reporter.step("Pack the managed package"):
-        if runner.dry_run:
-            runner.run(command)
-            return []
-        return [pack_managed(product, command, work / "managed", work / "pack", runner)]

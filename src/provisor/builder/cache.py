@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,10 +15,9 @@ from pathlib import Path
 from provisor.audit.findings import Checked, Finding, Report, Severity
 from provisor.cmake.incremental import stamps
 from provisor.manifest.project import Document
-from provisor.packages.context import PackContext
-from provisor.packages.wheel.site import added_files
-from provisor.planning.stage import Stage
-from provisor.project.contents import license_files, python_packages, source_files
+from provisor.packages.context import PackContext, PackJob
+from provisor.planning.artifacts import PlannedArtifact
+from provisor.project.contents import license_files
 from provisor.support.events import Reporter
 from provisor.support.files import data_dir, empty_folder, read_record, walk_files, write_text
 from provisor.support.fingerprints import fingerprint, fingerprint_of
@@ -57,22 +56,16 @@ class _Listener(Reporter):
         self._reporter.warn(text)
 
 
-def pack_cached(
-    products: Sequence[PackContext],
-    stages: Sequence[Stage],
-    kinds: list[str],
-    asked: object,
-    into: Path,
-    pack: Callable[[Reporter], Iterable[Path]],
-) -> list[Path]:
-    """`asked` stands for whatever else decides the packages.
+def pack_cached(artifacts: Sequence[PlannedArtifact], product: PackContext, job: PackJob) -> list[Path]:
+    """Pack the artifacts, or reuse the last build's files if nothing that goes into them has changed.
 
     Packing that bundles a library of this machine, signs or warns is done each time, since its inputs are
     not all known here, and the user is to hear it again.
     """
-    reporter, kept = products[0].reporter, into.with_name(_KEPT)
+    into = job.folder
+    reporter, kept = product.reporter, into.with_name(_KEPT)
     record = kept / "packed.json"
-    key = fingerprint(*map(os.fsencode, _facts(products, stages, kinds, asked))).hex()
+    key = fingerprint(*map(os.fsencode, _facts(artifacts, product, job))).hex()
     last = read_record(record)
     with suppress(OSError, KeyError, TypeError):
         if last["key"] == key and last["files"] and stamps(map(Path, last["files"])) == last["files"]:
@@ -82,8 +75,10 @@ def pack_cached(
             return paths
     shutil.rmtree(kept, ignore_errors=True)
     listener = _Listener(reporter)
-    paths = list(pack(listener))
-    if not listener.has_spoken and not products[0].cell.settings.sign.binaries:
+    paths = [
+        path for item in artifacts for path in item.api.packer.pack(item, replace(product, reporter=listener), job)
+    ]
+    if not listener.has_spoken and not product.cell.settings.sign.binaries:
         with suppress(OSError):
             empty_folder(kept)
             write_text(record, json.dumps({"key": key, "files": stamps(_linked(path, kept) for path in paths)}))
@@ -113,12 +108,13 @@ def _linked(path: Path, folder: Path) -> Path:
     return folder / path.name
 
 
-def _facts(products: Sequence[PackContext], stages: Sequence[Stage], kinds: list[str], asked: object) -> Iterator[str]:
-    yield repr((kinds, asked, _own_files(products[0].templates.replacements)))
-    for product in products:
-        yield repr(replace(product, templates=None, reporter=None))  # type: ignore[arg-type]
-    files = [path for product in products for path in project_inputs(product, kinds)]
-    for stage in stages:
+def _facts(artifacts: Sequence[PlannedArtifact], product: PackContext, job: PackJob) -> Iterator[str]:
+    yield repr((artifacts, list(job.wheels), _own_files(product.templates.replacements)))
+    files = []
+    for project in (product.project, *(project for project, _ in job.wheels.values())):
+        yield repr(replace(product, project=project, templates=None, reporter=None))  # type: ignore[arg-type]
+        files += _project_inputs(artifacts, replace(product, project=project))
+    for stage in (*job.stages, *(stage for _, stage in job.wheels.values())):
         yield repr((sorted((name, sorted(map(str, paths))) for name, paths in stage.by_component.items()), stage.tools))
         files += walk_files(stage.root)
     for path in dict.fromkeys(files):
@@ -141,17 +137,10 @@ def _own_files(templates: Path | None) -> list[tuple[str, int]]:
     return times
 
 
-def project_inputs(product: PackContext, kinds: list[str]) -> list[Path]:
-    """Some may not exist. A packer that comes to read another of the project's files must add it here."""
-    folder, project, settings = product.folder, product.project, product.cell.settings
+def _project_inputs(artifacts: Sequence[PlannedArtifact], product: PackContext) -> list[Path]:
+    """Return the project's files that the packers read. Some may not exist."""
+    folder, project = product.folder, product.project
     documents = [project.readme, project.license, "README.md", "README.rst"]
-    documents += [alias.readme for alias in product.cell.aliases]
     names = [item.file if isinstance(item, Document) else item for item in documents]
-    # Litter is left in, since telling it apart costs an import and it can only cause a needless packing.
     files = [*(folder / name for name in names if name), *license_files(folder, project, litter=()).values()]
-    if "wheel" in kinds:
-        files += python_packages(folder, settings.wheel.packages, project.name, litter=()).values()
-        files += added_files(folder, settings.wheel.files).values()
-    for path in settings.nuget.headers if "nuget" in kinds else ():
-        files += source_files(folder / path, path, litter=()).values()
-    return files
+    return files + [path for planned in artifacts for path in planned.api.packer.inputs(planned, product)]

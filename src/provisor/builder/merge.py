@@ -1,17 +1,19 @@
 """`provisor merge`: gathers what separate builds packed into one folder."""
 
+import filecmp
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.audit.reading import kind_of
-from provisor.manifest.model import NuGet
-from provisor.packages.nuget.merge import merge_packages
+from provisor.manifest.model import CellSettings
+from provisor.planning.artifacts import kind_of
 from provisor.project.loading import load_optional_project, project_templates
-from provisor.support.errors import UsageError
+from provisor.registry import PACKAGE_KINDS
+from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import deliver, display, walk_files
+from provisor.support.templates import Templates
 
 
 def merge(
@@ -22,7 +24,7 @@ def merge(
     project: Path | str | None = None,
     reporter: Reporter | None = None,
 ) -> tuple[Path, ...]:
-    """Copies the packages in `paths`, at any depth, to `out`. NuGet packages of one name become one."""
+    """Copies the packages in `paths`, at any depth, to `out`. Those of one name are merged, if their kind allows."""
     out, files = Path(out), []
     for path in map(Path, paths):
         if not path.exists():
@@ -34,15 +36,42 @@ def merge(
         is_above = path.resolve() in out.resolve().parents
         files += [file for file in found if not (is_above and file.resolve().is_relative_to(out.resolve()))]
     if not files:
-        raise UsageError("there is no wheel, NuGet package or archive to merge. Check the paths.")
+        raise UsageError("there is no package to merge. Check the paths.")
     folder, loaded = load_optional_project(project, manifest)
-    limit = int((loaded.nuget if loaded else NuGet()).split_above)
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".merge-") as name:
         scratch = Path(name)
-        merged = merge_packages(files, scratch, project_templates(folder, loaded), limit, reporter or Reporter())
+        merged = merge_packages(
+            files, scratch, loaded or CellSettings(), project_templates(folder, loaded), reporter or Reporter()
+        )
         for path in merged:
             if path.parent != scratch:
                 shutil.copyfile(path, scratch / path.name)
         deliver((scratch / path.name, out / path.name) for path in merged)
     return tuple(out / path.name for path in merged)
+
+
+def merge_packages(
+    paths: Sequence[Path], folder: Path, settings: CellSettings, templates: Templates, reporter: Reporter
+) -> list[Path]:
+    """Return one file for each name. Merged files are written into `folder`, and the others stay where they are."""
+    by_name: dict[str, list[Path]] = {}
+    for path in paths:
+        namesakes = by_name.setdefault(path.name, [])
+        if not any(filecmp.cmp(path, other, shallow=False) for other in namesakes):
+            namesakes.append(path)
+    merged = []
+    for namesakes in by_name.values():
+        kind = PACKAGE_KINDS[kind_of(namesakes[0]) or ""]
+        result = (
+            kind.packer.merge(namesakes, folder, kind.settings(settings), templates, reporter)
+            if namesakes[1:]
+            else namesakes
+        )
+        if result is None:
+            raise WorkError(
+                f"{display(namesakes[0])} and {display(namesakes[1])} differ, and only one can be released. "
+                "Remove the one that an earlier build left."
+            )
+        merged += result
+    return merged

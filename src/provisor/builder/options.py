@@ -1,12 +1,51 @@
-"""What a caller can ask of `build`."""
+"""The options of `build`, and the part of them that each of its steps receives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
+from provisor.audit.findings import Checks
+from provisor.cmake.options import Phases
 from provisor.manifest.model import Waiver
-from provisor.planning.model import Selection
+from provisor.planning.model import Cell, Selection, supported_kinds
+from provisor.registry import PACKAGE_KINDS
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellOptions:
+    """The options that decide which cells and packages a build plans."""
+
+    selection: Selection
+    all: bool
+    nightly: bool
+    portable: bool
+    locked: bool
+    kinds: tuple[str, ...]
+    uses_cibuildwheel: bool
+    dry_run: bool
+
+    def native_kinds(self, cell: Cell) -> list[str]:
+        """Return the kinds that Provisor itself packs for a cell, and does not leave to cibuildwheel."""
+        kinds = supported_kinds(self.kinds, cell.platform)
+        return [name for name in kinds if not (self.uses_cibuildwheel and name == "wheel")]
+
+    def compiles(self, cell: Cell) -> bool:
+        """Return whether Provisor itself compiles a cell."""
+        return not self.uses_cibuildwheel or bool(self.native_kinds(cell))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolchainOptions:
+    """The options that decide which tools a build finds or fetches."""
+
+    pythons: tuple[str, ...]
+    all_pythons: bool
+    ninja: bool
+    compiler_cache: bool
+    offline: bool
+    locked: bool
+    install: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +87,45 @@ class BuildOptions:
     waivers: tuple[Waiver, ...] = ()
     """These four are as for `validate`."""
     dry_run: bool = False
+    kinds: tuple[str, ...] = ()
+    """Package kinds to pack, by name. `wheel`, `nuget`, `sdk` and `sdist` are shorthands for these."""
+
+    @property
+    def requested_kinds(self) -> tuple[str, ...]:
+        switches = {"wheel": self.wheel, "nuget": self.nuget, "sdk": self.sdk, "sdist": self.sdist}
+        return tuple(dict.fromkeys([*(name for name, is_on in switches.items() if is_on), *self.kinds]))
+
+    @property
+    def cell_options(self) -> CellOptions:
+        return CellOptions(
+            selection=self.selection,
+            all=self.all,
+            nightly=self.nightly,
+            portable=self.portable,
+            locked=self.locked,
+            # Without the build phase there is no stage to pack.
+            kinds=tuple(name for name in self.requested_kinds if self.build or PACKAGE_KINDS[name].is_for_project),
+            uses_cibuildwheel=self.builder == "cibuildwheel",
+            dry_run=self.dry_run,
+        )
+
+    @property
+    def toolchain_options(self) -> ToolchainOptions:
+        return ToolchainOptions(
+            pythons=self.pythons,
+            all_pythons=self.all,
+            ninja=self.generator.startswith("Ninja"),
+            compiler_cache=self.compiler_cache,
+            offline=self.offline,
+            locked=self.locked,
+            install=self.install,
+        )
+
+    @property
+    def phases(self) -> Phases:
+        names = [item.name for item in fields(Phases) if item.name != "compiler_threads"]
+        return Phases(**{name: getattr(self, name) for name in names}, compiler_threads=self.nvcc_threads)
+
+    @property
+    def checks(self) -> Checks:
+        return Checks(resolve=self.resolve, install=self.install, strict=self.strict, waivers=self.waivers)

@@ -1,26 +1,29 @@
 """Chooses every cell's toolchain and fetches what is missing, before the first cell is built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.builder.host import choose_pythons, kinds_for
-from provisor.builder.options import BuildOptions
+from provisor.builder.options import ToolchainOptions
+from provisor.manifest.loader import LOCK_FILE
 from provisor.manifest.model import Manifest
-from provisor.packages.nuget.dotnet import dotnet_in
+from provisor.manifest.values import Text, origin, python_version
+from provisor.packages.interface import PackageTool
 from provisor.planning.interpolation import resolved_values
-from provisor.planning.model import Cell, Plan
-from provisor.platforms.table import Platform
+from provisor.planning.model import Cell
+from provisor.platforms.table import Platform, host_platform
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
-from provisor.support.errors import UsageError
-from provisor.support.events import Reporter
+from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import display
 from provisor.support.process import Runner
 from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.fetching import Fetcher
-from provisor.toolchains.lockfile import FILE_NAME, read_lock
+from provisor.toolchains.lockfile import read_lock
 from provisor.toolchains.locking import check_current
 from provisor.toolchains.packages import PackageRequest
+from provisor.toolchains.pythons import Python, expected_python, find_python, stable_abi_floor
 from provisor.toolchains.requirements import ToolRequirements
 from provisor.toolchains.resolver import ToolchainResolver, ToolchainSelection
 
@@ -30,54 +33,100 @@ class ResolvedToolchains:
     fetcher: Fetcher
     choices: Mapping[str, ToolchainSelection]
     """By the id of each cell that is compiled here."""
-    dotnet: Path | None
+    package_tools: Mapping[str, Path]
+    """By the name of the package kind that needs each."""
 
 
-def provision_toolchains(
-    plan: Plan,
-    manifest: Manifest,
-    manifest_file: Path,
-    folder: Path,
-    options: BuildOptions,
-    toolkits: Sequence[ToolkitInstallation],
-    homes: Mapping[str, Path],
-    reporter: Reporter,
-) -> ResolvedToolchains:
-    lock = read_lock(manifest_file.with_name(FILE_NAME))
+def open_fetcher(
+    folder: Path, manifest: Manifest, manifest_file: Path, options: ToolchainOptions, runner: Runner
+) -> Fetcher:
+    """Return a fetcher that follows the project's lock, after checking that the lock is current."""
+    lock = read_lock(manifest_file.with_name(LOCK_FILE))
     if lock:
         check_current(lock, manifest, folder)
     elif options.locked:
-        raise UsageError(f"--locked needs {display(manifest_file.with_name(FILE_NAME))}. Run `provisor lock`.")
-    host, runner = Platform(plan.context.host), Runner(reporter, dry_run=options.dry_run)
-    fetcher = Fetcher(host.name, runner, lock, offline=options.offline, locked=options.locked, project=folder)
-    choices, dotnet = {}, None
-    with reporter.step("Find the toolchain"):
-        for cell in plan.cells:
-            chooser = ToolchainResolver(ToolRequirements(cell, host), fetcher, runner)
-            kinds = kinds_for(cell, options)
-            if options.builder == "native" or kinds:
-                with with_environment(resolved_values(cell.env)):  # It may name the compiler or an SDK.
-                    choices[cell.id] = chooser.choose(
-                        folder / cell.settings.cmake.source,
-                        choose_pythons(cell, options, lock.pythons if lock else ()),
-                        toolkits,
-                        homes,
-                        ninja=options.generator.startswith("Ninja"),
-                        compiler_cache=options.compiler_cache,
-                    )
-            if "nuget" in kinds and dotnet is None:
-                dotnet = _dotnet(cell, chooser, options)
-    wants = [want for choice in choices.values() for want in choice.wants]
-    fetcher.fetch([*wants, *([dotnet] if isinstance(dotnet, PackageRequest) else [])])
-    return ResolvedToolchains(
-        fetcher, choices, dotnet_in(fetcher.folder(dotnet)) if isinstance(dotnet, PackageRequest) else dotnet
-    )
+        raise UsageError(f"--locked needs {display(manifest_file.with_name(LOCK_FILE))}. Run `provisor lock`.")
+    return Fetcher(host_platform(), runner, lock, offline=options.offline, locked=options.locked, project=folder)
 
 
-def _dotnet(cell: Cell, chooser: ToolchainResolver, options: BuildOptions) -> Path | PackageRequest | None:
-    managed = cell.settings.nuget.managed
-    if managed is None and not options.install:
-        return None
-    found = chooser.dotnet()
-    is_needed = options.install or (managed and managed.required)
-    return found if is_needed or isinstance(found, Path) or chooser.fetcher.can_get(found) else None
+def provision_toolchains(
+    cells: Sequence[tuple[Cell, Collection[str]]],
+    folder: Path,
+    options: ToolchainOptions,
+    toolkits: Sequence[ToolkitInstallation],
+    homes: Mapping[str, Path],
+    fetcher: Fetcher,
+    runner: Runner,
+) -> ResolvedToolchains:
+    """Select the toolchain of each cell, given the kinds to pack from it, and fetch what is missing."""
+    choices = {}
+    tools: dict[PackageTool, tuple[str, Path | PackageRequest]] = {}
+    with runner.reporter.step("Find the toolchain"):
+        for cell, kinds in cells:
+            resolver = ToolchainResolver(ToolRequirements(cell, Platform(host_platform())), fetcher, runner)
+            has_wheel = "wheel" in kinds and not cell.core_cell
+            with with_environment(resolved_values(cell.env)):  # It may name the compiler or an SDK.
+                choices[cell.id] = resolver.choose(
+                    folder / cell.settings.cmake.source,
+                    _choose_pythons(cell, options, fetcher.pinned_pythons, has_wheel=has_wheel),
+                    toolkits,
+                    homes,
+                    ninja=options.ninja,
+                    compiler_cache=options.compiler_cache,
+                )
+            for name in kinds:
+                tool = PACKAGE_KINDS[name].tool
+                if (
+                    tool
+                    and tool not in tools
+                    and (need := "required" if options.install else tool.need(cell)) != "optional"
+                ):
+                    found = resolver.package_tool(tool)
+                    if need == "required" or isinstance(found, Path) or fetcher.can_get(found):
+                        tools[tool] = (name, found)
+    requests = [request for choice in choices.values() for request in choice.wants]
+    fetcher.fetch([*requests, *(found for _, found in tools.values() if isinstance(found, PackageRequest))])
+    paths = {
+        name: found if isinstance(found, Path) else tool.executable_in(fetcher.folder(found))
+        for tool, (name, found) in tools.items()
+    }
+    return ResolvedToolchains(fetcher, choices, paths)
+
+
+def _choose_pythons(
+    cell: Cell, options: ToolchainOptions, pinned: Sequence[str], *, has_wheel: bool
+) -> list[Python | str]:
+    """One Python for each wheel that the cell is to give. One that must be fetched is only a name."""
+    wheel = cell.settings.wheel
+    needs_headers = has_wheel and wheel.abi != "none"
+
+    def find(wanted: str | None) -> Python | str:
+        try:
+            python = find_python(wanted)
+        except PrerequisiteError:
+            with suppress(ValueError):
+                name = python_version(wanted or "")
+                return Text.at(name, where) if (where := origin(wanted)) else name
+            raise
+        return python if python.has_headers or python.is_named or not needs_headers else python.name
+
+    def facts(python: Python | str) -> Python:
+        return expected_python(python) if isinstance(python, str) else python
+
+    pythons = [
+        find(name) for name in options.pythons or (wheel.pythons if options.all_pythons and needs_headers else ())
+    ]
+    if not pythons:
+        pythons, known = [find(None)], [*wheel.pythons, *pinned]
+        if options.locked and known and facts(pythons[0]).name not in known:
+            pythons = [known[0]]
+    if not needs_headers:
+        return pythons[:1]
+    # The oldest Python's abi3 wheel serves the later ones.
+    listed = wheel.floors or [facts(python).name for python in pythons]
+    by_tag: dict[str, Python | str] = {}
+    for python in sorted(pythons, key=lambda python: facts(python).minor):
+        by_tag.setdefault(
+            "abi3" if stable_abi_floor(facts(python), wheel.abi, listed) else facts(python).abi_tag, python
+        )
+    return list(by_tag.values())

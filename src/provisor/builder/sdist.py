@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from provisor.manifest.loader import find_manifest, load_manifest
-from provisor.packages.sdist.pack import pack_sdist
+from provisor.packages.sdist.packer import pack_sdist
 from provisor.project.context import gather_context
 from provisor.support.events import Reporter
 

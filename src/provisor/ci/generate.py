@@ -9,7 +9,7 @@ from provisor.ci.graph import check_settings, make_pipeline, plan_pipeline, sele
 from provisor.ci.interface import CiSystem
 from provisor.ci.model import Pipeline, PipelineSource
 from provisor.ci.steps import find_provisor_path
-from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import PIPELINES, origin
 from provisor.project.changes import affected_cells, changed_since, relative
@@ -18,7 +18,6 @@ from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
-from provisor.toolchains import lockfile
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def _load_source(project: Path, manifest: Path | str | None) -> tuple[Path, Pipe
     check_settings(loaded)
     folder, file = project.resolve(), manifest_path(project, manifest)
     root = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
-    lock = file.with_name(lockfile.FILE_NAME)
+    lock = file.with_name(LOCK_FILE)
     source = PipelineSource(
         manifest=loaded,
         templates=project_templates(folder, loaded, "ci"),

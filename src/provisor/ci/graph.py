@@ -16,7 +16,7 @@ from provisor.manifest.model import Manifest
 from provisor.manifest.values import PipelineName, origin
 from provisor.planning.filters import matches_any_filter, matches_filter
 from provisor.planning.matrix import plan_all
-from provisor.planning.model import Cell, Context, Plan, Selection
+from provisor.planning.model import Cell, Context, Plan, PlanOptions, Selection
 from provisor.planning.suites import check_suites, installed_kinds, suites_of, suppliers
 from provisor.support.errors import Location, UsageError
 
@@ -67,7 +67,8 @@ def plan_pipeline(manifest: Manifest, name: PipelineName) -> Plan:
                     ci.origins.get("exclude"),
                 )
             ids.add(other.id)
-    return replace(plan, cells=tuple(cell for cell in plan.cells if cell.id in ids))
+    options = PlanOptions(choose=lambda cells: [cell for cell in cells if cell.id in ids])
+    return plan if len(ids) == len(plan.cells) else plan_all(manifest, Selection(pipeline=name), plan.context, options)
 
 
 def _check_aliases(kept: Sequence[Cell], excluded: Sequence[Cell], where: Location | None) -> None:
@@ -133,14 +134,15 @@ def select_legs(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[L
 
 
 def _make_build_legs(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> Iterator[_PendingLeg]:
-    has_cuda = any(cell.cuda for cell in plan.cells)
-    carried = any(suite.files for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values())
+    toolkits = list(dict.fromkeys(filter(None, (cell.toolkit_name for cell in plan.cells))))
+    exports_files = any(
+        suite.files for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values()
+    )
     for cell in plan.cells:
         variables = {"CELL": cell.id, "CELL_FLAVOR": cell.flavor, "CELL_PLATFORM": cell.platform.name}
-        variables |= {"CELL_CUDA": cell.cuda} if cell.cuda else {}
-        # In the split layout, earlier cells may pack every wheel that this one has.
-        kinds = [kind for kind in plan.kinds_of(cell) if kind != "wheel" or cell.wheel_names or cell.aliases]
-        own = steps.build(cell, kinds, has_cuda=has_cuda, carried=carried)
+        variables |= {f"CELL_{cell.toolkit.name.upper()}": cell.toolkit.version} if cell.toolkit else {}
+        kinds = list(dict.fromkeys(planned.kind for planned in plan.artifacts_of(cell) if planned.api.flag_help))
+        own = steps.build(cell, kinds, toolkits=toolkits, exports_files=exports_files)
         leg = Leg(machine=machines.select_for_build(cell), cell=cell.id, variables=variables)
         yield _PendingLeg(leg, own, int(manifest.ci.timeouts.build), cell)
 

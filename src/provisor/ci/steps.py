@@ -68,8 +68,10 @@ class Steps:
             work.append(Select(("provisor", "ci", "select", *own)))
         return self._wrap("plan", None, work, history=selects)
 
-    def build(self, cell: Cell, kinds: Sequence[str], *, has_cuda: bool, carried: bool) -> tuple[Step, ...]:
-        """`has_cuda` and `carried` are about the whole pipeline, so that its cells can share a matrix."""
+    def build(
+        self, cell: Cell, kinds: Sequence[str], *, toolkits: Sequence[str], exports_files: bool
+    ) -> tuple[Step, ...]:
+        """Return a build job's steps. `toolkits` and `exports_files` cover the whole pipeline, so cells share a matrix."""
         ci = self.source.manifest.ci
         # What a pull request or a nightly left in a cache must not end up in a release.
         reuses = self.pipeline != "release"
@@ -83,7 +85,7 @@ class Steps:
         words = (
             *("provisor", "build", *self._project_args, "--all", "--pipeline", self.pipeline),
             *("--flavor", Expanding("$CELL_FLAVOR"), "--platform", Expanding("$CELL_PLATFORM")),
-            *[Expanding("--cuda=$CELL_CUDA")] * has_cuda,
+            *(Expanding(f"--{name}=$CELL_{name.upper()}") for name in toolkits),
             *(f"--{kind}" for kind in kinds),
             *(flag for flag, wanted in flags.items() if wanted),
             *["--builder", "cibuildwheel"] * containers,
@@ -94,7 +96,7 @@ class Steps:
         work: list[Step] = [Cache(self._key_files)] if cached else []
         work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers, signing))
         uploads = [Upload(Expanding("packages-$CELL"), _OWN_PACKAGES, _DAYS_BETWEEN_JOBS)] if kinds else []
-        if carried:
+        if exports_files:
             work.append(Run("Collect the test files", (*self._test_command, "--export", _OWN_FILES)))
             uploads.append(Upload(Expanding("test-files-$CELL"), _OWN_FILES, _DAYS_BETWEEN_JOBS))
         return (*self._wrap("build", cell, work), *uploads)
@@ -117,7 +119,7 @@ class Steps:
             Download(Expanding("packages-*"), Expanding(_PACKAGES)),
             Run("Merge the cells' packages", ("provisor", "merge", _PACKAGES, "--out", _RELEASE, *self._manifest_args)),
         ]
-        if self.source.manifest.release.sdist and any("wheel" in plan.kinds_of(cell) for cell in plan.cells):
+        if any(planned.kind == "sdist" and planned.need == "required" for planned in plan.artifacts):
             words = ("provisor", "build", *self._project_args, "--sdist", *nightly, "--out", _RELEASE)
             work.append(Run("Pack the sdist", words))
         signs = [cell.settings.sign for cell in plan.cells if cell.settings.sign.packages]
@@ -134,13 +136,12 @@ class Steps:
         settings, nightly = self.source.manifest.publish, self.pipeline == "nightly"
         if not publishing.has_destination(settings, nightly=nightly):
             return ()
-        chosen = publishing.destinations_of(settings, nightly=nightly)
         upload = Run(
             "Publish",
             ("provisor", "publish", _RELEASE, *self._manifest_args),
             secrets=publishing.secret_names(settings, nightly=nightly),
             id_tokens=tuple(publishing.id_tokens(settings, nightly=nightly).items()),
-            is_trusted=bool(chosen.index or chosen.nuget_user),
+            is_trusted=publishing.uses_trusted_publishing(settings, nightly=nightly),
         )
         return self._wrap("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
 

@@ -9,6 +9,7 @@ from tempfile import gettempdir
 from provisor.cli.annotations import is_azure, summary_upload
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
+from provisor.planning.artifacts import kind_of
 from provisor.release.report.views import ReportView
 from provisor.support.errors import UsageError
 from provisor.support.files import display, write_text
@@ -24,7 +25,7 @@ def add_reports(parser: Parser, *, html: bool = True) -> None:
 def _output(text: str) -> Path:
     """A forgotten file name would make the next argument the page, and a package would be written over."""
     path = Path(text)
-    if path.is_dir() or path.name.lower().endswith((".whl", ".nupkg", ".gz", ".zip")):
+    if path.is_dir() or kind_of(path) or path.suffix.lower() == ".gz":
         raise UsageError(f"a report cannot be written to {display(path)}. Give a name such as report.html.")
     return path
 

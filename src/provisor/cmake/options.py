@@ -1,10 +1,11 @@
 """What one CMake build is asked to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.planning.model import Cell
+from provisor.support.errors import UsageError, suggest
 from provisor.toolchains.toolchain import Toolchain
 
 CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
@@ -41,3 +42,11 @@ class CMakeBuild:
     project: Path
     work: Path
     timestamp: int
+
+
+def choose_configs(names: Sequence[str]) -> list[str]:
+    known = {config.lower(): config for config in CONFIGS}
+    for name in names:
+        if name.lower() not in known:
+            raise UsageError(f'there is no configuration "{name}". {suggest(name, CONFIGS)}')
+    return list(dict.fromkeys(known[name.lower()] for name in names)) or [CONFIGS[0]]

@@ -5,7 +5,7 @@ project that puts them on every target's path. And every machine has the same re
 so that a shared compiler cache hits and search paths take the same room in a binary.
 """
 
-import os
+import platform
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,9 +62,7 @@ class StablePaths:
                 with writing_to(target):
                     shutil.copyfile(header, target)
             # Debian's pyconfig.h only includes the real one, from a folder that a sysroot does not have.
-            for real in include.parent.glob(
-                f"{os.uname().machine if os.name == 'posix' else ''}-*/{include.name}/pyconfig.h"
-            ):
+            for real in include.parent.glob(f"{platform.machine()}-*/{include.name}/pyconfig.h"):
                 shutil.copyfile(real, copy / real.name)
             write_text(record, wanted)
         return copy

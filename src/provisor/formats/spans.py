@@ -1,7 +1,7 @@
 """What goes into an archive, cut into spans that are read one at a time.
 
 Where the cuts fall depends on the contents' sizes alone, so an archive's bytes are the same on any number of
-threads. They count from each file's start, so a library has the same spans in a wheel, a NuGet package and a
+threads. They count from each file's start, so a library has the same spans in a wheel, any other zip and a
 tarball, and a copy with another search path differs in only a few.
 """
 

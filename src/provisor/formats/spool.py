@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from provisor.registry import TOOLKITS
 from provisor.support.files import cache_dir
@@ -22,7 +22,7 @@ def scratch_file() -> Iterator[BinaryIO]:
             file = stack.enter_context(TemporaryFile(dir=cache_dir()))
         except OSError:
             file = stack.enter_context(TemporaryFile())
-        yield file
+        yield cast("BinaryIO", file)
 
 
 class SkippedError(Exception):

@@ -118,3 +118,7 @@ def write_wheel(
         rows.writerow([f"{dist_info}RECORD", "", ""])
         archive.add(f"{dist_info}RECORD", record.getvalue().encode())
     return folder / name.file
+
+
+SBOM_MEMBER = "sboms/provisor.cdx.json"
+"""Below .dist-info, where PEP 770 puts it."""

@@ -22,6 +22,7 @@ from provisor.support.errors import UsageError, suggest
 from provisor.support.files import display, read_text
 
 _BUILT_IN = "<built-in"
+LOCK_FILE = "provisor.lock"
 FILE_NAMES = ("provisor.yaml", "provisor.yml")
 # Leaving one of these out would give a wheel that installs and then does not work.
 _VITAL_FIELDS = ("dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from functools import cached_property
 from types import GenericAlias
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from provisor.manifest.ci import Ci
 from provisor.manifest.commands import CommandLine
@@ -15,7 +15,7 @@ from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish
 from provisor.manifest.release import Release
-from provisor.manifest.section import Key, Section, key
+from provisor.manifest.section import Key, Section, key, registered_keys
 from provisor.manifest.suites import Suite
 from provisor.manifest.toolkits import (
     ArchitectureName,
@@ -39,7 +39,6 @@ from provisor.manifest.values import (
     Name,
     NewPlatformName,
     NightlyPattern,
-    NuGetId,
     PathPattern,
     PlatformName,
     PlatformPattern,
@@ -50,6 +49,7 @@ from provisor.manifest.values import (
     Specifier,
     Variable,
 )
+from provisor.registry import PACKAGE_KINDS
 
 FORMAT = 1
 BASE_PROVIDER = "cpu"
@@ -130,7 +130,13 @@ class Identity(Section):
     """What tells one package from the project's others."""
 
     wheel_name: DistributionName | None = key(None, "Its wheel's name, in place of `<name>-<flavor>`.")
-    nuget_id: NuGetId | None = key(None, "Its NuGet id, in place of `<id>.<Flavor>`.")
+    names: Mapping[str, str | None] = registered_keys(
+        lambda: {
+            f"{name}-{kind.name_key}": Key(cast(Any, kind.name_type) | None, kind.name_doc, entry=name)
+            for name, kind in PACKAGE_KINDS.items()
+            if kind.name_key
+        }
+    )
     readme: SourcePath | Document | None = key(None, "Its long description, in place of the project's.")
     dependencies: tuple[WheelRequirement, ...] | None = key(None, "What its wheel requires, in place of the project's.")
     alias: Name | AliasTarget | None = key(
@@ -163,7 +169,7 @@ class Flavor(Identity):
     def version_identities(self) -> list[Identity]:
         return [identity for identities in self.by_version.values() for identity in identities.values()]
 
-    @property
+    @cached_property
     def listed_versions(self) -> list[ToolkitVersion]:
         return [ToolkitVersion(name, version) for name, versions in self.versions.items() for version in versions]
 
@@ -215,27 +221,6 @@ class Wheel(Contents):
     def floors(self) -> tuple[str, ...]:
         """The Pythons whose oldest is abi3's floor."""
         return (self.abi3_from.removesuffix("t"),) if self.abi3_from else self.pythons
-
-
-@dataclass(frozen=True, kw_only=True)
-class Managed(Section):
-    project: SourcePath = key(MISSING, "The `.csproj` file.")
-    id: NuGetId | None = key(None, "By default, `<id>.Managed`.")
-    required: bool = key(
-        False,
-        "If true, the native packages depend on it. If false, it is skipped where there is no `dotnet`.",
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class NuGet(Contents):
-    id: NuGetId | None = key(None, "By default, the project's name.")
-    libraries: tuple[LibraryName, ...] = key(
-        (), "The core's libraries; providers add theirs. By default, every installed shared library."
-    )
-    headers: tuple[SourcePath, ...] = key((), "Headers or folders of them, besides the installed `include/`.")
-    split_above: Bytes = key("250000000", "The size past which merged platforms become one package for each system.")
-    managed: Managed | None = key(None, "A .NET project to pack beside the native packages.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,10 +288,23 @@ class CellSettings(Section):
     repair: Repair = key(Repair, "Which of the libraries that are needed go into the packages.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
     wheel: Wheel = key(Wheel, "What goes into the wheels.")
-    nuget: NuGet = key(NuGet, "What goes into the NuGet packages.")
-    sdk: Contents = key(Contents, "What goes into the C SDK archive.")
+    packages: Mapping[str, Contents] = registered_keys(
+        lambda: {
+            name: Key(kind.section, kind.section_doc, entry=name)
+            for name, kind in PACKAGE_KINDS.items()
+            if kind.section_doc
+        }
+    )
     symbols: bool = key(False, "Compile with debug information, and pack that in an archive of its own.")
     sign: Sign = key(Sign, "Commands that sign.")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Contents:
+            """Return a package kind's section by the kind's name, as if it were a field."""
+            if name in PACKAGE_KINDS:
+                return PACKAGE_KINDS[name].settings(self)
+            raise AttributeError(name)
 
 
 @dataclass(frozen=True, kw_only=True)

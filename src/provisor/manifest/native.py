@@ -56,7 +56,7 @@ Natives = Mapping[Name, CondaSpec | Native | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Repair(Section):
-    bundled: Libraries = key((), "Libraries that wheels and NuGet packages must carry: a list, or one by platform.")
+    bundled: Libraries = key((), "Libraries that installable packages must carry: a list, or one by platform.")
     external: Libraries = key((), "Libraries that they must leave to the user's system, in the same form.")
 
 

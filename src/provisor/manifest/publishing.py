@@ -122,3 +122,8 @@ def id_tokens(publish: Publish, *, nightly: bool) -> dict[str, str]:
     audience = PYPI_AUDIENCES.get(urlsplit(chosen.index or "").hostname or "")
     tokens = {id_token_name(audience): audience} if audience else {}
     return tokens | ({NUGET_ID_TOKEN: NUGET_AUDIENCE} if chosen.nuget_user and is_url(chosen.nuget_feed or "") else {})
+
+
+def uses_trusted_publishing(publish: Publish, *, nightly: bool) -> bool:
+    chosen = destinations_of(publish, nightly=nightly)
+    return bool(chosen.index or chosen.nuget_user)

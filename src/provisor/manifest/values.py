@@ -50,7 +50,7 @@ def dashed(text: str) -> str:
     return text.replace("_", "-")
 
 
-def _matching(pattern: str, advice: str, identity: Callable[[str], str] = str) -> Scalar:
+def matching_scalar(pattern: str, advice: str, identity: Callable[[str], str] = str) -> Scalar:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f'"{text}" is not {advice}.')
@@ -197,25 +197,28 @@ def _library(text: str) -> str:
     return text
 
 
-Name = Annotated[str, _matching(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _")]
+Name = Annotated[str, matching_scalar(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _")]
 DistributionName = Annotated[
     str,
-    _matching(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _"),
+    matching_scalar(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _"),
 ]
-NuGetId = Annotated[str, _matching(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
 DefineName = Annotated[
     str,
-    _matching(
+    matching_scalar(
         r"[A-Za-z0-9_][A-Za-z0-9_./+-]*(:[A-Z]+)?",
         "a CMake variable, written NAME: value with no -D",
         lambda name: name.partition(":")[0],
     ),
 ]
 EntryPoint = Annotated[
-    str, _matching(r"[\w.]+( *: *[\w.]+)?( *\[[\w, .-]*\])?", "an entry point, such as package.module:function")
+    str, matching_scalar(r"[\w.]+( *: *[\w.]+)?( *\[[\w, .-]*\])?", "an entry point, such as package.module:function")
 ]
-Script = Annotated[str, _matching(r"[\w.]+ *: *[\w.]+( *\[[\w, .-]*\])?", "a function, such as package.module:main")]
-EntryName = Annotated[str, _matching(r"[^\s=\[\]][^=\n\[\]]*", "a name for an entry point, which has no = or brackets")]
+Script = Annotated[
+    str, matching_scalar(r"[\w.]+ *: *[\w.]+( *\[[\w, .-]*\])?", "a function, such as package.module:main")
+]
+EntryName = Annotated[
+    str, matching_scalar(r"[^\s=\[\]][^=\n\[\]]*", "a name for an entry point, which has no = or brackets")
+]
 DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "boolean"]}, unquoted_only=True)]
 Versionlike = Annotated[str, Scalar(str.strip, TEXT_OR_NUMBER)]
 PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
@@ -223,7 +226,9 @@ PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
 NewPlatformName = Annotated[str, Scalar(_new_platform)]
 CondaSpec = Annotated[
     str,
-    _matching(r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"),
+    matching_scalar(
+        r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"
+    ),
 ]
 PythonVersion = Annotated[str, Scalar(python_version, TEXT_OR_NUMBER)]
 SourcePath = Annotated[str, Scalar(_path)]

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from provisor.packages.context import PackContext
@@ -15,7 +15,8 @@ from provisor.packages.runtime import external_patterns
 from provisor.packages.signing import sign_binaries
 from provisor.planning.stage import Stage
 from provisor.platforms.table import is_shared_library
-from provisor.repair.common import Repaired
+from provisor.platforms.targets import BINARY_FORMATS
+from provisor.repair.common import Repaired, RepairRequest
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, empty_folder
 from provisor.support.process import Runner
@@ -45,9 +46,26 @@ def repair_binaries(
     search = [*sorted(staged), *stage.link_dirs]
 
     def repair(files: Mapping[str, Path]) -> Repaired:
-        return _repaired(
-            product, search, files, bundle_into, empty_folder(scratch), in_site, untouched, core_wheel_files or {}
+        empty_folder(scratch)
+        request = RepairRequest(
+            files=files,
+            machine=cell.platform.machine,
+            bundle_into=bundle_into,
+            # On Linux the copies are named by content, and serve every Python.
+            scratch=scratch.with_name("patched") if cell.platform.system == "linux" else scratch,
+            runner=Runner(product.reporter),
+            external=external_patterns(product, in_site=in_site),
+            search=search,
+            in_site=in_site,
+            core_wheel_files=core_wheel_files or {},
+            dependency_libraries=[
+                library for libraries in product.runtime.values() for library in libraries if in_site
+            ],
+            untouched=untouched,
+            templates=product.templates,
         )
+        result: Repaired = import_module(f"provisor.repair.{BINARY_FORMATS[cell.platform.system]}").repair(request)
+        return result
 
     repaired = repair(files)
     if not core_wheel_files and (more := left_to_bundle(product, repaired.files, search, bundle_into)):
@@ -68,52 +86,6 @@ def repair_binaries(
             "Build with --portable, and with no -march flag."
         )
     return sign_binaries(product, repaired.files, scratch.parent), tags
-
-
-def _repaired(
-    product: PackContext,
-    search: Sequence[Path],
-    files: Mapping[str, Path],
-    bundle_into: str,
-    scratch: Path,
-    in_site: bool,
-    untouched: Sequence[Path],
-    core_wheel_files: Mapping[str, Path],
-) -> Repaired:
-    platform, external = product.cell.platform, external_patterns(product, in_site=in_site)
-    if platform.system == "linux":
-        from provisor.repair import elf
-
-        return elf.repair(
-            files,
-            machine=platform.machine,
-            bundle_into=bundle_into,
-            external=external,
-            dependency_libraries=[
-                library for libraries in product.runtime.values() for library in libraries if in_site
-            ],
-            search=search,
-            untouched=untouched,
-            scratch=scratch.with_name("patched"),  # Its copies are named by content, and serve every Python.
-            core_wheel_files=core_wheel_files,
-            reporter=product.reporter,
-        )
-    from provisor.repair import macho, pe
-
-    own = macho.repair
-    if platform.system == "windows":
-        own = partial(pe.repair, templates=product.templates)
-    return own(
-        files,
-        machine=platform.machine,
-        bundle_into=bundle_into,
-        external=external,
-        core_wheel_files=core_wheel_files,
-        search=search,
-        scratch=scratch,
-        in_site=in_site,
-        runner=Runner(product.reporter),
-    )
 
 
 def _promised(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ...]:

@@ -1,16 +1,20 @@
 """What every packer knows about the thing that it packs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from provisor.formats.writing import DEFAULT_TIMESTAMP
+from provisor.manifest.model import Manifest
 from provisor.manifest.project import Project
 from provisor.planning.model import Cell, Context
+from provisor.planning.stage import Stage
 from provisor.platforms.systems import RuntimeLibrary
 from provisor.support.events import Reporter
+from provisor.support.process import Runner
 from provisor.support.templates import Templates
 from provisor.toolchains.materials import Material
+from provisor.toolchains.pythons import Python
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,3 +37,22 @@ class PackContext:
     @property
     def timestamp(self) -> int:
         return DEFAULT_TIMESTAMP if self.context.timestamp is None else self.context.timestamp
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackJob:
+    """What one cell's build, in one configuration, gives its packers."""
+
+    folder: Path
+    """Where the packages go. Scratch folders may be made in it and beside it."""
+    config: str
+    runner: Runner
+    manifest: Manifest
+    manifest_file: Path
+    nightly: bool
+    tools: Mapping[str, Path] = field(default_factory=dict)
+    """Each kind's tool, where one was found."""
+    stages: Sequence[Stage] = ()
+    """What CMake installed for each Python. The native libraries are the same in all. Empty for a shared artifact."""
+    wheels: Mapping[Python, tuple[Project, Stage]] = field(default_factory=dict)
+    """The metadata and the files of each Python's wheel. A project's own backend may have made both."""

@@ -39,7 +39,7 @@ def _declared(manifest: Manifest, pipeline: str | None) -> Iterator[tuple[Overri
         aliased = [version for version in flavor.listed_versions if identity_for_version(flavor, version).alias]
         for toolkit in [None] if flavor.alias else aliased:
             place = OverrideContext(name, "", toolkit, pipeline)
-            yield place, identity_of(manifest, flavor, place, "")
+            yield place, identity_of(manifest, flavor, place, manifest)
 
 
 def _targets(place: OverrideContext, identity: Identity, cells: Sequence[Cell]) -> list[Cell]:

@@ -39,14 +39,17 @@ def make_cell(
     toolkit: ToolkitVersion | None,
     selection: Selection,
     version: Version,
+    *,
+    portable: bool,
 ) -> Cell:
     """`flavor` is as the manifest has it, before any override."""
     place, project = OverrideContext(flavor_name, platform.name, toolkit, selection.pipeline), manifest.project.name
     settings = settings_at(manifest, place)
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
-    base_id = settings.nuget.id or project
-    identity, flavor = identity_of(manifest, flavor, place, base_id), flavor_at(manifest, flavor, place)
+    if portable:
+        settings = replace(settings, toolchain=replace(settings.toolchain, portable=True))
+    identity, flavor = identity_of(manifest, flavor, place, settings), flavor_at(manifest, flavor, place)
     providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
     custom = manifest.custom_platforms.get(platform.name)
     define_layers = (
@@ -89,7 +92,7 @@ def make_cell(
     if platform.system == "macos":
         variables |= {MACOS_TARGET: macos_target, "CMAKE_OSX_ARCHITECTURES": platform.machine}
 
-    managed, own_name, typed = settings.nuget.managed, identity.wheel_name or project, untyped(defines)
+    own_name, typed = identity.wheel_name or project, untyped(defines)
     cell = Cell(
         id=names.cell_id(flavor_name, platform.name, toolkit),
         flavor=flavor_name,
@@ -101,8 +104,7 @@ def make_cell(
         defines=defines,
         variables={name: value for name, value in variables.items() if name not in typed},
         wheel_name=selection.wheel_name or "-".join(filter(None, [own_name, selection.wheel_name_suffix])),
-        nuget_id=identity.nuget_id or base_id,
-        managed_id=(managed.id or f"{base_id}.Managed") if managed else None,
+        names={key: name for key, name in identity.names.items() if name},
         sdk_name=own_name,
         flavor_names=manifest.chosen_names,
         custom_platform=custom,

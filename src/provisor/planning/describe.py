@@ -13,8 +13,7 @@ from provisor.planning.cells import MACOS_TARGET
 from provisor.planning.interpolation import winners
 from provisor.planning.model import Cell, Plan
 from provisor.planning.requirements import required
-from provisor.planning.split import narrowed
-from provisor.planning.versions import nuget_version
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 
 
@@ -36,7 +35,7 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "cmake_args": list(cell.cmake_args),
                 "env": dict(cell.env),
                 "native": list(cell.native),
-                "artifacts": _artifacts(plan, cell),
+                "artifacts": [planned.api.describe(planned, plan.project) for planned in plan.artifacts_of(cell)],
                 **({"why": _why(plan, cell)} if why else {}),
             }
             for cell in plan.cells
@@ -49,44 +48,6 @@ def _why(plan: Plan, cell: Cell) -> list[dict[str, Any]]:
         {"key": item.key, "value": item.value, "where": list(map(str, item.where))}
         for item in decisions(plan.project, cell)
     ]
-
-
-def _platform_tag(cell: Cell) -> str | None:
-    """None where only the binaries can tell."""
-    if cell.platform.system == "linux":
-        return cell.glibc and f"manylinux_{cell.glibc.replace('.', '_')}_{cell.platform.machine}"
-    return cell.platform.wheel_tag(cell.macos_target)
-
-
-def _artifacts(plan: Plan, cell: Cell) -> list[dict[str, Any]]:
-    version = plan.context.version
-    artifacts: list[dict[str, Any]] = []
-    common = {"kind": "wheel", "name": None, "version": str(version), "requires_python": plan.project.requires_python}
-    for name in cell.wheel_names if "wheel" in plan.kinds_of(cell) else ():
-        wheel = cell.settings.wheel
-        is_core = name == cell.wheel_name
-        # A backend's own list is known only once it has run.
-        is_known = is_core and not (wheel.backend and cell.dependencies is None and not plan.project.dependencies)
-        details = {
-            "abi": wheel.abi if is_core else "none",
-            "pythons": list(wheel.pythons),
-            "platform_tag": _platform_tag(cell),
-            "requires": required(narrowed(cell, None), plan.project.dependencies) if is_known else None,
-        }
-        artifacts.append({**common, "name": name, **details})
-    for alias in cell.aliases if "wheel" in plan.kinds_of(cell) else ():
-        details = {"abi": "none", "pythons": [], "platform_tag": "any", "requires": [f"{alias.target}=={version}"]}
-        artifacts.append({**common, "name": alias.name, **details, "alias_of": alias.target})
-    if "nuget" in plan.kinds_of(cell):
-        semver = nuget_version(version, plan.project.origins.get("version"))
-        artifacts.append({"kind": "nuget", "name": cell.nuget_id, "version": semver, "rid": cell.platform.rid})
-        if cell.managed_id:
-            artifacts.append({"kind": "nuget", "name": cell.managed_id, "version": semver, "rid": None})
-    if "sdk" in plan.kinds_of(cell):
-        artifacts.append({"kind": "sdk", "name": cell.sdk_name, "version": str(version)})
-    if cell.has_symbols:
-        artifacts.append({"kind": "symbols", "name": cell.sdk_name, "version": str(version)})
-    return artifacts
 
 
 DEFAULT, COMMAND_LINE = "default", "command line"
@@ -119,10 +80,10 @@ def decisions(project: Project, cell: Cell) -> Iterator[Decision]:
         yield Decision("deployment-target", cell.macos_target, tuple(places or [where]))
     named = project.origins.get("name", DEFAULT)
     yield Decision("wheel-name", cell.wheel_name, (own.get("wheel_name", named),))
-    if cell.settings.nuget.origins:
-        yield Decision(
-            "nuget-id", cell.nuget_id, (own.get("nuget_id") or cell.settings.nuget.origins.get("id", named),)
-        )
+    for name, package in PACKAGE_KINDS.items():
+        if package.name_key and (written := package.settings(cell.settings).origins):
+            line = own.get(f"{name}_{package.name_key}") or written.get(package.name_key) or named
+            yield Decision(f"{name}-{package.name_key}", cell.names[name], (line,))
     if readme := cell.readme or project.readme:
         yield from _written_values("readme", readme, own.get("readme") or project.origins["readme"])
     if texts := required(cell, project.dependencies):
@@ -133,9 +94,9 @@ def decisions(project: Project, cell: Cell) -> Iterator[Decision]:
             where = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
             yield Decision(f"{kind}.{name}", values.get(name), (where,))
     for name, key in keys_of(CellSettings).items():
-        section = cell.providers if name == "providers" else getattr(cell.settings, key.attribute)
+        section = cell.providers if name == "providers" else key.value_in(cell.settings)
         if name not in _LAYERED:
-            yield from _written_values(name, section, cell.settings.origins.get(key.attribute))
+            yield from _written_values(name, section, cell.settings.origins.get(name.replace("-", "_")))
 
 
 def _written_values(key: str, value: object, where: Location | None) -> Iterator[Decision]:

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from provisor.manifest.model import Flavor, Identity, Manifest
+from provisor.manifest.model import CellSettings, Flavor, Identity, Manifest
 from provisor.manifest.section import keys_of, merge
 from provisor.manifest.toolkits import ToolkitVersion, fill_major, toolkit_named_in, version_matches
-from provisor.manifest.values import Text, origin
+from provisor.manifest.values import Text, dashed, origin
 from provisor.planning import names
 from provisor.planning.overrides import OverrideContext, flavor_at, flavor_overrides
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError
-
-_FIELDS = [key.attribute for key in keys_of(Identity).values()]
 
 
 def _own_part(flavor: Flavor) -> Identity:
-    origins = {name: where for name, where in flavor.origins.items() if name in _FIELDS}
-    return Identity(origins=origins, **{name: getattr(flavor, name) for name in _FIELDS})
+    keys = keys_of(Identity)
+    origins = {name: where for name, where in flavor.origins.items() if dashed(name) in keys}
+    return Identity(origins=origins, **{key.attribute: getattr(flavor, key.attribute) for key in keys.values()})
 
 
 def identity_for_version(flavor: Flavor, toolkit: ToolkitVersion | None) -> Identity:
@@ -28,8 +28,8 @@ def identity_for_version(flavor: Flavor, toolkit: ToolkitVersion | None) -> Iden
     return identity
 
 
-def identity_of(manifest: Manifest, flavor: Flavor, place: OverrideContext, base_id: str) -> Identity:
-    """Both names are settled in it. Where a flavor does without its toolkit, it ships as its first version does."""
+def identity_of(manifest: Manifest, flavor: Flavor, place: OverrideContext, settings: CellSettings) -> Identity:
+    """Resolve the names of a cell's packages. Where a flavor does without its toolkit, it ships as its first version does."""
     listed = max(flavor.listed_versions, flavor_at(manifest, flavor, place).listed_versions, key=len)
     toolkit = place.toolkit or next(iter(listed), None)
     layers = [(identity_for_version(flavor, toolkit), True)]
@@ -38,14 +38,21 @@ def identity_of(manifest: Manifest, flavor: Flavor, place: OverrideContext, base
         for item in flavor_overrides(manifest, place)
     ]
     identity, label = _own_part(flavor), names.version_label(toolkit, listed)
-    labels = {"wheel_name": label, "nuget_id": label}
+    labels = dict.fromkeys(PACKAGE_KINDS, label)
     for layer, is_for_one_version in layers:
         identity = merge(identity, layer)
-        labels |= dict.fromkeys(labels.keys() & layer.origins, None if is_for_one_version else label)
+        named = [*layer.names, *["wheel"] * ("wheel_name" in layer.origins)]
+        labels |= dict.fromkeys(named, None if is_for_one_version else label)
     return replace(
         identity,
-        wheel_name=names.wheel_name(manifest.project.name, place.flavor, identity.wheel_name, labels["wheel_name"]),
-        nuget_id=names.nuget_id(base_id, place.flavor, identity.nuget_id, labels["nuget_id"]),
+        wheel_name=names.wheel_name(manifest.project.name, place.flavor, identity.wheel_name, labels["wheel"]),
+        names={
+            key: text
+            for name, kind in PACKAGE_KINDS.items()
+            for key, text in kind.package_names(
+                manifest.project.name, settings, place.flavor, identity.names.get(name), labels[name]
+            ).items()
+        },
         dependencies=identity.dependencies
         and tuple(_with_major(text, toolkit, place) for text in identity.dependencies),
     )

@@ -11,30 +11,32 @@ from provisor.manifest.model import BASE_PROVIDER, Flavor, Manifest
 from provisor.manifest.toolkits import ToolkitVersion, full_version, version_matches
 from provisor.manifest.values import origin
 from provisor.planning.aliases import has_aliases, with_aliases
+from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.cells import make_cell
 from provisor.planning.identity import identity_for_version
-from provisor.planning.model import Cell, Context, Plan, Selection
+from provisor.planning.model import Cell, Context, Plan, PlanOptions, Selection, release_kinds, supported_kinds
 from provisor.planning.names import flag_name
 from provisor.planning.overrides import OverrideContext, flavor_at
 from provisor.planning.requirements import add_platform_markers
 from provisor.planning.split import assign_split_wheels, is_split
 from provisor.platforms.table import PLATFORMS, Platform, platform_matches, platform_name, platform_pattern
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
 MAX_CELLS = 10_000
+_DEFAULT = PlanOptions()
 
 
-def plan_all(manifest: Manifest, selection: Selection, context: Context) -> Plan:
+def plan_all(manifest: Manifest, selection: Selection, context: Context, options: PlanOptions = _DEFAULT) -> Plan:
     """Every cell of the manifest that the selection leaves."""
     chosen = selection.flavor or selection.providers
     flavors = dict([select_flavor(manifest, selection)]) if chosen else manifest.flavors
     platforms = _platforms(manifest, selection.platform) if selection.platform else manifest.platforms or [context.host]
-    cells = _cells(manifest, flavors, platforms, _through_alias(manifest, selection), context)
-    return _plan(manifest, context, _in_release(manifest, cells, selection, context, alone=False))
+    cells = _cells(manifest, flavors, platforms, _through_alias(manifest, selection), context, options)
+    return _plan(manifest, context, _in_release(manifest, cells, selection, context, alone=options.standalone), options)
 
 
-def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan:
+def plan_one(manifest: Manifest, selection: Selection, context: Context, options: PlanOptions = _DEFAULT) -> Plan:
     """The one cell that `provisor build` builds."""
     platform = _platform(manifest, selection.platform or context.host)
     name, flavor = select_flavor(manifest, selection, platform)
@@ -46,12 +48,17 @@ def plan_one(manifest: Manifest, selection: Selection, context: Context) -> Plan
         target = alias_target(identity_for_version(flavor, versions[0]))
         raise UsageError(f'for {versions[0]}, flavor "{name}" is an alias. Build flavor "{target and target.flavor}".')
     toolkit = next((version for version in context.installed if version in built), built[0])
-    cell = _cell(manifest, name, flavor, Platform(platform), toolkit, selection, context)
-    return _plan(manifest, context, _in_release(manifest, [cell], selection, context, alone=True))
+    cell = _cell(manifest, name, flavor, Platform(platform), toolkit, selection, context, options)
+    return _plan(manifest, context, _in_release(manifest, [cell], selection, context, alone=True), options)
 
 
 def _cells(
-    manifest: Manifest, flavors: Mapping[str, Flavor], platforms: Sequence[str], selection: Selection, context: Context
+    manifest: Manifest,
+    flavors: Mapping[str, Flavor],
+    platforms: Sequence[str],
+    selection: Selection,
+    context: Context,
+    options: PlanOptions,
 ) -> list[Cell]:
     axes = []
     for name, flavor in flavors.items():
@@ -59,17 +66,20 @@ def _cells(
             here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
             versions = _toolkit_versions(manifest, name, here, selection, context)
             # An override that removes a version from a platform also does so when that version is requested.
-            kept = {(item.name, item.major) for item in here.listed_versions}
-            dropped = {(item.name, item.major) for item in flavor.listed_versions} - kept
+            dropped = set() if here is flavor else _majors(flavor) - _majors(here)
             axes += [
                 (name, flavor, Platform(platform), toolkit)
                 for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
-                if not identity_for_version(flavor, toolkit).alias
-                and not (toolkit and (toolkit.name, toolkit.major) in dropped)
+                if not (flavor.by_version and identity_for_version(flavor, toolkit).alias)
+                and not (dropped and toolkit and (toolkit.name, toolkit.major) in dropped)
             ]
             if len(axes) > MAX_CELLS:
                 raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
-    return [_cell(manifest, *axis, selection, context) for axis in axes]
+    return [_cell(manifest, *axis, selection, context, options) for axis in axes]
+
+
+def _majors(flavor: Flavor) -> set[tuple[str, str]]:
+    return {(toolkit.name, toolkit.major) for toolkit in flavor.listed_versions}
 
 
 def _cell(
@@ -80,8 +90,11 @@ def _cell(
     toolkit: ToolkitVersion | None,
     selection: Selection,
     context: Context,
+    options: PlanOptions,
 ) -> Cell:
-    cell = make_cell(manifest, name, flavor, platform, toolkit, selection, context.version)
+    cell = make_cell(
+        manifest, name, flavor, platform, toolkit, selection, context.version, portable=options.is_portable(platform)
+    )
     if toolkit and (obstacle := _unsupported_reason(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
         raise UsageError(
             f"this is for {cell.id} too, but {obstacle}. Add a platform to `when`.", cell.origins["providers"]
@@ -99,7 +112,7 @@ def _in_release(
         return cells
     platforms = [*manifest.platforms, *(cell.platform.name for cell in cells)]
     whole = replace(selection.with_versions({}), wheel_name=None)
-    release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context)
+    release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context, _DEFAULT)
     if splits:
         cells = assign_split_wheels(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
         release = assign_split_wheels(manifest, release, release, selection.wheel_name_suffix, alone=False)
@@ -250,10 +263,10 @@ def _toolkit_versions(
     return listed or installed[:1] or [ToolkitVersion(toolkit, default)]
 
 
-def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell]) -> Plan:
+def _check_names(cells: Sequence[Cell], *, standalone: bool) -> None:
     owners: dict[tuple[str, str, Platform], Cell] = {}
     for cell in cells:
-        for key, name in _package_names(cell):
+        for key, name in _package_names(cell, standalone=standalone):
             other = owners.setdefault((key, canonicalize_name(name), cell.platform), cell)
             if other is not cell:
                 raise UsageError(
@@ -265,11 +278,27 @@ def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell]) -> Plan:
         if canonicalize_name(alias.name) in shipped:
             raise UsageError(f'two packages would be "{alias.name}". Give this one its own wheel-name.', alias.where)
         shipped.add(canonicalize_name(alias.name))
+
+
+def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell], options: PlanOptions) -> Plan:
+    _check_names(cells, standalone=options.standalone)
+    cells, version = tuple(options.choose(cells)), context.version
     sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
-    kinds = tuple(kind for kind in ("wheel", "nuget", "sdk") if kind in sections) or ("wheel",)
-    return Plan(project=manifest.project, context=context, cells=tuple(cells), kinds=kinds)
+    declared = supported_kinds(sections, Platform(PLATFORMS[0])) or ("wheel",)
+    companions = [name for name, kind in PACKAGE_KINDS.items() if not kind.flag_help]
+    artifacts: list[PlannedArtifact] = []
+    for cell in cells:
+        platform = cell.platform
+        kinds = release_kinds(declared, platform) if options.kinds is None else supported_kinds(options.kinds, platform)
+        for name in (*kinds, *companions) if kinds else ():
+            artifacts += PACKAGE_KINDS[name].plan(cell, version)
+    for name, kind in PACKAGE_KINDS.items():
+        if options.kinds is None or name in options.kinds:
+            artifacts += kind.plan_project(manifest, version, artifacts)
+    return Plan(project=manifest.project, context=context, cells=cells, kinds=declared, artifacts=tuple(artifacts))
 
 
-def _package_names(cell: Cell) -> Iterator[tuple[str, str]]:
-    yield from (("wheel-name", name) for name in cell.wheel_names)
-    yield "nuget-id", cell.nuget_id
+def _package_names(cell: Cell, *, standalone: bool) -> Iterator[tuple[str, str]]:
+    if not (standalone and cell.split):  # Standalone cells share the core wheel by design.
+        yield from (("wheel-name", name) for name in cell.wheel_names)
+    yield from ((f"{name}-{kind.name_key}", cell.names[name]) for name, kind in PACKAGE_KINDS.items() if kind.name_key)

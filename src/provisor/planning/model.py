@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
@@ -13,8 +13,9 @@ from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provi
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
 from provisor.manifest.toolkits import fill_major
+from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.table import Platform
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import Location
 
 if TYPE_CHECKING:
@@ -121,8 +122,8 @@ class Cell:
     variables: Mapping[str, str]
     """What Provisor tells every project, which is free to ignore it."""
     wheel_name: str
-    nuget_id: str
-    managed_id: str | None
+    names: Mapping[str, str]
+    """The names of its other packages, by keys that their kinds choose."""
     sdk_name: str
     flavor_names: tuple[str, ...] = ()
     """What the names of every flavor's wheels start with."""
@@ -164,9 +165,9 @@ class Cell:
         return f"{self.sdk_name}-{version}-{self.platform.name}"
 
     def sdk_version(self, file_name: str) -> str | None:
-        """The version in the name of its SDK archive; None for any other file."""
-        pattern = rf"{re.escape(self.sdk_name)}-(\d[^-]*)-{re.escape(self.platform.name)}\.(tar\.gz|zip)"
-        return match[1] if (match := re.fullmatch(pattern, file_name)) else None
+        """Return the version in the name of its SDK archive, or None for any other file."""
+        planned = PlannedArtifact(kind="sdk", name=self.sdk_name, version=Version("0"), cell=self)
+        return planned.api.stated_version(planned, PackageId(file=file_name, kind="sdk"))
 
     @property
     def has_symbols(self) -> bool:
@@ -207,6 +208,14 @@ class Cell:
         }
 
     @property
+    def nuget_id(self) -> str:
+        return self.names["nuget"]
+
+    @property
+    def managed_id(self) -> str | None:
+        return self.names.get("nuget.managed")
+
+    @property
     def cuda(self) -> str | None:
         return self.toolkit.version if self.toolkit and self.toolkit.name == "cuda" else None
 
@@ -230,13 +239,52 @@ class Plan:
     context: Context
     cells: tuple[Cell, ...]
     kinds: tuple[str, ...]
-    """The kinds of artifact that the manifest has a section for: wheel, nuget, sdk."""
+    """The package kinds that the manifest has a section for."""
+    artifacts: tuple[PlannedArtifact, ...]
+    """Every package to produce: each cell's in turn, and then the project's own."""
 
     def kinds_of(self, cell: Cell) -> tuple[str, ...]:
-        return ("sdk",) if cell.platform.is_custom else self.kinds
+        return release_kinds(self.kinds, cell.platform)
+
+    def artifacts_of(self, cell: Cell) -> list[PlannedArtifact]:
+        return self._by_cell.get(cell.id, [])
+
+    @cached_property
+    def _by_cell(self) -> dict[str | None, list[PlannedArtifact]]:
+        by_cell: dict[str | None, list[PlannedArtifact]] = {}
+        for planned in self.artifacts:
+            by_cell.setdefault(planned.cell.id if planned.cell else None, []).append(planned)
+        return by_cell
 
     def project_of(self, cell: Cell) -> Project:
         if cell.readme is None:
             return self.project
         origins = {**self.project.origins, "readme": cell.origins["readme"]}
         return replace(self.project, readme=cell.readme, origins=origins)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions:
+    """What a command needs of its plan, so that it never has to change one."""
+
+    kinds: Collection[str] | None = None
+    """The package kinds to plan. By default, those of the release."""
+    is_portable: Callable[[Platform], bool] = lambda platform: False
+    """Whether a platform is built as with `toolchain.portable`, whatever the manifest says."""
+    standalone: bool = False
+    """In the split layout, each cell lists all the wheels that it needs, and not only those that it packs first."""
+    choose: Callable[[Sequence[Cell]], Iterable[Cell]] = tuple
+    """Picks the cells to keep."""
+
+
+def release_kinds(declared: tuple[str, ...], platform: Platform) -> tuple[str, ...]:
+    """Return the kinds that a release has on a platform. A custom one has all that it can, declared or not."""
+    return supported_kinds(PACKAGE_KINDS, platform) if platform.is_custom else declared
+
+
+def supported_kinds(names: Collection[str], platform: Platform) -> tuple[str, ...]:
+    """Return those of the kinds that a cell on the platform can be asked for."""
+    kinds = (
+        kind for name, kind in PACKAGE_KINDS.items() if name in names and kind.flag_help and not kind.is_for_project
+    )
+    return tuple(kind.name for kind in kinds if kind.is_for_custom_platforms or not platform.is_custom)

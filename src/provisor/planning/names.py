@@ -1,6 +1,5 @@
 """What a cell and its packages are called."""
 
-import re
 from collections.abc import Sequence
 
 from provisor.manifest.model import BASE_PROVIDER
@@ -25,18 +24,6 @@ def wheel_name(
 ) -> str:
     name = own or (project if flavor == BASE_PROVIDER else f"{project}-{flavor}")
     return "-".join(filter(None, [name, label.api.wheel_label + label.version if label else None, suffix]))
-
-
-def nuget_id(base: str, flavor: str, own: str | None, label: ToolkitVersion | None) -> str:
-    words = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", flavor))
-    name = own or (base if flavor == BASE_PROVIDER else f"{base}.{words}")
-    return f"{name}.{label.name.capitalize()}{label.version}" if label else name
-
-
-def nuget_part_id(identifier: str, rid: str) -> str:
-    """The package of one operating system's libraries, when all of them are too large for one."""
-    system = rid.partition("-")[0]
-    return f"{identifier}.{ {'win': 'Windows', 'osx': 'MacOS'}.get(system, system.capitalize()) }"
 
 
 def flag_name(name: str) -> str:

@@ -1,11 +1,12 @@
 """Applies the manifest's overrides to its sections and its flavors."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from provisor.manifest.model import CellSettings, Flavor, Manifest, Override, When
-from provisor.manifest.section import merge
+from provisor.manifest.section import keys_of, merge, written_fields
 from provisor.manifest.toolkits import ToolkitVersion, match_versions
+from provisor.manifest.values import dashed
 from provisor.platforms.table import platform_matches
 
 
@@ -29,12 +30,13 @@ class OverrideContext:
 
 
 def settings_at(manifest: Manifest, place: OverrideContext) -> CellSettings:
-    sections = {item.name: getattr(manifest, item.name) for item in fields(CellSettings) if item.metadata}
-    origins = {name: where for name, where in manifest.origins.items() if name in sections}
+    keys = keys_of(CellSettings)
+    sections = {item.attribute: getattr(manifest, item.attribute) for item in keys.values()}
+    origins = {name: where for name, where in manifest.origins.items() if dashed(name) in keys}
     for override in manifest.overrides_for(place.flavor):
-        if (names := sections.keys() & override.origins) and place.meets(override.when):
+        if (names := sections.keys() & written_fields(override)) and place.meets(override.when):
             sections |= {name: merge(sections[name], getattr(override, name)) for name in names}
-            origins |= {name: override.origins[name] for name in names}
+            origins |= {name: where for name, where in override.origins.items() if dashed(name) in keys}
     return CellSettings(origins=origins, **sections)
 
 

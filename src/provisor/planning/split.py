@@ -98,7 +98,7 @@ def plugin_folder(plugin: PluginWheel) -> str:
     return str(canonicalize_name(plugin.name)).replace("-", "_")
 
 
-def narrowed(cell: Cell, plugin: PluginWheel | None) -> Cell:
+def wheel_scope(cell: Cell, plugin: PluginWheel | None) -> Cell:
     """The cell as one of its wheels sees it: a plugin's, or with None the core's."""
     if cell.split is None:
         return cell

@@ -25,6 +25,8 @@ class Stage:
     """Where the linker found libraries, which the installed files no longer remember."""
     tools: Mapping[str, str] = field(default_factory=dict)
     """The versions of CMake and the compilers that built it."""
+    is_from_backend: bool = False
+    """It is the unpacked wheel of a project's own backend, which has chosen the files already."""
 
     def files(self, components: Iterable[str], below: Path) -> dict[str, Path]:
         """The files of those components, by their paths relative to the folder `below`."""

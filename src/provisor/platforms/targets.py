@@ -1,4 +1,4 @@
-"""The systems that a wheel's platform tags or a NuGet runtime identifier claim."""
+"""The systems that a package claims to run on."""
 
 import re
 from collections.abc import Iterable
@@ -6,29 +6,12 @@ from dataclasses import dataclass
 
 from provisor.formats.binary import Binary
 
-_FORMATS = {"linux": "elf", "macos": "macho", "windows": "pe"}
+BINARY_FORMATS = {"linux": "elf", "macos": "macho", "windows": "pe"}
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _WINDOWS_TAGS = {"win32": "i686", "win_amd64": "x86_64", "win_arm64": "aarch64"}
 _MACOS_MACHINES = {"x86_64": ["x86_64"], "arm64": ["aarch64"], "i386": ["i686"], "universal2": ["x86_64", "aarch64"]}
 _LINUX_ALIASES = {"armv6l": "armv7l", "armv8l": "armv7l", "i386": "i686"}
 FIRST_ARM_MACOS = (11, 0)
-
-# The names in RuntimeIdentifierGraph.json of the .NET 8 SDK, and those that later SDKs added.
-_RID = re.compile(
-    r"(?P<os>any|base|unix|aot|win(7|8|81|10)?|osx|linux(-musl|-bionic)?|android|ios(simulator)?|tvos(simulator)?"
-    r"|maccatalyst|browser|wasi|freebsd|openbsd|haiku|illumos|omnios|openindiana|smartos|solaris|tizen|openharmony"
-    r"|(?P<distribution>alpine|arch|centos|debian|exherbo|fedora|gentoo|linuxmint|manjaro|miraclelinux|ol|opensuse"
-    r"|rhel|rocky|sles|ubuntu))(\.\d+)*"
-    r"(-(?P<machine>x86|x64|arm|arm64|armel|armv6|s390x|ppc64le|riscv64|loongarch64|mips64|wasm))?(-aot)?"
-)
-_RID_MACHINES = {
-    "x86": "i686",
-    "x64": "x86_64",
-    "arm64": "aarch64",
-    "arm": "armv7l",
-    "armel": "armv7l",
-    "armv6": "armv7l",
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +27,7 @@ class Target:
     """The oldest glibc or macOS that is claimed."""
 
     def has_format(self, binary: Binary) -> bool:
-        return binary.format == _FORMATS[self.system] and binary.system == self.system
+        return binary.format == BINARY_FORMATS[self.system] and binary.system == self.system
 
     def has_machine(self, binary: Binary) -> bool:
         # 64-bit Windows runs 32-bit programs, though it cannot load their libraries.
@@ -98,24 +81,8 @@ def _of_tag(tag: str) -> list[Target]:
     return []
 
 
-def is_rid(text: str) -> bool:
-    return bool(_RID.fullmatch(text))
-
-
-def rid_target(rid: str) -> Target | None:
-    """None for an identifier that names no processor, or a system other than Linux, Windows and macOS."""
-    match = _RID.fullmatch(rid)
-    if not match or not match["machine"]:
-        return None
-    name, machine = match["os"], _RID_MACHINES.get(match["machine"], match["machine"])
-    if name in ("linux", "linux-musl") or match["distribution"]:
-        return Target(rid, "linux", machine, "musl" if name in ("linux-musl", "alpine") else "glibc")
-    system = "windows" if name.startswith("win") else "macos" if name == "osx" else None
-    return Target(rid, system, machine) if system else None
-
-
 def own_target(binary: Binary) -> Target | None:
     """The system that a binary is for, where its package claims none."""
-    if _FORMATS.get(binary.system) != binary.format:
+    if BINARY_FORMATS.get(binary.system) != binary.format:
         return None
     return Target(f"{binary.system}-{binary.machine}", binary.system, binary.machine)

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from provisor.manifest.loader import LOCK_FILE
 from provisor.manifest.model import Manifest
 from provisor.planning.affected import affected
 from provisor.planning.model import Cell
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import display
 from provisor.support.process import capture_output
-from provisor.toolchains import lockfile
 
 
 def relative(path: Path, start: Path) -> str:
@@ -58,5 +58,5 @@ def affected_cells(
             path = path.relative_to(folder.absolute())
         return relative(root / path, root) + "/" * (root / path).is_dir()
 
-    vital = [relative(file, root) for file in (manifest_file, manifest_file.with_name(lockfile.FILE_NAME))]
+    vital = [relative(file, root) for file in (manifest_file, manifest_file.with_name(LOCK_FILE))]
     return affected(cells, map(spelled, changed), manifest.ci.ignore, vital)

@@ -1,13 +1,13 @@
 """`provisor plan`."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from provisor.manifest.loader import load_manifest
+from provisor.manifest.model import Manifest
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.planning.matrix import plan_all, possible_toolkits, select_flavor
-from provisor.planning.model import Plan, Selection
+from provisor.planning.model import Context, Plan, PlanOptions, Selection
 from provisor.project.changes import affected_cells, changed_since
 from provisor.project.context import gather_context
 from provisor.project.loading import manifest_path
@@ -29,21 +29,27 @@ def plan(
     """
     folder, selection = Path(project), selection or Selection()
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
-    flavors = [*loaded.flavors.items(), select_flavor(loaded, selection)]
-    # The host's toolkit matters only to a flavor that lists none.
+    context = release_context(folder, loaded, selection, nightly=nightly)
+    if changed is None and since is None:
+        return plan_all(loaded, selection, context)
+    paths: list[Path | str] = [changed] if isinstance(changed, str) else list(changed or ())
+    paths += changed_since(folder, since) if since is not None else []
+    options = PlanOptions(
+        choose=lambda cells: affected_cells(cells, paths, folder, loaded, manifest_path(folder, manifest))
+    )
+    return plan_all(loaded, selection, context, options)
+
+
+def release_context(folder: Path, manifest: Manifest, selection: Selection, *, nightly: bool = False) -> Context:
+    """Gather the context for a release's plan. The host's toolkits matter only to a flavor that lists no version."""
+    flavors = [*manifest.flavors.items(), select_flavor(manifest, selection)]
     unlisted = {
         own
         for name, flavor in flavors
-        for own in possible_toolkits(loaded, name, flavor)
+        for own in possible_toolkits(manifest, name, flavor)
         if not flavor.versions.get(own)
     }
     installed = [
         ToolkitVersion(name, found.version) for name in sorted(unlisted) for found in TOOLKITS[name].compiler.find(None)
     ]
-    context = gather_context(folder, loaded.project, loaded.nightly if nightly else None, installed)
-    whole = plan_all(loaded, selection, context)
-    if changed is None and since is None:
-        return whole
-    paths: list[Path | str] = [changed] if isinstance(changed, str) else list(changed or ())
-    paths += changed_since(folder, since) if since is not None else []
-    return replace(whole, cells=affected_cells(whole.cells, paths, folder, loaded, manifest_path(folder, manifest)))
+    return gather_context(folder, manifest.project, manifest.nightly if nightly else None, installed)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote, urljoin, urlsplit
 
-from provisor.manifest.publishing import NUGET_ID_TOKEN, PYPI_AUDIENCES, id_token_name
+from provisor.manifest.publishing import PYPI_AUDIENCES, id_token_name
 from provisor.publishing.transport import Response, Session, json_body
 from provisor.support.errors import PrerequisiteError
 from provisor.support.urls import is_loopback, shown
@@ -30,16 +30,16 @@ def has_identity() -> bool:
     return _on_github() or bool(variable("GITLAB_CI"))
 
 
-def _identity(session: Session, audience: str, gitlab_variable: str) -> str | None:
+def request_identity_token(session: Session, audience: str, gitlab_variable: str) -> str | None:
     if not _on_github():
         return session.secret(variable(gitlab_variable)) or None
     url = variable(_GITHUB_URL)
     url += f"{'&' if '?' in url else '?'}audience={quote(audience, safe='')}"
     answer = session.get(url, {"Authorization": f"Bearer {session.secret(variable(_GITHUB_TOKEN))}"})
-    return _granted(session, answer, "value", 'Give the job the permission "id-token: write".')
+    return granted_token(session, answer, "value", 'Give the job the permission "id-token: write".')
 
 
-def _granted(session: Session, answer: Response, field: str, fix: str) -> str:
+def granted_token(session: Session, answer: Response, field: str, fix: str) -> str:
     token = answer.field(field)
     if answer.ok and token and isinstance(token, str):
         return session.secret(token)
@@ -59,20 +59,12 @@ def index_token(session: Session, upload_url: str) -> str | None:
             f'{host} asks for a token for "{audience}", with which it could publish there in your name. '
             "Give it a password of its own."
         )
-    if (identity := _identity(session, audience, id_token_name(audience))) is None:
+    if (identity := request_identity_token(session, audience, id_token_name(audience))) is None:
         return None
     answer = session.send("POST", urljoin(upload_url, "/_/oidc/mint-token"), {}, json_body({"token": identity}))
-    return _granted(session, answer, "token", "Add this repository and workflow as the project's trusted publisher.")
-
-
-def nuget_key(session: Session, push_url: str, user: str) -> str | None:
-    """nuget.org's exchange, as its NuGet/login action does it: /api/v2/token lies beside /api/v2/package."""
-    identity = _identity(session, urljoin(push_url, "/").rstrip("/"), NUGET_ID_TOKEN)
-    if identity is None:
-        return None
-    body = json_body({"username": user, "tokenType": "ApiKey"})
-    answer = session.send("POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body)
-    return _granted(session, answer, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.')
+    return granted_token(
+        session, answer, "token", "Add this repository and workflow as the project's trusted publisher."
+    )
 
 
 class RefreshingToken:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import count
+from pathlib import Path
 from typing import Literal, Protocol
 
+from provisor.manifest.values import origin
 from provisor.publishing.packages import PublishFile
 from provisor.publishing.transport import Session
-from provisor.support.errors import WorkError
+from provisor.support.errors import UsageError, WorkError
+from provisor.support.files import display
 
 State = Literal["published", "present", "pending"]
 
@@ -40,7 +43,7 @@ class Destination(Protocol):
 @dataclass(frozen=True)
 class Delivery:
     destination: str
-    """index, nuget-feed or static-index."""
+    """The manifest's key for it, such as index or static-index."""
     place: str
     file: str
     sha256: str
@@ -97,3 +100,10 @@ def _clash(clashes: Sequence[tuple[Destination, PublishFile]]) -> WorkError:
         f"these files are published already, with another hash:{lines}\n"
         "A published file is never replaced. Raise the version, or publish the folder that those came from."
     )
+
+
+def destination_folder(base: Path, text: str) -> Path:
+    path = base / Path(text).expanduser()
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{display(path)} is a file. Name a folder to publish into.", origin(text))
+    return path

@@ -12,11 +12,11 @@ from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import PAGES_TOKEN, Docs
 from provisor.manifest.values import origin
 from provisor.planning.model import Context
+from provisor.planning.versions import try_version
 from provisor.project.context import gather_context
 from provisor.project.loading import project_templates
 from provisor.publishing.git_objects import Repository
 from provisor.publishing.pages import MAIN, Edition, pages_in, update
-from provisor.release.packages import try_version
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter

@@ -5,39 +5,44 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import InvalidRequirement
 
-from provisor.audit.reading import kind_of
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.tar_reader import tar_entries
 from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.nupkg import normal_version, parse_nuspec
+from provisor.planning.artifacts import kind_of
+from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import CHECK_AGAIN, INDEX_FILE, Index, IndexedFile
 from provisor.support.errors import WorkError
 from provisor.support.files import display, replacing, sha256_of
 
-_METADATA = {"wheel": r"[^/]+\.dist-info/METADATA", "sdist": r"[^/]+/PKG-INFO", "nuget": r"[^/]+\.nuspec"}
+if TYPE_CHECKING:
+    from provisor.packages.interface import PackageRepository
 
 
 @dataclass(frozen=True, kw_only=True)
-class PublishFile:
-    path: Path
-    kind: str
-    """wheel, sdist or nuget."""
+class RegistryMetadata:
+    """What a registry needs to know of a package."""
+
     name: str
     """As its registry compares names."""
     version: str
-    size: int
-    sha256: str
-    cuda: int | None
     metadata: bytes
-    """Its METADATA, PKG-INFO or .nuspec."""
+    """The file that describes it, such as METADATA."""
     needs: frozenset[str]
     offers: frozenset[str] = frozenset()
     """What only its extras need."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishFile(RegistryMetadata):
+    path: Path
+    kind: str
+    size: int
+    sha256: str
+    cuda: int | None
 
     @property
     def file(self) -> str:
@@ -87,48 +92,44 @@ def checked_packages(folder: Path, index: Index) -> list[PublishFile]:
         raise WorkError(
             f"{display(folder)} differs from its {INDEX_FILE}, so nothing is published:{lines}\n{CHECK_AGAIN}"
         )
-    return in_order([_read(folder / item.file, item) for item in index.artifacts if item.kind in _METADATA])
+    owners = {name: kind.repository for name, kind in PACKAGE_KINDS.items()}
+    return [
+        package
+        for repository in repositories()
+        for package in in_order(
+            [
+                _read(folder / item.file, item, repository)
+                for item in index.artifacts
+                if owners.get(item.kind) is repository
+            ]
+        )
+    ]
 
 
-def _read(path: Path, item: IndexedFile) -> PublishFile:
+def _read(path: Path, item: IndexedFile, repository: "PackageRepository") -> PublishFile:
     try:
-        with path.open("rb") as file:
-            entries = tar_entries(file) if item.kind == "sdist" else ZipReader(file).entries
-            found = (b"".join(entry.chunks()) for entry in entries if re.fullmatch(_METADATA[item.kind], entry.name))
-            metadata = next(found, b"")
-        name, version, needs, offers = _nuget_facts(metadata) if item.kind == "nuget" else _python_facts(metadata)
+        found = repository.read_metadata(path, item.kind)
         # Both become parts of paths, URLs and headers.
-        if not (re.fullmatch(r"\w[\w.-]*", name) and version and re.fullmatch(r"\w[\w.+!-]*", path.name, re.ASCII)):
-            raise FormatError("has no name and version that a registry takes")
+        if not (
+            re.fullmatch(r"\w[\w.-]*", found.name)
+            and found.version
+            and re.fullmatch(r"\w[\w.+!-]*", path.name, re.ASCII)
+        ):
+            raise FormatError("has no name and version that a registry accepts")
     except (FormatError, InvalidRequirement) as error:
         raise WorkError(f"cannot publish {display(path)}: {error}. {CHECK_AGAIN}") from None
-    return PublishFile(
-        path=path,
-        kind=item.kind,
-        name=name,
-        version=version,
-        size=item.size,
-        sha256=item.sha256,
-        cuda=item.cuda,
-        metadata=metadata,
-        needs=frozenset(needs),
-        offers=frozenset(offers),
-    )
+    return PublishFile(**vars(found), path=path, kind=item.kind, size=item.size, sha256=item.sha256, cuda=item.cuda)
 
 
-def _nuget_facts(metadata: bytes) -> tuple[str, str, set[str], set[str]]:
-    nuspec = parse_nuspec(metadata)
-    needs = {item.id.lower() for group in nuspec.groups.values() for item in group}
-    return nuspec.id.lower(), normal_version(nuspec.version) or "", needs, set()
+def read_metadata_file(path: Path, pattern: str) -> bytes:
+    """Return the content of the first member of a zip or a .tar.gz whose name matches."""
+    with path.open("rb") as file:
+        entries = tar_entries(file) if path.name.endswith(".tar.gz") else ZipReader(file).entries
+        return next((b"".join(entry.chunks()) for entry in entries if re.fullmatch(pattern, entry.name)), b"")
 
 
-def _python_facts(metadata: bytes) -> tuple[str, str, set[str], set[str]]:
-    fields, _ = parse_email(metadata)
-    needs: set[str] = set()
-    offers: set[str] = set()
-    for item in map(Requirement, fields.get("requires_dist", ())):
-        (offers if re.search(r"\bextra\b", str(item.marker)) else needs).add(canonicalize_name(item.name))
-    return canonicalize_name(fields.get("name", "")), fields.get("version", ""), needs, offers
+def repositories() -> "list[PackageRepository]":
+    return list(dict.fromkeys(kind.repository for kind in PACKAGE_KINDS.values() if kind.repository))
 
 
 def in_order(packages: Sequence[PublishFile]) -> list[PublishFile]:
@@ -136,14 +137,13 @@ def in_order(packages: Sequence[PublishFile]) -> list[PublishFile]:
 
     A project's sdist follows its wheels, or pip would compile it in the meantime.
     """
-    waiting: dict[tuple[bool, str], list[PublishFile]] = {}
-    for package in sorted(packages, key=lambda item: (item.kind == "nuget", item.name, item.kind, item.file)):
-        waiting.setdefault((package.kind == "nuget", package.name), []).append(package)
+    waiting: dict[str, list[PublishFile]] = {}
+    for package in sorted(packages, key=lambda item: (item.name, item.kind, item.file)):
+        waiting.setdefault(package.name, []).append(package)
 
-    def blockers(key: tuple[bool, str]) -> tuple[bool, bool, bool]:
-        others = {name for is_nuget, name in waiting if is_nuget == key[0] and name != key[1]}
-        files = waiting[key]
-        return key[0], any(item.needs & others for item in files), any(item.offers & others for item in files)
+    def blockers(name: str) -> tuple[bool, bool]:
+        others, files = waiting.keys() - {name}, waiting[name]
+        return any(item.needs & others for item in files), any(item.offers & others for item in files)
 
     ordered: list[PublishFile] = []
     while waiting:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from provisor.planning.versions import try_version
 from provisor.publishing.git_objects import Repository, Tree, TreeEntry
-from provisor.release.packages import try_version
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import walk_files

@@ -1,22 +1,20 @@
 """`provisor publish`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from provisor.manifest.publishing import Destinations, destinations_of, folder_name, is_url, server_url, url_or_folder
-from provisor.manifest.values import origin
 from provisor.project.loading import load_optional_project, project_templates
+from provisor.publishing.delivery import Delivery, Destination, deliver
+from provisor.publishing.packages import checked_packages, repositories
+from provisor.publishing.transport import Session, check_secure
 from provisor.release.index import read_index
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
 from provisor.support.templates import Templates
-
-if TYPE_CHECKING:
-    from provisor.publishing.delivery import Delivery, Destination
-    from provisor.publishing.transport import Session
 
 DEFAULT_RETRIES = 6
 
@@ -27,7 +25,7 @@ class PublishResult:
     version: str
     nightly: bool
     dry_run: bool
-    files: "tuple[Delivery, ...]"
+    files: tuple[Delivery, ...]
     """In the order in which they are published."""
 
     def to_json(self) -> dict[str, Any]:
@@ -50,9 +48,6 @@ def publish(
     reporter: Reporter | None = None,
 ) -> PublishResult:
     """Publishes a folder that `release` has passed. If any destination is given here, the manifest's are not used."""
-    from provisor.publishing.delivery import deliver
-    from provisor.publishing.packages import checked_packages
-    from provisor.publishing.transport import Session
 
     folder, reporter = Path(folder), reporter or Reporter()
     if retries < 0:
@@ -79,7 +74,7 @@ def publish(
         nuget_user=nuget_user or chosen.nuget_user,
     )
     session = Session(reporter, retries=retries, allow_http=allow_http or chosen.allow_http)
-    targets = list(_destinations(chosen, base, project_templates(source, loaded), session))
+    targets = _destinations(chosen, base, project_templates(source, loaded), session)
     with reporter.step("Check the folder"):
         packages = checked_packages(folder, release)
     if not any(package.kind in target.takes for package in packages for target in targets):
@@ -96,29 +91,11 @@ def _parsed(flag: str, value: Path | str | None, parse: Callable[[str], str]) ->
         raise UsageError(f"{flag}: {error}") from None
 
 
-def _destinations(
-    chosen: Destinations, base: Path, templates: Templates, session: "Session"
-) -> "Iterator[Destination]":
-    from provisor.packages.nuget.feed import NuGetFeed
-    from provisor.packages.nuget.folder_feed import NuGetFolder
-    from provisor.publishing.python_index import PythonIndex
-    from provisor.publishing.static_index import StaticIndex
-    from provisor.publishing.transport import check_secure
-
-    def folder(text: str) -> Path:
-        path = base / Path(text).expanduser()
-        if path.exists() and not path.is_dir():
-            raise UsageError(f"{display(path)} is a file. Name a folder to publish into.", origin(text))
-        return path
-
+def _destinations(chosen: Destinations, base: Path, templates: Templates, session: Session) -> list[Destination]:
     for url in filter(is_url, [chosen.index or "", chosen.check_url or "", chosen.nuget_feed or ""]):
         check_secure(url, allow_http=session.allow_http)
-    # Folders come first: what they get can be taken back, should they fail.
-    if chosen.static_index:
-        yield StaticIndex(folder(chosen.static_index), templates, session.reporter)
-    if chosen.nuget_feed and not is_url(chosen.nuget_feed):
-        yield NuGetFolder(folder(chosen.nuget_feed), session.reporter)
-    if chosen.index:
-        yield PythonIndex(chosen.index, chosen.check_url, session)
-    if chosen.nuget_feed and is_url(chosen.nuget_feed):
-        yield NuGetFeed(chosen.nuget_feed, chosen.nuget_user, session)
+    found = [
+        target for repository in repositories() for target in repository.destinations(chosen, base, templates, session)
+    ]
+    # Folders come first, since what they receive can be removed if a later upload fails.
+    return sorted(found, key=lambda target: is_url(target.place))

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from provisor.audit.check import Checks, check, examine_all, run_rules
-from provisor.audit.findings import Finding, Report, Severity
+from provisor.audit.check import check, examine_all, run_rules
+from provisor.audit.findings import Checks, Finding, Report, Severity
 from provisor.audit.rules.archive import UNREADABLE
 from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
 from provisor.manifest.release import Accepted
 from provisor.manifest.values import origin
+from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.filters import check_filters, matches_filter
-from provisor.planning.model import Cell, Plan, Selection
+from provisor.planning.model import Plan, Selection
 from provisor.project.loading import find_project_folder, project_templates
 from provisor.project.plans import plan as make_plan
 from provisor.release.breaking_changes import check_accepted, check_breaking_changes
@@ -31,7 +33,6 @@ from provisor.release.rebuilding import rebuild
 from provisor.release.report.output import page
 from provisor.release.report.views import release_view
 from provisor.release.result import ReleaseResult
-from provisor.release.slots import slots_of
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, sha256_of, write_text
@@ -109,9 +110,9 @@ class _Run:
             nightly=self.options.nightly,
             previous=previous.label if previous else None,
         )
-        sdist = self.manifest.release.sdist and self.options.sdist
-        slots = slots_of(self.plan, self._is_excluded, sdist=sdist)
-        inventory = take_inventory(folder.path, self.plan, slots, self.manifest.release.extra_files, folder.sidecars)
+        inventory = take_inventory(
+            folder.path, self.plan, self._is_optional, self.manifest.release.extra_files, folder.sidecars
+        )
         validated, facts = self._validate(inventory)
         own = [*inventory.findings, *other_commits(facts, context.commit, display(folder.path))]
         own += self._rebuild(inventory, validated)
@@ -153,9 +154,19 @@ class _Run:
         options, waivers = self.options, (*self.manifest.waivers, *self.options.waivers)
         return Checks(resolve=options.resolve, install=options.install, strict=options.strict, waivers=waivers)
 
-    def _is_excluded(self, cell: Cell) -> bool:
+    def _is_optional(self, expected: ExpectedFile) -> bool:
+        if expected.cell is None:
+            return expected.planned.kind == "sdist" and not self.options.sdist
         pipeline = self.options.selection.pipeline or ("nightly" if self.options.nightly else "release")
-        return any(matches_filter(when, cell, pipeline) for when in self.manifest.ci.exclude)
+        return any(matches_filter(when, expected.cell, pipeline) for when in self.manifest.ci.exclude)
+
+    def _toolkit_major(self, expected: ExpectedFile, name: str, inspection: Mapping[str, Any]) -> int | None:
+        toolkit = expected.planned.scope.toolkit if expected.cell else None
+        if toolkit is None or toolkit.name != name:
+            return None
+        # With no version in the manifest, the plan has this machine's toolkit, and the builder's may be another.
+        is_guess = not self.manifest.flavors.get(expected.planned.scope.flavor, Flavor()).listed_versions
+        return int((is_guess and inspection["oldest"][name]) or toolkit.major)
 
     def _previous(self, scratch: Path) -> Previous | None:
         settings, options = self.manifest.release, self.options
@@ -196,8 +207,10 @@ class _Run:
         usual = (next(iter(self.manifest.flavors)), self.plan.context.host)
         models = (
             package
-            for slot, found in inventory.filled.items()
-            if slot.cell and (slot.cell.flavor, slot.cell.platform.name) == usual and slot.kind == "wheel"
+            for expected, found in inventory.filled.items()
+            if expected.cell
+            and (expected.cell.flavor, expected.cell.platform.name) == usual
+            and expected.planned.kind == "wheel"
             for package in found
             if package.family[1] == sdist.family[1] and package.file not in faulty
         )
@@ -239,7 +252,11 @@ class _Run:
         everyones = {cell.settings.sign.packages for cell in self.plan.cells}
         of_no_cell = everyones.pop() if len(everyones) == 1 else self.manifest.sign.packages
         for package in inventory.packages if self.options.sign else ():
-            own = [slot.cell.settings.sign.packages for slot in inventory.slots_with(package.file) if slot.cell]
+            own = [
+                expected.cell.settings.sign.packages
+                for expected in inventory.expected_for(package.file)
+                if expected.cell
+            ]
             # A merged package has several cells, and takes the first command among them.
             if words := next(filter(None, own), ()) if own else of_no_cell:
                 commands[package.file] = words
@@ -261,20 +278,16 @@ class _Run:
 
         yield from (extra(file, None) for file in inventory.extras)
         for package in inventory.packages:
-            slot, inspection = inventory.slots_with(package.file)[0], facts[package.file].inspection
+            expected, inspection = inventory.expected_for(package.file)[0], facts[package.file].inspection
             signing = self.folder.signing_of(package.file, hashes[package.file])
-            # With no version in the manifest, the plan has this machine's toolkit, and the builder's may be another.
-            is_guess = (
-                slot.cuda and slot.cell and not self.manifest.flavors.get(slot.cell.flavor, Flavor()).listed_versions
-            )
             yield IndexedFile(
                 file=package.file,
-                kind=slot.kind,
-                name=inspection["name"] if slot.kind in ("wheel", "nuget") else package.name,
+                kind=expected.planned.kind,
+                name=inspection["name"] if package.is_installable else package.name,
                 version=package.version,
                 size=inspection["size"],
                 sha256=hashes[package.file],
-                cuda=int(built_for) if is_guess and (built_for := inspection["oldest"]["cuda"]) else slot.cuda,
+                cuda=self._toolkit_major(expected, "cuda", inspection),
                 signed=bool(signing and (signing.sidecars or signing.sha256 != signing.unsigned_sha256)),
             )
             names = [name for name, _ in signing.sidecars] if signing else []

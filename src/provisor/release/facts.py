@@ -12,7 +12,7 @@ from provisor.audit.findings import Finding, Severity
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.reading import read_artifact
 from provisor.audit.targets import add_link_graphs
-from provisor.packages.wheel.sbom import MEMBER as SBOM_MEMBER
+from provisor.formats.wheel import SBOM_MEMBER as SBOM_MEMBER
 from provisor.project.context import ORIGIN_FILE
 from provisor.release.index import Tool
 

@@ -22,7 +22,7 @@ class IndexedFile:
     file: str
     """Its path in the folder, with forward slashes. Only an extra file may lie in a subfolder."""
     kind: str
-    """wheel, sdist, nuget, sdk, symbols or extra."""
+    """A package kind, or "extra"."""
     name: str | None
     version: str | None
     size: int

@@ -1,53 +1,67 @@
 """Holds a folder's files against the plan: nothing missing, nothing twice and nothing else."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.audit.findings import Finding, Severity
 from provisor.audit.registry import listed
+from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.model import Plan
+from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import is_inner_path
 from provisor.release.packages import ReleaseFile, list_release_files
-from provisor.release.slots import Slot, meta_slot
 from provisor.support.files import display, walk_files
 from provisor.support.globs import matcher
 
 
 @dataclass(frozen=True)
 class Inventory:
-    filled: Mapping[Slot, tuple[ReleaseFile, ...]]
-    """Every slot, with the files that fit it."""
+    filled: Mapping[ExpectedFile, tuple[ReleaseFile, ...]]
+    """Every expected file, with the files that fit it."""
     packages: tuple[ReleaseFile, ...]
-    """Those that fill a slot."""
+    """Those that are expected."""
     extras: tuple[str, ...]
     findings: tuple[Finding, ...]
+    optional: frozenset[ExpectedFile]
+    """The files whose absence is no finding."""
 
-    def slots_with(self, file: str) -> list[Slot]:
-        return [slot for slot, packages in self.filled.items() if any(package.file == file for package in packages)]
+    def expected_for(self, file: str) -> list[ExpectedFile]:
+        return [
+            expected for expected, packages in self.filled.items() if any(package.file == file for package in packages)
+        ]
 
 
 def take_inventory(
-    folder: Path, plan: Plan, slots: Sequence[Slot], patterns: Sequence[str], sidecars: Collection[str]
+    folder: Path,
+    plan: Plan,
+    is_optional: Callable[[ExpectedFile], bool],
+    patterns: Sequence[str],
+    sidecars: Collection[str],
 ) -> Inventory:
-    """`patterns` are those of the extra files, and `sidecars` the files that signing has left."""
+    """Match a folder's files with the plan. `patterns` are for extra files, and `sidecars` are signing's files."""
     present, version = list_release_files(folder), plan.context.version
-    filled = {slot: tuple(filter(slot.takes, present)) for slot in slots}
-    parted = {
-        slot.cell.nuget_id: slot.cell
-        for slot, found in filled.items()
-        if slot.cell and slot.kind == "nuget" and any(len(item.name) > len(slot.cell.nuget_id) for item in found)
-    }
-    for slot in (meta_slot(cell, version) for cell in parted.values()):
-        filled[slot] = tuple(filter(slot.takes, present))
+    files = [
+        expected
+        for name, kind in PACKAGE_KINDS.items()
+        for expected in kind.expected_files([planned for planned in plan.artifacts if planned.kind == name], present)
+    ]
+    order = {cell.id: index for index, cell in enumerate(plan.cells)}
+    files.sort(key=lambda expected: order[expected.cell.id] if expected.cell else len(order))
+    filled = {expected: tuple(filter(expected.accepts, present)) for expected in files}
+    optional = frozenset(expected for expected in files if expected.planned.need == "optional" or is_optional(expected))
     taken = {package.file for found in filled.values() for package in found}
-    findings = [*_missing(folder, filled), *_doubled(folder, filled), *_other_runtimes(folder, filled)]
+    findings = [
+        *_missing(folder, [expected for expected in files if not filled[expected] and expected not in optional]),
+        *_doubled(folder, filled),
+        *_other_platforms(folder, filled),
+    ]
 
     others = [package for package in present if package.file not in taken and package.file not in sidecars]
     below = [path.relative_to(folder).as_posix() for path in walk_files(folder) if path.parent != folder]
     below = [file for file in below if "/." not in f"/{file}"]
-    # A wheel or a NuGet package is never a mere extra, or a stale one would pass unchecked.
-    candidates = [package.file for package in others if package.kind not in ("wheel", "nuget")] + below
+    # An installable package is never a mere extra, or a stale one would pass unchecked.
+    candidates = [package.file for package in others if not package.is_installable] + below
     extras: set[str] = set()
     for pattern in (pattern.replace("{version}", str(version)) for pattern in patterns):
         matches = matcher([pattern.removeprefix("!")])
@@ -61,38 +75,37 @@ def take_inventory(
         message, fix = "has files that are no part of the release", "Move them out, or add them to release.extra-files."
         findings.append(Finding("release-unexpected", Severity.WARNING, display(folder), f"{name}/", message, fix))
     packages = tuple(package for package in present if package.file in taken)
-    return Inventory(filled, packages, tuple(sorted(extras)), tuple(findings))
+    return Inventory(filled, packages, tuple(sorted(extras)), tuple(findings), optional)
 
 
 def _error(rule: str, folder: Path, message: str, fix: str, member: str = "The folder") -> Finding:
     return Finding(rule, Severity.ERROR, display(folder), member, message, fix)
 
 
-def _missing(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
-    for slot in (slot for slot, found in filled.items() if not found and slot.need != "optional"):
-        fix = "Build it and bring it here with `provisor merge`, or leave its cell out with --flavor or --platform."
-        if slot.kind == "sdist":
-            fix = "Make it with `provisor build --sdist`, or release without one by setting release.sdist to false."
-        elif slot.cell is None:
-            fix = "Build with --nuget where there is a dotnet, and gather the packages with `provisor merge`."
-        severity = Severity.ERROR if slot.need == "required" else Severity.WARNING
-        yield Finding("release-missing", severity, display(folder), "The folder", f"lacks {slot.what}", fix)
+def _missing(folder: Path, files: Iterable[ExpectedFile]) -> Iterator[Finding]:
+    for expected in files:
+        severity = Severity.ERROR if expected.planned.need == "required" else Severity.WARNING
+        yield Finding(
+            "release-missing", severity, display(folder), "The folder", f"lacks {expected.description}", expected.fix
+        )
 
 
-def _doubled(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
-    for slot, found in filled.items():
-        if slot.is_single and len(found) > 1:
-            message = f"has {slot.what} {len(found)} times: {listed([package.file for package in found])}"
+def _doubled(folder: Path, filled: Mapping[ExpectedFile, Sequence[ReleaseFile]]) -> Iterator[Finding]:
+    for expected, found in filled.items():
+        if expected.is_single and len(found) > 1:
+            message = f"has {expected.description} {len(found)} times: {listed([package.file for package in found])}"
             yield _error("release-duplicate", folder, message, "Remove what an earlier build left.")
 
 
-def _other_runtimes(folder: Path, filled: Mapping[Slot, Sequence[ReleaseFile]]) -> Iterator[Finding]:
+def _other_platforms(folder: Path, filled: Mapping[ExpectedFile, Sequence[ReleaseFile]]) -> Iterator[Finding]:
     planned: dict[ReleaseFile, set[str]] = {}
-    for slot, found in filled.items():
-        for package in found if slot.kind == "nuget" and slot.cell else ():
-            planned.setdefault(package, set()).update([slot.cell.platform.rid] if slot.cell else ())
-    for package, rids in planned.items():
-        if unplanned := sorted(set(package.platforms) - rids):
+    for expected, found in filled.items():
+        kind, cell = expected.planned.api, expected.cell
+        if cell and kind.merges_platforms:
+            for package in found:
+                planned.setdefault(package, set()).add(kind.platform_name(cell.platform))
+    for package, platforms in planned.items():
+        if unplanned := sorted(set(package.platforms) - platforms):
             message = f"has libraries for {listed(unplanned)}, which the plan does not"
             fix = "Merge only the plan's cells, or add the platform to the manifest."
             yield _error("release-unexpected", folder, message, fix, package.file)
@@ -106,6 +119,6 @@ def _unexpected(folder: Path, package: ReleaseFile, plan: Plan) -> Finding:
         message = f"has version {version}, and the release is {planned}"
         is_nightly = version.is_devrelease and not planned.is_devrelease
         fix = "Add --nightly if this is a nightly." if is_nightly else "Remove what an earlier build left."
-    elif package.kind in ("wheel", "nuget"):
+    elif package.is_installable:
         fix = "Remove it, or add its flavor, platform or Python to the manifest. If it is damaged, build it again."
     return _error("release-unexpected", folder, message, fix, package.file)

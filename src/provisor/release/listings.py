@@ -1,4 +1,4 @@
-"""Reads what registries list: a project's page of the simple API (PEP 503, PEP 691), and a NuGet service index."""
+"""Reads a project's page of the simple API (PEP 503, PEP 691)."""
 
 import json
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from provisor.formats.archive import FormatError
 
 SIMPLE_TYPES = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
-NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
 
 
 @dataclass(frozen=True)
@@ -57,17 +56,3 @@ class _Anchors(HTMLParser):
             url, fragment = urldefrag(urljoin(self._base, href))
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
             self.links.append(IndexLink(_file_of(url), url, sha256, "data-yanked" in given))
-
-
-def nuget_resources(index: bytes, base: str) -> dict[str, str]:
-    """The first URL of each type of resource. What is no service index has none."""
-    found: dict[str, str] = {}
-    try:
-        for item in json.loads(index)["resources"]:
-            match item:
-                case {"@id": str(url), "@type": kinds}:
-                    for kind in kinds if isinstance(kinds, list) else [kinds]:
-                        found.setdefault(str(kind), urljoin(base, url))
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return {}
-    return found

@@ -2,54 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from provisor.formats.archive import FormatError
-from provisor.formats.wheel import WheelName, parse_name
-from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.nupkg import parse_nuspec
-from provisor.planning.versions import from_nuget
-from provisor.platforms.targets import wheel_targets
+from provisor.formats.wheel import WheelName
+from provisor.planning.artifacts import PackageId, identify
+from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import OWN_FILES
-
-_ARCHIVE = re.compile(r"(.+?)-(\d+(?:[.!][^-]*)?)(?:-(.+?))??(-symbols)?\.(?:tar\.gz|zip)")
-_NUGET = re.compile(r"(.+?)\.(\d+\.\d+\.\d+(?:\.\d+)?(?:[-+].+)?)\.nupkg", re.IGNORECASE)
-_MAX_NUSPEC = 1024 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReleaseFile:
+class ReleaseFile(PackageId):
     """One file of a release. It may still be on an index, and then `fetch` downloads it."""
 
-    file: str
-    kind: str
-    """wheel, sdist, nuget, sdk, symbols or extra."""
     fetch: Callable[[], Path]
-    name: str = ""
-    version: str = ""
-    platforms: tuple[str, ...] = ()
-    """Systems and processors, with no version of either. A wheel for every system has "any"."""
-    wheel: WheelName | None = None
-
-    @property
-    def family(self) -> tuple[str, str]:
-        return self.kind, canonicalize_name(self.name) if self.name else self.file
-
-    @property
-    def parsed_version(self) -> Version | None:
-        """Its version as PEP 440 has it, whatever its ecosystem."""
-        return from_nuget(self.version) if self.kind == "nuget" else try_version(self.version)
-
-
-def try_version(text: str) -> Version | None:
-    with suppress(InvalidVersion):
-        return Version(text)
-    return None
 
 
 def last_before(versions: Iterable[Version | None], limit: Version) -> Version | None:
@@ -59,41 +27,14 @@ def last_before(versions: Iterable[Version | None], limit: Version) -> Version |
 
 
 def parse_filename(file: str, fetch: Callable[[], Path]) -> ReleaseFile:
-    package = ReleaseFile(file=file, kind="extra", fetch=fetch)
-    if file.endswith(".whl"):
-        try:
-            wheel = parse_name(file)
-        except FormatError:
-            return replace(package, kind="wheel")
-        platforms = [
-            f"{target.system}{'-musl' * (target.libc == 'musl')}-{target.machine}"
-            for target in wheel_targets(wheel.platforms)
-        ]
-        unique = tuple(dict.fromkeys(platforms or wheel.platforms))
-        return replace(package, kind="wheel", name=wheel.name, version=wheel.version, platforms=unique, wheel=wheel)
-    if file.lower().endswith(".nupkg"):
-        match = _NUGET.fullmatch(file)
-        return replace(package, kind="nuget", name=match[1] if match else "", version=match[2] if match else "")
-    if match := _ARCHIVE.fullmatch(file):
-        kind = "symbols" if match[4] else "sdk" if match[3] else "sdist"
-        return replace(package, kind=kind, name=match[1], version=match[2], platforms=(match[3],) if match[3] else ())
-    return package
+    return ReleaseFile(**vars(identify(file)), fetch=fetch)
 
 
 def read_release_file(path: Path, file: str | None = None) -> ReleaseFile:
-    """A NuGet package is opened, since only its members tell its platforms."""
-    package = parse_filename(file or path.name, lambda: path)
-    if package.kind != "nuget":
-        return package
-    with suppress(FormatError), path.open("rb") as opened:
-        entries = ZipReader(opened).entries
-        rids = {match[1] for entry in entries if (match := re.fullmatch(r"runtimes/([^/]+)/.*[^/]", entry.name))}
-        package = replace(package, platforms=tuple(sorted(rids)))
-        for entry in entries:
-            if re.fullmatch(r"[^/]+\.nuspec", entry.name) and entry.size < _MAX_NUSPEC:
-                nuspec = parse_nuspec(b"".join(entry.chunks()))
-                return replace(package, name=nuspec.id, version=nuspec.version)
-    return package
+    """Identify a file on disk, opening it if its name does not say enough."""
+    found = identify(file or path.name)
+    found = PACKAGE_KINDS[found.kind].reader.complete_id(found, path) if found.kind in PACKAGE_KINDS else found
+    return ReleaseFile(**vars(found), fetch=lambda: path)
 
 
 def list_release_files(folder: Path) -> list[ReleaseFile]:
@@ -120,7 +61,8 @@ def pythons_of(wheel: WheelName) -> list[tuple[int, bool]]:
 def match_score(old: ReleaseFile, new: ReleaseFile) -> tuple[int, ...] | None:
     """How well one stands for the other, whatever their names; None if it cannot."""
     shared = set(old.platforms) & set(new.platforms)
-    if old.kind != new.kind or (old.kind != "nuget" and old.platforms and not shared and "any" not in old.platforms):
+    is_elsewhere = old.platforms and not shared and "any" not in old.platforms
+    if old.kind != new.kind or (is_elsewhere and not PACKAGE_KINDS[old.kind].merges_platforms):
         return None
     if not (old.wheel and new.wheel):
         return (len(shared),)

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from provisor.audit.registry import listed
 from provisor.formats.archive import FormatError
 from provisor.formats.unpacking import unpack
-from provisor.release.packages import ReleaseFile, parse_filename, try_version
+from provisor.planning.versions import try_version
+from provisor.release.packages import ReleaseFile, parse_filename
 from provisor.support.errors import WorkError
 from provisor.support.process import Command, Runner
 from provisor.toolchains.environments import uv_command

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.manifest.commands import for_file
+from provisor.planning.artifacts import identify
 from provisor.release.index import OWN_FILES, Signing, is_inner_path
 from provisor.support.errors import WorkError
 from provisor.support.files import sha256_of
@@ -56,7 +57,7 @@ def signed_copy(path: Path, words: Sequence[str], project: Path, runner: Runner)
             raise WorkError("the command removed the file")
         made = sorted(item for item in copy.parent.iterdir() if item != copy and item.name[0] != "." and item.is_file())
         for item in made:
-            if not is_inner_path(item.name) or item.name in OWN_FILES or item.suffix in (".whl", ".nupkg"):
+            if not is_inner_path(item.name) or item.name in OWN_FILES or identify(item.name).is_installable:
                 raise WorkError(f"the command made {item.name}, which cannot be a signature's name")
         sidecars = tuple((item.name, sha256_of(item)) for item in made)
         yield SignedCopy(

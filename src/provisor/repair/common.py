@@ -2,14 +2,17 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.binary import Binary
+from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.targets import Target
+from provisor.support.process import Runner
+from provisor.support.templates import Templates
 
 
 @dataclass(frozen=True)
@@ -53,3 +56,28 @@ def writable_copy(source: Path, copy: Path) -> Path:
     shutil.copyfile(source, copy)
     copy.chmod(source.stat().st_mode | 0o600)
     return copy
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairRequest:
+    """A package's files, and the rules for making their binaries self-contained."""
+
+    files: Mapping[str, Path]
+    """By the paths where they will be installed."""
+    machine: str
+    bundle_into: str
+    scratch: Path
+    """Where the files that have to change are copied."""
+    runner: Runner
+    external: Sequence[str] = ()
+    """Globs for the libraries to leave to the user's system."""
+    search: Sequence[Path] = ()
+    in_site: bool = True
+    """The files are a wheel's, and so share site-packages with other wheels."""
+    core_wheel_files: Mapping[str, Path] = field(default_factory=dict)
+    """The files of the release's other wheels that these are plugins for, and may need."""
+    dependency_libraries: Sequence[RuntimeLibrary] = ()
+    """The libraries that dependencies install under the same root."""
+    untouched: Sequence[Path] = ()
+    """Binaries that are installed elsewhere, and count only for the tag."""
+    templates: Templates = field(default_factory=lambda: Templates("packaging"))

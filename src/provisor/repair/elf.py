@@ -10,49 +10,34 @@ from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import store_once
 from provisor.repair import auditwheel_adapter as auditwheel
-from provisor.repair.common import Repaired, unique_name
+from provisor.repair.common import Repaired, RepairRequest, unique_name
 from provisor.support.errors import PrerequisiteError
-from provisor.support.events import Reporter
 from provisor.support.files import replacing
 from provisor.support.fingerprints import fingerprint, fingerprint_of
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 
 
-def repair(
-    files: Mapping[str, Path],
-    *,
-    machine: str,
-    bundle_into: str,
-    external: Sequence[str],
-    dependency_libraries: Sequence[RuntimeLibrary],
-    search: Sequence[Path],
-    untouched: Sequence[Path],
-    scratch: Path,
-    core_wheel_files: Mapping[str, Path] | None = None,
-    reporter: Reporter | None = None,
-) -> Repaired:
-    """Bundles outside libraries, and points each binary at what it needs by relative paths alone.
+def repair(request: RepairRequest) -> Repaired:
+    """Bundle outside libraries, and point each binary at what it needs by relative paths alone.
 
-    `files` are named by where they will be installed, and `neighbours` are libraries that other wheels
-    install under the same root. Changed copies go into `scratch`, where one that an earlier call left is
-    used again. The files in `untouched` are installed elsewhere, and count only for the tag. Where there
-    are files `core_wheel_files`, these are plugins for them, and may need them.
+    A patched copy that an earlier call left in the scratch folder is used again.
     """
+    files, machine, reporter = request.files, request.machine, request.runner.reporter
     files, aliases = store_once(files)
     linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
-    untouched = [path for path in untouched if auditwheel.read_linkage(path, machine)]
+    untouched = [path for path in request.untouched if auditwheel.read_linkage(path, machine)]
     if not linkages and not untouched:
         return Repaired(files, (), ())
     providers: dict[str, list[str]] = {}
     others, other_aliases = store_once(
-        {name: path for name, path in (core_wheel_files or {}).items() if is_shared_library(name)}
+        {name: path for name, path in request.core_wheel_files.items() if is_shared_library(name)}
     )
     for name, member in {**{name: name for name in (*linkages, *others)}, **aliases, **other_aliases}.items():
         providers.setdefault(posixpath.basename(name), []).append(member)
 
-    exclude = [*external, *map(glob.escape, providers)]
-    verdict = auditwheel.judge([files[name] for name in linkages], machine, exclude, search, untouched)
+    exclude = [*request.external, *map(glob.escape, providers)]
+    verdict = auditwheel.judge([files[name] for name in linkages], machine, exclude, request.search, untouched)
     grafts = {}
     for soname, path in verdict.outside.items():
         linkage = auditwheel.read_linkage(path, machine) if path else None
@@ -62,23 +47,22 @@ def repair(
                 f"{users[0]} needs {soname}, which was not found to bundle. Put its folder on LD_LIBRARY_PATH, "
                 "or list it in repair.external if users will have it."
             )
-        member = posixpath.join(bundle_into, unique_name(path.name, [path]))
+        member = posixpath.join(request.bundle_into, unique_name(path.name, [path]))
         files[member], providers[soname] = path, [member]
         linkages[member] = linkage
         grafts[member] = soname
 
     for done, (name, linkage) in enumerate(linkages.items()):
         file = posixpath.basename(name)
-        if reporter:
-            reporter.progress(done, len(linkages), f"Repairing {file}")
+        reporter.progress(done, len(linkages), f"Repairing {file}")
         kept = [] if name in grafts else [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
-        renames, search_path = _relinked(name, linkage.needed, kept, providers, dependency_libraries)
+        renames, search_path = _relinked(name, linkage.needed, kept, providers, request.dependency_libraries)
         same_path = search_path == list(linkage.search_path)
         # With a soname, a plugin that the loader has opened by its path is found by its name.
-        is_renamed = name in grafts or bool(core_wheel_files and not linkage.soname and is_shared_library(name))
+        is_renamed = name in grafts or bool(request.core_wheel_files and not linkage.soname and is_shared_library(name))
         if is_renamed or renames or not same_path:
             changes = (file if is_renamed else None, renames, None if same_path else search_path)
-            files[name] = _patched(files[name], scratch, file, *changes)
+            files[name] = _patched(files[name], request.scratch, file, *changes)
     return Repaired(files, verdict.tags, tuple(grafts.values()))
 
 

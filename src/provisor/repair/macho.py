@@ -15,7 +15,7 @@ from provisor.platforms.table import Platform
 from provisor.platforms.targets import Target
 from provisor.project.contents import store_once
 from provisor.repair import delocate_adapter as delocate
-from provisor.repair.common import Repaired, read_for, target_of, unique_name, writable_copy
+from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, unique_name, writable_copy
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.process import Command, Runner
 
@@ -24,26 +24,12 @@ _PYTHON = re.compile(r"libpython\d.*\.dylib|Python(3|T)?")
 _OWN_FOLDER = "@loader_path"
 
 
-def repair(
-    files: Mapping[str, Path],
-    *,
-    machine: str,
-    bundle_into: str,
-    external: Sequence[str],
-    core_wheel_files: Mapping[str, Path],
-    search: Sequence[Path],
-    scratch: Path,
-    in_site: bool,
-    runner: Runner,
-) -> Repaired:
-    """Bundles outside libraries, points each binary at what it needs by relative paths alone, and signs it again.
-
-    `files` are named by where they will be installed, and `core_wheel_files` are those that other wheels install under
-    the same root. A file that has to change is copied into `scratch` first. Only a wheel, `in_site`, gets a tag.
-    """
+def repair(request: RepairRequest) -> Repaired:
+    """Bundle outside libraries, point each binary at what it needs by relative paths, and sign it again."""
+    files, machine = request.files, request.machine
     target = target_of("macos", machine)
     files, aliases = store_once(files)
-    others, other_aliases = store_once(core_wheel_files)
+    others, other_aliases = store_once(request.core_wheel_files)
     binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
     own = set(binaries)
     providers: dict[str, list[str]] = {}
@@ -60,7 +46,7 @@ def repair(
             need.name.removeprefix("@rpath/")
             for need in binary.needs
             if need.name.startswith("@rpath/")
-            and any(fnmatchcase(posixpath.basename(need.name), glob) for glob in external)
+            and any(fnmatchcase(posixpath.basename(need.name), glob) for glob in request.external)
         ]
         kept = [
             entry
@@ -77,10 +63,10 @@ def repair(
             if file in providers:
                 members = providers[file]
                 member = min(members, key=lambda one: (one not in reached, _folder(one) != _folder(name)))
-            elif _PYTHON.fullmatch(file) or any(fnmatchcase(file, glob) for glob in external):
+            elif _PYTHON.fullmatch(file) or any(fnmatchcase(file, glob) for glob in request.external):
                 continue
-            elif found := _find(need, files[name], binary, search, target):
-                member = posixpath.join(bundle_into, unique_name(found[0].name, [found[0]]))
+            elif found := _find(need, files[name], binary, request.search, target):
+                member = posixpath.join(request.bundle_into, unique_name(found[0].name, [found[0]]))
                 if member not in binaries:
                     files[member], binaries[member] = found
                     grafts[member] = file
@@ -94,11 +80,11 @@ def repair(
         identity = f"@rpath/{posixpath.basename(name)}" if is_renamed else None
         dropped = [entry for entry in binary.rpath if entry not in kept]
         if edits := list(_edits(identity, changes, dropped)):
-            files[name] = writable_copy(files[name], scratch / name)
-            _apply(edits, files[name], runner)
+            files[name] = writable_copy(files[name], request.scratch / name)
+            _apply(edits, files[name], request.runner)
 
     oldest = max((binary.minimum_os for binary in binaries.values() if binary.minimum_os), default=None)
-    tags = (Platform(f"macos-{machine}").wheel_tag("{}.{}".format(*oldest)),) if oldest and in_site else ()
+    tags = (Platform(f"macos-{machine}").wheel_tag("{}.{}".format(*oldest)),) if oldest and request.in_site else ()
     return Repaired(files, tags, tuple(sorted(grafts.values())))
 
 

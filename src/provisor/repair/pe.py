@@ -11,42 +11,27 @@ from pathlib import Path
 from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Target
 from provisor.repair import delvewheel_adapter as delvewheel
-from provisor.repair.common import Repaired, read_for, target_of, unique_name, writable_copy
+from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, unique_name, writable_copy
 from provisor.repair.dll_folders import first_to_run, with_dll_folders
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
-from provisor.support.process import Runner
-from provisor.support.templates import Templates
 
 # They are named like the Visual C++ runtime's DLLs, and are part of Windows 10.
 _IN_WINDOWS = ("ucrtbase.dll", "msvcrt.dll", "msvcp_win.dll", "msvcp110_win.dll")
 
 
-def repair(
-    files: Mapping[str, Path],
-    *,
-    machine: str,
-    bundle_into: str,
-    external: Sequence[str],
-    core_wheel_files: Mapping[str, Path],
-    search: Sequence[Path],
-    scratch: Path,
-    in_site: bool,
-    runner: Runner,
-    templates: Templates | None = None,
-) -> Repaired:
-    """Bundles outside DLLs under unique names and, in a wheel, makes the packages add the folders of their DLLs.
-
-    `files` are named by where they will be installed, and `core_wheel_files` are those that other wheels install under
-    the same root. A file that has to change is copied into `scratch` first. The tag is always the platform's own.
-    """
+def repair(request: RepairRequest) -> Repaired:
+    """Bundle outside DLLs under unique names and, in a wheel, make its packages add the folders of their DLLs."""
+    files, machine = request.files, request.machine
     target = target_of("windows", machine)
     binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
-    present = {posixpath.basename(name).lower(): name for name in (*core_wheel_files, *binaries)}
+    present = {posixpath.basename(name).lower(): name for name in (*request.core_wheel_files, *binaries)}
 
     def wanted(path: Path) -> list[str]:
         return [
-            dll for dll in delvewheel.needed(path) if dll in present or not _is_left(dll, external, target, in_site)
+            dll
+            for dll in delvewheel.needed(path)
+            if dll in present or not _is_left(dll, request.external, target, request.in_site)
         ]
 
     # Keyed by member for the package's own files, and by "/" and the DLL's name for those from outside.
@@ -57,7 +42,7 @@ def repair(
         needs[user] = [present.get(dll, f"/{dll}") for dll in wanted(path)]
         for key in needs[user]:
             if key.startswith("/") and key not in outside:
-                outside[key] = _find(key[1:], path, search, target, runner.reporter)
+                outside[key] = _find(key[1:], path, request.search, target, request.runner.reporter)
                 pending.append((key, outside[key]))
 
     # Windows looks in the folder of the file that it was asked to load, and in those that Python code has added.
@@ -65,17 +50,17 @@ def repair(
     added: dict[str, set[str]] = defaultdict(set)
     for name, binary in binaries.items():
         here = posixpath.dirname(name)
-        module = first_to_run(name, files) if in_site and binary.kind == "library" else None
+        module = first_to_run(name, files) if request.in_site and binary.kind == "library" else None
         for key in _reachable(name, needs):
             folder = posixpath.dirname(key)
             if key in outside:
-                folder = bundle_into if module or not in_site else here
+                folder = request.bundle_into if module or not request.in_site else here
                 homes[key].add(folder)
             if module and folder != here:
                 added[module].add(folder)
 
     # Other wheels of the release may install into any folder but `bundle_into`, and must not meet these names there.
-    salt = bundle_into if any(folders != {bundle_into} for folders in homes.values()) else ""
+    salt = request.bundle_into if any(folders != {request.bundle_into} for folders in homes.values()) else ""
     names = {}
     for key, path in outside.items():
         contents = [outside[other] for other in sorted(_reachable(key, needs)) if other in outside]
@@ -90,11 +75,11 @@ def repair(
         renames = {key[1:]: names[key] for key in needs[user] if key in outside}
         members = [posixpath.join(home, names[user]) for home in sorted(homes[user])] if user in outside else [user]
         for member in members if renames or user in outside else ():
-            repaired[member] = writable_copy(path, scratch / member)
+            repaired[member] = writable_copy(path, request.scratch / member)
             delvewheel.patch(repaired[member], renames)
     for module, folders in added.items():
-        repaired[module] = writable_copy(files[module], scratch / module)
-        text = with_dll_folders(module, files[module], folders, templates or Templates("packaging"))
+        repaired[module] = writable_copy(files[module], request.scratch / module)
+        text = with_dll_folders(module, files[module], folders, request.templates)
         repaired[module].write_bytes(text)
     return Repaired(repaired, (), tuple(sorted(path.name for key, path in outside.items() if homes[key])))
 

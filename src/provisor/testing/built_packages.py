@@ -1,24 +1,20 @@
 """Finds a cell's packages among those in some folders."""
 
-import re
 import sys
 import sysconfig
 import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from provisor.formats.archive import FormatError
-from provisor.formats.wheel import WheelName, parse_name
+from provisor.formats.wheel import WheelName
+from provisor.planning.artifacts import PlannedArtifact, identify, kind_of
 from provisor.planning.model import Cell
-from provisor.planning.names import nuget_part_id
 from provisor.planning.suites import wheels_of
-from provisor.platforms.table import PLATFORMS, Platform
-from provisor.release.packages import supports_python, try_version
+from provisor.release.packages import supports_python
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, walk_files
 
@@ -30,11 +26,11 @@ class BuiltPackages:
     cell: Cell
     wheels: dict[Path, WheelName]
     sdk: Path | None
-    nuget: tuple[Path, ...]
+    others: tuple[Path, ...]
 
     @property
     def files(self) -> list[Path]:
-        return [*self.wheels, *filter(None, [self.sdk]), *self.nuget]
+        return [*self.wheels, *filter(None, [self.sdk]), *self.others]
 
     def named(self, distribution: str) -> dict[Path, WheelName]:
         wanted = canonicalize_name(distribution)
@@ -74,26 +70,26 @@ def package_files(folders: Iterable[Path]) -> list[Path]:
     """Those at the top of a folder, or else all below it. Other configurations' packages are in subfolders."""
     files = []
     for folder in folders:
-        below = [path for path in walk_files(folder) if path.name.endswith((".whl", ".nupkg", ".zip", ".tar.gz"))]
+        below = [path for path in walk_files(folder) if kind_of(path)]
         files += [path.absolute() for path in [path for path in below if path.parent == folder] or below]
     return files
 
 
-def find_built_packages(cell: Cell, files: Sequence[Path]) -> BuiltPackages:
-    names = set(map(canonicalize_name, wheels_of(cell)))
-    wheels = {}
-    for path in (path for path in files if path.suffix == ".whl"):
-        with suppress(FormatError):
-            name = parse_name(path.name)
-            is_here = any(tag == "any" or cell.platform.has_wheel_tag(tag) for tag in name.platforms)
-            if canonicalize_name(name.name) in names and is_here and not cell.platform.is_custom:
-                wheels[path] = name
+def find_built_packages(cell: Cell, artifacts: Sequence[PlannedArtifact], files: Sequence[Path]) -> BuiltPackages:
+    """Find the files of a cell's planned artifacts, by their names."""
+    own = {
+        path: found
+        for path in files
+        if (found := identify(path.name))
+        and any(planned.kind == found.kind and planned.api.is_test_input(planned, found) for planned in artifacts)
+    }
+    wheels = {path: found.wheel for path, found in own.items() if found.wheel}
     latest = wheels[max(wheels, key=_written)].version if wheels else None
     return BuiltPackages(
         cell,
         {path: name for path, name in wheels.items() if name.version == latest},
-        max((path for path in files if _is_sdk(path.name, cell)), key=_written, default=None),
-        tuple(path for path in files if _is_nuget(path.name, cell)),
+        max((path for path, found in own.items() if found.kind == "sdk"), key=_written, default=None),
+        tuple(path for path, found in own.items() if found.kind not in ("wheel", "sdk")),
     )
 
 
@@ -105,18 +101,6 @@ def extras_of(wheel: Path) -> list[str]:
     except (zipfile.BadZipFile, StopIteration):
         raise WorkError(f"{display(wheel)} is not a whole wheel. Build it again.") from None
     return [canonicalize_name(extra) for extra in fields.get_all("Provides-Extra", [])]
-
-
-def _is_sdk(file_name: str, cell: Cell) -> bool:
-    text = cell.sdk_version(file_name)
-    return bool(text and try_version(text))
-
-
-def _is_nuget(file_name: str, cell: Cell) -> bool:
-    """A package that was too large for one file depends on one for each system."""
-    parts = (nuget_part_id(cell.nuget_id, Platform(name).rid) for name in PLATFORMS)
-    ids = filter(None, (cell.nuget_id, cell.managed_id, *parts))
-    return any(re.fullmatch(rf"{re.escape(name)}\.\d.*\.nupkg", file_name) for name in ids)
 
 
 def _suits(name: WheelName, python: str) -> bool:

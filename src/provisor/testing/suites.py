@@ -6,18 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from provisor.builder.host import choose_configs
+from provisor.cmake.options import choose_configs
 from provisor.manifest.ci import USUAL_PLATFORM
-from provisor.manifest.loader import load_manifest
+from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Suite
 from provisor.manifest.values import python_version
 from provisor.planning.matrix import plan_all
-from provisor.planning.model import Cell, Plan, Selection
+from provisor.planning.model import Cell, Plan, PlanOptions, Selection
 from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, suites_of
-from provisor.platforms.table import Platform
+from provisor.platforms.table import Platform, host_platform
 from provisor.project.loading import manifest_path
-from provisor.project.plans import plan as plan_release
+from provisor.project.plans import release_context
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import display, write_text
@@ -67,9 +68,7 @@ def run_suites(
     loaded, plan = _load(Path(project), manifest, options)
     folders = options.packages or (folder / "dist",)
     files = package_files(folders)
-    built = [
-        found for cell in plan.cells if (found := find_built_packages(cell, files)).wheels or found.sdk or found.nuget
-    ]
+    built = [found for cell in plan.cells if (found := find_built_packages(cell, plan.artifacts_of(cell), files)).files]
     # In the split layout the core wheel is every cell's, and says nothing of which were built.
     built = [found for found in built if options.cell or all(map(found.named, _plugin_names(found.cell)))]
     if not built:
@@ -77,8 +76,8 @@ def run_suites(
             f"{', '.join(map(display, folders))} holds no package of {options.cell or 'a cell that runs here'}. "
             "Run `provisor build --wheel` first, or give --packages."
         )
-    lock = lockfile.read_lock(manifest_path(folder, manifest).with_name(lockfile.FILE_NAME))
-    session = _Session(folder, loaded, plan, options, reporter, Fetcher(plan.context.host, Runner(reporter), lock))
+    lock = lockfile.read_lock(manifest_path(folder, manifest).with_name(LOCK_FILE))
+    session = _Session(folder, loaded, plan, options, reporter, Fetcher(host_platform(), Runner(reporter), lock))
     results = tuple(
         result
         for found in built
@@ -112,18 +111,19 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
     for name in options.suites:
         if name not in loaded.tests:
             raise UsageError(f'there is no suite "{name}". {suggest(name, loaded.tests)}')
-    plan = plan_release(project, manifest=manifest, selection=options.selection)
-    context = plan.context
-    if options.cell:
-        # A pipeline's cells have the toolkit version that a machine with no toolkit would choose.
-        usual = plan_all(loaded, options.selection, replace(context, host=USUAL_PLATFORM, installed=()))
-        cells = {cell.id: cell for cell in (*usual.cells, *plan.cells)}
-        if options.cell not in cells:
-            raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, cells)}')
-        return loaded, replace(plan, cells=(cells[options.cell],))
-    if options.selection.platform:
-        return loaded, plan
-    return loaded, plan_all(loaded, replace(options.selection, platform=context.host), context)
+    selection, context = options.selection, release_context(project, loaded, options.selection)
+    everything = PlanOptions(kinds=PACKAGE_KINDS, standalone=True)
+    if not options.cell:
+        return loaded, plan_all(
+            loaded, replace(selection, platform=selection.platform or context.host), context, everything
+        )
+    # A pipeline's cells have the toolkit version that a machine with no toolkit would choose.
+    usual = replace(context, host=USUAL_PLATFORM, installed=())
+    contexts = {cell.id: each for each in (usual, context) for cell in plan_all(loaded, selection, each).cells}
+    if options.cell not in contexts:
+        raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, contexts)}')
+    only = replace(everything, choose=lambda cells: [cell for cell in cells if cell.id == options.cell])
+    return loaded, plan_all(loaded, selection, contexts[options.cell], only)
 
 
 def _plugin_names(cell: Cell) -> list[str]:
@@ -153,7 +153,7 @@ class _Session:
     fetcher: Fetcher
 
     def run(self, name: str, suite: Suite, shipped: BuiltPackages) -> Iterator[SuiteResult]:
-        cell, host = shipped.cell, self.plan.context.host
+        cell, host = shipped.cell, host_platform()
         if cell.platform.name != host and not cell.platform.is_custom:
             raise PrerequisiteError(
                 f"this machine is {host}, and cannot run {cell.id}. Test it on {cell.platform.name}."
@@ -210,7 +210,7 @@ class _Session:
             return find_python(name)
         except PrerequisiteError as error:
             try:
-                want = ToolRequirements(cell, Platform(self.plan.context.host)).python(python_version(name))
+                want = ToolRequirements(cell, Platform(host_platform())).python(python_version(name))
             except ValueError:
                 raise error from None
         self.fetcher.fetch([want])

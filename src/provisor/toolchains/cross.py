@@ -94,3 +94,8 @@ def toolchain_file(platform: CustomPlatform, project: Path, packages: Path | Non
         places = "the project's folder" + (f" or {packages}" if packages else "")
         raise UsageError(f'there is no "{pattern}" in {places}. Correct the path.', origin(text))
     return (packages or project) / pattern
+
+
+def is_cross_build(host: Platform, target: Platform) -> bool:
+    """Return whether gcc on `host` compiles for another machine."""
+    return host.system == "linux" and target != host and target.system in ("linux", "windows")

@@ -8,9 +8,8 @@ from typing import Literal
 from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest, with_required
 from provisor.manifest.model import Manifest, Provider
 from provisor.manifest.toolkits import ToolkitVersion, fill_major
-from provisor.packages.nuget import dotnet
 from provisor.platforms.table import Platform, host_platform
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
@@ -78,7 +77,11 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
         Check("GPU", "found", "; ".join(gpus))
         if gpus
         else Check("GPU", "optional", "None. Building, packing and validating need none."),
-        _program(".NET SDK", dotnet.find_dotnet(), "automatic", "A build of a managed package fetches it."),
+        *(
+            _program(tool.title, tool.find(), "automatic", f"{tool.purpose} fetches it.")
+            for kind in PACKAGE_KINDS.values()
+            if (tool := kind.tool)
+        ),
         _program(
             "Compiler cache",
             find_program("ccache") or find_program("sccache"),

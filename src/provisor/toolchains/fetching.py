@@ -63,6 +63,10 @@ class Fetcher:
         self._answers: dict[PackageRequest, Sequence[LockedPackage] | None] = {}
 
     @property
+    def pinned_pythons(self) -> Sequence[str]:
+        return self._lock.pythons if self._lock else ()
+
+    @property
     def is_locked(self) -> bool:
         return self._locked
 

@@ -12,7 +12,6 @@ from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, read_text, write_text
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, LockedPackage, PackageRequest
 
-FILE_NAME = "provisor.lock"
 FORMAT = 1
 _HEADER = "# Written by `provisor lock`. Keep it in version control, and do not edit it."
 _FIX = "Restore the file, or delete it and run `provisor lock`."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import origin, python_version
 from provisor.planning.matrix import plan_all
@@ -19,7 +19,7 @@ from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
 from provisor.toolchains.cross import CROSS_HOST, unsupported_reason
 from provisor.toolchains.fetching import solve
-from provisor.toolchains.lockfile import FILE_NAME, Lock, read_lock, write_lock
+from provisor.toolchains.lockfile import Lock, read_lock, write_lock
 from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
 from provisor.toolchains.pythons import find_python
 from provisor.toolchains.requirements import ToolRequirements
@@ -34,7 +34,7 @@ class LockResult:
 
 
 def lock_path(project: Path, manifest: Path | str | None) -> Path:
-    return Path(manifest or find_manifest(project) or project / FILE_NAME).with_name(FILE_NAME)
+    return Path(manifest or find_manifest(project) or project / LOCK_FILE).with_name(LOCK_FILE)
 
 
 def lock(

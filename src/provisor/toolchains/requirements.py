@@ -11,9 +11,11 @@ from provisor.manifest.model import Sdk
 from provisor.manifest.values import origin
 from provisor.planning.model import Cell
 from provisor.platforms.table import Platform
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 from provisor.support.files import display
 from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
+from provisor.toolchains.cross import is_cross_build
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, PackageRequest
 
 DEFAULT_GCC = 14
@@ -23,10 +25,6 @@ def _first_origin(*texts: object) -> Location | None:
     return next(filter(None, map(origin, texts)), None)
 
 
-def dotnet(major: str, host: str) -> PackageRequest:
-    return PackageRequest(f".NET SDK {major}", CONDA, host, (f"dotnet-sdk={major}",), where=origin(major))
-
-
 @dataclass(frozen=True)
 class ToolRequirements:
     cell: Cell
@@ -34,9 +32,7 @@ class ToolRequirements:
 
     @property
     def is_cross(self) -> bool:
-        """Whether gcc compiles it for another machine."""
-        target = self.cell.platform
-        return self.host.system == "linux" and target != self.host and target.system in ("linux", "windows")
+        return is_cross_build(self.host, self.cell.platform)
 
     def _tool(self, what: str, specs: Sequence[str], where: Location | None = None) -> PackageRequest:
         return PackageRequest(what, CONDA, self.host.name, tuple(specs), where=where)
@@ -160,13 +156,13 @@ class ToolRequirements:
         name = tools.compiler_cache or "ccache"
         return self._tool(name, [name], tools.origins.get("compiler_cache"))
 
-    def dotnet(self) -> PackageRequest:
-        return dotnet(self.cell.settings.toolchain.dotnet, self.host.name)
-
     def everything(self, source: Path, pythons: Sequence[str]) -> Iterator[PackageRequest]:
         wants = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
         wants += [self.programs(), self.emulator(), self.compiler_cache(), self.native(), *self.archives().values()]
-        wants += [self.dotnet()] if self.cell.settings.nuget.origins else []
+        settings = self.cell.settings
+        for kind in PACKAGE_KINDS.values():
+            if kind.settings(settings).origins and (tool := kind.tool):
+                wants.append(tool.request(settings.toolchain, self.host.name))
         wants += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
         for name in pythons:
             wants += [self.python(name), self.target_python(name), self.requirements(name)]

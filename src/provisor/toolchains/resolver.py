@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from provisor.manifest.model import Sdk
-from provisor.packages.nuget.dotnet import find_dotnet
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.names import flag_name
@@ -24,6 +24,9 @@ from provisor.toolchains.msvc import developer_environment
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.requirements import ToolRequirements
+
+if TYPE_CHECKING:
+    from provisor.packages.interface import PackageTool
 
 
 @dataclass(frozen=True)
@@ -108,8 +111,9 @@ class ToolchainResolver:
             archives={name: self._needed(want) or want for name, want in wants.archives().items()},
         )
 
-    def dotnet(self) -> Path | PackageRequest:
-        return self._own_or(self.wants.dotnet(), lambda: found.path if (found := find_dotnet()) else None)
+    def package_tool(self, tool: "PackageTool") -> Path | PackageRequest:
+        request = tool.request(self.wants.cell.settings.toolchain, self.wants.host.name)
+        return self._own_or(request, lambda: found.path if (found := tool.find()) else None)
 
     def _own_or(self, want: PackageRequest, find: Callable[[], Path | None]) -> Path | PackageRequest:
         return want if self.fetcher.must_use_pinned(want) else find() or want

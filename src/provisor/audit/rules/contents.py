@@ -8,16 +8,11 @@ from collections.abc import Iterator
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import site_path
-from provisor.audit.registry import Problem, listed, rule
+from provisor.audit.registry import BINARY_KINDS, Problem, listed, rule
 from provisor.audit.sizes import what_takes_room
 from provisor.formats.wheel import escaped
 from provisor.support.files import size_text
 
-_INDEX_LIMITS = {
-    "wheel": ("PyPI", 100 * 1024**2),
-    "sdist": ("PyPI", 100 * 1024**2),
-    "nuget": ("nuget.org", 250 * 10**6),
-}
 # Each is searched for in a path that has a slash put in front.
 _LEFTOVERS = {
     "compiled Python": r"\.py[co]\Z",
@@ -66,15 +61,12 @@ def _are_links(members: list[Member]) -> bool:
     ) < len(members)
 
 
-@rule("stray-file", Severity.WARNING, "wheel", "nuget", "sdk")
+@rule("stray-file", Severity.WARNING, *BINARY_KINDS)
 def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
     """Files that were not meant to ship: `.pyc` and object files, what version control, CI and editors leave, a
     top-level `tests/` or other common name that collides with other wheels', or one large library stored again
     for each of its symbolic links."""
-    # A NuGet package's content is copied into users' projects, so a .gitignore there is meant.
-    own = [
-        f"/{path}" for path in artifact.files if not (artifact.kind == "nuget" and path.lower().startswith("content"))
-    ]
+    own = [f"/{path}" for path in artifact.files if not artifact.reader.is_user_content(path)]
     for what, pattern in _LEFTOVERS.items():
         for path in filter(re.compile(pattern).search, own):
             yield Problem(path[1:], f"is {what}", "Leave it out of the package.")
@@ -95,7 +87,7 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
         yield Problem(first.path, message, "Keep one name; a zip has no symbolic links.")
 
 
-@rule("duplicate-content", Severity.NOTE, "wheel", "nuget", "sdk")
+@rule("duplicate-content", Severity.NOTE, *BINARY_KINDS)
 def large_files_are_stored_once(artifact: Artifact) -> Iterator[Problem]:
     """A file of 100 kB or more is in the package under several paths."""
     for first, *others in (members for members in _twins(artifact) if not _are_links(members)):
@@ -188,11 +180,11 @@ def package_is_small_enough(artifact: Artifact) -> Iterator[Problem]:
     in the manifest it is an error. It names what takes the room. More than 2,000 files is a note."""
     fix = "Strip the binaries, build fewer GPU architectures, or split the package; `provisor inspect` has the sizes."
     unpacked, count = sum(member.size for member in artifact.members), len(artifact.members)
-    settings = getattr(artifact.cells[0].settings, artifact.kind) if artifact.cells else None
-    index, limit = _INDEX_LIMITS.get(artifact.kind, ("", 0))
+    settings = artifact.api.settings(artifact.cells[0].settings) if artifact.cells else None
+    index, limit = artifact.api.size_limit or ("", 0)
     bounds: list[tuple[str, int, str, str | int | None, Severity | None]] = [
-        ("is", artifact.size, "the manifest's", settings and settings.max_size, Severity.ERROR),
-        ("unpacks to", unpacked, "the manifest's", settings and settings.max_unpacked_size, Severity.ERROR),
+        ("is", artifact.size, "the manifest's", settings.max_size if settings else None, Severity.ERROR),
+        ("unpacks to", unpacked, "the manifest's", settings.max_unpacked_size if settings else None, Severity.ERROR),
         ("is", artifact.size, f"{index}'s limit of", limit, None),
     ]
     for verb, size, whose, bound, severity in bounds:

@@ -5,69 +5,52 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.matching import is_without_libraries, sdk_version
 from provisor.audit.registry import ArtifactSet, Problem, release_rule
-from provisor.packages.nuget.nupkg import normal_version
+from provisor.audit.targets import core_libraries
 from provisor.planning import libraries
-from provisor.planning.versions import from_nuget, with_dev
+from provisor.planning.versions import try_version, with_dev
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.globs import matcher
 
 if TYPE_CHECKING:
-    from provisor.manifest.model import Contents
-    from provisor.planning.model import Cell, Plan
+    from provisor.planning.model import Cell
 
 
 def _each(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
     return ((artifact, cell) for artifact in release.artifacts for cell in artifact.cells)
 
 
-def _own_files(artifact: Artifact, cell: Cell) -> list[str]:
-    """The members that this cell put there."""
-    native = f"runtimes/{cell.platform.rid}/"
-    return [path for path in artifact.files if artifact.kind != "nuget" or path.startswith(native)]
-
-
 def _holding(paths: list[str], cell: Cell, library: str) -> list[str]:
     return [path for path in paths if cell.platform.is_library(path.rpartition("/")[2], library)]
-
-
-def _from_prefix(artifact: Artifact, cell: Cell, pattern: str) -> list[str]:
-    """The members that a pattern, which starts at the install prefix, matches."""
-    paths = _own_files(artifact, cell)
-    if artifact.kind == "nuget":
-        # Its native files are all in one folder.
-        matches = matcher([pattern.rpartition("/")[2] or "*"])
-        return [path for path in paths if matches(path.rpartition("/")[2])]
-    matches, prefix = matcher([pattern]), f"{cell.settings.wheel.install_dir}/"
-    return [p for p in paths if matches(p.removeprefix(prefix) if artifact.kind == "wheel" else p.partition("/")[2])]
 
 
 @release_rule("plan-missing", Severity.ERROR)
 def planned_files_are_there(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a provider's library, or a file that the manifest requires, is not in the package."""
     for artifact, cell in _each(release):
-        settings: Contents = getattr(cell.settings, artifact.kind)
+        settings = artifact.api.settings(cell.settings)
         fix = f"Check that CMake installs it, and that `components` and `exclude` under `{artifact.kind}` let it in."
         owners = {library: f'provider "{name}"' for name, item in cell.providers.items() for library in item.libraries}
-        if artifact.kind == "nuget":
-            owners |= dict.fromkeys(cell.settings.nuget.libraries, "nuget.libraries")
-        own = _own_files(artifact, cell)
+        owners |= dict.fromkeys(artifact.api.core_libraries(cell), f"{artifact.kind}.libraries")
+        own = artifact.reader.files_of(artifact, cell)
         lacking = {
             cell.platform.library_file(name): owner for name, owner in owners.items() if not _holding(own, cell, name)
         }
         for name, provider in cell.providers.items():
-            lacking |= {text: f'provider "{name}"' for text in provider.files if not _from_prefix(artifact, cell, text)}
-        paths = [path.partition("/")[2] if artifact.kind == "sdk" else path for path in artifact.files]
+            lacking |= {
+                text: f'provider "{name}"'
+                for text in provider.files
+                if not artifact.reader.match_installed(own, cell, text)
+            }
+        paths = [path if artifact.api.is_installable else path.partition("/")[2] for path in artifact.files]
         lacking |= {
             text: f"{artifact.kind}.require" for text in settings.require if not any(map(matcher([text]), paths))
         }
@@ -80,12 +63,12 @@ def other_providers_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, P
     """With a manifest: a provider's library is in a flavor that does not have the provider."""
     for artifact, cell in _each(release):
         allowed = {
-            *cell.settings.nuget.libraries,
+            *core_libraries(cell),
             *(name for item in cell.providers.values() for name in item.libraries),
         }
         for name, provider in cell.absent_providers.items():
             for library in sorted(set(provider.libraries) - allowed):
-                for path in _holding(_own_files(artifact, cell), cell, library):
+                for path in _holding(artifact.reader.files_of(artifact, cell), cell, library):
                     message = f'belongs to provider "{name}", which flavor "{cell.flavor}" does not have'
                     fix = "Build it only when the provider's defines are set, and remove any copy among the sources."
                     yield artifact, Problem(path, message, fix)
@@ -93,10 +76,10 @@ def other_providers_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, P
 
 @release_rule("plan-bundling", Severity.ERROR)
 def packages_carry_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
-    """With a manifest: a wheel or a NuGet package lacks a library in `repair.bundled`, or carries one in
+    """With a manifest: an installable package lacks a library in `repair.bundled`, or carries one in
     `repair.external`. A second copy of OpenMP in one process, for one, crashes it."""
     for artifact, cell in _each(release):
-        own = _own_files(artifact, cell) if artifact.kind != "sdk" else None
+        own = artifact.reader.files_of(artifact, cell) if artifact.api.is_installable else None
         for library in libraries.bundled(cell) if own is not None else ():
             if not any(libraries.names(library, path, cell.platform) for path in own or ()):
                 message = f"lacks {library}, which repair.bundled lists for {cell.platform.name}"
@@ -132,60 +115,36 @@ def other_providers_requirements_stay_out(release: ArtifactSet) -> Iterator[tupl
                 yield artifact, Problem(artifact.dist_info("METADATA"), message, fix)
 
 
-def _is_alias(artifact: Artifact, plan: Plan) -> bool:
-    names = (canonicalize_name(alias.name) for cell in plan.cells for alias in cell.aliases)
-    return artifact.kind == "wheel" and canonicalize_name(artifact.name or "") in names
-
-
 @release_rule("plan-unknown", Severity.WARNING)
 def packages_are_in_the_plan(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
-    """With a manifest: no flavor ships a package of this name, so its contents were held against nothing."""
+    """With a manifest: no flavor ships a package of this name, so its contents were checked against nothing."""
     for artifact in release.artifacts:
-        if not (release.plan and artifact.name) or artifact.cells or _is_alias(artifact, release.plan):
-            continue
-        if not is_without_libraries(artifact, release.plan):
-            cells = release.plan.cells
-            names = [
-                name for cell in cells for name in (cell.wheel_names if artifact.kind == "wheel" else [cell.nuget_id])
-            ]
+        if release.plan and artifact.name and not artifact.planned:
+            names = [item.name for item in release.plan.artifacts if item.kind == artifact.kind and item.has_binaries]
             fix = f"Keep it out of the release, or add its flavor to the manifest. {suggest(artifact.name, names)}"
             yield artifact, Problem(None, f'is "{artifact.name}", which no flavor ships', fix)
 
 
-def _claims(artifact: Artifact, plan: Plan) -> Iterator[tuple[str | None, str, Version | None]]:
-    """Each place where the artifact states its version: the member, the text and its meaning."""
-
-    def meaning(text: str) -> Version | None:
-        with suppress(InvalidVersion):
-            return Version(text)
-        return None
-
-    cells = artifact.cells
-    if artifact.kind == "nuget" and artifact.version and (cells or is_without_libraries(artifact, plan)):
-        yield None, artifact.version, from_nuget(normal_version(artifact.version) or "")
-    if artifact.version and _is_alias(artifact, plan):
-        yield None, artifact.version, meaning(artifact.version)
-    for cell in cells[:1] if artifact.kind != "nuget" else ():
-        if text := artifact.version or sdk_version(artifact, cell):
-            yield None, text, meaning(text)
+def _claims(artifact: Artifact) -> Iterator[tuple[str | None, str, Version | None]]:
+    """Yield each place where the artifact states its version: the member, the text and the parsed version."""
+    for planned in artifact.planned[:1] if artifact.api.has_binaries else ():
+        if text := artifact.api.stated_version(planned, artifact.id):
+            yield None, text, artifact.api.parse_version(text)
+    for cell in artifact.cells[:1] if not artifact.api.merges_platforms else ():
         module = f"/{cell.settings.wheel.build_info.replace('.', '/')}.py"
         for member in artifact.members:
             match = re.search(rb"^__version__\s*=\s*['\"](.*?)['\"]", member.text or b"", re.M)
             if match and member.path.endswith(module):
-                yield (
-                    member.path,
-                    match[1].decode(errors="replace"),
-                    meaning(match[1].decode(errors="replace")),
-                )
+                yield member.path, (text := match[1].decode(errors="replace")), try_version(text)
 
 
 @release_rule("release-version", Severity.ERROR)
 def versions_agree(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
-    """With a manifest: the wheels, the NuGet packages, the SDK archives and the generated `__version__` do
+    """With a manifest: the packages and the generated `__version__` do
     not all have one version, or it is neither the project's version nor a nightly of it."""
     if release.plan is None:
         return
-    claims = [(artifact, *claim) for artifact in release.artifacts for claim in _claims(artifact, release.plan)]
+    claims = [(artifact, *claim) for artifact in release.artifacts for claim in _claims(artifact)]
     context = release.plan.context
     planned = context.version
 

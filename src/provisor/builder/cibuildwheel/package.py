@@ -13,15 +13,14 @@ from packaging.requirements import Requirement
 from provisor.builder.cibuildwheel.settings import build_flags
 from provisor.builder.options import BuildOptions
 from provisor.formats.writing import Source
-from provisor.manifest.loader import load_manifest
+from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import core_metadata
-from provisor.packages.sdist.pack import check_paths_are_inside
+from provisor.packages.sdist.packer import check_paths_are_inside
 from provisor.project.contents import DEFAULT_EXCLUDES, without
 from provisor.project.context import ORIGIN_FILE, Origin
 from provisor.project.sources import project_files, untracked_files
 from provisor.support.files import data_dir, walk_files
-from provisor.toolchains import lockfile
 
 PACKAGE = ".provisor"
 _DATA = ("cmake", "packaging", "ci")
@@ -89,7 +88,7 @@ def _manifest_inside(folder: Path, manifest_file: Path) -> str:
     return f"{PACKAGE}/manifest/{manifest_file.name}"
 
 
-def container_files(product: PackContext, manifest_file: Path, options: BuildOptions) -> dict[str, Source]:
+def container_files(product: PackContext, manifest_file: Path, *, nightly: bool) -> dict[str, Source]:
     """The sources, with what git knew of them, and this very Provisor."""
     folder, context, manifest = product.folder, product.context, load_manifest(product.folder, manifest_file)
     check_paths_are_inside(folder, manifest)
@@ -97,14 +96,14 @@ def container_files(product: PackContext, manifest_file: Path, options: BuildOpt
     files: dict[str, Source] = {
         **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), product.outputs),
         **untracked_files(folder, product.outputs),
-        ORIGIN_FILE: Origin(context.commit, context.timestamp, options.nightly).to_bytes(),
+        ORIGIN_FILE: Origin(context.commit, context.timestamp, nightly).to_bytes(),
     }
     if context.has_version:
         files["PKG-INFO"] = core_metadata(product.project, folder, product.project.name, context.version, {})
     inside = PurePosixPath(_manifest_inside(folder, manifest_file))
     files[str(inside)] = manifest_file
-    if manifest_file.with_name(lockfile.FILE_NAME).is_file():
-        files[str(inside.with_name(lockfile.FILE_NAME))] = manifest_file.with_name(lockfile.FILE_NAME)
+    if manifest_file.with_name(LOCK_FILE).is_file():
+        files[str(inside.with_name(LOCK_FILE))] = manifest_file.with_name(LOCK_FILE)
     trees = {"provisor": Path(__file__).resolve().parents[2]} | {
         f"provisor/data/{name}": data_dir(name) for name in _DATA
     }

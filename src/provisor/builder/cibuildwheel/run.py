@@ -46,7 +46,7 @@ def build_with_cibuildwheel(
     in_container = cell.platform.system in _CONTAINER_SYSTEMS
     project = own / "project" if in_container else product.folder
     package, wheels = (project if in_container else own) / PACKAGE, own / "wheels"
-    builds = identifiers(cell, options)
+    builds = identifiers(cell, options.toolchain_options)
     settings = pyproject(_BACKEND, configuration(cell, builds, reporter))
     values = (
         values_in_container(product, manifest_file, config, options)
@@ -74,7 +74,7 @@ def build_with_cibuildwheel(
         empty_folder(wheels)
         empty_folder(project if in_container else package)
         if in_container:
-            copy_files(container_files(product, manifest_file, options), project)
+            copy_files(container_files(product, manifest_file, nightly=options.nightly), project)
         backend = product.templates.render("cibuildwheel_backend.py", **values, failure=_FAILURE)
         write_text(package / f"{_BACKEND}.py", backend.decode())
         write_text(package / "pyproject.toml", settings)
@@ -87,7 +87,7 @@ def build_with_cibuildwheel(
 
 
 def _check_options(options: BuildOptions) -> None:
-    if not options.wheel:
+    if "wheel" not in options.cell_options.kinds:
         raise UsageError("cibuildwheel builds wheels. Add --wheel, or leave out --builder.")
     if options.offline:
         raise UsageError("cibuildwheel fetches images and Pythons, which --offline forbids. Leave out one of the two.")

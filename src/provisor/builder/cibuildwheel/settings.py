@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from provisor.builder.options import BuildOptions
+from provisor.builder.options import BuildOptions, ToolchainOptions
 from provisor.manifest.values import python_version
 from provisor.planning.model import Cell
 from provisor.planning.names import flag_name
@@ -30,12 +30,12 @@ _NETWORK_VARIABLES = (
 Setting = str | int | Sequence[str]
 
 
-def identifiers(cell: Cell, options: BuildOptions) -> list[str]:
+def identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
     """The Pythons that the native builder would take. cibuildwheel skips those that an earlier wheel serves."""
     if cell.platform.is_custom:
         known = ", ".join(PLATFORMS)
         raise UsageError(f"cibuildwheel builds for {known}, and not {cell.platform.name}. Leave out --builder.")
-    wanted = options.pythons or (cell.settings.wheel.pythons if options.all else ())
+    wanted = options.pythons or (cell.settings.wheel.pythons if options.all_pythons else ())
     names = [_python_name(text) for text in wanted] or [find_python().name]
     return [cell.platform.cibuildwheel_identifier(name) for name in dict.fromkeys(names)]
 

@@ -15,6 +15,7 @@ from provisor.manifest.loader import builtin_providers, load_manifest
 from provisor.manifest.model import BASE_PROVIDER, Provider
 from provisor.manifest.option_parsing import parse_count, parse_define
 from provisor.planning.names import flag_name
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import ProvisorError
 
 _HELP = ("-h", "--help")
@@ -40,10 +41,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
         pythons=tuple(args.python),
         build_dir=args.build_dir or launcher.get("build_dir"),
         out=args.out or launcher.get("out"),
-        wheel=args.wheel,
-        nuget=args.nuget,
-        sdk=args.sdk,
-        sdist=args.sdist,
+        kinds=tuple(args.kinds),
         homes={name[5:]: path for name, path in vars(args).items() if name.startswith("home:") and path},
         reconfigure=args.update,
         clean=args.clean,
@@ -86,10 +84,17 @@ def _add_fixed_flags(parser: Parser) -> None:
     add_verbosity(parser)
 
     add = parser.add_argument_group("what to pack").add_argument
-    add("--wheel", "--build_wheel", action="store_true", help="a wheel for each Python")
-    add("--nuget", "--build_nuget", action="store_true", help="the NuGet packages")
-    add("--sdk", action="store_true", help="the C SDK archive")
-    add("--sdist", action="store_true", help="the source distribution; alone, nothing is compiled")
+    for name, kind in PACKAGE_KINDS.items():
+        if kind.flag_help:
+            add(
+                f"--{name}",
+                *kind.flag_aliases,
+                action="append_const",
+                dest="kinds",
+                const=name,
+                default=[],
+                help=kind.flag_help,
+            )
     add(
         "--python",
         action="append",

@@ -10,7 +10,7 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.smoke_test import add_libraries
 from provisor.packages.nuget import dotnet
-from provisor.packages.nuget.nupkg import normal_version
+from provisor.packages.nuget.names import normal_version
 from provisor.platforms.table import Platform, host_platform
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import walk_files
@@ -28,15 +28,18 @@ class Consumer:
         self._env = {**dotnet.QUIET, "NUGET_PACKAGES": str(folder / "packages")}
         (folder / "feed").mkdir(parents=True)
         (folder / "app").mkdir()
-        local = {(other.name or "").lower(): other for other in (*release, artifact) if other.nuspec}
+        local = {
+            (other.name or "").lower(): other for other in (*release, artifact) if other.kind == "nuget" and other.name
+        }
         for name, other in local.items():
             if re.fullmatch(r"[\w.-]+", name) and (version := normal_version(other.version or "")):
                 _link(other.path, folder / "feed" / f"{name}.{version}.nupkg")
         wanted, seen = [(artifact.name or "").lower()], set()
         while wanted:
             seen.add(name := wanted.pop())
-            groups = local[name].nuspec.groups.values() if name in local and local[name].nuspec else ()  # type: ignore[union-attr]
-            wanted += {item.id.lower() for group in groups for item in group} - seen
+            wanted += {
+                other.lower() for other, _, _ in (local[name].declared.dependencies if name in local else ())
+            } - seen
         values = {
             "id": artifact.name,
             "version": artifact.version,

@@ -4,19 +4,46 @@ import os
 import shutil
 from pathlib import Path
 
+from provisor.manifest.model import Tools
+from provisor.manifest.values import origin
+from provisor.packages.interface import PackageTool
+from provisor.packages.nuget.kind import nuget_settings
+from provisor.planning.artifacts import Requiredness
+from provisor.planning.model import Cell
+from provisor.platforms.table import host_platform
+from provisor.support.process import Runner
 from provisor.toolchains.build_tools import Program, find_program
+from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.packages import CONDA, PackageRequest
 
 # Without the last, it does not start on a machine that lacks ICU.
 QUIET = {"DOTNET_NOLOGO": "1", "DOTNET_CLI_TELEMETRY_OPTOUT": "1", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
 
 
-def find_dotnet() -> Program | None:
-    folders = (os.environ.get("DOTNET_ROOT"), os.environ.get("PATH"), str(Path.home() / ".dotnet"))
-    programs = filter(None, (shutil.which("dotnet", path=folder) for folder in folders if folder))
-    # `--artifacts-path`, which keeps the build out of the source tree, came with 8.
-    return next(filter(None, (find_program(program, ">=8") for program in programs)), None)
+class DotnetTool(PackageTool):
+    title = ".NET SDK"
+    purpose = "A build of a managed package"
 
+    def need(self, cell: Cell) -> Requiredness:
+        managed = nuget_settings(cell.settings).managed
+        return "optional" if managed is None else "required" if managed.required else "wanted"
 
-def dotnet_in(prefix: Path) -> Path:
-    """Where conda-forge's package puts the program."""
-    return prefix / ("dotnet/dotnet.exe" if os.name == "nt" else "lib/dotnet/dotnet")
+    def find(self) -> Program | None:
+        folders = (os.environ.get("DOTNET_ROOT"), os.environ.get("PATH"), str(Path.home() / ".dotnet"))
+        programs = filter(None, (shutil.which("dotnet", path=folder) for folder in folders if folder))
+        # `--artifacts-path`, which keeps the build out of the source tree, came with 8.
+        return next(filter(None, (find_program(program, ">=8") for program in programs)), None)
+
+    def request(self, settings: Tools, host: str) -> PackageRequest:
+        major = settings.dotnet
+        return PackageRequest(f".NET SDK {major}", CONDA, host, (f"dotnet-sdk={major}",), where=origin(major))
+
+    def executable_in(self, prefix: Path) -> Path:
+        return prefix / ("dotnet/dotnet.exe" if os.name == "nt" else "lib/dotnet/dotnet")
+
+    def find_or_fetch(self, runner: Runner) -> Path:
+        if found := self.find():
+            return found.path
+        request, fetcher = self.request(Tools(), host_platform()), Fetcher(host_platform(), runner)
+        fetcher.fetch([request])
+        return self.executable_in(fetcher.folder(request))

@@ -1,19 +1,19 @@
 """A NuGet server of protocol version 3: https://learn.microsoft.com/nuget/api/overview."""
 
 import hashlib
+import json
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from provisor.formats.archive import FormatError
 from provisor.formats.zip_reader import ZipReader
-from provisor.manifest.publishing import NUGET_API_KEY, NUGET_PASSWORD, NUGET_USERNAME
-from provisor.publishing.credentials import RefreshingToken, nuget_key, variable
+from provisor.manifest.publishing import NUGET_API_KEY, NUGET_ID_TOKEN, NUGET_PASSWORD, NUGET_USERNAME
+from provisor.publishing.credentials import RefreshingToken, granted_token, request_identity_token, variable
 from provisor.publishing.delivery import Presence
 from provisor.publishing.packages import PublishFile
-from provisor.publishing.transport import Headers, Session, form_body
-from provisor.release.listings import NUGET_CONTENT, NUGET_PUSH, nuget_resources
+from provisor.publishing.transport import Headers, Session, form_body, json_body
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import sha256_of
 from provisor.support.urls import same_host
@@ -113,3 +113,32 @@ class NuGetFeed:
 
     def finish(self) -> None:
         pass
+
+
+NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
+
+
+def nuget_resources(index: bytes, base: str) -> dict[str, str]:
+    """The first URL of each type of resource. What is no service index has none."""
+    found: dict[str, str] = {}
+    try:
+        for item in json.loads(index)["resources"]:
+            match item:
+                case {"@id": str(url), "@type": kinds}:
+                    for kind in kinds if isinstance(kinds, list) else [kinds]:
+                        found.setdefault(str(kind), urljoin(base, url))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    return found
+
+
+def nuget_key(session: Session, push_url: str, user: str) -> str | None:
+    """nuget.org's exchange, as its NuGet/login action does it: /api/v2/token lies beside /api/v2/package."""
+    identity = request_identity_token(session, urljoin(push_url, "/").rstrip("/"), NUGET_ID_TOKEN)
+    if identity is None:
+        return None
+    body = json_body({"username": user, "tokenType": "ApiKey"})
+    answer = session.send("POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body)
+    return granted_token(
+        session, answer, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.'
+    )

@@ -6,12 +6,13 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote
 
-from provisor.manifest.model import Managed
 from provisor.manifest.values import origin
-from provisor.packages.context import PackContext
+from provisor.packages.context import PackContext, PackJob
 from provisor.packages.nuget.dotnet import QUIET
+from provisor.packages.nuget.kind import nuget_settings
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec
 from provisor.packages.nuget.nuspec import semver, write_package
+from provisor.packages.nuget.settings import Managed
 from provisor.packages.signing import sign_binaries
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, empty_folder
@@ -26,7 +27,7 @@ def managed_project(product: PackContext, managed: Managed) -> Path:
     return path
 
 
-def pack_command(product: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
+def _pack_command(product: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
     version = semver(product)
     properties = {
         "Version": version,
@@ -45,7 +46,7 @@ def pack_command(product: PackContext, managed: Managed, dotnet: Path, config: s
     )
 
 
-def pack_managed(product: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
+def _pack(product: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
     packed = empty_folder(work / "packed")
     outcome = runner.run(command)
     packages = sorted(packed.glob("*.nupkg"), key=lambda path: len(path.name))
@@ -60,3 +61,19 @@ def pack_managed(product: PackContext, command: Command, work: Path, folder: Pat
         paths = {unquote(name): Path(archive.extract(name, unpacked)) for name in names if not is_packaging_part(name)}
     files = sign_binaries(product, paths, folder)
     return write_package(product, product.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)
+
+
+def build_managed(product: PackContext, job: PackJob) -> list[Path]:
+    managed, dotnet = nuget_settings(product.cell.settings).managed, job.tools.get("nuget")
+    if managed is None or dotnet is None:
+        product.reporter.note(
+            f"Skipping the optional {product.cell.managed_id}: there is no dotnet, and none can be fetched."
+        )
+        return []
+    work = job.folder.with_name("managed")
+    command = _pack_command(product, managed, dotnet, job.config, work)
+    with product.reporter.step("Pack the managed package"):
+        if job.runner.dry_run:
+            job.runner.run(command)
+            return []
+        return [_pack(product, command, work, job.folder, job.runner)]

@@ -14,9 +14,9 @@ from xml.dom import minidom
 from provisor.formats.archive import FormatError
 from provisor.formats.writing import Source
 from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.native import HEADERS, build_files
+from provisor.packages.nuget.names import part_id
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec, write_nupkg
-from provisor.planning.names import nuget_part_id
+from provisor.packages.nuget.nuspec import HEADERS, build_files
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, empty_folder, size_text
@@ -44,30 +44,15 @@ def _rids(files: Mapping[str, object]) -> list[str]:
     return sorted({name.split("/")[1] for name in files if name.startswith("runtimes/") and name.count("/") > 1})
 
 
-def merge_packages(
+def merge_platforms(
     paths: Sequence[Path], folder: Path, templates: Templates, limit: int, reporter: Reporter
 ) -> list[Path]:
-    """One file for each name. Those that it has to write go into `folder`, and the others stay where they are."""
-    by_name: dict[str, list[Path]] = {}
-    for path in paths:
-        namesakes = by_name.setdefault(path.name, [])
-        if not any(filecmp.cmp(path, other, shallow=False) for other in namesakes):
-            namesakes.append(path)
-    merged = []
-    for name, namesakes in by_name.items():
-        if len(namesakes) == 1:
-            merged += namesakes
-        elif not name.endswith(".nupkg"):
-            raise WorkError(
-                f"{display(namesakes[0])} and {display(namesakes[1])} differ, and only one can be released. "
-                "Remove the one that an earlier build left."
-            )
-        else:
-            with reporter.step(f"Merge {name}"):
-                scratch = empty_folder(folder / "unpacked")
-                packages = [_unpacked(path, scratch / str(index), reporter) for index, path in enumerate(namesakes)]
-                merged += _merge(sorted(packages, key=lambda item: item.rids), folder, templates, limit, reporter)
-                shutil.rmtree(scratch)
+    """Merge packages of one name into `folder`. A result larger than `limit` is divided by operating system."""
+    with reporter.step(f"Merge {paths[0].name}"):
+        scratch = empty_folder(folder / "unpacked")
+        packages = [_unpacked(path, scratch / str(index), reporter) for index, path in enumerate(paths)]
+        merged = _merge(sorted(packages, key=lambda item: item.rids), folder, templates, limit, reporter)
+        shutil.rmtree(scratch)
     return merged
 
 
@@ -128,7 +113,7 @@ def _merge(
 
     systems: dict[str, list[_Package]] = {}
     for package in packages:
-        systems.setdefault(nuget_part_id(first.id, package.rids[0]), []).append(package)
+        systems.setdefault(part_id(first.id, package.rids[0]), []).append(package)
     whole = write(first.id, packages)
     if whole.stat().st_size <= limit or len(systems) < 2:
         return [whole]

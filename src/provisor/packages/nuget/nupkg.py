@@ -16,11 +16,6 @@ from provisor.support.events import Reporter
 if TYPE_CHECKING:
     from provisor.formats.writing import Source
 
-_LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
-_VERSION = re.compile(
-    rf"(\d{{1,10}}(?:\.\d{{1,10}}){{0,3}})(-{_LABEL}(?:\.{_LABEL})*)?(\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?",
-    re.ASCII,
-)
 _OPC = "http://schemas.openxmlformats.org/package/2006"
 
 
@@ -39,15 +34,6 @@ class Nuspec:
     tags: str
     groups: Mapping[str, tuple[Dependency, ...]]
     """Dependencies by target framework; "" stands for every framework."""
-
-
-def normal_version(text: str) -> str | None:
-    """The spelling by which NuGet compares versions, or None for one that it cannot parse."""
-    match = _VERSION.fullmatch(text.strip())
-    numbers = [*map(int, match[1].split(".")), 0, 0, 0][:4] if match else []
-    if not match or max(numbers) >= 2**31:
-        return None
-    return ".".join(map(str, numbers if numbers[3] else numbers[:3])) + (match[2] or "").lower()
 
 
 def is_packaging_part(name: str) -> bool:

@@ -1,18 +1,20 @@
 """What every NuGet package has: the nuspec, a README and the licence."""
 
+import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from provisor.formats.writing import Source
 from provisor.manifest.project import Document
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import license_expression, readme
+from provisor.packages.nuget.names import nuget_version
 from provisor.packages.nuget.nupkg import Dependency, write_nupkg
-from provisor.planning.versions import nuget_version
 from provisor.project.contents import license_files
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
+from provisor.support.templates import Templates
 
 _LONGEST_ID = 100
 
@@ -101,3 +103,28 @@ def write_package(
 
 def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&|#])", r"\\\1", " ".join(text.split()))
+
+
+HEADERS = "build/native/include/"
+
+
+def build_files(
+    templates: Templates, identifier: str, rids: Sequence[str], members: Collection[str]
+) -> dict[str, bytes]:
+    """The props and the targets. C++ and .NET Framework projects, which need them, are mostly for 64-bit Windows."""
+    usual = next((rid for rid in rids if rid == "win-x64"), rids[0])
+    imports = {
+        rid: sorted(posixpath.basename(name) for name in members if name.startswith(f"build/native/lib/{rid}/"))
+        for rid in rids
+    }
+    values = {
+        "id": identifier,
+        "prefix": re.sub(r"\W|^(?=\d)", "_", identifier),
+        "rid": usual,
+        "other_rids": [rid for rid in rids if rid != usual],
+        "import_libraries": imports[usual],
+        "imports_by_rid": imports,
+        "has_own_headers": any(name.startswith("build/native/platforms/") for name in members),
+    }
+    texts = {kind: templates.render(f"package.{kind}", **values) for kind in ("props", "targets")}
+    return {f"{top}/{identifier}.{kind}": text for kind, text in texts.items() for top in ("build", "buildTransitive")}

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
+from provisor.audit.link_graph import built_for
 from provisor.audit.registry import Problem, listed, rule
-from provisor.audit.targets import native_rid
-from provisor.packages.wheel.rules.tags import built_for
-from provisor.platforms.targets import is_rid
+from provisor.packages.nuget.names import normal_version
+from provisor.packages.nuget.reader import nuspec_paths
+from provisor.packages.nuget.runtimes import is_rid
 
 _RID_WORDS = {
     "aarch64": "arm64",
@@ -28,7 +29,7 @@ _IMPORTED = re.compile(
 def runtime_folders_are_right(artifact: Artifact) -> Iterator[Problem]:
     """A folder under `runtimes/` is no runtime identifier, such as `linux-aarch64`, so .NET never looks in it;
     or a library in one is for another system or processor than the folder names."""
-    for folder in sorted(folder for folder in artifact.runtime_folders if not is_rid(folder)):
+    for folder in (folder for folder in artifact.declared.platforms if not is_rid(folder)):
         guess = "-".join(_RID_WORDS.get(word, word) for word in folder.lower().split("-"))
         fix = (
             f"Name it {guess}."
@@ -54,7 +55,7 @@ def native_files_have_their_own_names(artifact: Artifact) -> Iterator[Problem]:
     publishes, so one of them is lost."""
     by_name: dict[tuple[str, str], list[str]] = {}
     for member in artifact.files.values():
-        if rid := native_rid(member.path):
+        if rid := artifact.reader.platform_of(member.path):
             by_name.setdefault((rid, member.name if "linux" in rid else member.name.lower()), []).append(member.path)
     for first, *others in by_name.values():
         if others:
@@ -79,3 +80,15 @@ def build_files_are_imported(artifact: Artifact) -> Iterator[Problem]:
             mention = member.name.lower().encode()
             if not any(mention in text for path, text in texts.items() if path != member.path):
                 yield Problem(member.path, "is never imported", f"Name it {identifier}.{suffix}.")
+
+
+@rule("nuget-version", Severity.ERROR, "nuget")
+def nuget_can_parse_the_version(artifact: Artifact) -> Iterator[Problem]:
+    """The version is not one that NuGet can parse, such as the PEP 440 spelling `1.2.0.dev3`."""
+    if artifact.version and normal_version(artifact.version) is None:
+        message = f'has the version "{artifact.version}", which NuGet cannot parse'
+        yield Problem(
+            nuspec_paths(artifact)[0],
+            message,
+            "Write up to four numbers and a label after a dash: 1.2.0-rc.3.",
+        )

@@ -1,4 +1,4 @@
-"""Makes the wheel that a project's own backend built into something to pack: a product and a stage."""
+"""Makes the wheel that a project's own backend built into something to pack: its metadata and a stage."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ _OURS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _SAME = ("requires_python", "keywords", "classifiers", "import_names", "import_namespaces")
 
 
-def import_backend_wheel(product: PackContext, built: Stage, native: Stage) -> tuple[PackContext, Stage]:
+def import_backend_wheel(product: PackContext, built: Stage, native: Stage) -> tuple[Project, Stage]:
     """What the manifest says of the project wins over the backend's metadata."""
     cell = product.cell
     wheel, info = cell.settings.wheel, built.root / "metadata"
@@ -37,10 +37,8 @@ def import_backend_wheel(product: PackContext, built: Stage, native: Stage) -> t
     theirs = _project(fields, info / "entry_points.txt", product.folder, source, where)
     files = {path for path in built.by_component[EVERYTHING] if not (path.parent == info and path.name in _OURS)}
     files |= _from_cmake(product, native, built.root)
-    settings = replace(cell.settings, wheel=replace(wheel, packages=wheel.packages or (), components=()))
     project = replace(merge(theirs, product.project), name=product.project.name)
-    product = replace(product, project=project, cell=replace(cell, settings=settings))
-    return product, replace(built, by_component={EVERYTHING: frozenset(files)})
+    return project, replace(built, by_component={EVERYTHING: frozenset(files)}, is_from_backend=True)
 
 
 def _from_cmake(product: PackContext, native: Stage, root: Path) -> set[Path]:

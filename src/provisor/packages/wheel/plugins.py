@@ -11,9 +11,8 @@ from provisor.manifest.loader import with_required
 from provisor.packages.binaries import repair_binaries
 from provisor.packages.context import PackContext
 from provisor.packages.runtime import extras
+from provisor.packages.wheel.dist_info import dist_info, sbom
 from provisor.packages.wheel.modules import dll_folders, driver_facts, provider_facts
-from provisor.packages.wheel.pack import dist_info
-from provisor.packages.wheel.sbom import sbom
 from provisor.packages.wheel.site import site_files
 from provisor.planning.model import PluginWheel
 from provisor.planning.split import plugin_folder
@@ -25,11 +24,9 @@ def pack_plugin_wheel(
     stage: Stage,
     plugin: PluginWheel,
     folder: Path,
-    parts: Mapping[PluginWheel | None, Mapping[str, Path]] | None = None,
 ) -> Path:
-    """`parts` is the stage's `site_files`, from a caller that packs several plugins."""
     cell, version, top = product.cell, product.context.version, plugin_folder(plugin)
-    parts = parts or site_files(product, stage)
+    parts = site_files(product, stage)
     providers = with_required([plugin.provider], cell.providers)
     needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
     core_wheel_files = {name: path for other in needed for name, path in parts[other].items()}

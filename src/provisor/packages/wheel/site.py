@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
-from provisor.planning.model import PluginWheel
+from provisor.planning.model import Cell, PluginWheel
 from provisor.planning.split import plugin_folder
 from provisor.planning.stage import PLATLIB, Stage, components_of
 from provisor.project.contents import python_packages, source_files, without
@@ -18,17 +18,22 @@ from provisor.support.globs import matcher
 from provisor.toolchains.pythons import Python
 
 
+def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
+    return components_of(() if stage.is_from_backend else cell.settings.wheel.components, cell.providers)
+
+
 def staged(product: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
     cell = product.cell
     settings = cell.settings.wheel
-    files = stage.files(components_of(settings.components, cell.providers), stage.root / tree)
+    files = stage.files(wheel_components(cell, stage), stage.root / tree)
     return without(["__pycache__/", *settings.exclude], {into + name: path for name, path in files.items()})
 
 
 def site_files(product: PackContext, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
     """The core wheel's under None. In the split layout, each plugin's are moved to its own folder."""
     cell, settings = product.cell, product.cell.settings.wheel
-    sources = python_packages(product.folder, settings.packages, product.project.name)
+    packages = settings.packages or () if stage.is_from_backend else settings.packages
+    sources = python_packages(product.folder, packages, product.project.name)
     sources = without(settings.exclude, sources | added_files(product.folder, settings.files))
     inner = [output for output in product.outputs if not product.folder.is_relative_to(output)]
     # What CMake installs wins over a stale copy among the sources.

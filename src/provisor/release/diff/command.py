@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from packaging.tags import sys_tags
 
-from provisor.audit.reading import KINDS, kind_of
 from provisor.manifest.release import USUAL_GROWTH, growth
+from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.release.diff.compare import compare_packages, compare_releases
 from provisor.release.diff.coverage import lost_within
 from provisor.release.diff.model import Diff
@@ -39,7 +39,7 @@ def diff(
     max_growth: str = USUAL_GROWTH,
     reporter: Reporter | None = None,
 ) -> Diff:
-    """Compares two packages or two folders. Either may be `name==version` on `index`, or on the NuGet `feed`.
+    """Compares two packages or two folders. Either may be `name==version` on `index`, or on `feed`.
 
     Of two versions on an index, one wheel of each is fetched, unless `every` is set. `only` is a glob for file names.
     """
@@ -48,9 +48,9 @@ def diff(
         max_growth = growth(max_growth)
     except ValueError as error:
         raise UsageError(f"--max-growth: {error}") from None
-    is_nuget = any(str(side).lower().endswith(".nupkg") for side in (old, new))
+    kinds = [kind_of(Path(side)) for side in (old, new)]
     with TemporaryDirectory(prefix="provisor-") as scratch:
-        pinned = partial(_pinned, Path(scratch), index, feed, is_nuget, reporter)
+        pinned = partial(_pinned, Path(scratch), index, feed, kinds, reporter)
         before, after = (_side(given, pinned, only) for given in (old, new))
         sources = {before.source, after.source}
         with reporter.step("Compare"):
@@ -65,17 +65,22 @@ def diff(
 
 
 def _pinned(
-    scratch: Path, index: str | None, feed: str | None, is_nuget: bool, reporter: Reporter, given: str
+    scratch: Path, index: str | None, feed: str | None, kinds: Sequence[str | None], reporter: Reporter, given: str
 ) -> _Side:
     """The HTTP client is loaded only for a side that is not on disk."""
-    from provisor.packages.nuget.repository import NUGET_ORG
     from provisor.release.previous.downloading import Downloader
-    from provisor.release.previous.published import Published, parse_pin
+    from provisor.release.previous.published import Published, feed_kinds, parse_pin
 
     if not (pin := parse_pin(given)):
         raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
-    published = Published(Downloader(scratch, reporter), index, NUGET_ORG if feed is None and is_nuget else feed)
-    packages = [published.pinned_nuget(*pin, published.feed)] if published.feed else published.pinned(*pin)
+    published, feeds = Published(Downloader(scratch, reporter), index, feed), feed_kinds()
+    # The other side's kind says which feed is meant, and --feed alone means the first.
+    kind = next((kind for kind in kinds if kind and kind in feeds), next(iter(feeds)) if feed else None)
+    packages = (
+        [published.pinned_on_feed(kind, *pin, feed or feeds[kind].default_feed or "")]
+        if kind
+        else published.pinned(*pin)
+    )
     return _Side("==".join(pin), packages, "index")
 
 
@@ -83,13 +88,15 @@ def _side(given: Path | str, pinned: Callable[[str], _Side], only: str | None) -
     path = Path(given)
     if path.is_file():
         if not kind_of(path):
-            raise UsageError(f"{display(path)} is not a package. Give a file that ends in {', '.join(KINDS)}.")
+            raise UsageError(
+                f"{display(path)} is not a package. Give a file that ends in {', '.join(kinds_by_suffix())}."
+            )
         package = read_release_file(path)
         return _Side(path.name, [replace(package, kind="sdk") if package.kind == "extra" else package], "file")
     if path.is_dir():
         side = _Side(display(path), list_release_files(path), "folder")
         if all(package.kind == "extra" for package in side.packages):
-            raise UsageError(f"{display(path)} holds no wheel, NuGet package or archive. Check the path.")
+            raise UsageError(f"{display(path)} contains no package. Check the path.")
     else:
         side = pinned(str(given))
     chosen = [package for package in side.packages if not only or fnmatchcase(package.file, f"*{only}*")]
@@ -102,7 +109,8 @@ def _met(side: _Side, other: _Side) -> Sequence[ReleaseFile]:
     """An index gives one name's packages, so the rest of a folder has nothing to be held against."""
     if (side.source, other.source) != ("folder", "index"):
         return side.packages
-    name, kinds = other.packages[0].family[1], ("nuget",) if other.packages[0].kind == "nuget" else ("wheel", "sdist")
+    kind, name = other.packages[0].family
+    kinds = ("wheel", "sdist") if kind in ("wheel", "sdist") else (kind,)
     if namesakes := [package for package in side.packages if package.kind in kinds and package.family[1] == name]:
         return namesakes
     raise UsageError(f"{side.label} has no package named {other.packages[0].name}. Name one file of it instead.")
@@ -129,7 +137,5 @@ def _best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
         or (old.source == new.source == "file" and {one.kind, other.kind} <= archives)
     ]
     if not pairs:
-        raise UsageError(
-            f"{old.label} and {new.label} are not of one kind. Give two wheels, two NuGet packages or two archives."
-        )
+        raise UsageError(f"{old.label} and {new.label} are not of one kind. Give two of the same, such as two wheels.")
     return max(pairs, key=fitness)

@@ -1,12 +1,12 @@
 """The packages, platforms and Pythons that a release no longer serves. Names and tags are enough to tell."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from provisor.registry import PACKAGE_KINDS
 from provisor.release.diff.model import Risk
 from provisor.release.packages import ReleaseFile, pythons_of, supports_python
 
-_KINDS = {"wheel": "wheel", "nuget": "NuGet package", "sdk": "SDK archive", "sdist": "sdist"}
+_KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}
 
 
 def lost_between(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:
@@ -47,6 +47,6 @@ def _families(packages: Sequence[ReleaseFile]) -> dict[tuple[str, str], list[Rel
     names = {package.family for package in packages}
     families: dict[tuple[str, str], list[ReleaseFile]] = {}
     for package in (package for package in packages if package.kind in _KINDS):
-        whole = ("nuget", re.sub("-(linux|windows|macos)$", "", package.family[1]))
-        families.setdefault(whole if package.kind == "nuget" and whole in names else package.family, []).append(package)
+        whole = (package.kind, PACKAGE_KINDS[package.kind].parent_name(package.family[1]))
+        families.setdefault(whole if whole in names else package.family, []).append(package)
     return families

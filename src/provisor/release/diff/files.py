@@ -18,8 +18,11 @@ def pair_members(old: Artifact, new: Artifact, versions: tuple[str, str]) -> dic
     paired = {path: path for path in new.files if path in old.files}
     old_top, new_top = _top(old), _top(new)
     for old_key, new_key in (
-        (lambda path: _placeless(path, old_top, ""), lambda path: _placeless(path, new_top, "")),
-        (lambda path: _placeless(path, old_top, versions[0]), lambda path: _placeless(path, new_top, versions[1])),
+        (lambda path: _placeless(old, path, old_top, ""), lambda path: _placeless(new, path, new_top, "")),
+        (
+            lambda path: _placeless(old, path, old_top, versions[0]),
+            lambda path: _placeless(new, path, new_top, versions[1]),
+        ),
         (_unhashed, _unhashed),
     ):
         paired |= pair_by(old.files.keys() - paired.values(), new.files.keys() - paired.keys(), old_key, new_key)
@@ -36,8 +39,8 @@ def pair_binaries(old: Artifact, new: Artifact, paired: dict[str, str]) -> dict[
     return both | pair_by(
         left,
         right,
-        lambda path: plain_name(_placeless(path, old_top, "")),
-        lambda path: plain_name(_placeless(path, new_top, "")),
+        lambda path: plain_name(_placeless(old, path, old_top, "")),
+        lambda path: plain_name(_placeless(new, path, new_top, "")),
     )
 
 
@@ -68,7 +71,7 @@ def is_same(old: Member, new: Member) -> bool:
 def _top(artifact: Artifact) -> str:
     """The one folder that an sdist or an SDK archive unpacks to."""
     tops = {path.partition("/")[0] + path.partition("/")[1] for path in artifact.files}
-    top = tops.pop() if len(tops) == 1 and artifact.kind not in ("wheel", "nuget") else ""
+    top = tops.pop() if len(tops) == 1 and not artifact.api.is_installable else ""
     return top if top.endswith("/") else ""
 
 
@@ -77,9 +80,9 @@ def _unhashed(path: str) -> str:
     return folder + slash + (_BY_REPAIR.sub("", name) if folder.endswith(".libs") else name)
 
 
-def _placeless(path: str, top: str, version: str) -> str:
+def _placeless(artifact: Artifact, path: str, top: str, version: str) -> str:
     path = re.sub(r"^[^/]+\.(dist-info|data)/", r"\1//", path.removeprefix(top))
-    if re.fullmatch(r"[^/]+\.nuspec|package/services/metadata/core-properties/[^/]+\.psmdcp", path):
-        return path.rpartition(".")[2] + "//"
+    if stable := artifact.reader.stable_name(path):
+        return stable
     folder, slash, name = path.rpartition("/")
     return without_version(folder, version) + slash + name

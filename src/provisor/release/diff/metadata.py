@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from email.parser import HeaderParser
-from xml.etree import ElementTree
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -39,12 +38,7 @@ def _short(value: str) -> str:
 
 def _fields(contents: PackageContents) -> Fields:
     artifact = contents.artifact
-    pairs: list[tuple[str, str]] = []
-    if artifact.nuspec:
-        for element in ElementTree.fromstring(artifact.text(artifact.nuspec_paths[0]) or b"").iterfind("{*}metadata/*"):
-            words = [(element.text or "").strip(), *(f"{name}={value}" for name, value in element.attrib.items())]
-            pairs += [(element.tag.rpartition("}")[2], " ".join(words))] if any(words) else []
-        pairs += [("runtime", view.target.label) for view in artifact.views]
+    pairs = list(artifact.reader.metadata_fields(artifact))
     described = [artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")]
     described += [path for path in artifact.files if artifact.kind == "sdist" and path.partition("/")[2] == "PKG-INFO"]
     for path in (path for path in described if path in artifact.files):
@@ -59,11 +53,9 @@ def _fields(contents: PackageContents) -> Fields:
 def _dependencies(contents: PackageContents) -> dict[tuple[str, str], set[str]]:
     """By name and by when they apply, each in one spelling."""
     found: dict[tuple[str, str], set[str]] = {}
-    nuspec = contents.artifact.nuspec
-    for framework, group in nuspec.groups.items() if nuspec else ():
-        for item in group:
-            text = f"{item.id} {item.version}".strip() + (f" ({framework})" if framework else "")
-            found.setdefault((item.id.lower(), framework), set()).add(text)
+    for name, versions, condition in contents.artifact.declared.dependencies:
+        text = f"{name} {versions}".strip() + (f" ({condition})" if condition else "")
+        found.setdefault((name.lower(), condition), set()).add(text)
     for text in _fields(contents).get("Requires-Dist", ()):
         key = (text, "")
         with suppress(ValueError, RecursionError):

@@ -12,7 +12,6 @@ from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import listed
 from provisor.audit.sizes import gpu_code
-from provisor.audit.targets import native_rid
 from provisor.manifest.release import RiskKind
 from provisor.platforms.systems import is_system_library
 from provisor.registry import TOOLKITS
@@ -33,8 +32,8 @@ _EVERY_GLIBC = "2.17"  # No system that is still served has an older one.
 
 def risks_of(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max_growth: str) -> Iterator[Risk]:
     # What went with a whole platform is reported as that platform.
-    rids = {native_rid(path) for path in new.files} | {None}
-    changes = [change for change in binaries if change.old and native_rid(change.old.path) in rids]
+    rids = {new.reader.platform_of(path) for path in new.files} | {None}
+    changes = [change for change in binaries if change.old and new.reader.platform_of(change.old.path) in rids]
     found = [*_size(old.size, new.size, max_growth), *_extras(old, new)]
     if new.kind not in ("sdist", "symbols"):
         found += [*_floors(old, new), *_outside(old, new)]
@@ -45,10 +44,10 @@ def risks_of(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max
     return (Risk(kind, message, tuple(subjects), (new.path.name,)) for kind, message, subjects in found)
 
 
-def _label(path: str) -> str:
+def _label(artifact: Artifact, path: str) -> str:
     """The same in every Python's wheel, so that one change is told once."""
     name = re.sub(r"\.(cpython-|cp3)[\w-]+(?=\.(so|pyd)$)", "", posixpath.basename(path))
-    return f"{name} ({rid})" if (rid := native_rid(path)) else name
+    return f"{name} ({rid})" if (rid := artifact.reader.platform_of(path)) else name
 
 
 def _size(old: int, new: int, max_growth: str) -> _Found:
@@ -91,7 +90,7 @@ def _system_floors(artifact: Artifact, old: LinkGraph, new: LinkGraph) -> _Found
     before, after = (
         describe_artifact(replace(artifact, members=(), images=(), views=(view,)))["oldest"] for view in (old, new)
     )
-    where = f" for {new.target.label}" * (artifact.kind == "nuget")
+    where = f" for {new.target.label}" * artifact.api.merges_platforms
     for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
         if was and after[key] and _number(after[key]) > _number(was):
             earlier = f"{before[key]} was enough" if before[key] else "they needed no version of it"
@@ -128,7 +127,7 @@ def _architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found
         if before := gpu_code(old.files[change.old.path], name) if change.old else []:
             after = [item for member in holders for item in gpu_code(member, name)]
             if loss := toolkit.auditor.describe_loss(before, after):
-                yield "architecture", f"{_label(change.path)} {loss[0]}", loss[1]
+                yield "architecture", f"{_label(old, change.path)} {loss[0]}", loss[1]
 
 
 def _library(old: Artifact, change: BinaryChange) -> _Found:
@@ -136,9 +135,13 @@ def _library(old: Artifact, change: BinaryChange) -> _Found:
         return
     name = posixpath.basename(plain_name(change.path))
     if change.new is None:
-        yield "library", f"{_label(change.path)} is gone", [name]
-    elif change.old.soname and change.new.soname and _label(change.old.soname) != _label(change.new.soname):
-        yield "library", f"Programs that link {_label(change.old.soname)} must now link {change.new.soname}", [name]
+        yield "library", f"{_label(old, change.path)} is gone", [name]
+    elif change.old.soname and change.new.soname and _label(old, change.old.soname) != _label(old, change.new.soname):
+        yield (
+            "library",
+            f"Programs that link {_label(old, change.old.soname)} must now link {change.new.soname}",
+            [name],
+        )
 
 
 def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
@@ -149,7 +152,7 @@ def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
         image.binary.exports
         for image in new.images
         if image.binary.format == "elf"
-        and native_rid(image.member) == native_rid(change.path)
+        and new.reader.platform_of(image.member) == new.reader.platform_of(change.path)
         and (image.binary.soname or image.name) in change.new.needs
     ]
     # Whoever uses an inline function or a template compiles a copy of it, unless a header says `extern template`.
@@ -161,4 +164,4 @@ def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
         if not _INCIDENTAL.match(name) and not any(name in names for names in elsewhere)
     ]
     if lost:
-        yield "symbol", f"{_label(change.path)} no longer exports {listed(lost)}", lost
+        yield "symbol", f"{_label(old, change.path)} no longer exports {listed(lost)}", lost

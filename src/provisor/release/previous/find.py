@@ -10,12 +10,12 @@ from packaging.version import Version
 
 from provisor.manifest.values import origin
 from provisor.planning.model import Plan
-from provisor.planning.names import nuget_part_id
+from provisor.planning.versions import try_version
 from provisor.release.diff.compare import compare_releases
 from provisor.release.diff.model import Diff
 from provisor.release.index import read_index
-from provisor.release.packages import ReleaseFile, last_before, list_release_files, try_version
-from provisor.release.previous.published import Published, parse_pin
+from provisor.release.packages import ReleaseFile, last_before, list_release_files
+from provisor.release.previous.published import Published, feed_kinds, parse_pin
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
@@ -53,33 +53,25 @@ def find_previous(given: str, base: Path, plan: Plan, published: Published) -> P
         if origin(given):
             return None  # The manifest names the same folder for the first release as for the others.
         raise UsageError(f"there is no folder {display(base / given)}. Give one, a version, name==version or latest.")
-    cells = plan.cells
-    with_wheels = [cell for cell in cells if "wheel" in plan.kinds_of(cell)]
-    names = [name for cell in with_wheels for name in (*cell.wheel_names, *(alias.name for alias in cell.aliases))]
-    identifiers = [
-        name
-        for cell in cells
-        if "nuget" in plan.kinds_of(cell)
-        for name in (cell.nuget_id, nuget_part_id(cell.nuget_id, cell.platform.rid), cell.managed_id)
-        if name
-    ]
-    names = [*dict.fromkeys([plan.project.name or "", *names])] if names else []
-    version, packages = published.release(names, dict.fromkeys(identifiers), wanted, plan.context.version)
+    names: dict[str, dict[str, None]] = {}
+    for planned in (planned for planned in plan.artifacts if planned.cell and planned.api.repository):
+        names.setdefault(planned.kind, {}).update(dict.fromkeys(planned.api.published_names(planned)))
+    on_index = [*dict.fromkeys([plan.project.name or "", *names["wheel"]])] if "wheel" in names else []
+    on_feed = {kind: names.get(kind, ()) for kind in feed_kinds() if published.feed}
+    version, packages = published.release(on_index, on_feed, wanted, plan.context.version)
     if wanted and not packages:
         raise UsageError(
             f"no package of this project has version {wanted} on the index. Check the version and release.index.",
             origin(given),
         )
-    kinds = ("wheel", "sdist", *(["nuget"] if published.feed else []))
+    kinds = ("wheel", "sdist", *on_feed)
     return Previous(str(version), packages, kinds) if packages else None
 
 
 def _in_folder(folder: Path, before: Version) -> Previous | None:
     """Of a folder that keeps several releases, the last."""
     packages = list_release_files(folder)
-    versions = {
-        package.parsed_version for package in packages if package.kind in ("wheel", "nuget") and package.parsed_version
-    }
+    versions = {package.parsed_version for package in packages if package.is_installable and package.parsed_version}
     if len(versions) > 1 and (last := last_before(versions, before)):
         packages = [package for package in packages if package.parsed_version in (last, None)]
         versions = {last}

@@ -1,19 +1,31 @@
 """The packages of one published version."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.packages.nuget.nupkg import normal_version
-from provisor.packages.nuget.repository import list_versions
-from provisor.planning.versions import from_nuget
-from provisor.release.packages import ReleaseFile, last_before, read_release_file, try_version
+from provisor.planning.versions import try_version
+from provisor.registry import PACKAGE_KINDS
+from provisor.release.packages import ReleaseFile, last_before, read_release_file
 from provisor.release.previous.downloading import Downloader
 from provisor.release.previous.python_index import list_files, users_places
 from provisor.support.errors import UsageError, suggest
 from provisor.support.urls import without_secrets
+
+if TYPE_CHECKING:
+    from provisor.packages.interface import PackageRepository
+
+
+def feed_kinds() -> dict[str, "PackageRepository"]:
+    """Return the repository of each kind whose published versions come from a feed."""
+    return {
+        name: kind.repository
+        for name, kind in PACKAGE_KINDS.items()
+        if kind.repository and kind.repository.default_feed
+    }
 
 
 def parse_pin(text: str) -> tuple[str, str] | None:
@@ -37,21 +49,23 @@ class Published:
         where = ", ".join([self.index] if self.index else users_places()[0]) or "pip's find-links"
         raise _absent(name, version, where, [package.version for package in files], "--index-url")
 
-    def pinned_nuget(self, identifier: str, version: str, feed: str) -> ReleaseFile:
-        versions = list_versions(identifier, feed, self.downloader)
-        if fetch := versions.get(normal_version(version) or version):
+    def pinned_on_feed(self, kind: str, name: str, version: str, feed: str) -> ReleaseFile:
+        repository = feed_kinds()[kind]
+        versions = repository.list_versions(name, feed, self.downloader)
+        if fetch := versions.get(repository.normalize_version(version)):
             return read_release_file(fetch())
-        raise _absent(identifier, version, feed, list(versions), "--feed")
+        raise _absent(name, version, feed, list(versions), "--feed")
 
     def release(
-        self, names: Iterable[str], identifiers: Iterable[str], wanted: Version | None, before: Version
+        self, names: Iterable[str], feed_names: Mapping[str, Iterable[str]], wanted: Version | None, before: Version
     ) -> tuple[Version | None, list[ReleaseFile]]:
         """What these packages have of the version. By default that is the last final one, or else the last of all."""
         listed = [item for name in names for item in list_files(name, self.index, self.downloader)]
         on_feed = [
-            (from_nuget(text), fetch)
-            for identifier in (identifiers if self.feed else ())
-            for text, fetch in list_versions(identifier, self.feed or "", self.downloader).items()
+            (PACKAGE_KINDS[kind].parse_version(text), fetch)
+            for kind, own in feed_names.items()
+            for name in own
+            for text, fetch in feed_kinds()[kind].list_versions(name, self.feed or "", self.downloader).items()
         ]
         if wanted is None:
             standing = [try_version(item.package.version) for item in listed if not item.is_yanked]

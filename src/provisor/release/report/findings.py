@@ -8,9 +8,9 @@ from pathlib import PurePath
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.registry import listed
 from provisor.audit.rules.folder import all_rules
+from provisor.planning.artifacts import ExpectedFile
 from provisor.release.diff.wording import counted
 from provisor.release.inventory import Inventory
-from provisor.release.slots import Slot
 
 STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}
 _MOST_IN_A_GROUP = 200
@@ -90,22 +90,22 @@ def states_of(report: Report) -> dict[str, str]:
 
 
 def matrix_of(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
-    def chip(slot: Slot) -> Chip:
-        files = [package.file for package in inventory.filled[slot]]
+    def chip(expected: ExpectedFile) -> Chip:
+        files = [package.file for package in inventory.filled[expected]]
         if not files:
-            state = "skipped" if slot.need == "optional" else "missing"
-            return Chip(slot.label, state, f"{state.capitalize()}: {slot.what}")
+            state = "skipped" if expected in inventory.optional else "missing"
+            return Chip(expected.label, state, f"{state.capitalize()}: {expected.description}")
         worst = max((states.get(file, "ok") for file in files), key=list(STATES).index)
-        return Chip(slot.label, "error" if slot.is_single and files[1:] else worst, ", ".join(files))
+        return Chip(expected.label, "error" if expected.is_single and files[1:] else worst, ", ".join(files))
 
     places: dict[tuple[str, str], dict[str, list[Chip]]] = {}
     shared = []
-    for slot in inventory.filled:
-        if cell := slot.cell:
+    for expected in inventory.filled:
+        if cell := expected.cell:
             row = places.setdefault((cell.flavor, str(cell.toolkit or "")), {})
-            row.setdefault(cell.platform.name, []).append(chip(slot))
+            row.setdefault(cell.platform.name, []).append(chip(expected))
         else:
-            shared.append(chip(slot))
+            shared.append(chip(expected))
     shared += [Chip(file, "ok", file) for file in inventory.extras]
     platforms = list(dict.fromkeys(platform for row in places.values() for platform in row))
     rows = [(*key, [row.get(platform, []) for platform in platforms]) for key, row in places.items()]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provisor.audit.sizes import code_name
-from provisor.audit.targets import native_rid
+from provisor.registry import PACKAGE_KINDS
 from provisor.release.diff.wording import counted
 from provisor.support.files import size_text
 
@@ -51,7 +51,7 @@ def treemap(inspection: Mapping[str, Any]) -> tuple[Tile, ...]:
         else:
             parts = tuple(_parts(binaries[path])) if path in binaries else ()
             kind = "other" if not parts else "whole" if len(parts) > 1 else parts[0].kind
-            label = f"{rid}: " if (rid := native_rid(path)) else ""
+            label = f"{rid}: " if (rid := PACKAGE_KINDS[inspection["kind"]].reader.platform_of(path)) else ""
             nodes.append(_Node(label + posixpath.basename(path), path, size, kind, parts if len(parts) > 1 else ()))
     return _tiles([*nodes, *_folders(small, smallest)], _ASPECT, 1)
 

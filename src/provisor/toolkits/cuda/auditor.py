@@ -24,8 +24,7 @@ def stated_majors(artifact: Artifact) -> set[int]:
     """The CUDA majors that a user can tell from its name, version, dependencies or extras."""
     words = [artifact.name or artifact.path.name, artifact.version or "", *artifact.metadata.get("provides_extra", ())]
     words += [requirement.name for requirement in artifact.requirements]
-    if nuspec := artifact.nuspec:
-        words += [nuspec.description, nuspec.tags, *(item.id for group in nuspec.groups.values() for item in group)]
+    words += [*artifact.declared.search_terms, *(name for name, _, _ in artifact.declared.dependencies)]
     return majors_named_in(" | ".join(words)) | installed_majors(artifact, with_extras=True)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
-from provisor.audit.registry import Problem, listed, rule
+from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
 from provisor.audit.rules.libraries import missing_versions
 from provisor.audit.sizes import architectures_of, code_name, gpu_code
 from provisor.audit.targets import cell_for, plugins_of
@@ -49,7 +49,7 @@ def requirements_are_real(artifact: Artifact) -> Iterator[Problem]:
             )
 
 
-@rule("gpu-driver-bundled", Severity.ERROR, "wheel", "nuget", "sdk")
+@rule("gpu-driver-bundled", Severity.ERROR, *BINARY_KINDS)
 def driver_is_not_bundled(artifact: Artifact) -> Iterator[Problem]:
     """The driver library must match the user's kernel module, so no package may carry a copy of `libcuda.so.1`
     or `nvcuda.dll`, under that name or one that a repair tool hashed."""
@@ -86,7 +86,7 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
         )
 
 
-@rule("gpu-runtime-undeclared", Severity.WARNING, "wheel", "nuget")
+@rule("gpu-runtime-undeclared", Severity.WARNING, *INSTALLABLE_KINDS)
 def cuda_major_is_stated(artifact: Artifact) -> Iterator[Problem]:
     """It needs a library such as `libcudart.so.12`, and neither a dependency, an extra nor its name says
     CUDA 12. Users find out which CUDA it wants from a load error."""
@@ -140,7 +140,7 @@ def dependencies_have_the_nvidia_libraries(artifact: Artifact) -> Iterator[Probl
         )
 
 
-@rule("gpu-runtime-partial", Severity.WARNING, "wheel", "nuget", "sdk")
+@rule("gpu-runtime-partial", Severity.WARNING, *BINARY_KINDS)
 def bundled_runtimes_are_whole(artifact: Artifact) -> Iterator[Problem]:
     """It bundles `libcudnn.so.9` or NVRTC without the libraries which that one opens by name at run time.
     Repair tools cannot see those, so the first use fails, or mixes in another version from the system."""
@@ -156,7 +156,7 @@ def bundled_runtimes_are_whole(artifact: Artifact) -> Iterator[Problem]:
             )
 
 
-@rule("gpu-no-ptx", Severity.WARNING, "wheel", "nuget", "sdk")
+@rule("gpu-no-ptx", Severity.WARNING, *BINARY_KINDS)
 def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
     """A library has no PTX that a later GPU can compile: none at all, or only for one GPU or family, such as
     `90a`. It will not run on GPUs newer than its machine code."""
@@ -173,7 +173,7 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
             )
 
 
-@rule("gpu-arch-gap", Severity.NOTE, "wheel", "nuget", "sdk")
+@rule("gpu-arch-gap", Severity.NOTE, *BINARY_KINDS)
 def no_gpu_falls_between(artifact: Artifact) -> Iterator[Problem]:
     """A library runs on older and on newer GPUs, and not on some between them. PTX serves only GPUs from its own
     architecture on, so `90, 120+ptx` leaves out the B200."""

@@ -5,19 +5,11 @@ from email.parser import BytesHeaderParser
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, built_for
 from provisor.audit.registry import Problem, rule
 from provisor.platforms import manylinux
 from provisor.platforms.systems import is_system_library
 from provisor.platforms.targets import libc_of
-
-_SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
-
-
-def built_for(image: InstalledBinary) -> str:
-    binary = image.binary
-    libc = " with musl" if libc_of(binary) == "musl" else ""
-    return f"{_SYSTEMS.get(binary.system, binary.system)} {binary.machine}{libc}"
 
 
 def _stranded(view: LinkGraph) -> list[InstalledBinary]:

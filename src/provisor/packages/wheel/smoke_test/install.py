@@ -12,10 +12,17 @@ from packaging.tags import platform_tags
 
 from provisor.audit import smoke_test
 from provisor.audit.artifact import OLDEST_MINOR, Artifact
-from provisor.audit.install_results import InstallFailure, InstallPhase
+from provisor.audit.install_results import DependencyLibraries, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, site_path
+from provisor.audit.reader import InstallJob
 from provisor.formats.wheel import escaped
-from provisor.packages.wheel.smoke_test.resolve import complaint, lacks_only_wheels, native_extras, python_minors
+from provisor.packages.wheel.smoke_test.resolve import (
+    complaint,
+    lacks_only_wheels,
+    native_extras,
+    python_minors,
+    resolve_wheel,
+)
 from provisor.platforms.python_abi import Interpreter, interpreters_of
 from provisor.platforms.systems import is_vendor_library
 from provisor.support.errors import PrerequisiteError
@@ -28,7 +35,21 @@ _NOT_LIBRARIES = ("test", "tests", "doc", "docs", "example", "examples", "benchm
 _PYTHONS_TRIED = 6
 
 
-def try_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, runner: Runner) -> list[InstallFailure]:
+class WheelInstaller:
+    def __init__(self, artifact: Artifact, job: InstallJob) -> None:
+        folders = dict.fromkeys(other.path.absolute().parent for other in job.release if other.kind == "wheel")
+        self._arguments = (artifact, list(folders), job.scratch, job.runner)
+
+    def resolve(self) -> DependencyLibraries:
+        return resolve_wheel(*self._arguments)
+
+    def install(self) -> list[InstallFailure]:
+        return _install_and_load(*self._arguments)
+
+
+def _install_and_load(
+    artifact: Artifact, beside: Sequence[Path], scratch: Path, runner: Runner
+) -> list[InstallFailure]:
     name = artifact.wheel_name
     if name is None:
         return []

@@ -1,22 +1,26 @@
 """Packs a wheel from a stage and the project's Python packages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from provisor.formats.wheel import WheelName, escaped, write_wheel
 from provisor.formats.writing import Source
-from provisor.manifest.project import Project
+from provisor.manifest.project import Document
 from provisor.packages.binaries import repair_binaries
-from provisor.packages.context import PackContext
-from provisor.packages.metadata import core_metadata, described, entry_points
+from provisor.packages.context import PackContext, PackJob
+from provisor.packages.interface import Packer
+from provisor.packages.metadata import core_metadata
 from provisor.packages.runtime import extras, with_core_needs
 from provisor.packages.signing import sign_binaries
+from provisor.packages.wheel.alias import alias_metadata, pack_alias
+from provisor.packages.wheel.dist_info import dist_info, sbom
 from provisor.packages.wheel.modules import generated_modules
-from provisor.packages.wheel.sbom import MEMBER, sbom
-from provisor.packages.wheel.site import named_for_target, site_files, staged
-from provisor.planning.split import narrowed
-from provisor.planning.stage import Stage, components_of
+from provisor.packages.wheel.plugins import pack_plugin_wheel
+from provisor.packages.wheel.site import added_files, named_for_target, site_files, staged, wheel_components
+from provisor.planning.artifacts import PlannedArtifact
+from provisor.planning.model import Alias, PluginWheel
+from provisor.planning.stage import EVERYTHING, Stage
 from provisor.project.contents import is_elf_file, python_packages
 from provisor.support.errors import WorkError
 from provisor.toolchains.pythons import Python, stable_abi_floor
@@ -29,23 +33,48 @@ def python_tags(abi: str, listed: tuple[str, ...], python: Python) -> tuple[str,
     return (f"cp3{floor}", "abi3") if floor else (f"cp3{python.minor}", python.abi_tag)
 
 
-def check_wheel(product: PackContext) -> None:
-    """Raises now what `pack_wheel` would raise after a long compile."""
-    settings = product.cell.settings.wheel
-    python_packages(product.folder, settings.packages, product.project.name)
-    core_metadata(product.project, product.folder, product.cell.wheel_name, product.context.version, {})
+class WheelPacker(Packer):
+    def check(self, planned: PlannedArtifact, context: PackContext) -> None:
+        if isinstance(planned.details, Alias):
+            alias_metadata(context, planned.details)
+        else:
+            python_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
+            core_metadata(context.project, context.folder, planned.name, planned.version, {})
+
+    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
+        if isinstance(alias := planned.details, Alias):
+            readme = alias.readme.file if isinstance(alias.readme, Document) else alias.readme
+            return [context.folder / readme] if readme else []
+        settings = context.cell.settings.wheel
+        # Excluded files are left in, since matching them costs an import and they can only cause a needless packing.
+        sources = python_packages(context.folder, settings.packages, context.project.name, litter=())
+        return [*sources.values(), *added_files(context.folder, settings.files).values()]
+
+    def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> Iterator[Path]:
+        step, details = context.reporter.step, planned.details
+        described = replace(context, project=next((project for project, _ in job.wheels.values()), context.project))
+        if isinstance(details, Alias):
+            with step(f"Pack {planned.name}"):
+                yield pack_alias(described, details, job.folder)
+        elif isinstance(details, PluginWheel):
+            with step(f"Pack {planned.name}"):
+                yield pack_plugin_wheel(described, job.stages[0], details, job.folder)
+        else:
+            for python, (project, stage) in job.wheels.items():
+                with step(f"Pack the wheel for {python.name}" if len(job.wheels) > 1 else "Pack the wheel"):
+                    yield pack_wheel(replace(context, project=project), planned, stage, python, job.folder)
 
 
-def pack_wheel(product: PackContext, stage: Stage, python: Python, folder: Path) -> Path:
+def pack_wheel(product: PackContext, planned: PlannedArtifact, stage: Stage, python: Python, folder: Path) -> Path:
     cell, version = product.cell, product.context.version
     settings = cell.settings.wheel
-    components = components_of(settings.components, cell.providers)
+    components = wheel_components(cell, stage)
     stem = f"{escaped(cell.wheel_name)}-{version}"
 
     if not stage.files(components, stage.root):
         raise WorkError(
             "CMake installed nothing for the wheel. Add install() rules for the project's targets"
-            + (", or correct wheel.components." if settings.components else ".")
+            + (", or correct wheel.components." if EVERYTHING not in components else ".")
         )
     site = named_for_target(product, site_files(product, stage)[None], python)
     scripts = staged(product, stage, "scripts", f"{stem}.data/scripts/")
@@ -56,7 +85,7 @@ def pack_wheel(product: PackContext, stage: Stage, python: Python, folder: Path)
     }
     members |= staged(product, stage, "metadata", f"{stem}.dist-info/")
     members.pop(f"{stem}.dist-info/RECORD", None)
-    product = replace(product, cell=narrowed(cell, None))
+    product = replace(product, cell=planned.scope)
     for script, path in scripts.items():
         if is_elf_file(path):
             # No relative path leads from the scripts folder to the libraries on every installation.
@@ -89,17 +118,6 @@ def pack_wheel(product: PackContext, stage: Stage, python: Python, folder: Path)
         return dist_info(product, with_core_needs(product), name, extras(product) | offered, materials)
 
     return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)
-
-
-def dist_info(
-    product: PackContext, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]], materials: bytes
-) -> dict[str, Source]:
-    metadata = core_metadata(project, product.folder, name.name, product.context.version, own_extras)
-    files = {MEMBER: materials}
-    if points := entry_points(project):
-        files["entry_points.txt"] = points
-    own = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
-    return {**described(product.folder, project, name, metadata), **own}
 
 
 def _with_portable_shebang(script: Path) -> Source:

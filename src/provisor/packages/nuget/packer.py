@@ -1,34 +1,56 @@
 """Packs a cell's native libraries as a NuGet package. No .NET is needed for that."""
 
-import posixpath
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from provisor.formats.writing import Source
+from provisor.manifest.model import Contents
 from provisor.manifest.values import origin
 from provisor.packages.binaries import repair_binaries
-from provisor.packages.context import PackContext
+from provisor.packages.context import PackContext, PackJob
+from provisor.packages.interface import Packer
+from provisor.packages.nuget.kind import nuget_settings
+from provisor.packages.nuget.managed import build_managed, managed_project
+from provisor.packages.nuget.merge import merge_platforms
 from provisor.packages.nuget.nupkg import Dependency
-from provisor.packages.nuget.nuspec import check_nuspec, semver, write_package
+from provisor.packages.nuget.nuspec import HEADERS, build_files, check_nuspec, semver, write_package
+from provisor.packages.nuget.settings import NuGet
+from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import Stage, components_of
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import source_files, without
 from provisor.support.errors import WorkError, suggest
+from provisor.support.events import Reporter
 from provisor.support.globs import matcher
 from provisor.support.templates import Templates
 
-HEADERS = "build/native/include/"
+
+class NuGetPacker(Packer):
+    def check(self, planned: PlannedArtifact, context: PackContext) -> None:
+        check_nuspec(context)
+        _source_headers(context)
+        if managed := nuget_settings(context.cell.settings).managed:
+            managed_project(context, managed)
+
+    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
+        return _source_headers(context).values()
+
+    def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
+        if not planned.has_binaries:
+            return build_managed(context, job)
+        with context.reporter.step("Pack the NuGet package"):
+            return [_pack_native(context, job.stages[0], job.folder)]
+
+    def merge(
+        self, paths: Sequence[Path], folder: Path, settings: Contents, templates: Templates, reporter: Reporter
+    ) -> list[Path]:
+        return merge_platforms(paths, folder, templates, int(cast(NuGet, settings).split_above), reporter)
 
 
-def check_nuget(product: PackContext) -> None:
-    check_nuspec(product)
-    _source_headers(product)
-
-
-def pack_nuget(product: PackContext, stage: Stage, folder: Path) -> Path:
+def _pack_native(product: PackContext, stage: Stage, folder: Path) -> Path:
     cell = product.cell
-    settings, identifier = cell.settings.nuget, cell.nuget_id
+    settings, identifier = nuget_settings(cell.settings), cell.nuget_id
     native = f"runtimes/{cell.platform.rid}/native"
     components = components_of(settings.components, cell.providers)
     staged = stage.files(components, stage.root)
@@ -53,28 +75,6 @@ def pack_nuget(product: PackContext, stage: Stage, folder: Path) -> Path:
     return write_package(product, identifier, members, groups, folder, native=True)
 
 
-def build_files(
-    templates: Templates, identifier: str, rids: Sequence[str], members: Collection[str]
-) -> dict[str, bytes]:
-    """The props and the targets. C++ and .NET Framework projects, which need them, are mostly for 64-bit Windows."""
-    usual = next((rid for rid in rids if rid == "win-x64"), rids[0])
-    imports = {
-        rid: sorted(posixpath.basename(name) for name in members if name.startswith(f"build/native/lib/{rid}/"))
-        for rid in rids
-    }
-    values = {
-        "id": identifier,
-        "prefix": re.sub(r"\W|^(?=\d)", "_", identifier),
-        "rid": usual,
-        "other_rids": [rid for rid in rids if rid != usual],
-        "import_libraries": imports[usual],
-        "imports_by_rid": imports,
-        "has_own_headers": any(name.startswith("build/native/platforms/") for name in members),
-    }
-    texts = {kind: templates.render(f"package.{kind}", **values) for kind in ("props", "targets")}
-    return {f"{top}/{identifier}.{kind}": text for kind, text in texts.items() for top in ("build", "buildTransitive")}
-
-
 def _libraries(product: PackContext, staged: Mapping[str, Path]) -> list[Path]:
     """Finds the libraries by name, wherever they were installed."""
     cell = product.cell
@@ -83,11 +83,11 @@ def _libraries(product: PackContext, staged: Mapping[str, Path]) -> list[Path]:
         raise WorkError(
             "CMake installed no shared library for the NuGet package. Add an install(TARGETS) rule for one."
         )
-    if not cell.settings.nuget.libraries:
+    if not nuget_settings(cell.settings).libraries:
         return shared
     chosen = []
     for library in (
-        *cell.settings.nuget.libraries,
+        *nuget_settings(cell.settings).libraries,
         *(n for p in cell.providers.values() for n in p.libraries),
     ):
         found = [path for path in shared if cell.platform.is_library(path.name, library)]
@@ -105,6 +105,6 @@ def _libraries(product: PackContext, staged: Mapping[str, Path]) -> list[Path]:
 def _source_headers(product: PackContext) -> dict[str, Path]:
     return {
         HEADERS + name.removeprefix("include/"): file
-        for path in product.cell.settings.nuget.headers
+        for path in nuget_settings(product.cell.settings).headers
         for name, file in source_files(product.folder / path, path).items()
     }

@@ -1,9 +1,9 @@
-"""A wheel's CycloneDX bill of materials: what it carries of others' code, and what built it."""
+"""The .dist-info folder of a wheel that has binaries, with its CycloneDX bill of materials."""
 
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -12,15 +12,14 @@ from uuid import NAMESPACE_URL, uuid5
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name
 
-from provisor.formats.wheel import WheelName
+from provisor.formats.wheel import SBOM_MEMBER, WheelName
+from provisor.formats.writing import Source
+from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import license_expression
+from provisor.packages.metadata import core_metadata, described, entry_points, license_expression
 from provisor.support.about import __version__
 from provisor.support.files import sha256_of
 from provisor.toolchains.materials import Material
-
-MEMBER = "sboms/provisor.cdx.json"
-"""Below .dist-info, where PEP 770 puts it."""
 
 
 def sbom(
@@ -106,3 +105,14 @@ def _carried(member: str, digest: str) -> dict[str, object]:
         "hashes": [{"alg": "SHA-256", "content": digest}],
         "evidence": {"occurrences": [{"location": member}]},
     }
+
+
+def dist_info(
+    product: PackContext, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]], materials: bytes
+) -> dict[str, Source]:
+    metadata = core_metadata(project, product.folder, name.name, product.context.version, own_extras)
+    files = {SBOM_MEMBER: materials}
+    if points := entry_points(project):
+        files["entry_points.txt"] = points
+    own = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
+    return {**described(product.folder, project, name, metadata), **own}

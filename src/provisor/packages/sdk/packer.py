@@ -6,19 +6,34 @@ from pathlib import Path
 
 from provisor.formats.writing import write_tar, write_zip
 from provisor.packages.binaries import warn_of_paths
-from provisor.packages.context import PackContext
+from provisor.packages.context import PackContext, PackJob
+from provisor.packages.interface import Packer
 from provisor.packages.signing import sign_binaries
+from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import SYMBOLS, Stage, components_of
 from provisor.project.contents import license_files, without
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import WorkError
 from provisor.support.files import walk_files
 
 _PYTHON_FILES = ("*.cpython-*.so", "*.abi3.so", "*.pyd", "*.pyi", "__pycache__/")
 
 
-def pack_sdk(product: PackContext, stage: Stage, folder: Path) -> Path:
+class SdkPacker(Packer):
+    def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
+        with context.reporter.step("Pack the SDK archive"):
+            return [_pack_sdk(context, job.stages[0], job.folder)]
+
+
+class SymbolsPacker(Packer):
+    def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
+        with context.reporter.step("Pack the debug symbols"):
+            return [_pack_symbols(context, job.stages, job.folder)]
+
+
+def _pack_sdk(product: PackContext, stage: Stage, folder: Path) -> Path:
     cell = product.cell
-    settings = cell.settings.sdk
+    settings = PACKAGE_KINDS["sdk"].settings(cell.settings)
     installed = stage.files(components_of(settings.components, cell.providers), stage.prefix)
     files = without([*_PYTHON_FILES, *settings.exclude], installed)
     if not files:
@@ -35,7 +50,7 @@ def pack_sdk(product: PackContext, stage: Stage, folder: Path) -> Path:
     return _write(product, {f"{top}/{name}": path for name, path in files.items()}, folder, top)
 
 
-def pack_symbols(product: PackContext, stages: Iterable[Stage], folder: Path) -> Path:
+def _pack_symbols(product: PackContext, stages: Iterable[Stage], folder: Path) -> Path:
     """Each Python's stage has the core's symbols, and those of its own extension."""
     top = f"{product.cell.sdk_stem(product.context.version)}-symbols"
     roots = [stage.root / SYMBOLS for stage in stages]

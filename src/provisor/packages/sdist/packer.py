@@ -12,7 +12,10 @@ from provisor.manifest.model import Manifest
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, VersionSource
 from provisor.manifest.values import origin
+from provisor.packages.context import PackContext, PackJob
+from provisor.packages.interface import Packer
 from provisor.packages.metadata import core_metadata, readme_file
+from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Context
 from provisor.project.contents import license_files, without
 from provisor.project.context import ORIGIN_FILE, Origin
@@ -24,6 +27,15 @@ from provisor.support.events import Reporter
 # A flavor adds requirements and extras, so an installer must not take these from PKG-INFO.
 _DYNAMIC = ("Requires-Dist", "Provides-Extra")
 _PYPROJECT = f'[build-system]\nrequires = ["provisor=={__version__}"]\nbuild-backend = "provisor.backend"\n'
+
+
+class SdistPacker(Packer):
+    def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
+        if job.runner.dry_run:
+            return []
+        with context.reporter.step("Pack the sdist"):
+            settings = (context.folder, job.manifest, job.manifest_file, context.context, job.folder)
+            return [pack_sdist(*settings, nightly=job.nightly, outputs=context.outputs, reporter=context.reporter)]
 
 
 def pack_sdist(

@@ -1,0 +1,155 @@
+"""Interprets a NuGet package for the validator: its nuspec and its runtime folders."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+from provisor.audit.artifact import Artifact, PackageMetadata
+from provisor.audit.findings import Severity
+from provisor.audit.link_graph import InstalledBinary
+from provisor.audit.reader import Installer, InstallJob, PackageReader
+from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
+from provisor.formats.archive import FormatError
+from provisor.formats.zip_reader import ZipReader
+from provisor.packages.nuget.names import normal_version, part_id
+from provisor.packages.nuget.nupkg import Nuspec, parse_nuspec
+from provisor.packages.nuget.runtimes import rid_target
+from provisor.planning.artifacts import PackageId, PlannedArtifact
+from provisor.platforms.targets import Target
+from provisor.support.globs import matcher
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell
+
+
+def _nuspec_problems(artifact: Artifact) -> Iterator[Problem]:
+    if len(nuspec_paths(artifact)) != 1:
+        count = len(nuspec_paths(artifact)) or "no"
+        yield Problem(None, f"has {count} .nuspec files at its top", "Give it exactly one, named <id>.nuspec.")
+        return
+    path = nuspec_paths(artifact)[0]
+    if (text := artifact.text(path)) is None:
+        return
+    try:
+        nuspec = parse_nuspec(text)
+    except FormatError as error:
+        yield Problem(path, str(error), REBUILD)
+        return
+    for field in ("id", "version", "description", "authors"):
+        if not getattr(nuspec, field):
+            # A restore needs the first two; nuget.org wants all four.
+            yield Problem(path, f"has no <{field}>", REBUILD, None if field in ("id", "version") else Severity.WARNING)
+    if nuspec.id and not (len(nuspec.id) <= 100 and re.fullmatch(r"\w+([.-]\w+)*", nuspec.id)):
+        yield Problem(path, f'has the id "{nuspec.id}", which NuGet does not allow', REBUILD)
+
+
+_MAX_NUSPEC = 1024 * 1024
+
+
+def nuspec_paths(artifact: Artifact) -> list[str]:
+    return [path for path in artifact.files if "/" not in path and path.lower().endswith(".nuspec")]
+
+
+def _read_nuspec(artifact: Artifact) -> Nuspec | None:
+    with suppress(FormatError):
+        return parse_nuspec(artifact.text(paths[0]) or b"") if (paths := nuspec_paths(artifact)) else None
+    return None
+
+
+class NuGetReader(PackageReader):
+    rule_modules = ("provisor.packages.nuget.rules",)
+    check_metadata = staticmethod(_nuspec_problems)
+
+    def member_name(self, stored: str) -> str:
+        return unquote(stored)
+
+    def complete_id(self, found: PackageId, path: Path) -> PackageId:
+        with suppress(FormatError), path.open("rb") as opened:
+            entries = ZipReader(opened).entries
+            rids = {match[1] for entry in entries if (match := re.fullmatch(r"runtimes/([^/]+)/.*[^/]", entry.name))}
+            found = replace(found, platforms=tuple(sorted(rids)))
+            for entry in entries:
+                if re.fullmatch(r"[^/]+\.nuspec", entry.name) and entry.size < _MAX_NUSPEC:
+                    nuspec = parse_nuspec(b"".join(entry.chunks()))
+                    return replace(found, name=nuspec.id, version=nuspec.version)
+        return found
+
+    def read_metadata(self, artifact: Artifact) -> PackageMetadata:
+        folders = {
+            path.split("/")[1]
+            for path in artifact.files
+            if path.lower().startswith("runtimes/") and path.count("/") > 1
+        }
+        platforms = tuple(sorted(folders))
+        if (nuspec := _read_nuspec(artifact)) is None:
+            return PackageMetadata(platforms=platforms)
+        needs = tuple(
+            (item.id, item.version, framework) for framework, group in nuspec.groups.items() for item in group
+        )
+        return PackageMetadata(nuspec.id, nuspec.version, needs, platforms, (nuspec.description, nuspec.tags))
+
+    def metadata_fields(self, artifact: Artifact) -> Iterator[tuple[str, str]]:
+        if artifact.name is None:
+            return
+        for element in ElementTree.fromstring(artifact.text(nuspec_paths(artifact)[0]) or b"").iterfind(
+            "{*}metadata/*"
+        ):
+            words = [(element.text or "").strip(), *(f"{name}={value}" for name, value in element.attrib.items())]
+            if any(words):
+                yield element.tag.rpartition("}")[2], " ".join(words)
+        yield from (("runtime", view.target.label) for view in artifact.views)
+
+    def check_names(self, artifact: Artifact) -> Iterator[Problem]:
+        if version := normal_version(artifact.version or ""):
+            start = f"{artifact.name}.".lower()
+            stem = artifact.path.name.lower().removesuffix(".nupkg").removesuffix(".symbols")
+            if f"{stem}." != start and not (stem.startswith(start) and normal_version(stem[len(start) :]) == version):
+                message = f"says {artifact.name} {artifact.version}, and the file name does not"
+                yield Problem(nuspec_paths(artifact)[0], message, DO_NOT_RENAME)
+
+    def stable_name(self, member: str) -> str | None:
+        is_generated = re.fullmatch(r"[^/]+\.nuspec|package/services/metadata/core-properties/[^/]+\.psmdcp", member)
+        return member.rpartition(".")[2] + "//" if is_generated else None
+
+    def is_user_content(self, member: str) -> bool:
+        return member.lower().startswith("content")
+
+    def platform_of(self, member: str) -> str | None:
+        parts = member.split("/")
+        return parts[1] if len(parts) > 3 and (parts[0].lower(), parts[2].lower()) == ("runtimes", "native") else None
+
+    def installed_path(self, member: str) -> str:
+        # The .NET SDK copies a runtime's native files into one folder.
+        return f"{rid}/{posixpath.basename(member)}" if (rid := self.platform_of(member)) else member
+
+    def target_of(self, image: InstalledBinary) -> Target | None:
+        return rid_target(self.platform_of(image.member) or "")
+
+    def files_of(self, artifact: Artifact, cell: "Cell") -> list[str]:
+        return [path for path in artifact.files if path.startswith(f"runtimes/{cell.platform.rid}/")]
+
+    def match_installed(self, paths: Sequence[str], cell: "Cell", pattern: str) -> list[str]:
+        matches = matcher([pattern.rpartition("/")[2] or "*"])
+        return [path for path in paths if matches(path.rpartition("/")[2])]
+
+    def is_meta_package(self, artifact: Artifact, planned: Sequence[PlannedArtifact]) -> bool:
+        needed = {name.lower() for name, _, _ in artifact.declared.dependencies}
+        own = [item for item in planned if item.kind == "nuget" and item.name.lower() == (artifact.name or "").lower()]
+        has_parts = any(part_id(item.name, item.scope.platform.rid).lower() in needed for item in own)
+        return has_parts and not any(path.startswith("runtimes/") for path in artifact.files)
+
+    def installer(self, artifact: Artifact, job: InstallJob) -> Installer | None:
+        from provisor.packages.nuget.consumer import Consumer
+        from provisor.packages.nuget.dotnet import DotnetTool
+
+        if not (job.will_install or artifact.has_dependencies(required=True)):
+            return None
+        return Consumer(
+            artifact, job.release, job.scratch, job.runner, job.tool or DotnetTool().find_or_fetch(job.runner)
+        )

@@ -1,0 +1,120 @@
+"""Interprets a wheel for the validator: its metadata, its tags and where its files are installed."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from email.parser import BytesHeaderParser
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.version import Version
+
+from provisor.audit.artifact import Artifact, PackageMetadata
+from provisor.audit.findings import Severity
+from provisor.audit.link_graph import InstalledBinary, installed_path
+from provisor.audit.reader import Installer, InstallJob, PackageReader
+from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
+from provisor.formats.archive import FormatError
+from provisor.formats.wheel import parse_name
+from provisor.platforms.targets import Target, wheel_targets
+from provisor.support.globs import matcher
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell
+
+
+_SCRIPT = re.compile(r"[^=]+=\s*[\w.-]+\s*:\s*[\w.]+\s*(\[.*\])?")
+
+
+def _identity(name: str, version: str) -> tuple[str, str]:
+    return canonicalize_name(name), canonicalize_version(version.replace("_", "-"))
+
+
+def _wheel_problems(artifact: Artifact) -> Iterator[Problem]:
+    if len(artifact.dist_infos) > 1:
+        yield Problem(None, f"has several .dist-info folders: {', '.join(artifact.dist_infos)}", "Keep only its own.")
+    metadata_path, wheel_path = artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")
+    for path in (metadata_path, wheel_path):
+        if path not in artifact.files:
+            yield Problem(path, "is not in the wheel", "Build the wheel with a PEP 517 backend.")
+    if (text := artifact.text(wheel_path)) is not None:
+        version = str(BytesHeaderParser().parsebytes(text).get("Wheel-Version", "")).strip()
+        if not re.fullmatch(r"1(\.\d+)*", version):
+            yield Problem(wheel_path, f'has Wheel-Version "{version}", and installers read 1.x', REBUILD)
+    yield from _script_problems(artifact)
+    if artifact.text(metadata_path) is None:
+        return
+    raw = artifact.metadata
+    required: dict[str, tuple[str | None, Callable[[str], object]]] = {
+        "Metadata-Version": (raw.get("metadata_version"), Version),
+        "Name": (raw.get("name"), lambda name: canonicalize_name(name, validate=True)),
+        "Version": (raw.get("version"), Version),
+    }
+    fields = [
+        *((field, value, parse) for field, (value, parse) in required.items()),
+        ("Requires-Python", raw.get("requires_python", ""), SpecifierSet),
+        *(("Requires-Dist", value, Requirement) for value in raw.get("requires_dist", ())),
+    ]
+    for field, value, parse in fields:
+        try:
+            if value is None:
+                yield Problem(metadata_path, f"needs exactly one {field}", REBUILD)
+            else:
+                parse(value)
+        except (ValueError, RecursionError):
+            # pip installs in spite of a Requires-Python that it cannot read.
+            severity = Severity.WARNING if field == "Requires-Python" else None
+            yield Problem(metadata_path, f'has a {field} that does not parse: "{value}"', REBUILD, severity)
+
+
+def _script_problems(artifact: Artifact) -> Iterator[Problem]:
+    path, group = artifact.dist_info("entry_points.txt"), ""
+    for line in map(str.strip, (artifact.text(path) or b"").decode(errors="replace").splitlines()):
+        if line.startswith("["):
+            group = line.strip("[] ")
+        elif group in ("console_scripts", "gui_scripts") and line[:1] not in "#;" and not _SCRIPT.fullmatch(line):
+            yield Problem(path, f'has a script that is not "name = module:function": "{line}"', REBUILD)
+
+
+class WheelReader(PackageReader):
+    rule_modules = tuple(
+        f"provisor.packages.wheel.rules.{name}" for name in ("abi", "record", "release", "tags", "upload")
+    )
+    installed_path = staticmethod(installed_path)
+    check_metadata = staticmethod(_wheel_problems)
+
+    def read_metadata(self, artifact: Artifact) -> PackageMetadata:
+        name, version = (named.name, named.version) if (named := artifact.wheel_name) else (None, None)
+        return PackageMetadata(artifact.metadata.get("name") or name, artifact.metadata.get("version") or version)
+
+    def check_names(self, artifact: Artifact) -> Iterator[Problem]:
+        try:
+            named = parse_name(artifact.path.name)
+        except FormatError as error:
+            yield Problem(None, str(error), DO_NOT_RENAME)
+            return
+        fields = artifact.metadata
+        claims = {
+            artifact.dist_info("METADATA"): (fields.get("name", named.name), fields.get("version", named.version))
+        }
+        for folder in artifact.dist_infos[:1]:
+            name, _, version = folder.removesuffix(".dist-info").rpartition("-")
+            claims[folder] = (name, version)
+        for member, (name, version) in claims.items():
+            if _identity(name, version) != _identity(named.name, named.version):
+                message = f"says {name} {version}, and the file name says {named.name} {named.version}"
+                yield Problem(member, message, DO_NOT_RENAME)
+
+    def binaries_by_target(self, artifact: Artifact) -> dict[Target, list[InstalledBinary]]:
+        tags = artifact.wheel_name.platforms if artifact.wheel_name else ()
+        return {target: list(artifact.images) for target in wheel_targets(tags)}
+
+    def match_installed(self, paths: Sequence[str], cell: "Cell", pattern: str) -> list[str]:
+        matches, prefix = matcher([pattern]), f"{cell.settings.wheel.install_dir}/"
+        return [path for path in paths if matches(path.removeprefix(prefix))]
+
+    def installer(self, artifact: Artifact, job: InstallJob) -> Installer:
+        from provisor.packages.wheel.smoke_test.install import WheelInstaller
+
+        return WheelInstaller(artifact, job)

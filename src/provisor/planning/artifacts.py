@@ -1,0 +1,120 @@
+"""The packages that a plan produces, and what a file's name says about which of them it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from provisor.registry import PACKAGE_KINDS
+
+if TYPE_CHECKING:
+    from provisor.formats.wheel import WheelName
+    from provisor.packages.interface import PackageKind
+    from provisor.planning.model import Cell
+
+
+Requiredness = Literal["required", "wanted", "optional"]
+"""Whether a release that lacks a package gets an error, a warning or nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedArtifact:
+    """One package that a cell, or the project as a whole, produces. A wheel's files for each Python count as one."""
+
+    kind: str
+    name: str
+    version: Version
+    cell: Cell | None = None
+    part: Cell | None = None
+    """Set if the package contains only part of the cell: the cell with just that part's providers and settings."""
+    has_binaries: bool = True
+    is_shared: bool = False
+    """It is made from the sources and not from a stage, once for all the cells that list it."""
+    need: Requiredness = "required"
+    details: object = None
+    """Whatever else its kind needs to know."""
+
+    @property
+    def api(self) -> PackageKind:
+        return PACKAGE_KINDS[self.kind]
+
+    @property
+    def scope(self) -> Cell:
+        """The cell, as far as this package contains it."""
+        scope = self.part or self.cell
+        assert scope is not None, f"the {self.kind} belongs to no cell"
+        return scope
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageId:
+    """What a file says about which package it is."""
+
+    file: str
+    kind: str
+    """A package kind, or "extra" for any other file."""
+    name: str = ""
+    version: str = ""
+    platforms: tuple[str, ...] = ()
+    """Systems and architectures, with no version of either. A wheel for every system has "any"."""
+    wheel: WheelName | None = None
+
+    @property
+    def family(self) -> tuple[str, str]:
+        return self.kind, canonicalize_name(self.name) if self.name else self.file
+
+    @property
+    def parsed_version(self) -> Version | None:
+        """Its version in PEP 440's terms, whatever its ecosystem."""
+        return PACKAGE_KINDS[self.kind].parse_version(self.version) if self.kind in PACKAGE_KINDS else None
+
+    @property
+    def is_installable(self) -> bool:
+        return self.kind in PACKAGE_KINDS and PACKAGE_KINDS[self.kind].is_installable
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ExpectedFile:
+    """A file that a release folder must contain for a planned artifact."""
+
+    planned: PlannedArtifact
+    label: str
+    """What tells it from the cell's other files in the report."""
+    description: str
+    """With its article, for messages."""
+    accepts: Callable[[PackageId], bool]
+    is_single: bool = True
+    fix: str = "Build it and bring it here with `provisor merge`, or leave its cell out with --flavor or --platform."
+
+    @property
+    def cell(self) -> Cell | None:
+        return None if self.planned.is_shared else self.planned.cell
+
+
+@cache
+def kinds_by_suffix() -> dict[str, str]:
+    """Return the kind for each ending of a file name. A longer ending, such as -symbols.zip, precedes .zip."""
+    suffixes = [(suffix, name) for name, kind in PACKAGE_KINDS.items() for suffix in kind.suffixes]
+    return dict(sorted(suffixes, key=lambda item: item[0].startswith(".")))
+
+
+def kind_of(path: Path) -> str | None:
+    return next((kind for suffix, kind in kinds_by_suffix().items() if path.name.lower().endswith(suffix)), None)
+
+
+def identify(file: str) -> PackageId:
+    """Identify a package by its file name alone."""
+    kind = kind_of(Path(file))
+    return (PACKAGE_KINDS[kind].identify(file) if kind else None) or PackageId(file=file, kind="extra")
+
+
+def match_artifacts(artifacts: Iterable[PlannedArtifact], found: PackageId) -> list[PlannedArtifact]:
+    """Return the planned artifacts that a file is: those for its platforms, or else the first one of its name."""
+    named = [item for item in artifacts if item.kind == found.kind and item.api.has_name(item, found)]
+    return [item for item in named if item.api.has_platform(item, found)] or named[:1]

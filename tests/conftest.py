@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from kit import downloads, run
-from provisor.toolkits.cuda.nvcc import find_toolkits
+from provisor.toolkits.cuda.compiler import find_toolkits
 
 _INHERITED = ("SOURCE_DATE_EPOCH", "GITHUB_ACTIONS", "TF_BUILD", "FORCE_COLOR", "NO_COLOR", "GITHUB_STEP_SUMMARY")
 

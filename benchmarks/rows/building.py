@@ -13,7 +13,7 @@ from inputs import REPOSITORY, emptied
 from targets import faster, in_proportion
 
 from kit.downloads import cuda_wheels, from_conda_forge, site_with, unpacked_sdist
-from provisor.toolkits.cuda.nvcc import find_toolkits
+from provisor.toolkits.cuda.compiler import find_toolkits
 
 TINYRT = REPOSITORY / "examples/tinyrt"
 SOXR = ("soxr-1.2.0.tar.gz", "e48aa895fe907029c83b0c3b3e711514d99fc70caf5cb30e85f932b797fefeef")

@@ -12,7 +12,7 @@ import yaml
 import provisor
 from kit import ROOT, run, write
 from provisor.adopt import cibuildwheel, scikit_build
-from provisor.adopt.selectors import pythons_for
+from provisor.adopt.cibuildwheel import pythons_for
 
 GUIDES = {"scikit-build": "from-scikit-build-core.md", "cibuildwheel": "from-cibuildwheel.md"}
 PYPROJECT = """

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 import provisor
 from kit import commit, git, write
 from provisor.adopt import cibuildwheel, scikit_build
-from provisor.adopt.cmake_text import commands_in
-from provisor.adopt.draft import Draft
-from provisor.adopt.layout import manifest_text
+from provisor.adopt.cmake_project import commands_in
+from provisor.adopt.draft import Draft, manifest_text
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.schema import json_schema
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 LISTS = "cmake_minimum_required(VERSION 3.24)\nproject(demo VERSION 1.2.3 LANGUAGES C)\ninstall(TARGETS demo)\n"
 SCIKIT = '[build-system]\nrequires = []\nbuild-backend = "scikit_build_core.build"\n[project]\nname = "demo"\n'

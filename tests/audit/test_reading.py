@@ -18,7 +18,7 @@ from provisor.audit.members import ReadOptions, wanted_prefixes
 from provisor.audit.reading import read_artifact, read_artifacts
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.binaries import read_binary
-from provisor.formats.spool import SkippedError, SkippingSpool
+from provisor.formats.region import SkippedError, SkippingSpool
 from provisor.formats.zip_reader import ZipReader
 from provisor.support.events import Reporter
 

@@ -12,7 +12,7 @@ from kit.downloads import from_npm
 from kit.packages import wheel
 from provisor.audit.registry import load_rules
 from provisor.audit.rules.folder import FOLDER_RULES
-from provisor.manifest.release import RISK_KINDS
+from provisor.manifest.publishing import RISK_KINDS
 
 
 @pytest.fixture

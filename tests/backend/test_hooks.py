@@ -6,8 +6,8 @@ import pytest
 
 from kit import TINYRT, clean_python, commit, evaluate, git, linux_only, members, only, small_project, write
 from provisor import BuildOptions
+from provisor.backend.hooks import planned_metadata
 from provisor.backend.settings import read_settings
-from provisor.backend.wheel import planned_metadata
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 

@@ -12,7 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from kit import ROOT, TINYRT, ci, downloads, linux_only, run, write
-from provisor.ci import syntax
+from provisor.ci import interface
 from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.support import yaml_text
 
@@ -203,7 +203,7 @@ def test_a_real_shell_reads_words_back(tmp_path, shell):
         words.append(word)
 
     collect()
-    line = getattr(syntax, f"quote_{shell}")(["printf", "%s\\n", *words])
+    line = getattr(interface, f"quote_{shell}")(["printf", "%s\\n", *words])
     if shell == "bash":
         assert "${{" not in line
         assert "$(" not in line

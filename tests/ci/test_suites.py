@@ -7,7 +7,7 @@ import pytest
 
 from kit import linux_only, provisor, provisor_json, small_project, snapshot, write
 from provisor import plan
-from provisor.testing.built_packages import find_built_packages, package_files
+from provisor.testing.environment import find_built_packages, package_files
 
 pytestmark = linux_only
 CELL = "cpu-linux-x86_64"

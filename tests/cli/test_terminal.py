@@ -8,7 +8,7 @@ import pytest
 from kit import TINYRT, linux_only, only, provisor, run, small_project
 from kit.packages import wheel
 from kit.terminal import COLOUR, on_a_terminal
-from provisor.cli.activity import Activity
+from provisor.cli.terminal import Activity
 
 PROVISOR = (sys.executable, "-m", "provisor")
 ERASE_LINE, SHOW_CURSOR = "\x1b[2K", "\x1b[?25h"

@@ -3,7 +3,7 @@
 import pytest
 
 from kit import linux_only, only, provisor, small_project, write
-from provisor.toolkits.cuda.nvcc import spare_threads
+from provisor.toolkits.cuda.compiler import spare_threads
 
 SOURCE = '{"command": "nvcc -O3 -x cu -c a.cu"}'
 

@@ -1,9 +1,9 @@
 import pytest
 
 from kit import write
-from provisor.cmake.cache_check import check_cmake_cache
-from provisor.cmake.jobs import affordable_jobs, memory_per_job
+from provisor.cmake.options import affordable_jobs, memory_per_job
 from provisor.cmake.output import Watcher
+from provisor.cmake.tree import check_cmake_cache
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.support.capacity import cgroup_values
 from provisor.support.events import Reporter

@@ -26,7 +26,7 @@ from kit import (
     snapshot,
     write,
 )
-from provisor.builder.cibuildwheel import run as cibuildwheel_run
+from provisor.builder import cibuildwheel as cibuildwheel_run
 from provisor.support.errors import PrerequisiteError
 
 pytestmark = linux_only

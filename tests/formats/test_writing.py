@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kit import linux_only, members, run, write
-from provisor.formats import deflating, member_hash
+from provisor.formats import deflating
+from provisor.formats.deflating import LARGE, PIECE
 from provisor.formats.piece_cache import FOLDER, PieceCache
-from provisor.formats.spans import LARGE, PIECE
 from provisor.formats.writing import ZipWriter, new_zip, write_tar, write_zip
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
@@ -153,7 +153,7 @@ def test_a_library_is_hashed_once(tmp_path, monkeypatch):
     hashed(tmp_path / "a.whl", LIBRARY)
     hashed(tmp_path / "a.whl", LIBRARY[: 2 * PIECE])  # Every piece is known, and the whole is not.
     unused = Mock()
-    monkeypatch.setattr(member_hash, "hashlib", unused)
+    monkeypatch.setattr(deflating, "hashlib", unused)
     hashed(tmp_path / "b.whl", LIBRARY)
     unused.sha256().update.assert_not_called()
 

@@ -9,7 +9,7 @@ import pytest
 
 from kit import linux_only, run
 from kit.dotnet import run_consumer
-from provisor.formats.spans import PIECE
+from provisor.formats.deflating import PIECE
 from provisor.formats.wheel import WheelName, write_wheel
 from provisor.formats.writing import write_tar
 from provisor.packages.nuget.nupkg import write_nupkg

@@ -12,7 +12,7 @@ import provisor
 from kit import write
 from provisor.cli import main
 from provisor.planning.describe import describe_plan
-from provisor.support.globs import is_pattern, matcher
+from provisor.support.files import is_pattern, matcher
 
 
 def cost(work):

@@ -8,7 +8,7 @@ import pytest
 
 from kit import EXAMPLES, write
 from provisor.cli import main
-from provisor.manifest.commands import words_of
+from provisor.manifest.interpolation import words_of
 from provisor.manifest.loader import load_manifest
 from provisor.packages.metadata import core_metadata
 

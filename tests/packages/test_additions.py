@@ -1,7 +1,7 @@
 """What projects that come from scikit-build-core rely on."""
 
 from kit import linux_only, members, only, provisor, small_project, write
-from provisor.cmake.entry_points import CMakeSearchPaths, read_search_paths
+from provisor.cmake.variables import CMakeSearchPaths, read_search_paths
 
 
 @linux_only

@@ -8,7 +8,7 @@ from packaging.version import Version
 import provisor
 from kit import commit, git, write
 from kit.dotnet import run_consumer
-from provisor.packages.nuget.names import from_nuget, nuget_version
+from provisor.packages.nuget.nupkg import from_nuget, nuget_version
 from provisor.support.errors import PrerequisiteError, UsageError
 
 

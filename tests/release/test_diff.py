@@ -14,7 +14,7 @@ from kit.compilers import compile_c, compile_cuda
 from kit.downloads import from_pypi
 from kit.packages import LINUX, nupkg, wheel
 from provisor.release.diff.command import diff
-from provisor.release.diff.text import unified
+from provisor.release.diff.contents import unified
 
 TICO = [
     ("tico-0.2.0-py3-none-any.whl", "d1e1dfac959a9bfca90923e1fe0973e0ce0ff0e93649789f8585ce7752759174"),

@@ -14,7 +14,7 @@ from packaging.tags import platform_tags
 from kit import provisor, provisor_json, write
 from kit.packages import nupkg, wheel
 from provisor.release.previous.downloading import Downloader
-from provisor.release.previous.python_index import list_files
+from provisor.release.previous.published import list_files
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 

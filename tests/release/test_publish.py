@@ -17,7 +17,7 @@ from kit.registries import AMBIENT, basic, own_certificate, passed, registry_dou
 from provisor.cli import main
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import has_destination, id_tokens, secret_names
-from provisor.publishing import credentials
+from provisor.publishing import transport
 from provisor.publishing.python_index import simple_url
 from provisor.publishing.transport import Session, check_secure
 from provisor.support.errors import UsageError, WorkError
@@ -278,7 +278,7 @@ def test_trusted_publishing(dist, registry, publish, monkeypatch, system, is_ren
     system(monkeypatch, registry)
     monkeypatch.setenv("TWINE_PASSWORD", "$(TWINE_PASSWORD)")
     monkeypatch.setenv("NUGET_API_KEY", "")
-    monkeypatch.setattr(credentials, "_FRESH_SECONDS", -1)
+    monkeypatch.setattr(transport, "_FRESH_SECONDS", -1)
     registry.secret = "minted-secret"
     said = publish(*registry.flags, "--nuget-user", "ada")
     assert ("secret" in said, "identity" in said, len(registry.files)) == (False, False, 2)

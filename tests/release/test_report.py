@@ -14,7 +14,7 @@ from kit.browser import find_with_text, firefox, select
 from kit.compilers import THREE_GPUS, compile_cuda
 from kit.packages import LINUX, wheel
 from kit.registries import file_server
-from provisor.release.report.treemap import squarified
+from provisor.release.report.packages import squarified
 
 pytestmark = linux_only
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)<script>'

@@ -13,7 +13,7 @@ from provisor.support.errors import PrerequisiteError
 from provisor.toolchains.build_tools import cmake_versions
 from provisor.toolchains.compilers import find_compiler
 from provisor.toolchains.sdks import find_sdk
-from provisor.toolkits.cuda.nvcc import find_toolkits, newest_host_compilers
+from provisor.toolkits.cuda.compiler import find_toolkits, newest_host_compilers
 
 pytestmark = linux_only
 TENSORRT = builtin_providers()["tensorrt"].sdks["tensorrt"]

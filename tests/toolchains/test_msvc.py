@@ -9,7 +9,8 @@ from kit import linux_only, write
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 from provisor.support.process import Runner
-from provisor.toolchains import msvc
+from provisor.toolchains import compilers
+from provisor.toolchains.compilers import developer_environment
 
 pytestmark = linux_only
 RUNNER = Runner(Reporter())
@@ -44,13 +45,13 @@ open("variables.txt", "wb").write("".join(k + "=" + v + "\\r\\n" for k, v in var
     monkeypatch.setenv("PROGRAMFILES(X86)", str(root))
     monkeypatch.setenv("COMSPEC", str(root / "cmd.exe"))
     monkeypatch.setenv("PATH", "/usr/bin")
-    monkeypatch.setattr(msvc, "host_platform", lambda: "windows-x86_64")
+    monkeypatch.setattr(compilers, "host_platform", lambda: "windows-x86_64")
     return home, lambda: [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
 
 
 def test_gives_only_what_vcvarsall_changed(studio):
     home, calls = studio
-    found = msvc.developer_environment("x86_64", RUNNER)
+    found = developer_environment("x86_64", RUNNER)
     found.pop("LC_CTYPE", None)  # Python's own doing, in the double.
     assert found == {"PATH": "C:\\VC\\bin;/usr/bin", "INCLUDE": "C:\\Jürgen\\a=b", "VSCMD_ARG_TGT_ARCH": "x64"}
     query, (*shell, named, script) = calls()
@@ -63,29 +64,29 @@ def test_gives_only_what_vcvarsall_changed(studio):
 
 
 def test_cross_compiles_for_arm_when_its_tools_are_there(studio, monkeypatch):
-    assert msvc.developer_environment("arm64", RUNNER) is None
+    assert developer_environment("arm64", RUNNER) is None
     monkeypatch.setenv("HAS_ARM", "1")
-    assert msvc.developer_environment("arm64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "arm64"
+    assert developer_environment("arm64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "arm64"
     assert studio[1]()[-1][3] == "x64_arm64"
 
 
 def test_keeps_a_developer_prompt_only_if_it_is_for_the_machine(studio, monkeypatch):
     monkeypatch.setenv("VSCMD_ARG_TGT_ARCH", "x64")
-    assert msvc.developer_environment("x86_64", RUNNER) == {}
+    assert developer_environment("x86_64", RUNNER) == {}
     monkeypatch.setenv("VSCMD_ARG_TGT_ARCH", "x86")
-    assert msvc.developer_environment("x86_64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "x64"
+    assert developer_environment("x86_64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "x64"
 
 
 def test_takes_a_preview_when_there_is_no_release_and_answers_a_dry_run(studio, monkeypatch):
     monkeypatch.setenv("ONLY_PREVIEW", "1")
-    assert "INCLUDE" in msvc.developer_environment("x86_64", Runner(Reporter(), dry_run=True))
+    assert "INCLUDE" in developer_environment("x86_64", Runner(Reporter(), dry_run=True))
 
 
 def test_says_why_vcvarsall_failed(studio, monkeypatch):
     monkeypatch.setenv("BROKEN", "1")
     with pytest.raises(PrerequisiteError, match=r"(?s)Visual Studio Installer.*Toolset directory not found"):
-        msvc.developer_environment("x86_64", RUNNER)
+        developer_environment("x86_64", RUNNER)
 
 
 def test_no_visual_studio():
-    assert msvc.developer_environment("x86_64", RUNNER) is None
+    assert developer_environment("x86_64", RUNNER) is None

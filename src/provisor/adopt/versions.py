@@ -10,9 +10,9 @@ from packaging.version import InvalidVersion, Version
 
 from provisor.adopt.cmake_project import CMakeProject
 from provisor.adopt.draft import Draft, key_of
+from provisor.adopt.metadata import recorded
 from provisor.adopt.reading import Table, lenient_text, table_at, tables, texts
-from provisor.adopt.setuptools import recorded
-from provisor.project.version import version_from_tags, version_in_file
+from provisor.project.context import version_from_tags, version_in_file
 from provisor.support.errors import UsageError
 
 Source = dict[str, str]

@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from provisor.adopt.cmake_project import LISTS, CMakeCommand, CMakeProject
 from provisor.adopt.draft import Draft, DraftEntry, key_of
+from provisor.adopt.metadata import COMPUTED
 from provisor.adopt.reading import Table, module_name, table_at, texts
 from provisor.adopt.scikit_build import matching
-from provisor.adopt.setuptools import COMPUTED
 from provisor.adopt.tools import put_cmake_arguments
 from provisor.project.contents import python_packages
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 _PARENTS = ("src", "python", ".", "python/src", "src/python", "bindings/python", "python-package")
 _NOT_SHIPPED = re.compile(r"tests?|testing|docs?|examples?|samples?|bench\w*|scripts|tools|ci|cmake|build|third.?party")

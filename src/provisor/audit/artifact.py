@@ -6,9 +6,11 @@ The parsers are imported when they are first used, so that reading can start bef
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,21 +18,61 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from provisor.formats.archive import ArchiveWarning, FormatError
-from provisor.formats.binary import Binary
+from provisor.formats.binary import Binary, GpuCode
 from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
 from provisor.planning.artifacts import PackageId
-from provisor.registry import PACKAGE_KINDS
+from provisor.platforms.targets import Target
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
+from provisor.support.files import size_text
 
 if TYPE_CHECKING:
     from packaging.metadata import RawMetadata
     from packaging.requirements import Requirement
 
-    from provisor.audit.install_results import DependencyLibraries, InstallFailure
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
     from provisor.audit.reader import PackageReader
     from provisor.packages.interface import PackageKind
     from provisor.planning.artifacts import PlannedArtifact
     from provisor.planning.model import Cell
+
+
+class InstallPhase(Enum):
+    RESOLVE = auto()
+    INSTALL = auto()
+    IMPORT = auto()
+    PLUGIN = auto()
+    SKIPPED = auto()
+
+
+@dataclass(frozen=True)
+class InstallFailure:
+    stage: InstallPhase
+    member: str | None
+    message: str
+    is_certain: bool = True
+    """False when it may not happen to a user."""
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class DependencyLibrary:
+    """A library in a dependency."""
+
+    package: str
+    binary: Binary
+    extra: str | None = None
+
+
+@dataclass(frozen=True)
+class DependencyLibraries:
+    libraries: Mapping[str, Sequence[DependencyLibrary]] = field(default_factory=dict)
+    """By file name and by soname, in lower case; those of required dependencies first."""
+    is_complete: bool = True
+    """False when the required dependencies could not be fetched, so that a missing library proves nothing."""
+    setbacks: tuple[InstallFailure, ...] = ()
+
+    def find(self, file_name: str, target: Target) -> DependencyLibrary | None:
+        return next((item for item in self.libraries.get(file_name.lower(), ()) if target.loads(item.binary)), None)
 
 
 OLDEST_MINOR = 8
@@ -220,3 +262,40 @@ class Artifact:
         return bool(self.declared.dependencies) or any(
             not (required and self.is_optional(item)) for item in self.requirements
         )
+
+
+def gpu_code(member: Member, toolkit: str | None = None) -> list[GpuCode]:
+    """Return the member's device code, of one toolkit or of all."""
+    return [item for binary in member.binaries for item in binary.gpu if toolkit in (None, item.toolkit)]
+
+
+def architectures_of(code: Iterable[GpuCode], kind: str) -> list[str]:
+    return list(dict.fromkeys(item.architecture for item in code if item.kind == kind))
+
+
+def lost_code(before: Iterable[GpuCode], after: Iterable[GpuCode]) -> list[GpuCode]:
+    kept = {(item.kind, item.architecture) for item in after}
+    return [item for item in before if (item.kind, item.architecture) not in kept]
+
+
+def code_prefixes() -> dict[str, str]:
+    return {kind: prefix for toolkit in TOOLKITS.values() for kind, prefix in toolkit.code_prefixes.items()}
+
+
+def code_name(kind: str, architecture: str) -> str:
+    """Name device code as its compiler does, such as sm_80."""
+    return f"{code_prefixes().get(kind, kind)}_{architecture}"
+
+
+def what_takes_room(artifact: Artifact) -> str:
+    largest = sorted(artifact.members, key=lambda member: -member.stored_size)[:3]
+    parts = [", ".join(f"{member.path} ({size_text(member.stored_size)})" for member in largest)]
+    code: Counter[str] = Counter()
+    for item in (item for member in artifact.binaries for item in gpu_code(member)):
+        code[code_name(item.kind, item.architecture)] += item.size
+    if code:
+        shares = ", ".join(f"{name} {size_text(size)}" for name, size in code.most_common(4))
+        parts.append(f"unpacked, GPU code takes {size_text(code.total())} ({shares})")
+    if debug := sum(binary.debug_size for member in artifact.binaries for binary in member.binaries):
+        parts.append(f"unpacked, debug information takes {size_text(debug)}")
+    return f"The largest members are {'; '.join(parts)}"

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.findings import Checked, Finding, Report
+from provisor.audit.findings import Checked, Finding, Report, apply_waivers, check_waivers
+from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
 from provisor.audit.registry import ArtifactSet, load_rules
 from provisor.audit.rules.archive import UNREADABLE
-from provisor.audit.targets import add_link_graphs
-from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.planning.artifacts import match_artifacts
 from provisor.support.events import Reporter
 

@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from provisor.audit.artifact import Artifact, Member
-from provisor.audit.sizes import architectures_of, code_prefixes, gpu_code
-from provisor.platforms import manylinux
+from provisor.audit.artifact import Artifact, Member, architectures_of, code_prefixes, gpu_code
+from provisor.platforms.systems import oldest_glibc_for, version_number
 from provisor.platforms.targets import FIRST_ARM_MACOS, libc_of
 from provisor.registry import TOOLKITS
 
@@ -63,10 +62,8 @@ def _oldest(artifact: Artifact) -> dict[str, str | None]:
     distribution: list[tuple[int, ...]] = []
     for binary in (image.binary for image in images if libc_of(image.binary) == "glibc"):
         versions = {version for need in binary.needs if need.name not in inside for version in need.versions}
-        glibc += [
-            number for name in versions if name.startswith("GLIBC_") and (number := manylinux.version_number(name))
-        ]
-        distribution += filter(None, [manylinux.oldest_glibc_for(versions, binary.machine)])
+        glibc += [number for name in versions if name.startswith("GLIBC_") and (number := version_number(name))]
+        distribution += filter(None, [oldest_glibc_for(versions, binary.machine)])
     # The oldest system of each processor; a universal package runs on the older of the two.
     by_machine: dict[str, tuple[int, int]] = {}
     for binary in (image.binary for image in images if image.binary.minimum_os):

@@ -12,9 +12,9 @@ from typing import BinaryIO
 from provisor.audit.artifact import Member
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
-from provisor.formats.region import Seekable
-from provisor.formats.spool import SkippedError, SkippingSpool, scratch_file
-from provisor.platforms import manylinux, python_abi
+from provisor.formats.region import Seekable, SkippedError, SkippingSpool, scratch_file
+from provisor.platforms import python_abi
+from provisor.platforms.systems import ever_forbidden_symbols
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 
 MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
@@ -131,4 +131,4 @@ def wanted_prefixes() -> tuple[str, ...]:
     """Return the prefixes of the symbols that rules use. No others are kept, so a huge library costs no memory."""
     runtimes = (symbol for _, symbols in static_runtimes().values() for symbol in symbols)
     drivers = (prefix for toolkit in TOOLKITS.values() for prefix in toolkit.driver_symbols)
-    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *manylinux.ever_forbidden_symbols())
+    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *ever_forbidden_symbols())

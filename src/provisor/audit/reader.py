@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from provisor.audit.artifact import PackageMetadata
 from provisor.platforms.targets import own_target
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 if TYPE_CHECKING:
-    from provisor.audit.artifact import Artifact
-    from provisor.audit.install_results import DependencyLibraries, InstallFailure
+    from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure
     from provisor.audit.link_graph import InstalledBinary
     from provisor.audit.registry import Problem
     from provisor.planning.artifacts import PackageId, PlannedArtifact

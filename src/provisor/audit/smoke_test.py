@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.audit.artifact import Artifact
-from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
+from provisor.audit.artifact import Artifact, DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
 from provisor.audit.reader import InstallJob
 from provisor.formats.archive import FormatError

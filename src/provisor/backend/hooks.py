@@ -1,6 +1,7 @@
 """What the hooks do. A failure that the user can mend ends the process with a message, and no traceback."""
 
 import os
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -9,16 +10,116 @@ from dataclasses import replace
 from pathlib import Path
 
 from provisor import api
+from provisor.audit.findings import Report, Severity
 from provisor.backend import ConfigSettings
-from provisor.backend.log import Log, say, show_findings
 from provisor.backend.settings import Settings, read_settings
-from provisor.backend.wheel import one_wheel, planned_metadata
-from provisor.builder.build import ValidationError
+from provisor.builder.build import BuildResult, ValidationError, build
+from provisor.builder.host import choose_cells, choose_homes
+from provisor.builder.options import BuildOptions
+from provisor.formats.wheel import escaped
+from provisor.manifest.loader import load_manifest
+from provisor.manifest.model import Manifest
+from provisor.packages.context import PackContext
+from provisor.packages.metadata import core_metadata, entry_points
+from provisor.packages.runtime import extras, with_core_needs
+from provisor.packages.wheel.editable import make_editable
+from provisor.planning.model import Plan
 from provisor.project.context import read_origin
+from provisor.project.loading import project_templates
 from provisor.support.environment import with_environment
 from provisor.support.errors import ProvisorError, explained
+from provisor.support.events import Reporter
 from provisor.support.files import deliver, replacing
 from provisor.support.locks import cache_entry
+from provisor.toolchains.toolchain import runtime_libraries
+
+
+def say(text: str) -> None:
+    encoding = sys.stderr.encoding or "ascii"
+    sys.stderr.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    sys.stderr.flush()
+
+
+class Log(Reporter):
+    """It shows all that the tools print, since the build folder and its log are usually gone afterwards."""
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        say(f"* {title}")
+        yield
+
+    def output(self, line: str) -> None:
+        say(line)
+
+    def note(self, text: str) -> None:
+        say(text)
+
+    def warn(self, text: str) -> None:
+        say(f"warning: {text}")
+
+
+def show_findings(report: Report) -> None:
+    for finding in report.findings:
+        if finding.severity is not Severity.NOTE:
+            say(f"{finding.severity.value} {finding.rule}: {finding.sentence}\n  fix: {finding.fix}")
+
+
+def one_wheel(
+    folder: Path, manifest: Path | None, options: BuildOptions, reporter: Reporter, *, editable: bool
+) -> BuildResult:
+    """Its only artifact is the wheel, in `options.out`."""
+    loaded = load_manifest(folder, manifest)
+    options = _for_one_wheel(loaded, options)
+    if not editable:
+        return build(folder, manifest=manifest, options=options, reporter=reporter)
+    with tempfile.TemporaryDirectory(prefix="provisor-") as temporary:
+        result = build(folder, manifest=manifest, options=replace(options, out=Path(temporary)), reporter=reporter)
+        product = _product(folder, loaded, result.plan, reporter)
+        wheel = make_editable(product, result.artifacts[0], Path(temporary, "unpacked"), options.out or folder / "dist")
+    return replace(result, artifacts=(wheel,))
+
+
+def planned_metadata(
+    folder: Path, manifest: Path | None, options: BuildOptions, reporter: Reporter
+) -> dict[str, bytes] | None:
+    """The files of the wheel's .dist-info that an installer plans with, by their paths in the wheel.
+
+    None where only a build can tell: what a provider requires at run time follows the SDK that is found,
+    and a project's own backend has metadata of its own.
+    """
+    loaded = load_manifest(folder, manifest)
+    options = _for_one_wheel(loaded, options)
+    plan, _ = choose_cells(folder, loaded, options.cell_options, choose_homes(loaded, options.homes), reporter)
+    product = _product(folder, loaded, plan, reporter)
+    if product.cell.settings.wheel.backend or any(sdk.required for sdk in product.cell.sdks.values()):
+        return None
+    project, name, version = with_core_needs(product), product.cell.wheel_name, plan.context.version
+    files = {
+        "METADATA": core_metadata(project, folder, name, version, extras(product)),
+        "entry_points.txt": entry_points(project),
+    }
+    return {f"{escaped(name)}-{version}.dist-info/{file}": content for file, content in files.items() if content}
+
+
+def _for_one_wheel(manifest: Manifest, options: BuildOptions) -> BuildOptions:
+    # An installer refuses a wheel that is not named as the project that it asked for.
+    selection = replace(options.selection, wheel_name=manifest.project.name)
+    return replace(options, selection=selection, wheel=True, sync_submodules=False)
+
+
+def _product(folder: Path, manifest: Manifest, plan: Plan, reporter: Reporter) -> PackContext:
+    (cell,) = plan.cells
+    return PackContext(
+        project=plan.project_of(cell),
+        folder=folder,
+        outputs=(),
+        context=plan.context,
+        cell=cell,
+        runtime=runtime_libraries(cell, {}),
+        templates=project_templates(folder, manifest),
+        reporter=reporter,
+    )
+
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _INTERRUPTED = 130

@@ -3,15 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from provisor.audit.findings import Checks, Report
-from provisor.audit.waivers import check_waivers
+from provisor.audit.findings import Checks, Report, check_waivers
 from provisor.builder.cache import has_packed, validate_cached
 from provisor.builder.cell import build_cell
-from provisor.builder.compile_commands import offer_compile_commands
 from provisor.builder.host import choose_cells, choose_homes
 from provisor.builder.merge import merge_packages
 from provisor.builder.options import BuildOptions, CellOptions
@@ -29,7 +27,7 @@ from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import check_writable, deliver, display, empty_folder, write_text
+from provisor.support.files import check_writable, deliver, display, empty_folder, replacing, write_text
 from provisor.support.locks import locked
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
@@ -175,7 +173,7 @@ class _Run:
             job = self.start(self.template.folder / cell.id / config, config)
             product.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
             if wanted.uses_cibuildwheel and not cell.platform.is_custom:
-                from provisor.builder.cibuildwheel.run import build_with_cibuildwheel
+                from provisor.builder.cibuildwheel import build_with_cibuildwheel
 
                 packed += build_with_cibuildwheel(
                     product, job.manifest_file, config, self.options, job.folder.parent, job.runner
@@ -261,3 +259,20 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
             yield Runner(reporter, log)
         finally:
             offer_compile_commands(work / "tree", build_dir)
+
+
+_NAME = "compile_commands.json"
+
+
+def offer_compile_commands(tree: Path, build_dir: Path) -> None:
+    """A copy, since Windows may forbid a link. A build does not fail for want of it."""
+    target = build_dir / _NAME
+    # The folder is also a tree that the user configured, and the file there is that tree's.
+    if (build_dir / "CMakeCache.txt").exists():
+        return
+    with suppress(OSError):
+        commands = (tree / _NAME).read_bytes()
+        # An editor reads the project again whenever the file is touched.
+        if not target.exists() or target.read_bytes() != commands:
+            with replacing(target) as partial:
+                partial.write_bytes(commands)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from provisor.builder.cache import pack_cached
 from provisor.builder.provision import ResolvedToolchains
-from provisor.cmake.host_paths import HostPaths
-from provisor.cmake.jobs import job_count
-from provisor.cmake.options import CMakeBuild, Phases
+from provisor.cmake.compiler_env import HostPaths
+from provisor.cmake.options import CMakeBuild, Phases, job_count
 from provisor.cmake.run import build_and_install
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext, PackJob

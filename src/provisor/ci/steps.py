@@ -24,8 +24,8 @@ from provisor.manifest import publishing
 from provisor.manifest.ci import Ci, ExtraStep, JobKind
 from provisor.manifest.project import VersionSource
 from provisor.manifest.suites import Suite
-from provisor.planning.filters import matches_any_filter
 from provisor.planning.model import Cell, Plan
+from provisor.planning.suites import matches_any_filter
 from provisor.support.errors import UsageError
 
 _PACKAGES = "build/packages"
@@ -71,7 +71,7 @@ class Steps:
     def build(
         self, cell: Cell, kinds: Sequence[str], *, toolkits: Sequence[str], exports_files: bool
     ) -> tuple[Step, ...]:
-        """Return a build job's steps. `toolkits` and `exports_files` cover the whole pipeline, so cells share a matrix."""
+        """Return a build job's steps. `toolkits` and `exports_files` cover the pipeline, so cells share a matrix."""
         ci = self.source.manifest.ci
         # What a pull request or a nightly left in a cache must not end up in a release.
         reuses = self.pipeline != "release"

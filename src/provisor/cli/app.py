@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from types import ModuleType
 
-from provisor.cli.parsing import Parser
-from provisor.cli.response_files import expand_response_files
+from provisor.cli.parsing import Parser, expand_response_files
 from provisor.support.about import __version__
 from provisor.support.errors import ProvisorError, UsageError, explained, suggest
 

@@ -1,14 +1,51 @@
 """Shows a report of the validator."""
 
+import os
 import sys
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from itertools import groupby
+from pathlib import Path
 
-from provisor.audit.findings import Report, Severity
-from provisor.cli.annotations import annotations
-from provisor.cli.checks import add_checks, waivers
+from provisor.audit.findings import Finding, Report, Severity
 from provisor.cli.output import print_json, print_line, printable
+from provisor.cli.parsing import add_checks, waivers
 from provisor.support.files import size_text
+
+_GITHUB_TEXT = {"%": "%25"}
+_GITHUB_PROPERTY = {**_GITHUB_TEXT, ":": "%3A", ",": "%2C"}
+_AZURE_TEXT = {"%": "%AZP25"}
+_AZURE_PROPERTY = {**_AZURE_TEXT, ";": "%3B", "]": "%5D"}
+_MOST = 50  # Both systems show fewer than this.
+
+
+def is_azure() -> bool:
+    return os.environ.get("TF_BUILD", "").lower() == "true"
+
+
+def summary_upload(path: Path) -> str:
+    return f"##vso[task.uploadsummary]{_escaped(str(path), _AZURE_TEXT)}"
+
+
+def format_annotations(report: Report) -> Iterator[str]:
+    """Nothing outside those two systems."""
+    for finding in sorted(report.findings, key=lambda item: list(Severity).index(item.severity))[:_MOST]:
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            level = "notice" if finding.severity is Severity.NOTE else finding.severity
+            place = f"file={_escaped(finding.artifact, _GITHUB_PROPERTY)},title={finding.rule}"
+            yield f"::{level} {place}::{_text(finding, _GITHUB_TEXT)}"
+        elif is_azure() and finding.severity is not Severity.NOTE:
+            place = f"sourcepath={_escaped(finding.artifact, _AZURE_PROPERTY)};code={finding.rule}"
+            yield f"##vso[task.logissue type={finding.severity};{place};]{_text(finding, _AZURE_TEXT)}"
+
+
+def _text(finding: Finding, escapes: Mapping[str, str]) -> str:
+    return _escaped(f"{finding.sentence} {finding.fix}", escapes)
+
+
+def _escaped(text: str, escapes: Mapping[str, str]) -> str:
+    return printable(text).translate({ord(character): escape for character, escape in escapes.items()})
+
 
 __all__ = ["add_checks", "annotate", "show", "waivers"]
 
@@ -30,7 +67,7 @@ def show(report: Report, *, json: bool = False, sarif: bool = False, quiet: bool
 
 
 def annotate(report: Report, *, beside_json: bool) -> None:
-    for line in annotations(report):
+    for line in format_annotations(report):
         print(line, file=sys.stderr if beside_json else sys.stdout)
 
 

@@ -1,16 +1,20 @@
 """What the commands' argument parsers share."""
 
 import argparse
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from provisor.cli.examples import example_lines
-from provisor.cli.response_files import expand_response_files as expand_response_files
 from provisor.registry import TOOLKITS
-from provisor.support.errors import UsageError, suggest
-from provisor.support.files import typed_path
+from provisor.support.errors import Location, UsageError, suggest
+from provisor.support.files import display, read_text, typed_path
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Waiver
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -127,3 +131,52 @@ def selected(args: argparse.Namespace) -> dict[str, Any]:
         "toolkit_versions": {name: version for name in TOOLKITS if (version := getattr(args, name))},
         "pipeline": args.pipeline,
     }
+
+
+_MAX_FILES_DEEP = 32
+_MAX_WORDS = 10_000
+_QUOTED = r"\"[^\"]*\"|'[^']*'"
+_WORD = re.compile(rf"(?:{_QUOTED}|[^\s\"'])+|[\"']")
+
+
+def expand_response_files(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]:
+    """Replaces each `@file` by the words in that file. Quotes group words, and # starts a comment."""
+    expanded = []
+    for argument in arguments:
+        if not argument.startswith("@"):
+            expanded.append(argument)
+            continue
+        path = typed_path(argument[1:])
+        if Path(os.path.realpath(path)) in within:
+            raise UsageError(f"{argument} includes itself. Remove that line.")
+        if len(within) >= _MAX_FILES_DEEP:
+            raise UsageError(f"{argument} is nested past the limit of {_MAX_FILES_DEEP} files. Flatten them.")
+        for number, line in enumerate(read_text(path).splitlines(), 1):
+            # Not shlex, which would eat the backslashes of a Windows path and cut a word at "#".
+            words = list(takewhile(lambda word: not word.startswith("#"), _WORD.findall(line)))
+            if '"' in words or "'" in words:
+                raise UsageError("a quote is not closed. Close it on this line.", Location(display(path), number))
+            unquoted = [re.sub(_QUOTED, lambda match: match[0][1:-1], word) for word in words if word != "\\"]
+            expanded += expand_response_files(unquoted, (*within, Path(os.path.realpath(path))))
+            if len(expanded) > _MAX_WORDS:
+                where = Location(display(path), number)
+                raise UsageError(f"the file is past the limit of {_MAX_WORDS:,} arguments. Shorten it.", where)
+    return expanded
+
+
+def add_checks(parser: Parser) -> None:
+    add = parser.add_argument_group("how to validate").add_argument
+    add("--resolve", action="store_true", help="fetch the dependencies, and look for needed libraries in them")
+    add("--install", action="store_true", help="install, import and open the plugins; this runs the package's code")
+    add("--strict", action="store_true", help="fail on warnings too")
+    add("--waive", action="append", default=[], metavar="RULE[:PATH]=REASON", help="accept its findings; repeatable")
+
+
+def waivers(args: argparse.Namespace) -> tuple["Waiver", ...]:
+    if not args.waive:
+        return ()
+    from provisor.manifest.option_parsing import (
+        parse_waiver,  # It loads the manifest's model, which `validate` can do without.
+    )
+
+    return tuple(parse_waiver(text, "--waive") for text in args.waive)

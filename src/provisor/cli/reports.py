@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from tempfile import gettempdir
 
-from provisor.cli.annotations import is_azure, summary_upload
+from provisor.cli.findings import is_azure, summary_upload
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
 from provisor.planning.artifacts import kind_of

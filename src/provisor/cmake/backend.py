@@ -8,12 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.cmake.compiler_env import compiler_environment, with_flags, write_toolchain_file
-from provisor.cmake.host_paths import HostPaths
+from provisor.cmake.compiler_cache import StablePaths
+from provisor.cmake.compiler_env import HostPaths, compiler_environment, with_flags, write_toolchain_file
 from provisor.cmake.incremental import stamps
 from provisor.cmake.options import CMakeBuild
 from provisor.cmake.run import is_stripped
-from provisor.cmake.stable_paths import StablePaths
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import build_environment
 from provisor.manifest.model import Backend

@@ -3,11 +3,16 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from provisor.manifest.interpolation import Placeholder
+from provisor.manifest.values import origin
 from provisor.planning.cells import MACOS_VARIABLE, untyped
+from provisor.planning.interpolation import resolve_template
 from provisor.planning.model import Cell
 from provisor.support.environment import environ
+from provisor.support.errors import PrerequisiteError
 from provisor.support.files import data_dir, write_text
 from provisor.support.process import prepended
 from provisor.toolchains.toolchain import Toolchain, library_dirs
@@ -97,3 +102,31 @@ def _literal(value: str | Path) -> str:
     while f"]{fence}" in text:
         fence += "="
     return f"[{fence}[{text}]{fence}]"
+
+
+@dataclass(frozen=True)
+class HostPaths:
+    project: Path
+    roots: Mapping[str, Path]
+    own: Mapping[str, str] = field(default_factory=dict)
+    """The placeholders of one step, such as `prefix`."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """What Provisor sets on top of its own environment."""
+
+    def filled(self, text: str) -> str:
+        return resolve_template(text, self._value)
+
+    def all_filled(self, values: Mapping[str, object]) -> dict[str, str]:
+        return {name: self.filled(value) for name, value in values.items() if isinstance(value, str)}
+
+    def _value(self, part: Placeholder, text: str) -> str:
+        if part.name == "env":
+            return self.env.get(part.argument, environ().get(part.argument, ""))
+        if part.name != "root":
+            return self.project.as_posix() if part.name == "project" else self.own[part.name]
+        if part.argument not in self.roots:
+            raise PrerequisiteError(
+                f"{part.argument} was not found, so {part} has no value. Install it, or mark the SDK `required`.",
+                origin(text),
+            )
+        return self.roots[part.argument].as_posix()

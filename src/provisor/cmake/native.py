@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from provisor.cmake.compiler_env import compiler_environment, with_flags, write_toolchain_file
-from provisor.cmake.host_paths import HostPaths
+from provisor.cmake.compiler_env import HostPaths, compiler_environment, with_flags, write_toolchain_file
 from provisor.cmake.output import Watcher
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import toolchain_environment

@@ -4,14 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from provisor.cmake.compiler_cache import compiler_cache
-from provisor.cmake.incremental import stamps
-from provisor.cmake.install import find_copies, install, strip_copies
-from provisor.cmake.jobs import job_count
-from provisor.cmake.options import CMakeBuild
-from provisor.cmake.stable_paths import StablePaths
-from provisor.cmake.stage_cache import StageCache, compiler_inputs
-from provisor.cmake.symbols import keep_symbols
+from provisor.cmake.compiler_cache import StablePaths, compiler_cache
+from provisor.cmake.incremental import StageCache, compiler_inputs, stamps
+from provisor.cmake.install import find_copies, install, keep_symbols, strip_copies
+from provisor.cmake.options import CMakeBuild, job_count
 from provisor.cmake.tree import Tree, initial_environment
 from provisor.cmake.variables import build_environment, cmake_variables, install_prefix, library_folders
 from provisor.manifest.values import origin

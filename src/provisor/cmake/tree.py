@@ -6,11 +6,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from provisor.cmake import file_api, incremental
-from provisor.cmake.cache_check import check_cmake_cache
 from provisor.cmake.output import Watcher
 from provisor.manifest.values import origin
 from provisor.planning.cells import untyped
@@ -238,3 +237,25 @@ class Tree:
         if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
         raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))
+
+
+_TRUE = {"1", "ON", "YES", "TRUE", "Y"}
+_FALSE = {"0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
+
+
+def check_cmake_cache(wanted: Mapping[str, str], cache: Mapping[str, str]) -> dict[str, str | None]:
+    """The variables that the cache lacks or has another value for, with the value that it has."""
+    return {name: cache.get(name) for name, value in wanted.items() if not _agrees(name, value, cache.get(name))}
+
+
+def _agrees(name: str, wanted: str, cached: str | None) -> bool:
+    if cached is None:
+        return False
+    if wanted.strip() == cached.strip() or any({wanted.upper(), cached.upper()} <= kind for kind in (_TRUE, _FALSE)):
+        return True
+    if "FLAGS" in name or name.endswith("_PATH"):
+        # Projects add to these.
+        return set(wanted.replace(";", " ").split()) <= set(cached.replace(";", " ").split())
+    # CMake makes a program's name or a relative path absolute.
+    parts = tuple(part for part in PurePath(wanted).parts if part != "..")
+    return bool(parts) and PurePath(cached).is_absolute() and PurePath(cached).parts[-len(parts) :] == parts

@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from provisor.cmake.entry_points import read_search_paths
+from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.options import CMakeBuild
-from provisor.cmake.stable_paths import StablePaths
 from provisor.cmake.tree import gpu_languages
+from provisor.formats.entry_points import read_entry_points
 from provisor.planning.cells import untyped
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
@@ -170,3 +171,30 @@ def library_folders(toolchain: Toolchain) -> list[Path]:
 
 def _joined(paths: Iterable[Path]) -> str:
     return ";".join(dict.fromkeys(path.as_posix() for path in paths))
+
+
+# Classic scikit-build declares no entry point, since it puts this folder on the path itself.
+_CLASSIC_MODULES = "skbuild/resources/cmake"
+
+
+@dataclass(frozen=True)
+class CMakeSearchPaths:
+    """Paths start at the environment's site-packages."""
+
+    modules: tuple[str, ...]
+    prefixes: tuple[str, ...]
+    roots: Mapping[str, str]
+
+
+def read_search_paths(site: Path) -> CMakeSearchPaths:
+    """The entry points that scikit-build-core defined for this. Each names a package, which is not imported."""
+    points = read_entry_points(*sorted(site.glob("*.dist-info/entry_points.txt")))
+
+    def folders(group: str) -> dict[str, str]:
+        entries = points.get(group, {}).items()
+        paths = {name: module.partition(":")[0].strip().replace(".", "/") for name, module in entries}
+        return {name: path for name, path in paths.items() if (site / path).is_dir()}
+
+    classic = [_CLASSIC_MODULES] if (site / _CLASSIC_MODULES).is_dir() else []
+    modules = (*folders("cmake.module").values(), *classic)
+    return CMakeSearchPaths(modules, tuple(folders("cmake.prefix").values()), folders("cmake.root"))

@@ -1,7 +1,9 @@
 """What the zip and tar readers have in common."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from queue import Queue
+from threading import Event, Thread
 
 CHUNK = 1024 * 1024
 # PyTorch's largest wheels have about 13,000 members, and unpack to a few times their size, under 20 GiB.
@@ -61,3 +63,38 @@ class ArchiveWarning:
 
     member: str | None
     what: str
+
+
+WORTH_TWO_THREADS = 32 * CHUNK
+_CHUNKS_AHEAD = 16
+
+
+def prefetch(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """The same chunks, made on another thread while the caller works on the earlier ones."""
+    queue: Queue[bytes | BaseException | None] = Queue(_CHUNKS_AHEAD)
+    unwanted = Event()
+
+    def make() -> None:
+        try:
+            for chunk in chunks:
+                queue.put(chunk)
+                if unwanted.is_set():
+                    break
+        except BaseException as error:
+            queue.put(error)
+        else:
+            queue.put(None)
+
+    thread = Thread(target=make, daemon=True)
+    thread.start()
+    item: bytes | BaseException | None = b""
+    try:
+        while isinstance(item := queue.get(), bytes):
+            yield item
+        if item:
+            raise item
+    finally:
+        unwanted.set()
+        while isinstance(item, bytes):
+            item = queue.get()
+        thread.join()

@@ -2,20 +2,102 @@
 
 The codec is zlib-ng at level 5. On a library of GPU code that is three times as fast as zlib at its usual level and
 under 2% larger; level 4 is 4% larger, and ISA-L at its best 8%.
+
+Where the cuts fall depends on the contents' sizes alone, so an archive's bytes are the same on any number of
+threads. They count from each file's start, so a library has the same spans in a wheel, any other zip and a
+tarball, and a copy with another search path differs in only a few.
 """
 
+import hashlib
+import os
+import stat
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from zlib_ng import __version__, zlib_ng
 
 from provisor.formats.piece_cache import PieceCache
-from provisor.formats.spans import PIECE, Content, Span, batches, read_into
 from provisor.support.capacity import usable_cpus
+from provisor.support.errors import WorkError
+from provisor.support.files import display
 from provisor.support.fingerprints import fingerprint
+
+Source = Path | bytes
+"""A member's content: a file to copy, or the bytes themselves."""
+
+PIECE = 2 * 1024 * 1024
+LARGE = 256 * 1024
+"""From this size on, a member's pieces are worth keeping."""
+_BATCH_SPANS = 256
+
+
+class Content(NamedTuple):
+    source: Source
+    size: int
+    mode: int
+    """One of two, whatever the umask was."""
+    changed: int
+
+
+class Span(NamedTuple):
+    """The part of a content that makes one piece."""
+
+    content: Content
+    start: int
+    end: int
+
+    @property
+    def is_of_large(self) -> bool:
+        return self.content.size >= LARGE
+
+
+def content_of(source: Source) -> Content:
+    if isinstance(source, bytes):
+        return Content(source, len(source), 0o755 if source.startswith(b"#!") else 0o644, 0)
+    status = source.stat()
+    return Content(source, status.st_size, 0o755 if status.st_mode & stat.S_IXUSR else 0o644, status.st_mtime_ns)
+
+
+def batches(contents: Iterable[Content]) -> Iterator[list[Span]]:
+    """A thread's share of the work: one span of a large content, or many small contents."""
+    batch: list[Span] = []
+    size = 0
+    for content in contents:
+        if batch and (content.size >= LARGE or size + content.size > PIECE or len(batch) == _BATCH_SPANS):
+            yield batch
+            batch, size = [], 0
+        if content.size >= LARGE:
+            for start in range(0, content.size, PIECE):
+                yield [Span(content, start, min(start + PIECE, content.size))]
+        else:
+            batch.append(Span(content, 0, content.size))
+            size += content.size
+    if batch:
+        yield batch
+
+
+def read_into(room: memoryview, span: Span) -> memoryview:
+    """Returns the part of `room` that the span's bytes took."""
+    content, start, end = span
+    data = room[: end - start]
+    if isinstance(content.source, bytes):
+        data[:] = content.source[start:end]
+        return data
+    with content.source.open("rb", buffering=0) as file:
+        if start:
+            file.seek(start)
+        filled = 0
+        while filled < len(data) and (count := file.readinto(data[filled:])):
+            filled += count
+        status = os.fstat(file.fileno())
+    if (filled, status.st_size, status.st_mtime_ns) != (len(data), content.size, content.changed):
+        raise WorkError(f"{display(content.source)} changed while it was being packed. Build again.")
+    return data
+
 
 LAST_BLOCK = b"\x03\x00"
 """An empty block that ends a stream of pieces."""
@@ -108,3 +190,41 @@ def _deflated(window: bytes, data: memoryview) -> bytes:
 def joined_crc(crc: int, piece: Piece) -> int:
     """The CRC of what came before and the piece together."""
     return zlib_ng.crc32_combine(crc, piece.crc, len(piece.data))
+
+
+class MemberHash:
+    """SHA-256 runs on one thread, and takes longer than all else when a library's pieces come from the cache.
+
+    So it is put off for as long as they do, and the cache keeps it too, by the keys of all the pieces.
+    """
+
+    def __init__(self, cache: PieceCache) -> None:
+        self._cache = cache
+        self._hash = hashlib.sha256()
+        self._keys = b""
+        self._put_off: list[Span] = []
+
+    def update(self, piece: Piece) -> None:
+        self._keys += piece.key
+        if piece.was_kept and (self._put_off or not piece.span.start):
+            self._put_off.append(piece.span)
+        else:
+            self._catch_up()
+            self._hash.update(piece.data)
+
+    def digest(self) -> bytes:
+        if not self._keys:
+            return self._hash.digest()
+        key = fingerprint(b"sha256 ", self._keys)
+        if self._put_off and (kept := self._cache.get(key)):
+            return kept
+        self._catch_up()
+        self._cache.put(key, self._hash.digest())
+        return self._hash.digest()
+
+    def _catch_up(self) -> None:
+        if self._put_off:
+            room = memoryview(bytearray(PIECE))
+            for span in self._put_off:
+                self._hash.update(read_into(room, span))
+            self._put_off = []

@@ -10,8 +10,7 @@ from typing import BinaryIO
 
 from zlib_ng import gzip_ng
 
-from provisor.formats.archive import CHUNK, Entry, FormatError, check_limits
-from provisor.formats.prefetch import WORTH_TWO_THREADS, prefetch
+from provisor.formats.archive import CHUNK, WORTH_TWO_THREADS, Entry, FormatError, check_limits, prefetch
 from provisor.formats.zip_reader import InflateError
 
 

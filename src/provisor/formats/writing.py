@@ -1,27 +1,101 @@
-"""Writes zip and tar archives whose bytes depend only on their contents and one timestamp."""
+"""Writes zip and tar archives whose bytes depend only on their contents and one timestamp.
+
+Zip64 is used only where a number does not fit, since NuGet signs no package that has it.
+"""
 
 import hashlib
 import stat
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from struct import pack
-from typing import TYPE_CHECKING, BinaryIO
+from struct import Struct, pack
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from provisor.formats import deflating, piece_cache, zip_records
-from provisor.formats.deflating import LAST_BLOCK, Piece
-from provisor.formats.member_hash import MemberHash
+from provisor.formats import deflating, piece_cache
+from provisor.formats.deflating import LARGE, LAST_BLOCK, Content, MemberHash, Piece, content_of
+from provisor.formats.deflating import Source as Source
 from provisor.formats.piece_cache import PieceCache
-from provisor.formats.spans import LARGE, Content, content_of
-from provisor.formats.spans import Source as Source
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, replacing
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
+
+
+_TIMES = (315532800, 4354819198)  # 1980 to 2107
+_FULL_16, _FULL_32 = 0xFFFF, 0xFFFFFFFF
+_DEFLATE, _UTF8, _ZIP64_EXTRA = 8, 1 << 11, 1
+_PLAIN_VERSION, _ZIP64_VERSION = 20, 45
+_UNIX = 3 << 8  # On every host, so that the mode is read.
+_LOCAL = Struct("<4s3H4I2H")
+_CENTRAL = Struct("<4s4H4I5H2I")
+
+
+class ZipEntryHeader(NamedTuple):
+    name: bytes
+    mode: int
+    moment: int
+    """From `dos_time`."""
+    offset: int
+    size: int
+    crc: int
+    deflated_size: int
+
+    @property
+    def is_wide(self) -> bool:
+        """Known from the size alone, since the header comes first. Deflate adds less than a byte to 1,024."""
+        return self.size + (self.size >> 10) >= _FULL_32
+
+
+def date_time(timestamp: int) -> tuple[int, int, int, int, int, int]:
+    """The nearest moment that a zip can hold."""
+    return time.gmtime(min(max(timestamp, _TIMES[0]), _TIMES[1]))[:6]
+
+
+def dos_time(timestamp: int) -> int:
+    year, month, day, hour, minute, second = date_time(timestamp)
+    return (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
+
+
+def _shared(entry: ZipEntryHeader) -> tuple[tuple[int, ...], list[int]]:
+    """The fields that both headers have, from the version to the name's length, and the sizes that did not fit."""
+    is_wide = entry.is_wide
+    version = _ZIP64_VERSION if is_wide or entry.offset >= _FULL_32 else _PLAIN_VERSION
+    sizes = (_FULL_32, _FULL_32) if is_wide else (entry.deflated_size, entry.size)
+    fields = (version, 0 if entry.name.isascii() else _UTF8, _DEFLATE, entry.moment, entry.crc, *sizes, len(entry.name))
+    return fields, [entry.size, entry.deflated_size] if is_wide else []
+
+
+def _extra(numbers: list[int]) -> bytes:
+    return pack(f"<2H{len(numbers)}Q", _ZIP64_EXTRA, 8 * len(numbers), *numbers) if numbers else b""
+
+
+def local_header(entry: ZipEntryHeader) -> bytes:
+    fields, wide = _shared(entry)
+    extra = _extra(wide)
+    return _LOCAL.pack(b"PK\3\4", *fields, len(extra)) + entry.name + extra
+
+
+def central_header(entry: ZipEntryHeader) -> bytes:
+    fields, wide = _shared(entry)
+    extra = _extra([*wide, entry.offset] if entry.offset >= _FULL_32 else wide)
+    rest = (len(extra), 0, 0, 0, (stat.S_IFREG | entry.mode) << 16, min(entry.offset, _FULL_32))
+    return _CENTRAL.pack(b"PK\1\2", _UNIX | fields[0], *fields, *rest) + entry.name + extra
+
+
+def end_records(count: int, offset: int, size: int) -> bytes:
+    """What follows a central directory of `count` entries."""
+    short = min(count, _FULL_16)
+    end = pack("<4s4H2IH", b"PK\5\6", 0, 0, short, short, min(size, _FULL_32), min(offset, _FULL_32), 0)
+    if count < _FULL_16 and max(offset, size) < _FULL_32:
+        return end
+    wide = pack("<4sQ2H2I4Q", b"PK\6\6", 44, _UNIX | _ZIP64_VERSION, _ZIP64_VERSION, 0, 0, count, count, size, offset)
+    return wide + pack("<4sIQI", b"PK\6\7", 0, offset + size, 1) + end
+
 
 DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to take a date from.
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no name, time or system.
@@ -59,7 +133,7 @@ class ZipWriter:
 
     def __init__(self, archive: "ZipFile", timestamp: int) -> None:
         self._archive = archive
-        self._date = zip_records.date_time(timestamp)
+        self._date = date_time(timestamp)
 
     def add(self, name: str, source: Source) -> tuple[bytes, int]:
         """Returns the member's SHA-256 and size."""
@@ -83,7 +157,7 @@ class NewZip:
 
     def __init__(self, archive: _Output, timestamp: int) -> None:
         self._output = archive
-        self._moment = zip_records.dos_time(timestamp)
+        self._moment = dos_time(timestamp)
         self._directory = bytearray()
         self._count = self._offset = 0
 
@@ -114,10 +188,8 @@ class NewZip:
         """Takes one member's pieces, and returns its size."""
         file, piece = self._output.file, next(pieces)
         size, mode = piece.span.content.size, piece.span.content.mode
-        entry = zip_records.ZipEntryHeader(
-            _encoded(name), mode, self._moment, self._offset, size, piece.crc, len(piece.deflated)
-        )
-        header = zip_records.local_header(entry)
+        entry = ZipEntryHeader(_encoded(name), mode, self._moment, self._offset, size, piece.crc, len(piece.deflated))
+        header = local_header(entry)
         file.writelines([header, piece.deflated])
         on_piece(piece)
         if piece.span.is_of_large:
@@ -130,15 +202,15 @@ class NewZip:
             entry = entry._replace(crc=crc, deflated_size=deflated_size + file.write(LAST_BLOCK))
             # Rather than a data descriptor, which a reader of a stream learns of too late.
             file.seek(entry.offset)
-            file.write(zip_records.local_header(entry))
+            file.write(local_header(entry))
             file.seek(entry.offset + len(header) + entry.deflated_size)
-        self._directory += zip_records.central_header(entry)
+        self._directory += central_header(entry)
         self._count += 1
         self._offset += len(header) + entry.deflated_size
         return size
 
     def _finish(self) -> None:
-        end = zip_records.end_records(self._count, self._offset, len(self._directory))
+        end = end_records(self._count, self._offset, len(self._directory))
         self._output.file.writelines([self._directory, end])
 
 

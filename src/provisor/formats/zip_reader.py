@@ -20,8 +20,16 @@ from typing import BinaryIO, cast
 
 from zlib_ng import zlib_ng
 
-from provisor.formats.archive import CHUNK, ArchiveWarning, Entry, FormatError, Stored, check_limits
-from provisor.formats.prefetch import WORTH_TWO_THREADS, prefetch
+from provisor.formats.archive import (
+    CHUNK,
+    WORTH_TWO_THREADS,
+    ArchiveWarning,
+    Entry,
+    FormatError,
+    Stored,
+    check_limits,
+    prefetch,
+)
 
 _END = struct.Struct("<4s4H2LH")
 _END64 = struct.Struct("<4sQ2H2L4Q")

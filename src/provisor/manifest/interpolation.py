@@ -1,8 +1,10 @@
 """Values that are filled in from the plan, such as `{fill: "{architectures:dotted}"}`."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from provisor.manifest.section import Section, key
@@ -81,3 +83,35 @@ class StageFill(Fill):
 
 Defines = Mapping[DefineName, DefineValue | tuple[str, ...] | Fill | None]
 Environment = Mapping[Variable, str | Fill | None]
+
+
+_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
+_QUOTED_OR_SEPARATOR = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|(\\)(?=[\w.{])|\\.""")
+
+
+def _split(text: str) -> list[str]:
+    """As a shell would, except that the backslashes of a Windows path stay."""
+    return shlex.split(_QUOTED_OR_SEPARATOR.sub(lambda match: match[0] * (2 if match[1] else 1), text))
+
+
+def command_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this text is empty. Fill it in, or remove the key.")
+    try:
+        words = _split(text)
+    except ValueError as error:
+        raise ValueError(f"{str(error).rstrip('.')}. Give one command, or a list of its words.") from None
+    if "\n" in text.strip() or any(word in _OPERATORS and word in text.split() for word in words):
+        raise ValueError("no shell runs this command. Put the commands in a script, and name that.")
+    return text
+
+
+CommandLine = Annotated[str, Scalar(command_line)]
+
+
+def words_of(command: str | Sequence[str]) -> list[str]:
+    return _split(command) if isinstance(command, str) else list(command)
+
+
+def for_file(command: str | Sequence[str], file: Path) -> list[str]:
+    return [word.replace("{file}", str(file)) for word in words_of(command)]

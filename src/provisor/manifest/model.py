@@ -8,13 +8,11 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from provisor.manifest.ci import Ci
-from provisor.manifest.commands import CommandLine
+from provisor.manifest.interpolation import CommandLine, Environment, StageFill
 from provisor.manifest.interpolation import Defines as Defines
-from provisor.manifest.interpolation import Environment, StageFill
 from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
-from provisor.manifest.publishing import Docs, Publish
-from provisor.manifest.release import Release
+from provisor.manifest.publishing import Docs, Publish, Release
 from provisor.manifest.section import Key, Section, key, registered_keys
 from provisor.manifest.suites import Suite
 from provisor.manifest.toolkits import (

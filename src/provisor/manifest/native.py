@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from provisor.manifest.commands import command_line
-from provisor.manifest.interpolation import Defines, Environment, check_template
+from provisor.manifest.interpolation import Defines, Environment, check_template, command_line
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import CondaSpec, InnerPath, Name, PlatformPattern, Scalar, Versionlike
 from provisor.support.errors import Location, UsageError

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from typing import Literal
 
-from provisor.manifest.commands import CommandLine
+from provisor.manifest.interpolation import CommandLine
 from provisor.manifest.section import Section, key
 from provisor.manifest.toolkits import WheelRequirement, version_conditions
 from provisor.manifest.values import (

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from provisor.platforms.table import PLATFORMS, platform_name, platform_pattern, platform_spelling
 from provisor.support.errors import Location, suggest
-from provisor.support.globs import is_pattern
+from provisor.support.files import is_pattern
 
 
 class Text(str):

@@ -5,21 +5,26 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from provisor.formats.archive import FormatError
+from provisor.formats.binaries import read_binary
+from provisor.manifest.interpolation import for_file
+from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
-from provisor.packages.dlopen import left_to_bundle, with_paths_to_opened
 from provisor.packages.runtime import external_patterns
-from provisor.packages.signing import sign_binaries
+from provisor.planning.requirements import bundled, names
 from provisor.planning.stage import Stage
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import BINARY_FORMATS
-from provisor.repair.common import Repaired, RepairRequest
-from provisor.support.errors import WorkError
+from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, writable_copy
+from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import cache_dir, empty_folder
-from provisor.support.process import Runner
+from provisor.support.fingerprints import fingerprint_of
+from provisor.support.process import Command, Runner
 
 _ALIASES = {"2.17": "manylinux2014"}
 _MAGICS = (b"\x7fELF", b"MZ\x90\x00", b"!<ar")
@@ -38,7 +43,7 @@ def repair_binaries(
 ) -> tuple[dict[str, Path], tuple[str, ...]]:
     """The files, repaired and signed, and their wheel platform tags.
 
-    `in_site` says that other wheels will be beside them, and `core_wheel_files` has the files of those from this release.
+    `in_site` says that other wheels will be beside them, and `core_wheel_files` has those of this release.
     """
     cell = product.cell
     plain_tag = cell.platform.wheel_tag(cell.macos_target)
@@ -126,3 +131,104 @@ def _starts(content: mmap.mmap, folder: bytes) -> Iterator[int]:
         if not re.fullmatch(rb"[\w.]", content[at - 1 : at]) or content[at - 2 : at] in (b"-I", b"-L"):
             yield at
         at = content.find(folder, at + 1)
+
+
+_SEARCH_VARIABLES = {"linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH", "windows": "PATH"}
+
+
+def left_to_bundle(
+    product: PackContext, files: Mapping[str, Path], search: Sequence[Path], into: str
+) -> dict[str, Path]:
+    """What `repair.bundled` lists and `files` lack. Each keeps the name that it is opened by."""
+    platform = product.cell.platform
+    found: dict[str, Path] = {}
+    target = target_of(platform.system, platform.machine)
+    for library in bundled(product.cell):
+        if any(names(library, name, platform) for name in files):
+            continue
+        for folder in _folders(product, search):
+            paths = [path for path in sorted(folder.iterdir()) if names(library, path.name, platform)]
+            binaries = {path: binary for path in paths if (binary := read_for(path, target))}
+            found |= {
+                posixpath.join(into, posixpath.basename(binary.soname or path.name)): path.resolve()
+                for path, binary in binaries.items()
+            }
+            if binaries:
+                break
+        else:
+            raise PrerequisiteError(
+                f'"{library}" is to be bundled on {platform.name}, and nothing links it and no folder has it. '
+                "Add it to `native`, or list it for other platforms only.",
+                origin(library),
+            )
+    return found
+
+
+def _folders(product: PackContext, search: Sequence[Path]) -> Iterator[Path]:
+    cell = product.cell
+    folders = [*search, *(folder.with_name("bin") for folder in search if cell.platform.system == "windows")]
+    folders += map(Path, filter(None, os.environ.get(_SEARCH_VARIABLES[cell.platform.system], "").split(os.pathsep)))
+    if cell.platform.system == "linux" and not cell.glibc:
+        folders += map(
+            Path, ("/usr/local/lib", f"/usr/lib/{cell.platform.machine}-linux-gnu", "/usr/lib64", "/usr/lib")
+        )
+    return filter(Path.is_dir, dict.fromkeys(folders))
+
+
+def with_paths_to_opened(
+    product: PackContext, files: Mapping[str, Path], scratch: Path, *, in_site: bool
+) -> dict[str, Path]:
+    """On Linux, a binary that names a library in `opens` gets the folder where a wheel, or this package, has it."""
+    cell, changed = product.cell, dict(files)
+    opened = [cell.filled(text) for provider in cell.providers.values() for text in provider.opens]
+    places = {
+        item.file: item.folder for items in product.runtime.values() for item in items if item.folder and in_site
+    } | {posixpath.basename(name): posixpath.dirname(name) or "." for name in files if opened}
+    folders = {
+        file.partition(".so")[0].encode() + b".so": folder
+        for file, folder in places.items()
+        if any(names(text, file, cell.platform) for text in opened)
+    }
+    if not folders or cell.platform.system != "linux":
+        return changed
+    from provisor.repair import auditwheel_adapter as auditwheel
+
+    for name, path in files.items():
+        if not (linkage := auditwheel.read_linkage(path, cell.platform.machine)):
+            continue
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            own = posixpath.basename(name).encode()
+            wanted = [
+                folder for stem, folder in folders.items() if not own.startswith(stem) and content.find(stem) >= 0
+            ]
+        here = posixpath.dirname(name) or "."
+        entries = [f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/.") for folder in wanted]
+        if not set(entries) <= set(linkage.search_path):
+            changed[name] = writable_copy(path, scratch / name)
+            auditwheel.patch(changed[name], None, {}, list(dict.fromkeys([*linkage.search_path, *entries])))
+    return changed
+
+
+def sign_binaries(product: PackContext, files: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """`folder` keeps what has been signed, so a library that several packages share is signed once."""
+    settings, result = product.cell.settings.sign, dict(files)
+    for name, path in files.items() if settings.binaries else ():
+        if not _is_loaded(path):
+            continue
+        copy = folder / "signed" / fingerprint_of(path).hex()[:16] / Path(name).name
+        if not copy.exists():
+            command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=product.folder)
+            outcome = Runner(product.reporter).run(command)
+            if not outcome.ok or not _is_loaded(copy):
+                cause = f"{outcome.ending}:\n{outcome.tail}\n" if not outcome.ok else "left no binary there. "
+                raise WorkError(
+                    f"signing {name} {cause}The command must sign {{file}} in place.", settings.origins["binaries"]
+                )
+        result[name] = copy
+    return result
+
+
+def _is_loaded(path: Path) -> bool:
+    with suppress(FormatError, OSError), path.open("rb") as file:
+        return any(binary.kind != "object" for binary in read_binary(file))
+    return False

@@ -7,23 +7,24 @@ from fnmatch import fnmatchcase
 from provisor.manifest.loader import with_required
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
-from provisor.planning import libraries, requirements
+from provisor.planning import requirements
+from provisor.planning.requirements import bundled, globs, is_bundled, not_to_bundle
 from provisor.platforms.systems import RuntimeLibrary
 from provisor.registry import TOOLKITS
 
 
 def external_patterns(product: PackContext, *, in_site: bool = True) -> list[str]:
-    """Globs for the libraries that are never bundled: the GPU vendors', the manifest's and, in a wheel, other wheels'."""
+    """Return globs for the libraries that are never bundled: GPU vendors', the manifest's and other wheels'."""
     supplied = [library for items in product.runtime.values() for library in items if library.requirement and in_site]
     cell = product.cell
     usual = [
         *(pattern for toolkit in TOOLKITS.values() for pattern in toolkit.library_patterns()),
         *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied),
     ]
-    bundled = [name for library in libraries.bundled(cell) for name in libraries.globs(library, cell.platform)]
+    bundled_names = [name for library in bundled(cell) for name in globs(library, cell.platform)]
     return [
-        *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled)),
-        *libraries.not_to_bundle(cell),
+        *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled_names)),
+        *not_to_bundle(cell),
     ]
 
 
@@ -39,7 +40,7 @@ def outside_libraries(product: PackContext, provider: str) -> list[RuntimeLibrar
         for name in _with_requirements(product, provider)
         for library in product.runtime.get(name, ())
         if any(fnmatchcase(library.file, pattern) for pattern in patterns) or product.cell.platform.system != "linux"
-        if not libraries.is_bundled(product.cell, library.file)
+        if not is_bundled(product.cell, library.file)
     ]
 
 

@@ -1,27 +1,28 @@
 """One cell: its overrides applied, its CMake variables and its package names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.interpolation import Fill
+from provisor.manifest.interpolation import Fill, Placeholder, words_of
 from provisor.manifest.loader import with_required
-from provisor.manifest.model import Flavor, Manifest, Provider
+from provisor.manifest.model import CellSettings, Flavor, Manifest, Provider
+from provisor.manifest.native import Native, Natives, check_native
+from provisor.manifest.section import merge
 from provisor.manifest.toolkits import ToolkitVersion, toolkit_named_in
 from provisor.manifest.values import Text, origin
 from provisor.planning import names
 from provisor.planning.identity import identity_of
-from provisor.planning.interpolation import TemplateValues, winners
-from provisor.planning.libraries import check_libraries
+from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, winners
 from provisor.planning.model import Cell, Selection
-from provisor.planning.native import backend_filled, check_roots, natives_of
 from provisor.planning.overrides import OverrideContext, flavor_at, settings_at
+from provisor.planning.requirements import check_libraries
 from provisor.planning.versions import cmake_version
 from provisor.platforms.table import Platform
 from provisor.registry import TOOLKITS
-from provisor.support.errors import UsageError
+from provisor.support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from provisor.toolkits.interface import Architecture, GpuToolkit
@@ -171,3 +172,66 @@ def _check_toolkit_use(cell: Cell) -> None:
 
 def _owner_of(component: str) -> "GpuToolkit":
     return max(TOOLKITS.values(), key=lambda toolkit: component in toolkit.component_names)
+
+
+def natives_of(layers: Sequence[Natives], facts: TemplateValues) -> dict[str, Native]:
+    """Each is a section, whose commands are lists of words and whose templates are filled as far as the plan can."""
+    merged: Natives = {}
+    for layer in filter(None, layers):
+        merged = merge(merged, layer)
+    natives = {}
+    for name, native in merged.items():
+        if isinstance(native, str):
+            natives[name] = Native(conda=(native,))
+        elif native is not None:
+            check_native(name, native, origin(name))
+            commands = tuple(tuple(map(facts.filled, _words(command))) for command in native.build)
+            defines, env = facts.layered(native.defines), facts.layered(native.env)
+            natives[name] = replace(native, build=commands, defines=defines, env=env)
+    return natives
+
+
+def _words(command: str | Sequence[str]) -> list[str]:
+    where = origin(command)
+    return [Text.at(word, where) if where else word for word in words_of(command)]
+
+
+def backend_filled(settings: CellSettings, facts: TemplateValues) -> CellSettings:
+    if (backend := settings.wheel.backend) is None:
+        return settings
+    options = {
+        name: facts.filled(value.fill) if isinstance(value, Fill) else value
+        for name, value in backend.config_settings.items()
+        if value is not None
+    }
+    backend = replace(backend, env=facts.layered(backend.env), config_settings=options)
+    return replace(settings, wheel=replace(settings.wheel, backend=backend))
+
+
+def check_roots(cell: Cell) -> None:
+    """A mistyped `{root:NAME}` would otherwise show only on the machine that builds the cell."""
+    known = [*cell.sdks, *cell.components, *filter(None, [cell.toolkit_name])]
+    known += [name for name, native in cell.native.items() if native.conda]
+    for name, native in cell.native.items():
+        words = [word for command in native.build for word in command]
+        _check([*native.defines.values(), *native.env.values(), *words], known, cell)
+        known.append(name)
+    backend = cell.settings.wheel.backend
+    own = [*backend.env.values(), *backend.config_settings.values()] if backend else []
+    _check([*cell.defines.values(), *cell.env.values(), *own], known, cell)
+
+
+def _check(values: Sequence[object], known: Sequence[str], cell: Cell) -> None:
+    for text, part in _placeholders(values):
+        if part.name == "root" and part.argument not in known:
+            raise UsageError(
+                f'{cell.id} has no SDK, component or earlier native dependency "{part.argument}". '
+                + suggest(part.argument, known),
+                origin(text),
+            )
+
+
+def _placeholders(values: Sequence[object]) -> Iterator[tuple[str, Placeholder]]:
+    for value in values:
+        if isinstance(value, UnresolvedTemplate):
+            yield from ((value, part) for part in value.parts if isinstance(part, Placeholder))

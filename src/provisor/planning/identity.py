@@ -29,7 +29,7 @@ def identity_for_version(flavor: Flavor, toolkit: ToolkitVersion | None) -> Iden
 
 
 def identity_of(manifest: Manifest, flavor: Flavor, place: OverrideContext, settings: CellSettings) -> Identity:
-    """Resolve the names of a cell's packages. Where a flavor does without its toolkit, it ships as its first version does."""
+    """Resolve the names of a cell's packages. Without its toolkit, a flavor uses its first version's names."""
     listed = max(flavor.listed_versions, flavor_at(manifest, flavor, place).listed_versions, key=len)
     toolkit = place.toolkit or next(iter(listed), None)
     layers = [(identity_for_version(flavor, toolkit), True)]
@@ -63,8 +63,8 @@ def _with_major(requirement: str, toolkit: ToolkitVersion | None, place: Overrid
         return requirement
     if toolkit is None or toolkit.name != needed.name:
         raise UsageError(
-            f'"{requirement}" needs a {needed.title} version, and flavor "{place.flavor}" has none on {place.platform}. '
-            f"List one in the flavor's `{needed.name}`.",
+            f'"{requirement}" needs a {needed.title} version, and flavor "{place.flavor}" has none on '
+            f"{place.platform}. List one in the flavor's `{needed.name}`.",
             origin(requirement),
         )
     filled = Text(fill_major(requirement, toolkit))

@@ -1,16 +1,87 @@
 """Which libraries a package may take from the system."""
 
+import json
 import re
 import tomllib
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from provisor.platforms import manylinux
 from provisor.platforms.targets import Target
 from provisor.registry import TOOLKITS
+
+
+@cache
+def _policies(name: str) -> list[dict[str, Any]]:
+    """Oldest first, without the plain `linux` policy, which promises nothing."""
+    policies = json.loads((files("auditwheel") / "policy" / f"{name}-policy.json").read_bytes())
+    return sorted((policy for policy in policies if policy["name"] != "linux"), key=_version)
+
+
+def _version(policy: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(map(int, policy["name"].split("_")[1:]))
+
+
+def _policy(target: Target) -> dict[str, Any] | None:
+    """A tag between two policies gets the later one, so that nothing is called wrong on a guess."""
+    known = (policy for policy in _policies("manylinux") if target.machine in policy["symbol_versions"])
+    return next((policy for policy in known if target.oldest and _version(policy) >= target.oldest), None)
+
+
+def _is_in_policy(name: str, target: Target) -> bool:
+    if name.startswith(("ld-linux", "ld64.so", "ld-musl-", "libc.musl-")):
+        return True
+    kinds = {"glibc": ["manylinux"], "musl": ["musllinux"], None: ["manylinux", "musllinux"]}[target.libc]
+    return any(name in _policies(kind)[-1]["lib_whitelist"] for kind in kinds)
+
+
+def version_number(version: str) -> tuple[int, ...] | None:
+    """(2, 34) for GLIBC_2.34, and None for a version with no number, such as GLIBC_PRIVATE."""
+    parts = version.partition("_")[2].split(".")
+    return (
+        tuple(map(int, parts)) if all(part.isascii() and part.isdigit() and len(part) < 9 for part in parts) else None
+    )
+
+
+def is_too_new(version: str, target: Target) -> bool:
+    """Whether the oldest system that the target claims lacks this symbol version."""
+    family, _, name = version.partition("_")
+    number = version_number(version)
+    if target.libc != "glibc" or target.oldest is None:
+        return False
+    if family == "GLIBC" and number:
+        return number[:2] > target.oldest
+    policy = _policy(target)
+    allowed = policy["symbol_versions"][target.machine].get(family) if policy else None
+    if allowed is None or name in allowed or name == "PRIVATE":
+        return False
+    return number is None or all(number > (version_number(f"_{other}") or ()) for other in allowed)
+
+
+def oldest_glibc_for(versions: set[str], machine: str) -> tuple[int, ...] | None:
+    """The oldest glibc on a distribution that also has the other libraries' versions, such as GLIBCXX's."""
+    own = [number[:2] for version in versions if version.startswith("GLIBC_") and (number := version_number(version))]
+    for policy in _policies("manylinux"):
+        major, minor = _version(policy)
+        target = Target("", "linux", machine, "glibc", (major, minor))
+        if machine in policy["symbol_versions"] and not any(is_too_new(version, target) for version in versions):
+            return major, minor
+    return max(own, default=None)
+
+
+def forbidden_symbols(library: str, target: Target) -> frozenset[str]:
+    """Symbols that some distributions' builds of a system library export and others' do not."""
+    policy = _policy(target) if target.libc == "glibc" else None
+    return frozenset(policy["blacklist"].get(library, ()) if policy else ())
+
+
+@cache
+def ever_forbidden_symbols() -> tuple[str, ...]:
+    lists = (symbols for policy in _policies("manylinux") for symbols in policy["blacklist"].values())
+    return tuple(sorted({symbol for symbols in lists for symbol in symbols}))
 
 
 @cache
@@ -30,7 +101,7 @@ def is_system_library(name: str, target: Target) -> bool:
         return name.startswith(tuple(_facts()["macos"]["folders"])) or bool(
             _names("macos", "names").match(name.removeprefix("@rpath/"))
         )
-    return manylinux.is_system_library(name, target)
+    return _is_in_policy(name, target)
 
 
 def is_system_folder(path: str) -> bool:

@@ -11,8 +11,7 @@ from provisor.manifest.project import Document, Project
 from provisor.manifest.values import origin
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import UsageError
-from provisor.support.files import display, walk_files
-from provisor.support.globs import matcher
+from provisor.support.files import display, matcher, walk_files
 
 T = TypeVar("T")
 

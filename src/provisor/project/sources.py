@@ -8,8 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from provisor.project.contents import DEFAULT_EXCLUDES, without
 from provisor.support.errors import Location, PrerequisiteError, UsageError
-from provisor.support.files import display, walk_files
-from provisor.support.globs import matcher
+from provisor.support.files import display, matcher, walk_files
 from provisor.support.process import Command, Runner, capture_output
 
 

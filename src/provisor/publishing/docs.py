@@ -15,8 +15,7 @@ from provisor.planning.model import Context
 from provisor.planning.versions import try_version
 from provisor.project.context import gather_context
 from provisor.project.loading import project_templates
-from provisor.publishing.git_objects import Repository
-from provisor.publishing.pages import MAIN, Edition, pages_in, update
+from provisor.publishing.pages import MAIN, Edition, Repository, pages_in, update
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
@@ -57,7 +56,7 @@ def docs(
 
     It goes under the version if the commit has that version's tag or `release` is set, and otherwise under `main`.
     """
-    from provisor.publishing.credentials import variable
+    from provisor.publishing.transport import variable
 
     source, reporter = Path(project).absolute(), reporter or Reporter()
     if nightly and release:

@@ -10,10 +10,9 @@ from packaging.metadata import parse_email
 from provisor.formats.archive import FormatError
 from provisor.formats.wheel import parse_name
 from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
-from provisor.publishing.credentials import RefreshingToken, index_token, variable
 from provisor.publishing.delivery import Presence
 from provisor.publishing.packages import PublishFile
-from provisor.publishing.transport import Headers, Session, form_body
+from provisor.publishing.transport import Headers, RefreshingToken, Session, form_body, index_token, variable
 from provisor.release.listings import SIMPLE_TYPES, IndexLink, links_on
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import sha256_of

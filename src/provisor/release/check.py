@@ -7,21 +7,18 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from provisor.audit.check import check, examine_all, run_rules
-from provisor.audit.findings import Checks, Finding, Report, Severity
+from provisor.audit.findings import Checks, Finding, Report, Severity, apply_waivers, check_waivers
 from provisor.audit.rules.archive import UNREADABLE
-from provisor.audit.waivers import apply_waivers, check_waivers
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
-from provisor.manifest.release import Accepted
+from provisor.manifest.publishing import Accepted
 from provisor.manifest.values import origin
 from provisor.planning.artifacts import ExpectedFile
-from provisor.planning.filters import check_filters, matches_filter
 from provisor.planning.model import Plan, Selection
+from provisor.planning.suites import check_filters, matches_filter
 from provisor.project.loading import find_project_folder, project_templates
 from provisor.project.plans import plan as make_plan
-from provisor.release.breaking_changes import check_accepted, check_breaking_changes
 from provisor.release.diff.model import Diff
-from provisor.release.facts import FACT_FILES, PackageFacts, commit_of, facts_of, other_commits, toolchains_of
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
 from provisor.release.inventory import Inventory, take_inventory
@@ -32,7 +29,17 @@ from provisor.release.previous.published import Published
 from provisor.release.rebuilding import rebuild
 from provisor.release.report.output import page
 from provisor.release.report.views import release_view
-from provisor.release.result import ReleaseResult
+from provisor.release.result import (
+    FACT_FILES,
+    PackageFacts,
+    ReleaseResult,
+    check_accepted,
+    check_breaking_changes,
+    commit_of,
+    facts_of,
+    other_commits,
+    toolchains_of,
+)
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, sha256_of, write_text

@@ -11,8 +11,7 @@ from provisor.planning.model import Plan
 from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import is_inner_path
 from provisor.release.packages import ReleaseFile, list_release_files
-from provisor.support.files import display, walk_files
-from provisor.support.globs import matcher
+from provisor.support.files import display, matcher, walk_files
 
 
 @dataclass(frozen=True)

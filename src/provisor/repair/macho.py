@@ -14,10 +14,27 @@ from provisor.platforms.systems import is_system_folder, is_system_library
 from provisor.platforms.table import Platform
 from provisor.platforms.targets import Target
 from provisor.project.contents import store_once
-from provisor.repair import delocate_adapter as delocate
 from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, unique_name, writable_copy
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.process import Command, Runner
+
+
+def locate(install_name: str, user: Path, rpaths: Sequence[str]) -> Path | None:
+    """Where dyld would find it on this machine, with DYLD_LIBRARY_PATH and its fallback."""
+    try:
+        from delocate import libsana, tools
+    except ImportError:
+        raise PrerequisiteError("bundling for macOS needs delocate. Run `pip install delocate`.") from None
+    try:
+        if install_name.startswith("@"):
+            folders = [*rpaths, *tools.get_environment_variable_paths()]
+            path = Path(libsana.resolve_dynamic_paths(install_name, folders, user.parent))
+        else:
+            path = Path(libsana.search_environment_for_lib(install_name))
+    except libsana.DependencyNotFound:
+        return None
+    return path if path.is_file() else None
+
 
 # A second copy of the interpreter in a process crashes it. The validator reports the link.
 _PYTHON = re.compile(r"libpython\d.*\.dylib|Python(3|T)?")
@@ -108,7 +125,7 @@ def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target
     # Installing drops the search paths of the build tree, so those are in `search`.
     tails = (need.name.removeprefix("@rpath/"), posixpath.basename(need.name))
     candidates = [
-        delocate.locate(need.name, user, binary.rpath),
+        locate(need.name, user, binary.rpath),
         *(folder / tail for folder in search for tail in tails),
     ]
     for path in filter(None, candidates):

@@ -3,7 +3,9 @@
 import codecs
 import errno
 import os
-from collections.abc import Iterable, Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -196,3 +198,22 @@ def data_dir(name: str) -> Path:
     package = Path(__file__).resolve().parents[1]
     installed = package / "data" / name
     return installed if installed.is_dir() else package.parents[1] / name
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """A test for relative paths with forward slashes. Raises ValueError for a malformed pattern."""
+    if not patterns:
+        return lambda path: False
+    from pathspec import GitIgnoreSpec
+
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # What `re` says of "[[]".
+        return GitIgnoreSpec.from_lines(patterns).match_file
+
+
+def is_pattern(text: str) -> bool:
+    """Only a negation, a range or an escape can be malformed, so the rest need no slow import."""
+    try:
+        matcher([text] if re.search(r"[!\[\\]", text) else [])
+    except (ValueError, re.error):
+        return False
+    return True

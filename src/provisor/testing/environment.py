@@ -2,27 +2,173 @@
 
 import os
 import shutil
+import sys
+import sysconfig
+import tarfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from provisor.formats import unpacking
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
+from provisor.formats.wheel import WheelName
 from provisor.manifest.suites import Suite
 from provisor.manifest.values import origin
-from provisor.planning.suites import PLACEHOLDER, command_of
+from provisor.planning.artifacts import PlannedArtifact, identify, kind_of
+from provisor.planning.model import Cell
+from provisor.planning.suites import PLACEHOLDER, command_of, wheels_of
 from provisor.platforms.table import is_shared_library
+from provisor.release.packages import supports_python
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
-from provisor.support.files import walk_files
+from provisor.support.files import display, matcher, replacing, walk_files
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
-from provisor.testing.built_packages import BuiltPackages, extras_of
-from provisor.testing.exported_files import unpack
 from provisor.toolchains.environments import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
+
+
+@dataclass(frozen=True)
+class BuiltPackages:
+    """What one build of a cell left: where a folder holds several versions, the latest build's."""
+
+    cell: Cell
+    wheels: dict[Path, WheelName]
+    sdk: Path | None
+    others: tuple[Path, ...]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.wheels, *filter(None, [self.sdk]), *self.others]
+
+    def named(self, distribution: str) -> dict[Path, WheelName]:
+        wanted = canonicalize_name(distribution)
+        return {path: name for path, name in self.wheels.items() if canonicalize_name(name.name) == wanted}
+
+    def pythons(self) -> list[str]:
+        """One for each wheel, the oldest first. The running Python stands for a wheel that suits several."""
+        listed, running = self.cell.settings.wheel.pythons, running_python()
+        chosen = set()
+        for name in self.named(self.cell.wheel_name).values():
+            own = [f"3.{minor}{'t' * name.abis[0].endswith('t')}" for minor in name.minors]
+            candidates = [*[running] * (running in listed), *listed, running, *own]
+            chosen |= set([python for python in candidates if _suits(name, python)][:1])
+        return sorted(chosen, key=lambda python: (int(python[2:].rstrip("t")), python))
+
+    def suits(self, python: str) -> bool:
+        return any(_suits(name, python) for name in self.named(self.cell.wheel_name).values())
+
+    def for_python(self, python: str) -> list[Path]:
+        """The cell's own wheel first, and then those of its plugins."""
+        chosen = []
+        for distribution in wheels_of(self.cell):
+            fitting = [path for path, name in self.named(distribution).items() if _suits(name, python)]
+            if not fitting:
+                raise UsageError(
+                    f"there is no wheel of {distribution} for Python {python}. Build one, or give --packages."
+                )
+            chosen.append(max(fitting, key=_written))
+        return chosen
+
+
+def running_python() -> str:
+    return f"3.{sys.version_info.minor}{'t' * bool(sysconfig.get_config_var('Py_GIL_DISABLED'))}"
+
+
+def package_files(folders: Iterable[Path]) -> list[Path]:
+    """Those at the top of a folder, or else all below it. Other configurations' packages are in subfolders."""
+    files = []
+    for folder in folders:
+        below = [path for path in walk_files(folder) if kind_of(path)]
+        files += [path.absolute() for path in [path for path in below if path.parent == folder] or below]
+    return files
+
+
+def find_built_packages(cell: Cell, artifacts: Sequence[PlannedArtifact], files: Sequence[Path]) -> BuiltPackages:
+    """Find the files of a cell's planned artifacts, by their names."""
+    own = {
+        path: found
+        for path in files
+        if (found := identify(path.name))
+        and any(planned.kind == found.kind and planned.api.is_test_input(planned, found) for planned in artifacts)
+    }
+    wheels = {path: found.wheel for path, found in own.items() if found.wheel}
+    latest = wheels[max(wheels, key=_written)].version if wheels else None
+    return BuiltPackages(
+        cell,
+        {path: name for path, name in wheels.items() if name.version == latest},
+        max((path for path, found in own.items() if found.kind == "sdk"), key=_written, default=None),
+        tuple(path for path, found in own.items() if found.kind not in ("wheel", "sdk")),
+    )
+
+
+def extras_of(wheel: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            member = next(name for name in archive.namelist() if name.partition("/")[2] == "METADATA")
+            fields = BytesHeaderParser().parsebytes(archive.read(member))
+    except (zipfile.BadZipFile, StopIteration):
+        raise WorkError(f"{display(wheel)} is not a whole wheel. Build it again.") from None
+    return [canonicalize_name(extra) for extra in fields.get_all("Provides-Extra", [])]
+
+
+def _suits(name: WheelName, python: str) -> bool:
+    return supports_python(name, int(python[2:].rstrip("t")), python.endswith("t"))
+
+
+def _written(path: Path) -> tuple[float, str]:
+    return path.stat().st_mtime, path.name
+
+
+# An archive, since the CI systems' artifacts lose the mode that makes a program run.
+_ARCHIVE = "files.tar"
+
+
+def _chosen(tree: Path, patterns: Sequence[str], suite: str) -> dict[str, Path]:
+    if not tree.is_dir():
+        raise UsageError(f'suite "{suite}" needs files from {display(tree)}. Build the cell first, or give --files.')
+    present = {path.relative_to(tree).as_posix(): path for path in walk_files(tree)}
+    chosen = list(filter(matcher(patterns), present))
+    if not chosen:
+        raise WorkError(
+            f'the files of suite "{suite}" match nothing in {display(tree)}. Correct the patterns, or build them.',
+            origin(patterns[0]),
+        )
+    return {name: present[name] for name in chosen}
+
+
+def export_files(tree: Path, wanted: Iterable[tuple[str, Sequence[str]]], folder: Path) -> Path:
+    """Packs what each suite's patterns match."""
+    members = {name: path for suite, patterns in wanted for name, path in _chosen(tree, patterns, suite).items()}
+    with replacing(folder / _ARCHIVE) as partial, tarfile.open(partial, "w", dereference=True) as archive:
+        for name, path in members.items():
+            archive.add(path, name)
+    return folder / _ARCHIVE
+
+
+def copy_files(tree: Path, patterns: Sequence[str], suite: str, into: Path) -> None:
+    for name, path in _chosen(tree, patterns, suite).items():
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, into / name)
+
+
+def import_files(folder: Path, into: Path) -> None:
+    if not (folder / _ARCHIVE).is_file():
+        raise UsageError(f"there is no {display(folder / _ARCHIVE)}. Give --files the folder that --export wrote.")
+    unpack(folder / _ARCHIVE, into)
+
+
+def unpack(archive: Path, into: Path) -> None:
+    """A .zip or a tar file. No member lands outside `into`."""
+    try:
+        unpacking.unpack(archive, into)
+    except FormatError as error:
+        raise WorkError(f"cannot unpack {display(archive)}: {error}. Build it again.") from None
+
 
 _INSTALLED_FIRST = """\
 import sys

@@ -23,9 +23,16 @@ from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import display, write_text
 from provisor.support.process import Runner
-from provisor.testing.built_packages import BuiltPackages, find_built_packages, package_files, running_python
-from provisor.testing.environment import TestEnvironment
-from provisor.testing.exported_files import copy_files, export_files, import_files
+from provisor.testing.environment import (
+    BuiltPackages,
+    TestEnvironment,
+    copy_files,
+    export_files,
+    find_built_packages,
+    import_files,
+    package_files,
+    running_python,
+)
 from provisor.toolchains import lockfile
 from provisor.toolchains.fetching import Fetcher, python_in
 from provisor.toolchains.pythons import Python, find_python

@@ -3,14 +3,19 @@
 import os
 import re
 import shlex
+import shutil
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from provisor.platforms.table import host_platform
 from provisor.registry import TOOLKITS
 from provisor.support.environment import environ, which
-from provisor.support.process import capture_output
+from provisor.support.errors import PrerequisiteError
+from provisor.support.events import Reporter
+from provisor.support.process import MARK, Command, Runner, capture_output
 
 if TYPE_CHECKING:
     from provisor.toolkits.interface import ToolkitCompiler
@@ -77,3 +82,76 @@ class ToolkitInstallation:
     @property
     def api(self) -> "ToolkitCompiler":
         return TOOLKITS[self.name].compiler
+
+
+_ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
+_COMPONENTS = {"x86_64": "x86.x64", "arm64": "ARM64"}
+_SECONDS = 300
+_OWN = {"VSCMD_SKIP_SENDTELEMETRY": "1"}
+
+# The path comes in a variable, since cmd has quoting rules of its own and reads a script in the console's code page.
+# /u makes `set` write UTF-16, which holds any value.
+_SCRIPT = """\
+@echo off
+call "%PROVISOR_VCVARSALL%" %1
+if errorlevel 1 exit /b 1
+"%ComSpec%" /d /u /c set > "%~dp0variables.txt"
+"""
+
+
+def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None:
+    """The variables that vcvarsall.bat sets to compile for `machine`, with their names in upper case.
+
+    Empty inside a developer prompt for that machine, and None where no Visual Studio has its C++ tools.
+    """
+    wanted = _ARCHITECTURES[machine]
+    # The plain "Developer Command Prompt" is for 32-bit x86, and so is not the one.
+    if environ().get("VSCMD_ARG_TGT_ARCH", "").lower() == wanted:
+        return {}
+    script = find_vcvarsall(machine)
+    if script is None:
+        return None
+    host = "arm64" if host_platform().endswith(("arm64", "aarch64")) else "x64"
+    # It only asks, and a dry run needs the answer too.
+    asking = Runner(Reporter()) if runner.dry_run else runner
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "variables.bat").write_text(_SCRIPT, encoding="ascii", newline="\r\n")
+        pair = wanted if host == wanted else f"{host}_{wanted}"
+        own = {**_OWN, "PROVISOR_VCVARSALL": str(script)}
+        shell = environ().get("COMSPEC", "cmd.exe")
+        outcome = asking.run(Command([shell, "/d", "/c", r".\variables.bat", pair], own, folder), timeout=_SECONDS)
+        listing = folder / "variables.txt"
+        variables = _parse(listing.read_bytes()) if outcome.ok and listing.is_file() else {}
+    # It can print an error and still end well.
+    if variables.get("VSCMD_ARG_TGT_ARCH", "").lower() != wanted or "INCLUDE" not in variables:
+        raise PrerequisiteError(
+            f"{script} did not set up the compiler for {machine}. In the Visual Studio Installer, add the C++ build "
+            f"tools for {wanted} and a Windows SDK.\n{outcome.tail}".rstrip()
+        )
+    before = {name.upper(): value for name, value in environ().items()}
+    ours = {*own, MARK}
+    return {name: value for name, value in variables.items() if before.get(name) != value and name not in ours}
+
+
+def find_vcvarsall(machine: str) -> Path | None:
+    """That of the latest Visual Studio, or its Build Tools, that can compile for `machine`."""
+    roots = filter(None, map(environ().get, ("PROGRAMFILES(X86)", "PROGRAMFILES")))
+    installed = [Path(root, "Microsoft Visual Studio", "Installer", "vswhere.exe") for root in roots]
+    vswhere = next((path for path in installed if path.is_file()), None) or shutil.which("vswhere")
+    if not vswhere:
+        return None
+    component = f"Microsoft.VisualStudio.Component.VC.Tools.{_COMPONENTS[machine]}"
+    query = ["-latest", "-products", "*", "-requires", component, "-property", "installationPath", "-utf8"]
+    for previews in ([], ["-prerelease"]):
+        if root := (capture_output(vswhere, *query, *previews) or "").strip():
+            script = Path(root, "VC", "Auxiliary", "Build", "vcvarsall.bat")
+            if script.is_file():
+                return script
+    return None
+
+
+def _parse(listing: bytes) -> dict[str, str]:
+    lines = listing.decode("utf-16-le", errors="replace").removeprefix("\ufeff").split("\r\n")
+    pairs = (line.partition("=") for line in lines)
+    return {name.upper(): value for name, equals, value in pairs if name and equals}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from provisor.support.urls import shown
-from provisor.toolchains.archives import is_remote, version_in
-from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.fetching import Fetcher, is_remote, version_in
 from provisor.toolchains.packages import LockedPackage, PackageRequest
 from provisor.toolchains.resolver import ToolchainSelection
 

@@ -18,9 +18,8 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, sdks
 from provisor.toolchains.build_tools import find_program
-from provisor.toolchains.compilers import ToolkitInstallation
+from provisor.toolchains.compilers import ToolkitInstallation, developer_environment
 from provisor.toolchains.fetching import Fetcher
-from provisor.toolchains.msvc import developer_environment
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.requirements import ToolRequirements

@@ -21,7 +21,7 @@ from provisor.toolchains.fetching import Fetcher, python_in
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python, expected_python, find_python
 from provisor.toolchains.resolver import PythonSelection, ToolchainSelection
-from provisor.toolchains.symlink_tree import create_symlink_prefix, needs_symlink_prefix
+from provisor.toolchains.sdks import create_symlink_prefix, needs_symlink_prefix
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from provisor.toolchains.compilers import ToolkitInstallation
 if TYPE_CHECKING:
     from provisor.audit.artifact import Artifact
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
-    from provisor.cmake.stable_paths import StablePaths
+    from provisor.cmake.compiler_cache import StablePaths
     from provisor.formats.binary import GpuCode
     from provisor.formats.region import Region
     from provisor.planning.model import Cell
@@ -184,7 +184,7 @@ class ToolkitAuditor:
 
     def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
         """Return a message and the names of the lost code, if a library now serves fewer GPUs."""
-        from provisor.audit.sizes import code_name, lost_code
+        from provisor.audit.artifact import code_name, lost_code
 
         names = [code_name(item.kind, item.architecture) for item in lost_code(before, after)]
         return (f"lost {', '.join(names)}", names) if names else None

@@ -5,11 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from provisor.audit.artifact import Artifact, Member
+from provisor.audit.artifact import Artifact, Member, what_takes_room
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import site_path
-from provisor.audit.registry import BINARY_KINDS, Problem, listed, rule
-from provisor.audit.sizes import what_takes_room
+from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
 from provisor.formats.wheel import escaped
 from provisor.support.files import size_text
 
@@ -198,3 +197,17 @@ def package_is_small_enough(artifact: Artifact) -> Iterator[Problem]:
             f", past the manifest's {budget:,}" if budget else ""
         )
         yield Problem(None, message, "Leave out what users do not need.", Severity.ERROR if budget else Severity.NOTE)
+
+
+@rule("name-mismatch", Severity.ERROR, *INSTALLABLE_KINDS)
+def names_agree(artifact: Artifact) -> Iterator[Problem]:
+    """The file name, the `.dist-info` folder and `METADATA` (or the nuspec) disagree on the name or the
+    version, after normalising. It comes of renaming a package after it was built."""
+    return artifact.reader.check_names(artifact)
+
+
+@rule("metadata-invalid", Severity.ERROR, *INSTALLABLE_KINDS)
+def metadata_can_be_read(artifact: Artifact) -> Iterator[Problem]:
+    """`METADATA`, `WHEEL` or the nuspec is absent or lacks a required field, or a name, a version or a
+    requirement in it, or a script's entry point, does not parse. Installers refuse the package."""
+    return artifact.reader.check_metadata(artifact)

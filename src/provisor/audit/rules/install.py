@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import Artifact, InstallPhase
 from provisor.audit.findings import Severity
-from provisor.audit.install_results import InstallPhase
 from provisor.audit.registry import Problem, rule
 
 

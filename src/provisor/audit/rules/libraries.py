@@ -6,11 +6,10 @@ from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, cell_for
 from provisor.audit.members import static_runtimes
 from provisor.audit.registry import Problem, listed, rule
-from provisor.audit.targets import cell_for
-from provisor.planning.libraries import is_external, not_to_bundle
+from provisor.planning.requirements import is_external, not_to_bundle
 from provisor.platforms.loaders import is_relative_entry
 from provisor.platforms.systems import is_system_folder, is_system_library, is_vendor_library
 from provisor.platforms.table import is_shared_library

@@ -12,13 +12,13 @@ from packaging.version import Version
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
+from provisor.audit.link_graph import core_libraries
 from provisor.audit.registry import ArtifactSet, Problem, release_rule
-from provisor.audit.targets import core_libraries
-from provisor.planning import libraries
+from provisor.planning.requirements import bundled, is_external, names
 from provisor.planning.versions import try_version, with_dev
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -80,12 +80,12 @@ def packages_carry_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Arti
     `repair.external`. A second copy of OpenMP in one process, for one, crashes it."""
     for artifact, cell in _each(release):
         own = artifact.reader.files_of(artifact, cell) if artifact.api.is_installable else None
-        for library in libraries.bundled(cell) if own is not None else ():
-            if not any(libraries.names(library, path, cell.platform) for path in own or ()):
+        for library in bundled(cell) if own is not None else ():
+            if not any(names(library, path, cell.platform) for path in own or ()):
                 message = f"lacks {library}, which repair.bundled lists for {cell.platform.name}"
                 yield artifact, Problem(None, message, "Build it with Provisor, or repair it without excluding that.")
         for path in own or ():
-            if is_shared_library(path) and libraries.is_external(cell, path):
+            if is_shared_library(path) and is_external(cell, path):
                 message = f"is carried, and the manifest leaves it to the user's system on {cell.platform.name}"
                 yield artifact, Problem(path, message, "Keep it out of CMake's install rules and of any other repair.")
 

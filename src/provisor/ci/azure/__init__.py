@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, replace
 from typing import ClassVar
 
-from provisor.ci.interface import CiSystem
+from provisor.ci.interface import CiSystem, make_id, quote_bash
 from provisor.ci.model import Expanding, Job, Leg, LegsByJob, Machine, Pipeline, PipelineSource
-from provisor.ci.syntax import make_id, quote_bash
 from provisor.manifest.ci import Label, RepositoryFile
 from provisor.manifest.section import Key, Section, key
 from provisor.manifest.values import origin

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, ClassVar
 
-from provisor.ci.interface import CiSystem
+from provisor.ci.interface import CiSystem, make_id, quote_bash, quote_powershell
 from provisor.ci.model import (
     Cache,
     Checkout,
@@ -25,7 +25,6 @@ from provisor.ci.model import (
     Triggers,
     Upload,
 )
-from provisor.ci.syntax import make_id, quote_bash, quote_powershell
 from provisor.manifest.ci import Label, RepositoryFile
 from provisor.manifest.section import Key
 from provisor.manifest.values import origin

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from provisor import api
 from provisor.builder.build import ValidationError
-from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import show
-from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
+from provisor.cli.parsing import Parser, add_checks, add_project, add_selection, add_verbosity, selected, waivers
 from provisor.cli.terminal import terminal
 from provisor.cmake.options import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from provisor import api
-from provisor.audit.sizes import code_name
+from provisor.audit.artifact import code_name
 from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports

@@ -1,16 +1,23 @@
 from pathlib import Path
 
-from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import annotate, show
 from provisor.cli.output import print_json, printable
-from provisor.cli.parsing import Parser, add_optional_project, add_selection, add_verbosity, selected
+from provisor.cli.parsing import (
+    Parser,
+    add_checks,
+    add_optional_project,
+    add_selection,
+    add_verbosity,
+    selected,
+    waivers,
+)
 from provisor.cli.reports import add_reports, wants_reports, write_reports
 from provisor.cli.terminal import terminal
 from provisor.manifest.option_parsing import with_reason
-from provisor.manifest.release import RISK_KINDS, Accepted
+from provisor.manifest.publishing import RISK_KINDS, Accepted
 from provisor.planning.model import Selection
 from provisor.release.check import ReleaseOptions, check_release
-from provisor.release.diff.wording import counted
+from provisor.release.diff.model import counted
 from provisor.release.index import REPORT_FILE
 from provisor.release.report.views import release_view
 from provisor.support.errors import UsageError, suggest

@@ -1,9 +1,8 @@
 from pathlib import Path
 
 from provisor import api
-from provisor.cli.checks import add_checks, waivers
 from provisor.cli.findings import show
-from provisor.cli.parsing import Parser, add_optional_project, add_verbosity
+from provisor.cli.parsing import Parser, add_checks, add_optional_project, add_verbosity, waivers
 from provisor.cli.reports import add_reports, wants_reports, write_reports
 from provisor.cli.terminal import terminal
 

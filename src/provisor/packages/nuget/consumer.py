@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from provisor.audit import smoke_test
-from provisor.audit.artifact import Artifact
-from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
+from provisor.audit.artifact import Artifact, DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.smoke_test import add_libraries
 from provisor.packages.nuget import dotnet
-from provisor.packages.nuget.names import normal_version
+from provisor.packages.nuget.nupkg import normal_version
 from provisor.platforms.table import Platform, host_platform
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import walk_files

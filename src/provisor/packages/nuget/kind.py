@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from provisor.packages.interface import PackageKind, PackageRepository, PackageTool, Packer
-from provisor.packages.nuget.names import NuGetId, from_nuget, normal_version, nuget_version, part_id
+from provisor.packages.nuget.nupkg import NuGetId, from_nuget, normal_version, nuget_version, part_id
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.registry import PACKAGE_KINDS, Lazy

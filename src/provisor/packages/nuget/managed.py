@@ -7,13 +7,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from provisor.manifest.values import origin
+from provisor.packages.binaries import sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.nuget.dotnet import QUIET
 from provisor.packages.nuget.kind import nuget_settings
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec
 from provisor.packages.nuget.nuspec import semver, write_package
 from provisor.packages.nuget.settings import Managed
-from provisor.packages.signing import sign_binaries
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import display, empty_folder
 from provisor.support.process import Command, Runner

@@ -14,8 +14,7 @@ from xml.dom import minidom
 from provisor.formats.archive import FormatError
 from provisor.formats.writing import Source
 from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.names import part_id
-from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec, write_nupkg
+from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec, part_id, write_nupkg
 from provisor.packages.nuget.nuspec import HEADERS, build_files
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter

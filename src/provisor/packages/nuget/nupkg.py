@@ -6,15 +6,102 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from packaging.version import Version
+
 from provisor.formats.archive import FormatError
+from provisor.manifest.values import matching_scalar
+from provisor.platforms.targets import Target
+from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
 
 if TYPE_CHECKING:
     from provisor.formats.writing import Source
+
+
+_LABELS = {"a": "alpha", "b": "beta", "rc": "rc"}
+
+
+# NuGet holds each number in an Int32, and compares a label that does not fit as text.
+_LARGEST_NUMBER = 2**31 - 1
+
+
+def nuget_version(version: Version, where: Location | None = None) -> str:
+    """The SemVer 2 version that sorts among its kind as `version` does among PEP 440 versions.
+
+    SemVer sorts labels by alphabet, which would put dev after alpha and beta. It sorts a number before
+    any word, though, so a dev version's label starts with 0. A dev version of rc2 follows rc1.
+    """
+
+    def refuse(cause: str, fix: str) -> UsageError:
+        return UsageError(f"version {version} cannot keep its order on NuGet: {cause}. {fix}.", where)
+
+    release = [*version.release, 0, 0]
+    while len(release) > 3 and release[-1] == 0:
+        release.pop()
+    if version.epoch:
+        raise refuse("NuGet has no epochs", "Raise the major version instead")
+    if version.post is not None:
+        raise refuse("NuGet has no post-releases", "Raise the last number instead")
+    if version.local:
+        raise refuse('NuGet ignores what follows "+"', "Use a dev version instead")
+    if len(release) > 4:
+        raise refuse("NuGet takes four numbers at most", "Drop the others")
+    if max(*release, version.dev or 0, version.pre[1] if version.pre else 0) > _LARGEST_NUMBER:
+        raise refuse(f"NuGet's numbers end at {_LARGEST_NUMBER}", "Use a shorter number or nightly pattern")
+
+    label = ""
+    if version.pre and version.dev is not None:
+        kind, number = version.pre
+        if number == 0:
+            raise refuse(f"no label sorts just before {_LABELS[kind]}.0", "Number pre-releases from 1")
+        label = f"-{_LABELS[kind]}.{number - 1}.dev.{version.dev}"
+    elif version.pre:
+        label = f"-{_LABELS[version.pre[0]]}.{version.pre[1]}"
+    elif version.dev is not None:
+        label = f"-0.dev.{version.dev}"
+    return ".".join(map(str, release)) + label
+
+
+def from_nuget(text: str) -> Version | None:
+    """The version that `nuget_version` maps to `text`, if there is one."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)*)(?:-(?:(alpha|beta|rc)\.(\d+)|0(?=\.dev))(?:\.dev\.(\d+))?)?", text)
+    if not match:
+        return None
+    release, label, number, dev = match.groups()
+    pre = f"{label}{int(number) + (dev is not None)}" if label else ""
+    return Version(release + pre + (f".dev{dev}" if dev else ""))
+
+
+_LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
+
+
+_VERSION = re.compile(
+    rf"(\d{{1,10}}(?:\.\d{{1,10}}){{0,3}})(-{_LABEL}(?:\.{_LABEL})*)?(\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?",
+    re.ASCII,
+)
+
+
+def normal_version(text: str) -> str | None:
+    """The spelling by which NuGet compares versions, or None for one that it cannot parse."""
+    match = _VERSION.fullmatch(text.strip())
+    numbers = [*map(int, match[1].split(".")), 0, 0, 0][:4] if match else []
+    if not match or max(numbers) >= 2**31:
+        return None
+    return ".".join(map(str, numbers if numbers[3] else numbers[:3])) + (match[2] or "").lower()
+
+
+def part_id(identifier: str, rid: str) -> str:
+    """The package of one operating system's libraries, when all of them are too large for one."""
+    system = rid.partition("-")[0]
+    return f"{identifier}.{ {'win': 'Windows', 'osx': 'MacOS'}.get(system, system.capitalize()) }"
+
+
+NuGetId = Annotated[str, matching_scalar(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
+
 
 _OPC = "http://schemas.openxmlformats.org/package/2006"
 
@@ -99,3 +186,39 @@ def write_nupkg(
     path = folder / f"{identifier}.{version}.nupkg"
     write_zip(path, parts, timestamp, reporter=reporter)
     return path
+
+
+# The names in RuntimeIdentifierGraph.json of the .NET 8 SDK, and those that later SDKs added.
+_RID = re.compile(
+    r"(?P<os>any|base|unix|aot|win(7|8|81|10)?|osx|linux(-musl|-bionic)?|android|ios(simulator)?|tvos(simulator)?"
+    r"|maccatalyst|browser|wasi|freebsd|openbsd|haiku|illumos|omnios|openindiana|smartos|solaris|tizen|openharmony"
+    r"|(?P<distribution>alpine|arch|centos|debian|exherbo|fedora|gentoo|linuxmint|manjaro|miraclelinux|ol|opensuse"
+    r"|rhel|rocky|sles|ubuntu))(\.\d+)*"
+    r"(-(?P<machine>x86|x64|arm|arm64|armel|armv6|s390x|ppc64le|riscv64|loongarch64|mips64|wasm))?(-aot)?"
+)
+
+
+_RID_MACHINES = {
+    "x86": "i686",
+    "x64": "x86_64",
+    "arm64": "aarch64",
+    "arm": "armv7l",
+    "armel": "armv7l",
+    "armv6": "armv7l",
+}
+
+
+def is_rid(text: str) -> bool:
+    return bool(_RID.fullmatch(text))
+
+
+def rid_target(rid: str) -> Target | None:
+    """None for an identifier that names no processor, or a system other than Linux, Windows and macOS."""
+    match = _RID.fullmatch(rid)
+    if not match or not match["machine"]:
+        return None
+    name, machine = match["os"], _RID_MACHINES.get(match["machine"], match["machine"])
+    if name in ("linux", "linux-musl") or match["distribution"]:
+        return Target(rid, "linux", machine, "musl" if name in ("linux-musl", "alpine") else "glibc")
+    system = "windows" if name.startswith("win") else "macos" if name == "osx" else None
+    return Target(rid, system, machine) if system else None

@@ -9,8 +9,7 @@ from provisor.formats.writing import Source
 from provisor.manifest.project import Document
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import license_expression, readme
-from provisor.packages.nuget.names import nuget_version
-from provisor.packages.nuget.nupkg import Dependency, write_nupkg
+from provisor.packages.nuget.nupkg import Dependency, nuget_version, write_nupkg
 from provisor.project.contents import license_files
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError

@@ -22,7 +22,7 @@ from provisor.platforms.table import is_shared_library
 from provisor.project.contents import source_files, without
 from provisor.support.errors import WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 from provisor.support.templates import Templates
 
 

@@ -17,12 +17,10 @@ from provisor.audit.reader import Installer, InstallJob, PackageReader
 from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
 from provisor.formats.archive import FormatError
 from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.names import normal_version, part_id
-from provisor.packages.nuget.nupkg import Nuspec, parse_nuspec
-from provisor.packages.nuget.runtimes import rid_target
+from provisor.packages.nuget.nupkg import Nuspec, normal_version, parse_nuspec, part_id, rid_target
 from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.targets import Target
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell

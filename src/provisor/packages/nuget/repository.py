@@ -1,25 +1,222 @@
 """Where NuGet packages are published and found: a folder, or a server of the V3 API."""
 
+import base64
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote, urljoin, urlsplit
 
-from provisor.manifest.publishing import Destinations, is_url
+from provisor.formats.archive import FormatError
+from provisor.formats.zip_reader import ZipReader
+from provisor.manifest.publishing import (
+    NUGET_API_KEY,
+    NUGET_ID_TOKEN,
+    NUGET_PASSWORD,
+    NUGET_USERNAME,
+    Destinations,
+    is_url,
+)
 from provisor.packages.interface import PackageRepository
-from provisor.packages.nuget.feed import NUGET_CONTENT, NuGetFeed, nuget_resources
-from provisor.packages.nuget.folder_feed import NuGetFolder
-from provisor.packages.nuget.names import normal_version
-from provisor.packages.nuget.nupkg import parse_nuspec
-from provisor.publishing.delivery import Destination, destination_folder
-from provisor.publishing.packages import RegistryMetadata, read_metadata_file
-from provisor.publishing.transport import Session
+from provisor.packages.nuget.nupkg import normal_version, parse_nuspec
+from provisor.publishing.delivery import Destination, Presence, destination_folder
+from provisor.publishing.packages import PublishFile, RegistryMetadata, read_metadata_file
+from provisor.publishing.transport import (
+    Headers,
+    RefreshingToken,
+    Session,
+    form_body,
+    granted_token,
+    json_body,
+    request_identity_token,
+    variable,
+)
 from provisor.release.packages import parse_filename
 from provisor.release.previous.downloading import Downloader, local_path
 from provisor.support.errors import PrerequisiteError, UsageError
+from provisor.support.events import Reporter
+from provisor.support.files import display, replacing, sha256_of, write_text
+from provisor.support.locks import cache_entry, locked
 from provisor.support.templates import Templates
-from provisor.support.urls import without_secrets
+from provisor.support.urls import same_host, without_secrets
+
+
+class NuGetFolder:
+    kind = "nuget-feed"
+    takes: tuple[str, ...] = ("nuget",)
+
+    def __init__(self, folder: Path, reporter: Reporter) -> None:
+        self.place, self._folder, self._reporter = display(folder), folder, reporter
+        # NuGet reads a folder in one way only, so one flat package would hide all the nested ones.
+        self._is_nested = any(folder.glob("*/*/*.nupkg")) and not any(folder.glob("*.nupkg"))
+
+    def _path(self, package: PublishFile) -> Path:
+        name = f"{package.name}.{package.version}.nupkg"
+        if self._is_nested:
+            return self._folder / package.name / package.version / name
+        # Ids ignore case, and most file systems do not.
+        same = (path for path in self._folder.glob("*") if path.name.lower() in (name, package.file.lower()))
+        return next(same, self._folder / package.file)
+
+    def find(self, package: PublishFile) -> Presence:
+        path = self._path(package)
+        if not path.is_file():
+            return Presence.ABSENT
+        if sha256_of(path) != package.sha256:
+            return Presence.OTHER
+        return Presence.ABSENT if self._is_nested and not _mark(path).is_file() else Presence.SAME
+
+    def sign_in(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def put(self, package: PublishFile) -> bool:
+        with locked(cache_entry("locks", str(self._folder.resolve())), self._reporter):
+            if self.find(package) is not Presence.ABSENT:
+                return False
+            package.copy_to(path := self._path(package))
+            if self._is_nested:
+                with replacing(path.with_name(f"{package.name}.nuspec")) as partial:
+                    partial.write_bytes(package.metadata)
+                with path.open("rb") as file:
+                    write_text(_mark(path), base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode())
+        return True
+
+    def finish(self) -> None:
+        pass
+
+
+def _mark(path: Path) -> Path:
+    """The file by which NuGet knows that a nested package is whole."""
+    return path.with_name(f"{path.name}.sha512")
+
+
+_SIGNATURE = ".signature.p7s"
+_CREDENTIALS = (
+    f"Set {NUGET_API_KEY} to a key that may push this package, and {NUGET_USERNAME} and {NUGET_PASSWORD} if the feed "
+    'needs a login. Trusted publishing needs --nuget-user, and "id-token: write" on GitHub or `id_tokens` on GitLab.'
+)
+
+
+def _contents(path: Path) -> list[tuple[str, bytes]]:
+    contents = []
+    with path.open("rb") as file:
+        for entry in ZipReader(file).entries:
+            digest = hashlib.sha256()
+            for chunk in entry.chunks():
+                digest.update(chunk)
+            contents.append((entry.name, digest.digest()))
+    return contents
+
+
+def is_same_package(served: Path, package: PublishFile) -> bool:
+    """nuget.org signs what it is given, so a signed copy is compared by everything but its signature."""
+    if sha256_of(served) == package.sha256:
+        return True
+    try:
+        theirs, ours = _contents(served), _contents(package.path)
+    except FormatError:
+        return False
+    unsigned = [item for item in theirs if item[0] != _SIGNATURE]
+    return unsigned != theirs and unsigned == [item for item in ours if item[0] != _SIGNATURE]
+
+
+class NuGetFeed:
+    kind = "nuget-feed"
+    takes: tuple[str, ...] = ("nuget",)
+
+    def __init__(self, url: str, user: str | None, session: Session) -> None:
+        self.place, self._session = url, session
+        self._own_key, password = session.secret(variable(NUGET_API_KEY)), variable(NUGET_PASSWORD)
+        self._login = session.basic(variable(NUGET_USERNAME) or "provisor", password) if password else {}
+        self._traded_key = RefreshingToken(
+            lambda: nuget_key(session, self._resources[NUGET_PUSH], user) if user else None
+        )
+
+    @cached_property
+    def _resources(self) -> dict[str, str]:
+        answer = self._session.get(self.place, self._login)
+        if not answer.ok:
+            raise self._session.refusal(answer, "read the feed's service index", _CREDENTIALS)
+        found = nuget_resources(answer.content, answer.url)
+        if lacking := [kind for kind in (NUGET_PUSH, NUGET_CONTENT) if kind not in found]:
+            raise UsageError(
+                f"{self.place} offers no {lacking[0]}. Give the URL of a feed that takes uploads, "
+                "such as https://api.nuget.org/v3/index.json."
+            )
+        return found
+
+    def _reading(self, url: str) -> Headers:
+        return self._login if same_host(url, self.place) else {}
+
+    def _writing(self) -> Headers:
+        key = self._own_key or self._traded_key()
+        return {**self._reading(self._resources[NUGET_PUSH]), **({"X-NuGet-ApiKey": key} if key else {})}
+
+    def find(self, package: PublishFile) -> Presence:
+        name, version = quote(package.name), package.version
+        url = f"{self._resources[NUGET_CONTENT].rstrip('/')}/{name}/{version}/{name}.{version}.nupkg"
+        with TemporaryDirectory(prefix="provisor-") as scratch:
+            served = Path(scratch, "served.nupkg")
+            answer = self._session.get(url, self._reading(url), into=served)
+            if answer.status == 404:
+                return Presence.ABSENT
+            if answer.status != 200:
+                raise self._session.refusal(answer, f"see whether the feed has {package.file}", _CREDENTIALS)
+            return Presence.SAME if is_same_package(served, package) else Presence.OTHER
+
+    def sign_in(self) -> None:
+        # Other feeds may take packages from anyone.
+        if not self._writing() and urlsplit(self.place).hostname == "api.nuget.org":
+            raise PrerequisiteError(f"there are no credentials for {self.place}. {_CREDENTIALS}")
+
+    def put(self, package: PublishFile) -> bool:
+        # The official client adds the slash, and nuget.org asks other clients for this header.
+        answer = self._session.send(
+            "PUT",
+            self._resources[NUGET_PUSH].rstrip("/") + "/",
+            lambda: {"X-NuGet-Protocol-Version": "4.1.0", **self._writing()},
+            form_body((), "package", package, self._session.reporter),
+        )
+        if not answer.ok and answer.status != 409:
+            raise self._session.refusal(answer, f"push {package.file}", _CREDENTIALS)
+        if warning := answer.headers.get("X-NuGet-Warning"):
+            self._session.reporter.warn(f"{package.file}: {self._session.quoted(warning)}")
+        return answer.ok
+
+    def finish(self) -> None:
+        pass
+
+
+NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
+
+
+def nuget_resources(index: bytes, base: str) -> dict[str, str]:
+    """The first URL of each type of resource. What is no service index has none."""
+    found: dict[str, str] = {}
+    try:
+        for item in json.loads(index)["resources"]:
+            match item:
+                case {"@id": str(url), "@type": kinds}:
+                    for kind in kinds if isinstance(kinds, list) else [kinds]:
+                        found.setdefault(str(kind), urljoin(base, url))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    return found
+
+
+def nuget_key(session: Session, push_url: str, user: str) -> str | None:
+    """nuget.org's exchange, as its NuGet/login action does it: /api/v2/token lies beside /api/v2/package."""
+    identity = request_identity_token(session, urljoin(push_url, "/").rstrip("/"), NUGET_ID_TOKEN)
+    if identity is None:
+        return None
+    body = json_body({"username": user, "tokenType": "ApiKey"})
+    answer = session.send("POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body)
+    return granted_token(
+        session, answer, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.'
+    )
 
 
 def _list_versions(name: str, feed: str, downloader: Downloader) -> dict[str, Callable[[], Path]]:

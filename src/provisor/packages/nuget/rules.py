@@ -7,9 +7,8 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import built_for
 from provisor.audit.registry import Problem, listed, rule
-from provisor.packages.nuget.names import normal_version
+from provisor.packages.nuget.nupkg import is_rid, normal_version
 from provisor.packages.nuget.reader import nuspec_paths
-from provisor.packages.nuget.runtimes import is_rid
 
 _RID_WORDS = {
     "aarch64": "arm64",

@@ -6,7 +6,7 @@ from provisor.manifest.interpolation import Defines as Defines
 from provisor.manifest.model import Contents
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import Bytes, LibraryName, SourcePath
-from provisor.packages.nuget.names import NuGetId
+from provisor.packages.nuget.nupkg import NuGetId
 
 
 @dataclass(frozen=True, kw_only=True)

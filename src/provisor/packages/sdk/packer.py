@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from provisor.formats.writing import write_tar, write_zip
-from provisor.packages.binaries import warn_of_paths
+from provisor.packages.binaries import sign_binaries, warn_of_paths
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
-from provisor.packages.signing import sign_binaries
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import SYMBOLS, Stage, components_of
 from provisor.project.contents import license_files, without

@@ -1,25 +1,36 @@
 """Packs a wheel from a stage and the project's Python packages."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from provisor.formats.wheel import WheelName, escaped, write_wheel
 from provisor.formats.writing import Source
+from provisor.manifest.loader import with_required
 from provisor.manifest.project import Document
-from provisor.packages.binaries import repair_binaries
+from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
-from provisor.packages.metadata import core_metadata
+from provisor.packages.metadata import core_metadata, described
 from provisor.packages.runtime import extras, with_core_needs
-from provisor.packages.signing import sign_binaries
-from provisor.packages.wheel.alias import alias_metadata, pack_alias
 from provisor.packages.wheel.dist_info import dist_info, sbom
-from provisor.packages.wheel.modules import generated_modules
-from provisor.packages.wheel.plugins import pack_plugin_wheel
-from provisor.packages.wheel.site import added_files, named_for_target, site_files, staged, wheel_components
+from provisor.packages.wheel.site import (
+    added_files,
+    dll_folders,
+    driver_facts,
+    generated_modules,
+    named_for_target,
+    provider_facts,
+    site_files,
+    staged,
+    wheel_components,
+)
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Alias, PluginWheel
+from provisor.planning.split import plugin_folder
 from provisor.planning.stage import EVERYTHING, Stage
 from provisor.project.contents import is_elf_file, python_packages
 from provisor.support.errors import WorkError
@@ -125,3 +136,79 @@ def _with_portable_shebang(script: Path) -> Source:
     with script.open("rb") as file:
         first = file.readline(4096)
         return b"#!python\n" + file.read() if first.startswith(b"#!") and b"python" in first else script
+
+
+def alias_metadata(product: PackContext, alias: Alias) -> bytes:
+    """Each of the target's extras is passed on to it."""
+    version, project = product.context.version, product.project
+    offered = [plugin.extra for plugin in (product.cell.split.offered if product.cell.split else ())]
+    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or extras(product))))
+    text = f"This package holds nothing of its own. It installs `{alias.target}`.\n"
+    project = replace(
+        project,
+        name=alias.name,
+        readme=alias.readme or Document(text=text, content_type="text/markdown"),
+        dependencies=(f"{alias.target}=={version}",),
+        optional_dependencies={},
+        import_names=None,
+        import_namespaces=None,
+    )
+    passed_on = {str(name): [f"{alias.target}[{name}]=={version}"] for name in names}
+    return core_metadata(project, product.folder, alias.name, version, passed_on)
+
+
+def pack_alias(product: PackContext, alias: Alias, folder: Path) -> Path:
+    name = WheelName(alias.name, str(product.context.version), ("py3",), ("none",), ("any",))
+    members = described(product.folder, product.project, name, alias_metadata(product, alias))
+    return write_wheel(folder, name, members, product.timestamp)
+
+
+def pack_plugin_wheel(
+    product: PackContext,
+    stage: Stage,
+    plugin: PluginWheel,
+    folder: Path,
+) -> Path:
+    cell, version, top = product.cell, product.context.version, plugin_folder(plugin)
+    parts = site_files(product, stage)
+    providers = with_required([plugin.provider], cell.providers)
+    needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
+    core_wheel_files = {name: path for other in needed for name, path in parts[other].items()}
+    files, platforms = repair_binaries(
+        product,
+        stage,
+        parts[plugin],
+        f"{escaped(plugin.name)}.libs",
+        folder / "repair",
+        in_site=True,
+        core_wheel_files=core_wheel_files,
+    )
+
+    facts = provider_facts(product, plugin.provider, top, files) | {
+        "extra": plugin.extra,
+        "version": str(version),
+        "driver": driver_facts(cell) if plugin.toolkit else None,
+        "dll_folders": dll_folders(top, files),
+        "after": [other.provider for other in needed if other],
+    }
+    own = [f"{other.name if other else cell.wheel_name}=={version}" for other in needed]
+    project = replace(
+        product.project,
+        description=f"The {plugin.provider} provider of {cell.wheel_name}"
+        + (f", for {plugin.toolkit}" if plugin.toolkit else ""),
+        dependencies=(*own, *extras(product).get(plugin.provider, ())),
+        optional_dependencies={},
+        scripts={},
+        gui_scripts={},
+        entry_points={},
+        import_names=None,
+        import_namespaces=None,
+    )
+    name = WheelName(plugin.name, str(version), ("py3",), ("none",), platforms)
+    members: dict[str, Source] = {**files, f"{top}/provider.json": json.dumps(facts, indent=2).encode()}
+
+    def describe(hashes: Mapping[str, str]) -> dict[str, Source]:
+        bundled = {member: files[member] for member in files.keys() - parts[plugin].keys()}
+        return dist_info(product, project, name, {}, sbom(product, name, bundled, stage.tools, hashes))
+
+    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)

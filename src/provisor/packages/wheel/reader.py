@@ -18,7 +18,7 @@ from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
 from provisor.formats.archive import FormatError
 from provisor.formats.wheel import parse_name
 from provisor.platforms.targets import Target, wheel_targets
-from provisor.support.globs import matcher
+from provisor.support.files import matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -78,9 +78,7 @@ def _script_problems(artifact: Artifact) -> Iterator[Problem]:
 
 
 class WheelReader(PackageReader):
-    rule_modules = tuple(
-        f"provisor.packages.wheel.rules.{name}" for name in ("abi", "record", "release", "tags", "upload")
-    )
+    rule_modules = tuple(f"provisor.packages.wheel.rules.{name}" for name in ("record", "tags", "upload"))
     installed_path = staticmethod(installed_path)
     check_metadata = staticmethod(_wheel_problems)
 

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 
 from packaging.tags import sys_tags
 
-from provisor.manifest.release import USUAL_GROWTH, growth
+from provisor.manifest.publishing import USUAL_GROWTH, growth
 from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.release.diff.compare import compare_packages, compare_releases
-from provisor.release.diff.coverage import lost_within
 from provisor.release.diff.model import Diff
+from provisor.release.diff.risks import lost_within
 from provisor.release.packages import ReleaseFile, list_release_files, match_score, read_release_file
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter

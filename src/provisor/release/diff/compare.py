@@ -1,19 +1,32 @@
 """Compares two packages, or each package of a release with the one that it follows."""
 
 import filecmp
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from email.parser import HeaderParser
 
-from provisor.formats.spool import scratch_file
-from provisor.manifest.release import RISK_KINDS
-from provisor.release.diff.binaries import compare_binaries
-from provisor.release.diff.contents import read_all_contents
-from provisor.release.diff.coverage import lost_between, lost_within
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from provisor.audit.artifact import Artifact, Member, architectures_of, gpu_code
+from provisor.formats.region import scratch_file
+from provisor.manifest.publishing import RISK_KINDS
+from provisor.platforms.systems import version_number
+from provisor.platforms.targets import libc_of
+from provisor.release.diff.contents import MAX_TEXT, PackageContents, read_all_contents, unified
 from provisor.release.diff.files import is_same, pair_binaries, pair_members
-from provisor.release.diff.metadata import compare_dependencies, compare_fields
-from provisor.release.diff.model import Diff, FileChange, PackageDiff, Risk
-from provisor.release.diff.risks import risks_of
-from provisor.release.diff.text import MAX_TEXT, unified
+from provisor.release.diff.model import (
+    BinaryChange,
+    BinaryFacts,
+    DependencyChange,
+    Diff,
+    FieldChange,
+    FileChange,
+    PackageDiff,
+    Risk,
+)
+from provisor.release.diff.risks import lost_between, lost_within, risks_of
 from provisor.release.packages import ReleaseFile, pair_up
 from provisor.support.events import Reporter
 
@@ -102,3 +115,101 @@ def _compare(
             binaries=tuple(compare_binaries(old, new, pair_binaries(old, new, paired))) if has_code else (),
         )
     return package, list(risks_of(old, new, package.binaries, max_growth)) if package.differs else []
+
+
+def compare_binaries(old: Artifact, new: Artifact, paired: Mapping[str, str]) -> Iterator[BinaryChange]:
+    for path, member in sorted(new.files.items()):
+        if member.binaries and path not in paired:
+            yield BinaryChange(path, None, _facts(member))
+        elif member.binaries and not is_same(was := old.files[paired[path]], member):
+            yield BinaryChange(path, _facts(was), _facts(member), _only_in(was, member), _only_in(member, was))
+    kept = set(paired.values())
+    for path, member in sorted(old.files.items()):
+        if member.binaries and path not in kept:
+            yield BinaryChange(path, _facts(member), None)
+
+
+def _only_in(one: Member, other: Member) -> tuple[str, ...]:
+    """A universal file is compared slice by slice."""
+    if one.binary_damage or other.binary_damage:
+        return ()
+    slices = {binary.machine: binary.exports for binary in other.binaries}
+    anywhere = frozenset().union(*slices.values())
+    return tuple(
+        sorted({name for binary in one.binaries for name in binary.exports - slices.get(binary.machine, anywhere)})
+    )
+
+
+def _facts(member: Member) -> BinaryFacts:
+    binaries, code = member.binaries, gpu_code(member)
+    needs = [need for binary in binaries for need in binary.needs]
+    names = [name for need in needs for name in need.versions if name.startswith("GLIBC_")]
+    glibc = max(filter(None, map(version_number, names)), default=())
+    macos = min(filter(None, (binary.minimum_os for binary in binaries)), default=())
+    return BinaryFacts(
+        path=member.path,
+        size=member.size,
+        soname=binaries[0].soname,
+        needs=tuple(dict.fromkeys(need.name for need in needs)),
+        glibc=".".join(map(str, glibc)) or None if libc_of(binaries[0]) == "glibc" else None,
+        macos=".".join(map(str, macos)) or None,
+        sass=tuple(architectures_of(code, "sass")),
+        ptx=tuple(architectures_of(code, "ptx")),
+        symbols=None if member.binary_damage else len(frozenset().union(*(binary.exports for binary in binaries))),
+    )
+
+
+Fields = dict[str, list[str]]
+_LONGEST = 200
+
+
+def compare_fields(old: PackageContents, new: PackageContents) -> Iterator[FieldChange]:
+    before, after = _fields(old), _fields(new)
+    for name in dict.fromkeys([*after, *before]):
+        was, now = dict.fromkeys(before.get(name, ())), dict.fromkeys(after.get(name, ()))
+        if was.keys() != now.keys() and name != "Requires-Dist":
+            removed, added = (value for value in was if value not in now), (value for value in now if value not in was)
+            yield FieldChange(name, tuple(map(_short, removed)), tuple(map(_short, added)))
+
+
+def compare_dependencies(old: PackageContents, new: PackageContents) -> Iterator[DependencyChange]:
+    before, after = _dependencies(old), _dependencies(new)
+    for name, condition in sorted(before.keys() | after.keys()):
+        was, now = (" and ".join(sorted(side.get((name, condition), ()))) or None for side in (before, after))
+        if was != now:
+            yield DependencyChange(name, was, now)
+
+
+def _short(value: str) -> str:
+    """The whole is in the file's own diff."""
+    return value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"
+
+
+def _fields(contents: PackageContents) -> Fields:
+    artifact = contents.artifact
+    pairs = list(artifact.reader.metadata_fields(artifact))
+    described = [artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")]
+    described += [path for path in artifact.files if artifact.kind == "sdist" and path.partition("/")[2] == "PKG-INFO"]
+    for path in (path for path in described if path in artifact.files):
+        headers = HeaderParser().parsestr((contents.text(path) or b"").decode(errors="replace"))
+        pairs += [(name.title(), str(value)) for name, value in headers.items()]
+    fields: Fields = {}
+    for name, value in pairs:
+        fields.setdefault(name, []).append(" ".join(value.split()))
+    return fields
+
+
+def _dependencies(contents: PackageContents) -> dict[tuple[str, str], set[str]]:
+    """By name and by when they apply, each in one spelling."""
+    found: dict[tuple[str, str], set[str]] = {}
+    for name, versions, condition in contents.artifact.declared.dependencies:
+        text = f"{name} {versions}".strip() + (f" ({condition})" if condition else "")
+        found.setdefault((name.lower(), condition), set()).add(text)
+    for text in _fields(contents).get("Requires-Dist", ()):
+        key = (text, "")
+        with suppress(ValueError, RecursionError):
+            requirement = Requirement(text)
+            requirement.name = canonicalize_name(requirement.name)
+            key, text = (requirement.name, str(requirement.marker or "")), str(requirement)
+        found.setdefault(key, set()).add(text)
+    return found

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import Artifact, gpu_code
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import listed
-from provisor.audit.sizes import gpu_code
-from provisor.manifest.release import RiskKind
+from provisor.manifest.publishing import RiskKind
 from provisor.platforms.systems import is_system_library
-from provisor.registry import TOOLKITS
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.release.diff.files import plain_name
 from provisor.release.diff.model import BinaryChange, Risk
+from provisor.release.packages import ReleaseFile, pythons_of, supports_python
 from provisor.support.files import size_text
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
@@ -165,3 +165,49 @@ def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
     ]
     if lost:
         yield "symbol", f"{_label(old, change.path)} no longer exports {listed(lost)}", lost
+
+
+_KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}
+
+
+def lost_between(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:
+    families = _families(new)
+    for key, before in _families(old).items():
+        if key in families:
+            yield from lost_within(before, families[key])
+        else:
+            name, files = before[0].name or before[0].file, tuple(package.file for package in before)
+            yield Risk("package", f"There is no {_KINDS[key[0]]} of {name} any more", (name,), files)
+
+
+def lost_within(before: Sequence[ReleaseFile], after: Sequence[ReleaseFile]) -> Iterator[Risk]:
+    """Both are the files of one package."""
+    name, kind = min((package.name or package.file for package in before), key=len), before[0].kind
+    offered = {platform for package in after for platform in package.platforms}
+    for platform in dict.fromkeys(platform for package in before for platform in package.platforms):
+        if platform not in offered and "any" not in offered:
+            what = "every platform" if platform == "any" else platform
+            files = tuple(package.file for package in before if platform in package.platforms)
+            yield Risk("platform", f"The {_KINDS.get(kind, kind)} {name} no longer serves {what}", (platform,), files)
+
+    lost: dict[tuple[int, bool], dict[str, str]] = {}
+    for package in before:
+        for platform in offered.intersection(package.platforms):
+            wheels = [other.wheel for other in after if other.wheel and {platform, "any"} & set(other.platforms)]
+            for python in pythons_of(package.wheel) if package.wheel else ():
+                if not any(supports_python(wheel, *python) for wheel in wheels):
+                    lost.setdefault(python, {})[platform] = package.file
+    for (minor, free_threaded), places in sorted(lost.items()):
+        version = f"3.{minor}{'t' * free_threaded}"
+        message = f"{name} has no wheel for Python {version} on {', '.join(sorted(places))} any more"
+        yield Risk("python", message, (version,), tuple(sorted(set(places.values()))))
+
+
+def _families(packages: Sequence[ReleaseFile]) -> dict[tuple[str, str], list[ReleaseFile]]:
+    """The package of one system's libraries counts with the meta-package over it."""
+    names = {package.family for package in packages}
+    families: dict[tuple[str, str], list[ReleaseFile]] = {}
+    for package in (package for package in packages if package.kind in _KINDS):
+        whole = (package.kind, PACKAGE_KINDS[package.kind].parent_name(package.family[1]))
+        families.setdefault(whole if whole in names else package.family, []).append(package)
+    return families

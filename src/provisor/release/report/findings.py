@@ -9,7 +9,7 @@ from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.registry import listed
 from provisor.audit.rules.folder import all_rules
 from provisor.planning.artifacts import ExpectedFile
-from provisor.release.diff.wording import counted
+from provisor.release.diff.model import counted
 from provisor.release.inventory import Inventory
 
 STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}

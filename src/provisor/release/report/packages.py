@@ -1,16 +1,131 @@
 """The report's parts about what packages hold: their size, and the GPUs that they run on."""
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provisor.audit.sizes import code_name
-from provisor.registry import TOOLKITS
-from provisor.release.diff.wording import counted
+from provisor.audit.artifact import code_name
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
+from provisor.release.diff.model import counted
 from provisor.release.packages import parse_filename
-from provisor.release.report.treemap import LEGEND, Tile, treemap
 from provisor.support.files import size_text
+
+_ASPECT = 2.7
+"""The map's width over its height, as the page's style has it."""
+_SMALLEST_SHARE = 0.012
+LEGEND = {"sass": "GPU machine code", "ptx": "PTX", "host": "Host code", "debug": "Debug data", "other": "Other files"}
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class _Node:
+    label: str
+    title: str
+    size: int
+    kind: str
+    parts: tuple["_Node", ...] = ()
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    title: str
+    size: str
+    kind: str
+    style: str
+    """Its place, in shares of the tile or the map that it lies in."""
+    parts: tuple["Tile", ...]
+
+
+def treemap(inspection: Mapping[str, Any]) -> tuple[Tile, ...]:
+    """Areas are unpacked sizes."""
+    binaries = {binary["path"]: binary for binary in inspection["binaries"]}
+    smallest = _SMALLEST_SHARE * sum(file["size"] for file in inspection["files"])
+    nodes, small = [], {}
+    for file in inspection["files"]:
+        path, size = file["path"], file["size"]
+        if size < smallest:
+            small[path] = size
+        else:
+            parts = tuple(_parts(binaries[path])) if path in binaries else ()
+            kind = "other" if not parts else "whole" if len(parts) > 1 else parts[0].kind
+            label = f"{rid}: " if (rid := PACKAGE_KINDS[inspection["kind"]].reader.platform_of(path)) else ""
+            nodes.append(_Node(label + posixpath.basename(path), path, size, kind, parts if len(parts) > 1 else ()))
+    return _tiles([*nodes, *_folders(small, smallest)], _ASPECT, 1)
+
+
+def _parts(binary: Mapping[str, Any]) -> Iterator[_Node]:
+    code = binary["gpu"]["sizes"] if binary["gpu"] else []
+    sizes = [(code_name(item["kind"], item["architecture"]), item["size"], item["kind"]) for item in code]
+    sizes.append(("debug", binary["debug_size"], "debug"))
+    sizes.append(("host code", binary["size"] - sum(size for _, size, _ in sizes), "host"))
+    for label, size, kind in sizes:
+        if size > 0:
+            yield _Node(label, f"{label} in {binary['path']}", size, "ptx" if kind == "lto" else kind)
+
+
+def _folders(files: Mapping[str, int], smallest: float) -> Iterator[_Node]:
+    """Small files count with the deepest folder that is large enough to be seen."""
+    sizes: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    levels: dict[int, set[str]] = {}
+    for path, size in files.items():
+        folder = "/".join(path.split("/")[:-1][:8])
+        sizes[folder] += size
+        counts[folder] += 1
+        levels.setdefault(folder.count("/"), set()).add(folder)
+    for depth in range(max(levels, default=0), -1, -1):
+        for folder in sorted(levels.get(depth, ())):
+            if folder and sizes[folder] < smallest:
+                parent = folder.rpartition("/")[0]
+                sizes[parent] += sizes.pop(folder)
+                counts[parent] += counts.pop(folder)
+                levels.setdefault(depth - 1, set()).add(parent)
+    for folder, size in sizes.items():
+        some = counted(counts[folder], "smaller file")
+        label = f"{posixpath.basename(folder)}/" if folder else some
+        yield _Node(label, f"{some} in {folder}/" if folder else some, size, "other")
+
+
+def _tiles(nodes: Sequence[_Node], width: float, height: float) -> tuple[Tile, ...]:
+    ordered = sorted((node for node in nodes if node.size), key=lambda node: (-node.size, node.title))
+    tiles = []
+    for node, (x, y, w, h) in zip(ordered, squarified([node.size for node in ordered], width, height), strict=True):
+        style = f"left:{x / width:.3%};top:{y / height:.3%};width:{w / width:.3%};height:{h / height:.3%}"
+        size = size_text(node.size)
+        tiles.append(Tile(node.label, f"{node.title}: {size}", size, node.kind, style, _tiles(node.parts, w, h)))
+    return tuple(tiles)
+
+
+def squarified(sizes: Sequence[int], width: float, height: float) -> Iterator[Box]:
+    """Left, top, width and height for each size, the largest first, by Bruls, Huizing and van Wijk's method."""
+    x = y = 0.0
+    left = list(sizes)
+    while left:
+        scale, side = width * height / sum(left), min(width, height)
+        count = 1
+        while count < len(left) and _worst(left[: count + 1], scale, side) <= _worst(left[:count], scale, side):
+            count += 1
+        row, left, total = left[:count], left[count:], sum(left)
+        share, rest, along = sum(row) / total, sum(left) / total, 0.0
+        for length in (side * size / sum(row) for size in row):
+            yield (x, y + along, width * share, length) if width >= height else (x + along, y, length, height * share)
+            along += length
+        if width >= height:
+            x, width = x + width * share, width * rest
+        else:
+            y, height = y + height * share, height * rest
+
+
+def _worst(row: Sequence[int], scale: float, side: float) -> float:
+    """How far from square the least square rectangle of the row is."""
+    thickness = sum(row) * scale / side
+    return max(row[0] * scale / thickness**2, thickness**2 / (row[-1] * scale))
+
 
 Inspection = Mapping[str, Any]
 SUPPORT = {

@@ -1,17 +1,69 @@
 """What CUDA code and libraries mean for `validate`, `inspect` and `diff`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import Artifact, code_name, lost_code
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
-from provisor.audit.sizes import code_name, lost_code
 from provisor.formats.binary import GpuCode
 from provisor.formats.elf_stub import stub_library
 from provisor.registry import TOOLKITS
-from provisor.toolkits.cuda import gpus, libraries
-from provisor.toolkits.cuda.libraries import majors_named_in, wheel_majors
+from provisor.toolkits.cuda import libraries
+from provisor.toolkits.cuda.libraries import facts, majors_named_in, wheel_majors
 from provisor.toolkits.interface import ToolkitAuditor
+
+
+class Support(StrEnum):
+    """Best first."""
+
+    NATIVE = "native"
+    JIT = "jit"
+    NONE = "none"
+
+
+def known_gpus() -> dict[str, int]:
+    """Names, and their compute capabilities as one number: 75 for 7.5."""
+    return dict(facts()["gpus"])
+
+
+def capability(architecture: str) -> int:
+    return int(architecture.rstrip("af"))
+
+
+def _runs(code: GpuCode, gpu: int) -> bool:
+    built = capability(code.architecture)
+    if code.architecture.endswith("a"):
+        return gpu == built
+    if code.kind == "ptx" and not code.architecture.endswith("f"):
+        return gpu >= built
+    return gpu // 10 == built // 10 and gpu >= built
+
+
+def support(code: Iterable[GpuCode], gpu: int) -> Support:
+    kinds = {item.kind for item in code if _runs(item, gpu)}
+    return Support.NATIVE if "sass" in kinds else Support.JIT if "ptx" in kinds else Support.NONE
+
+
+def left_out(code: Sequence[GpuCode]) -> list[str]:
+    """The known GPUs that are newer than the oldest code here, and can run none of it."""
+    oldest = min(capability(item.architecture) for item in code)
+    return [name for name, gpu in known_gpus().items() if gpu > oldest and support(code, gpu) is Support.NONE]
+
+
+def has_portable_ptx(code: Iterable[GpuCode]) -> bool:
+    """Whether a GPU that does not exist yet could compile it."""
+    return any(item.kind == "ptx" and item.architecture.isdigit() for item in code)
+
+
+def oldest_cuda_major(code: Iterable[GpuCode]) -> int | None:
+    """The first CUDA major that could compile all of it: 11 brought 8.0, 12 brought 9.0a and 10.0, 13 brought 11.0."""
+    names = {item.architecture for item in code}
+    if any(capability(name) in (88, 110) for name in names):
+        return 13
+    if any(capability(name) >= 100 or not name.isdigit() for name in names):
+        return 12
+    return 11 if any(capability(name) >= 80 for name in names) else None
 
 
 def installed_majors(artifact: Artifact, *, with_extras: bool) -> set[int]:
@@ -44,9 +96,9 @@ class CudaAuditor(ToolkitAuditor):
             {
                 "name": name,
                 "capability": f"{number // 10}.{number % 10}",
-                "support": max((gpus.support(code, number) for code in runnable), key=list(gpus.Support).index).value,
+                "support": max((support(code, number) for code in runnable), key=list(Support).index).value,
             }
-            for name, number in gpus.known_gpus().items()
+            for name, number in known_gpus().items()
             if runnable
         ]
 
@@ -56,23 +108,23 @@ class CudaAuditor(ToolkitAuditor):
         major = max(filter(None, map(libraries.cuda_major_of, names)), default=None)
         if major is None and code:
             # The runtime is linked statically, so only the metadata and the architectures tell.
-            major = max(min(stated_majors(artifact), default=0), gpus.oldest_cuda_major(code) or 0) or None
+            major = max(min(stated_majors(artifact), default=0), oldest_cuda_major(code) or 0) or None
         return {"cuda": str(major) if major else None, "driver": libraries.oldest_driver(str(major)) if major else None}
 
     def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
-        lost, order = [item for item in lost_code(before, after) if item.kind != "lto"], list(gpus.Support)
+        lost, order = [item for item in lost_code(before, after) if item.kind != "lto"], list(Support)
         worse = {
             name: now
-            for name, number in gpus.known_gpus().items()
-            if order.index(now := gpus.support(after, number)) > order.index(gpus.support(before, number))
+            for name, number in known_gpus().items()
+            if order.index(now := support(after, number)) > order.index(support(before, number))
         }
-        has_lost_future = gpus.has_portable_ptx(before) and not gpus.has_portable_ptx(after)
+        has_lost_future = has_portable_ptx(before) and not has_portable_ptx(after)
         if not (worse or has_lost_future or any(item.kind == "sass" for item in lost)):
             return None
         names = [code_name(item.kind, item.architecture) for item in lost]
         message = f"lost {', '.join(names)}"
-        for support, words in ((gpus.Support.NONE, "It no longer runs on"), (gpus.Support.JIT, "It now needs JIT on")):
-            if affected := [name for name, now in worse.items() if now is support]:
+        for level, words in ((Support.NONE, "It no longer runs on"), (Support.JIT, "It now needs JIT on")):
+            if affected := [name for name, now in worse.items() if now is level]:
                 message += f". {words} {', '.join(affected)}"
         return message + ". It has no PTX for later GPUs" * has_lost_future, names
 

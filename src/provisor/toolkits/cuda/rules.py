@@ -6,16 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from provisor.audit.artifact import Artifact
+from provisor.audit.artifact import Artifact, architectures_of, code_name, gpu_code
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, cell_for, plugins_of
 from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
 from provisor.audit.rules.libraries import missing_versions
-from provisor.audit.sizes import architectures_of, code_name, gpu_code
-from provisor.audit.targets import cell_for, plugins_of
 from provisor.formats.binary import GpuCode
-from provisor.toolkits.cuda import gpus, libraries
-from provisor.toolkits.cuda.auditor import installed_majors, stated_majors
+from provisor.toolkits.cuda import libraries
+from provisor.toolkits.cuda.auditor import capability, has_portable_ptx, installed_majors, left_out, stated_majors
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -162,13 +160,13 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
     `90a`. It will not run on GPUs newer than its machine code."""
     for member in artifact.binaries:
         code = [item for item in gpu_code(member, "cuda") if item.kind != "lto"]
-        if code and not gpus.has_portable_ptx(code) and not libraries.is_nvidia_library(member.name):
+        if code and not has_portable_ptx(code) and not libraries.is_nvidia_library(member.name):
             ptx = architectures_of(code, "ptx")
             has = f"PTX only for {listed(ptx)}" if ptx else "no PTX"
-            newest = max(gpus.capability(item.architecture) for item in code)
+            newest = max(capability(item.architecture) for item in code)
             yield Problem(
                 member.path,
-                f"has {has}, so it does not run on {', '.join([*gpus.left_out(code), 'future GPUs'])}",
+                f"has {has}, so it does not run on {', '.join([*left_out(code), 'future GPUs'])}",
                 f"Add PTX for its newest plain architecture: {newest}+ptx in a manifest, or {newest}-virtual in CMake.",
             )
 
@@ -179,10 +177,10 @@ def no_gpu_falls_between(artifact: Artifact) -> Iterator[Problem]:
     architecture on, so `90, 120+ptx` leaves out the B200."""
     for member in artifact.binaries:
         code = gpu_code(member, "cuda")
-        if gpus.has_portable_ptx(code) and (left_out := gpus.left_out(code)):
+        if has_portable_ptx(code) and (gpus := left_out(code)):
             yield Problem(
                 member.path,
-                f"does not run on {', '.join(left_out)}",
+                f"does not run on {', '.join(gpus)}",
                 "Add their architectures, or PTX for an older one.",
             )
 

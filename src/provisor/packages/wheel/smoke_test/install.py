@@ -11,8 +11,7 @@ from typing import Any
 from packaging.tags import platform_tags
 
 from provisor.audit import smoke_test
-from provisor.audit.artifact import OLDEST_MINOR, Artifact
-from provisor.audit.install_results import DependencyLibraries, InstallFailure, InstallPhase
+from provisor.audit.artifact import OLDEST_MINOR, Artifact, DependencyLibraries, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, site_path
 from provisor.audit.reader import InstallJob
 from provisor.formats.wheel import escaped

@@ -8,8 +8,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from provisor.audit.artifact import OLDEST_MINOR, Artifact
-from provisor.audit.install_results import DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
+from provisor.audit.artifact import (
+    OLDEST_MINOR,
+    Artifact,
+    DependencyLibraries,
+    DependencyLibrary,
+    InstallFailure,
+    InstallPhase,
+)
 from provisor.audit.smoke_test import add_libraries
 from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Target

@@ -1,1 +1,0 @@
-"""Builds a cell's wheels through cibuildwheel."""

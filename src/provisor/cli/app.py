@@ -1,4 +1,4 @@
-"""Chooses the command, and turns whatever it raises into a message and an exit code."""
+"""Dispatch to a command, and turn its errors into a message and an exit code."""
 
 import atexit
 import gc
@@ -18,7 +18,7 @@ INTERRUPTED = 130
 COMMANDS = {
     "init": "write a manifest for an existing project, or start a new project",
     "build": "configure, build, test, pack and validate a project",
-    "plan": "show the cells and the packages that a manifest gives",
+    "plan": "show the cells and the packages that a manifest produces",
     "test": "run the manifest's test suites against built packages",
     "merge": "gather several builds' packages, and merge their NuGet packages",
     "validate": "check wheels, NuGet packages and SDK archives",
@@ -27,11 +27,11 @@ COMMANDS = {
     "release": "check a folder of packages as a whole, and write its checksums and report",
     "publish": "upload a checked release, or write it as a static index",
     "docs": "build the project's documentation, and commit it to its pages branch",
-    "explain": "say what a rule of the validator means",
+    "explain": "explain a validation rule",
     "ci": "write the pipelines for GitHub, Azure and GitLab, or check them",
     "lock": "pin every toolchain package by version and hash",
-    "cache": "list or prune what has been fetched",
-    "doctor": "say what this machine has, what it lacks and how to get it",
+    "cache": "list or prune the download cache",
+    "doctor": "show which tools are installed, and how to get the missing ones",
     "schema": "print the manifest's JSON Schema",
     "cmake-dir": "print the folder of Provisor's CMake modules",
     "completion": "print the script that completes these commands in a shell",
@@ -39,9 +39,11 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] | None = None) -> int:
-    """`defaults` lets a project's launcher choose where `build` works when it is given no PROJECT."""
+    """Run the command line. A project's launcher passes `defaults`, the folders for a `build` with no PROJECT."""
     _interrupt_on_termination()
-    _collect_seldom()
+    # Most objects are modules and data that live until exit, and scanning them again slows every command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
@@ -63,14 +65,14 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
 
 
 def whole_parser() -> Parser:
-    """Every command with its arguments, for completion and the manual. It is slow, since it imports them all."""
-    parser = _top_parser()
+    """Build the parser of every command, for completion and the manual. This is slow, since it imports them all."""
+    parser = _create_top_parser()
     for name, command in parser.commands.items():
-        _module(name).add_arguments(command)
+        _import_command(name).add_arguments(command)
     return parser
 
 
-def _top_parser() -> Parser:
+def _create_top_parser() -> Parser:
     parser = Parser(
         prog="provisor",
         description="Build, pack and validate native libraries with hardware back ends, from one manifest.",
@@ -80,12 +82,12 @@ def _top_parser() -> Parser:
     return parser
 
 
-def _module(command: str) -> ModuleType:
+def _import_command(command: str) -> ModuleType:
     return import_module(f"provisor.cli.commands.{command.replace('-', '_')}")
 
 
 def _run(arguments: list[str], defaults: Mapping[str, object]) -> int:
-    parser = _top_parser()
+    parser = _create_top_parser()
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
     if not arguments or arguments[0].startswith("-"):
@@ -99,19 +101,16 @@ def _run(arguments: list[str], defaults: Mapping[str, object]) -> int:
     name, *rest = arguments
     if name not in COMMANDS:
         raise UsageError(f'there is no command "{name}". {suggest(name, COMMANDS)}')
-    parser.commands[name].set_defaults(launcher=defaults)
-    code: int = _module(name).run(parser.commands[name], rest)
-    return code
-
-
-def _collect_seldom() -> None:
-    """Most objects are modules and facts that live to the end, and looking through them again slows every command."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    module, parser = _import_command(name), parser.commands[name]
+    parser.set_defaults(launcher=defaults)
+    if hasattr(module, "parse_arguments"):
+        return int(module.run(module.parse_arguments(parser, rest)))
+    module.add_arguments(parser)
+    return int(module.run(parser.read(rest)))
 
 
 def _interrupt_on_termination() -> None:
-    """A CI system cancels with SIGTERM, which must stop the children and remove partial files as Ctrl-C does."""
+    """Handle SIGTERM, with which CI cancels a job, like Ctrl-C: stop subprocesses and remove partial files."""
     if threading.current_thread() is threading.main_thread():
         for name in ("SIGTERM", "SIGHUP"):
             if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:

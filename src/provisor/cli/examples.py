@@ -1,4 +1,4 @@
-"""What `--help` and the command reference end with: command lines, and what each is for."""
+"""The example command lines at the end of `--help` and of the command reference, each with its purpose."""
 
 EXAMPLES: dict[str, dict[str, str]] = {
     "provisor": {
@@ -29,12 +29,10 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "provisor test": "every suite, on the packages in dist/",
         "provisor test --flavor gpu --suite kernels": "one suite, on one flavor",
     },
-    "provisor merge": {
-        "provisor merge linux windows macos --out dist": "one NuGet package for three systems",
-    },
+    "provisor merge": {"provisor merge linux windows macos --out dist": "one NuGet package for three systems"},
     "provisor validate": {
         "provisor validate dist": "every package in a folder",
-        "provisor validate dist --resolve --install": "also with their dependencies, and for real",
+        "provisor validate dist --resolve --install": "also resolve dependencies and install",
         "provisor validate dist --strict --sarif": "for a code-scanning service",
     },
     "provisor inspect": {
@@ -46,7 +44,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "provisor diff demo==1.3.0 demo==1.4.0": "two versions on the index",
     },
     "provisor release": {
-        "provisor release dist": "is it whole and valid?",
+        "provisor release dist": "is it complete and valid?",
         "provisor release dist --previous latest": "and what changed since the last one?",
     },
     "provisor publish": {
@@ -54,14 +52,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "provisor publish dist": "to the manifest's destinations",
         "provisor publish dist --static-index site/whl": "to a folder that any server can serve",
     },
-    "provisor docs": {
-        "provisor docs": "commit the pages to their branch",
-        "provisor docs --push": "and push it",
-    },
-    "provisor explain": {
-        "provisor explain": "list the rules",
-        "provisor explain library-missing": "describe one",
-    },
+    "provisor docs": {"provisor docs": "commit the pages to their branch", "provisor docs --push": "and push it"},
+    "provisor explain": {"provisor explain": "list the rules", "provisor explain library-missing": "describe one"},
     "provisor ci": {
         "provisor ci generate": "write the pipelines",
         "provisor ci generate --check": "have they drifted from the manifest?",
@@ -70,9 +62,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "provisor ci generate": "for each system in ci.systems",
         "provisor ci generate --check --system github": "have the workflows drifted?",
     },
-    "provisor ci select": {
-        "provisor ci select --system github --since origin/main": "the matrices for this branch",
-    },
+    "provisor ci select": {"provisor ci select --system github --since origin/main": "the matrices for this branch"},
     "provisor lock": {
         "provisor lock": "pin what is new, and keep the other pins",
         "provisor lock --upgrade": "pin the newest of everything",
@@ -80,17 +70,11 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "provisor cache": {
         "provisor cache": "what is there, and how large",
-        "provisor cache prune --older-than 7": "remove what a week has not used",
+        "provisor cache prune --older-than 7": "remove entries unused for a week",
     },
-    "provisor doctor": {
-        "provisor doctor": "for the project in this folder",
-    },
-    "provisor schema": {
-        "provisor schema > provisor.schema.json": "for an editor",
-    },
-    "provisor cmake-dir": {
-        'cmake -B build -DProvisor_DIR="$(provisor cmake-dir)"': "use the modules from plain CMake",
-    },
+    "provisor doctor": {"provisor doctor": "for the project in this folder"},
+    "provisor schema": {"provisor schema > provisor.schema.json": "for an editor"},
+    "provisor cmake-dir": {'cmake -B build -DProvisor_DIR="$(provisor cmake-dir)"': "use the modules from plain CMake"},
     "provisor completion": {
         'eval "$(provisor completion bash)"': "in ~/.bashrc",
         'eval "$(provisor completion zsh)"': "in ~/.zshrc, after compinit",

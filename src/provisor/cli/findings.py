@@ -1,60 +1,39 @@
-"""Shows a report of the validator."""
+"""Print a validation report, and annotate the CI run with its findings."""
 
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
-from provisor.audit.findings import Finding, Report, Severity
+from provisor.audit.findings import Report, Severity
 from provisor.cli.output import print_json, print_line, printable
-from provisor.cli.parsing import add_checks, waivers
 from provisor.support.files import size_text
 
 _GITHUB_TEXT = {"%": "%25"}
 _GITHUB_PROPERTY = {**_GITHUB_TEXT, ":": "%3A", ",": "%2C"}
 _AZURE_TEXT = {"%": "%AZP25"}
 _AZURE_PROPERTY = {**_AZURE_TEXT, ";": "%3B", "]": "%5D"}
-_MOST = 50  # Both systems show fewer than this.
+_MAX_ANNOTATIONS = 50  # Both systems show fewer than this.
+_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
+_SHOWN_PER_GROUP = 8
 
 
 def is_azure() -> bool:
     return os.environ.get("TF_BUILD", "").lower() == "true"
 
 
-def summary_upload(path: Path) -> str:
-    return f"##vso[task.uploadsummary]{_escaped(str(path), _AZURE_TEXT)}"
+def format_summary_upload(path: Path) -> str:
+    return f"##vso[task.uploadsummary]{_escape(str(path), _AZURE_TEXT)}"
 
 
-def format_annotations(report: Report) -> Iterator[str]:
-    """Nothing outside those two systems."""
-    for finding in sorted(report.findings, key=lambda item: list(Severity).index(item.severity))[:_MOST]:
-        if os.environ.get("GITHUB_ACTIONS") == "true":
-            level = "notice" if finding.severity is Severity.NOTE else finding.severity
-            place = f"file={_escaped(finding.artifact, _GITHUB_PROPERTY)},title={finding.rule}"
-            yield f"::{level} {place}::{_text(finding, _GITHUB_TEXT)}"
-        elif is_azure() and finding.severity is not Severity.NOTE:
-            place = f"sourcepath={_escaped(finding.artifact, _AZURE_PROPERTY)};code={finding.rule}"
-            yield f"##vso[task.logissue type={finding.severity};{place};]{_text(finding, _AZURE_TEXT)}"
-
-
-def _text(finding: Finding, escapes: Mapping[str, str]) -> str:
-    return _escaped(f"{finding.sentence} {finding.fix}", escapes)
-
-
-def _escaped(text: str, escapes: Mapping[str, str]) -> str:
+def _escape(text: str, escapes: Mapping[str, str]) -> str:
     return printable(text).translate({ord(character): escape for character, escape in escapes.items()})
 
 
-__all__ = ["add_checks", "annotate", "show", "waivers"]
-
-_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
-_SHOWN_PER_GROUP = 8
-
-
-def show(report: Report, *, json: bool = False, sarif: bool = False, quiet: bool = False) -> None:
-    """`quiet` leaves out the notes, and the packages that have nothing worse."""
+def print_report(report: Report, *, json: bool = False, sarif: bool = False, quiet: bool = False) -> None:
+    """Print a report. `quiet` omits notes, and packages that have only notes."""
     if sarif:
         from provisor.audit.sarif import to_sarif
 
@@ -62,17 +41,26 @@ def show(report: Report, *, json: bool = False, sarif: bool = False, quiet: bool
     elif json:
         print_json(report.to_json())
     else:
-        _print_for_a_person(report, quiet=quiet)
+        _print_text(report, quiet=quiet)
     annotate(report, beside_json=json or sarif)
 
 
 def annotate(report: Report, *, beside_json: bool) -> None:
-    for line in format_annotations(report):
-        print(line, file=sys.stderr if beside_json else sys.stdout)
+    """Print the log commands that put findings on the run's page, on GitHub Actions and Azure Pipelines only."""
+    stream = sys.stderr if beside_json else sys.stdout
+    for finding in sorted(report.findings, key=lambda item: list(Severity).index(item.severity))[:_MAX_ANNOTATIONS]:
+        text = f"{finding.sentence} {finding.fix}"
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            level = "notice" if finding.severity is Severity.NOTE else finding.severity
+            place = f"file={_escape(finding.artifact, _GITHUB_PROPERTY)},title={finding.rule}"
+            print(f"::{level} {place}::{_escape(text, _GITHUB_TEXT)}", file=stream)
+        elif is_azure() and finding.severity is not Severity.NOTE:
+            place = f"sourcepath={_escape(finding.artifact, _AZURE_PROPERTY)};code={finding.rule}"
+            print(f"##vso[task.logissue type={finding.severity};{place};]{_escape(text, _AZURE_TEXT)}", file=stream)
 
 
-def _print_for_a_person(report: Report, *, quiet: bool) -> None:
-    """Findings of one rule with one fix are shown together, the fix once."""
+def _print_text(report: Report, *, quiet: bool) -> None:
+    """Print the findings of each package, grouped by rule and fix."""
     sizes = {artifact.path: f"  {size_text(artifact.size)}" for artifact in report.artifacts}
     # A release has findings about its folder too.
     for path in dict.fromkeys([*sizes, *(finding.artifact for finding in (*report.findings, *report.waived))]):

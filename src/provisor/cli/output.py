@@ -1,4 +1,4 @@
-"""Lines, tables and JSON. rich is loaded only for colour or a terminal, since it doubles a short command's time."""
+"""Print lines, tables and JSON. rich doubles a short command's time, so it is loaded only for colour or a terminal."""
 
 import json
 import os
@@ -18,17 +18,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]|#(?=#(vso)?\[)|^:(?=:)")
 
 
 def is_terminal(*, stderr: bool = False) -> bool:
-    """Whether the stream can move its cursor."""
+    """Return whether the stream is a terminal that can move its cursor."""
     return (sys.stderr if stderr else sys.stdout).isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 def has_colour(*, stderr: bool = False) -> bool:
-    """As no-color.org and force-color.org say. NO_COLOR wins, as it does in Python itself."""
+    """Return whether to use colour, per no-color.org and force-color.org. NO_COLOR wins, as in Python itself."""
     return not os.environ.get("NO_COLOR") and (bool(os.environ.get("FORCE_COLOR")) or is_terminal(stderr=stderr))
 
 
-def console(*, stderr: bool = False) -> "Console":
-    """Users' text is never markup, and a line in a log is never folded."""
+def create_console(*, stderr: bool = False) -> "Console":
+    """Create a rich console that never reads text as markup, and never wraps lines in a log."""
     from rich.console import Console
 
     is_live, colour = is_terminal(stderr=stderr), has_colour(stderr=stderr)
@@ -46,11 +46,11 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def printable(text: str) -> str:
-    """Text from inside a package, with nothing in it that a terminal or a CI system would obey."""
+    """Escape whatever a terminal or a CI system would interpret in untrusted text."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def styled(*parts: "Part | Text") -> "Text":
+def styled(*parts: Part) -> "Text":
     from rich.text import Text
 
     return Text.assemble(*parts)
@@ -58,7 +58,7 @@ def styled(*parts: "Part | Text") -> "Text":
 
 def print_line(*parts: Part, stderr: bool = False) -> None:
     if has_colour(stderr=stderr):
-        console(stderr=stderr).print(styled(*parts))
+        create_console(stderr=stderr).print(styled(*parts))
     else:
         print("".join(map(_plain, parts)), file=sys.stderr if stderr else sys.stdout, flush=stderr)
 
@@ -67,9 +67,9 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence["Part | Text"]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
     if is_terminal() or has_colour():
-        lines = _folded(headings, rows)
+        lines = _render_rich_table(headings, rows)
     else:
         texts = [headings, *([_plain(cell) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
@@ -77,17 +77,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence["Part | Text"]]
     print("\n".join(line.rstrip() for line in lines))
 
 
-def _folded(headings: Sequence[str], rows: Iterable[Sequence["Part | Text"]]) -> list[str]:
+def _render_rich_table(headings: Sequence[str], rows: Iterable[Sequence[Part]]) -> list[str]:
     from rich.table import Column, Table
 
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(styled, row))
-    out = console()
+    out = create_console()
     with out.capture() as capture:
         out.print(table, soft_wrap=False)
     return capture.get().splitlines()
 
 
-def _plain(part: "Part | Text") -> str:
-    return part[0] if isinstance(part, tuple) else str(part)
+def _plain(part: Part) -> str:
+    return part[0] if isinstance(part, tuple) else part

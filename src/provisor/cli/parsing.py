@@ -1,4 +1,4 @@
-"""What the commands' argument parsers share."""
+"""The argument parser, the flags that several commands share, and `@file` expansion."""
 
 import argparse
 import os
@@ -19,28 +19,36 @@ if TYPE_CHECKING:
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def _format_action(self, action: argparse.Action) -> str:
-        """One line for each command. argparse would fold them under a heading of their own."""
+        """Format one line per command, where argparse would nest them under a heading."""
         if isinstance(action, argparse._SubParsersAction):
             return "".join(f"  {command.dest:<12}{command.help}\n" for command in action._get_subactions())
         return super()._format_action(action)
 
 
+class _Repeat(argparse._AppendAction):
+    """`action="repeat"`: like "append", with an empty list as the default and a note in the help."""
+
+    def __init__(self, *, help: str, **settings: Any) -> None:
+        super().__init__(default=[], help=re.sub(r"(?= \(default)|$", "; repeatable", help, count=1), **settings)
+
+
 class Parser(argparse.ArgumentParser):
-    """Takes `--a_b` for `--a-b` and the reverse, and offers the nearest flag for a mistyped one."""
+    """Accepts `--a_b` for `--a-b` and the reverse, and suggests the nearest flag for a mistyped one."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **settings)
         self.commands: dict[str, Parser] = {}
         self.register("type", Path, typed_path)
+        self.register("action", "repeat", _Repeat)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
     def add_commands(self, word: str, summaries: Mapping[str, str]) -> None:
-        """Fills `commands`, whose parsers read the arguments after their names."""
-        chooser = self.add_subparsers(title=f"{word}s", metavar=word.upper(), prog=self.prog)
+        """Add a subparser to `commands` for each name."""
+        subparsers = self.add_subparsers(title=f"{word}s", metavar=word.upper(), prog=self.prog)
         for name, text in summaries.items():
-            self.commands[name] = chooser.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+            self.commands[name] = subparsers.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
 
     def walk(self) -> Iterator["Parser"]:
         yield self
@@ -48,14 +56,14 @@ class Parser(argparse.ArgumentParser):
             yield from command.walk()
 
     def groups(self) -> dict[str, list[argparse.Action]]:
-        """The arguments under each heading of the help."""
+        """Return the arguments under each heading of the help."""
         found: dict[str, list[argparse.Action]] = {}
         for group in self._action_groups:
             found.setdefault(group.title or "", []).extend(group._group_actions)
         return found
 
     def synopsis(self) -> str:
-        """Shorter than argparse's, which repeats every option."""
+        """Return a usage line that, unlike argparse's, does not list every option."""
         words = [self.prog]
         for action in self._get_positional_actions():
             name = str(action.metavar or "|".join(action.choices or ()))
@@ -69,27 +77,25 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         flags = {flag.replace("_", "-"): flag for flag in self._option_string_actions}
-        respelled = []
+        normalised = []
         for word in arguments:
             flag, equals, value = word.partition("=")
-            if re.fullmatch(r"--\w[\w-]*", flag) and "--" not in respelled:
+            if re.fullmatch(r"--\w[\w-]*", flag) and "--" not in normalised:
                 if flag.replace("_", "-") not in flags:
                     raise UsageError(f"there is no option {flag}. {suggest(flag, flags.values())}")
                 flag = flags[flag.replace("_", "-")]
-            respelled.append(flag + equals + value)
+            normalised.append(flag + equals + value)
         self.usage = self.usage or self.synopsis()  # While it parses, argparse hides the positional arguments.
-        return self.parse_intermixed_args(respelled)
+        return self.parse_intermixed_args(normalised)
 
 
 def add_project(parser: Parser) -> None:
     parser.add_argument("project", nargs="?", type=Path, metavar="PROJECT", help="the source folder (default: .)")
-    parser.add_argument(
-        "--manifest", type=Path, metavar="FILE", help="the manifest, if it is not PROJECT/provisor.yaml"
-    )
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help="the manifest (default: PROJECT/provisor.yaml)")
 
 
 def add_optional_project(parser: Parser, purpose: str) -> None:
-    """For the commands that work on packages, and can do without a project."""
+    """Add --manifest and --project to a command that works on packages and needs no project."""
     parser.add_argument("--manifest", type=Path, metavar="FILE", help=purpose)
     parser.add_argument("--project", type=Path, metavar="DIR", help="the source folder (default: the manifest's, or .)")
 
@@ -103,27 +109,23 @@ def add_verbosity(parser: Parser, *, runs_commands: bool = True) -> None:
 
 
 def add_selection(parser: Parser) -> None:
-    group = parser.add_argument_group("which cells")
-    group.add_argument("--flavor", metavar="NAME", help="a flavor of the manifest")
-    group.add_argument(
-        "--provider", action="append", default=[], metavar="NAME", help="the flavor with just these providers"
-    )
-    group.add_argument("--platform", metavar="NAME", help="such as linux-x86_64")
+    add = parser.add_argument_group("which cells").add_argument
+    add("--flavor", metavar="NAME", help="a flavor of the manifest")
+    add("--provider", action="repeat", metavar="NAME", help="the flavor with exactly these providers")
+    add("--platform", metavar="NAME", help="such as linux-x86_64")
     for name, toolkit in TOOLKITS.items():
-        group.add_argument(
-            f"--{name}", f"--{name}_version", metavar="VERSION", help=f"such as {toolkit.default_version}"
-        )
-    group.add_argument(
+        add(f"--{name}", f"--{name}_version", metavar="VERSION", help=f"such as {toolkit.default_version}")
+    add(
         "--pipeline",
         type=lambda text: text.replace("_", "-"),
         choices=["pull-request", "nightly", "release"],
         help="apply that pipeline's overrides",
     )
-    group.add_argument("--nightly", action="store_true", help="stamp a dev version from the commit's date")
+    add("--nightly", action="store_true", help="stamp a dev version from the commit's date")
 
 
-def selected(args: argparse.Namespace) -> dict[str, Any]:
-    """The fields of a Selection that `add_selection` asked for."""
+def selection_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the fields of a Selection from the flags of `add_selection`."""
     return {
         "flavor": args.flavor,
         "providers": tuple(args.provider),
@@ -133,31 +135,31 @@ def selected(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-_MAX_FILES_DEEP = 32
+_MAX_NESTING = 32
 _MAX_WORDS = 10_000
 _QUOTED = r"\"[^\"]*\"|'[^']*'"
 _WORD = re.compile(rf"(?:{_QUOTED}|[^\s\"'])+|[\"']")
 
 
-def expand_response_files(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> list[str]:
-    """Replaces each `@file` by the words in that file. Quotes group words, and # starts a comment."""
+def expand_response_files(arguments: Sequence[str], within: tuple[str, ...] = ()) -> list[str]:
+    """Replace each `@file` with the words in that file. Quotes group words, and # starts a comment."""
     expanded = []
     for argument in arguments:
         if not argument.startswith("@"):
             expanded.append(argument)
             continue
         path = typed_path(argument[1:])
-        if Path(os.path.realpath(path)) in within:
+        if (real := os.path.realpath(path)) in within:
             raise UsageError(f"{argument} includes itself. Remove that line.")
-        if len(within) >= _MAX_FILES_DEEP:
-            raise UsageError(f"{argument} is nested past the limit of {_MAX_FILES_DEEP} files. Flatten them.")
+        if len(within) >= _MAX_NESTING:
+            raise UsageError(f"{argument} is nested past the limit of {_MAX_NESTING} files. Flatten them.")
         for number, line in enumerate(read_text(path).splitlines(), 1):
             # Not shlex, which would eat the backslashes of a Windows path and cut a word at "#".
             words = list(takewhile(lambda word: not word.startswith("#"), _WORD.findall(line)))
             if '"' in words or "'" in words:
                 raise UsageError("a quote is not closed. Close it on this line.", Location(display(path), number))
             unquoted = [re.sub(_QUOTED, lambda match: match[0][1:-1], word) for word in words if word != "\\"]
-            expanded += expand_response_files(unquoted, (*within, Path(os.path.realpath(path))))
+            expanded += expand_response_files(unquoted, (*within, real))
             if len(expanded) > _MAX_WORDS:
                 where = Location(display(path), number)
                 raise UsageError(f"the file is past the limit of {_MAX_WORDS:,} arguments. Shorten it.", where)
@@ -169,14 +171,12 @@ def add_checks(parser: Parser) -> None:
     add("--resolve", action="store_true", help="fetch the dependencies, and look for needed libraries in them")
     add("--install", action="store_true", help="install, import and open the plugins; this runs the package's code")
     add("--strict", action="store_true", help="fail on warnings too")
-    add("--waive", action="append", default=[], metavar="RULE[:PATH]=REASON", help="accept its findings; repeatable")
+    add("--waive", action="repeat", metavar="RULE[:PATH]=REASON", help="accept its findings")
 
 
-def waivers(args: argparse.Namespace) -> tuple["Waiver", ...]:
+def parse_waivers(args: argparse.Namespace) -> tuple["Waiver", ...]:
     if not args.waive:
         return ()
-    from provisor.manifest.option_parsing import (
-        parse_waiver,  # It loads the manifest's model, which `validate` can do without.
-    )
+    from provisor.manifest.option_parsing import parse_waiver  # Loads the manifest model, which `validate` may skip.
 
     return tuple(parse_waiver(text, "--waive") for text in args.waive)

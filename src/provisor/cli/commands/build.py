@@ -1,13 +1,21 @@
-import argparse
 import re
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from provisor import api
 from provisor.builder.build import ValidationError
-from provisor.cli.findings import show
-from provisor.cli.parsing import Parser, add_checks, add_project, add_selection, add_verbosity, selected, waivers
+from provisor.cli.findings import print_report
+from provisor.cli.parsing import (
+    Parser,
+    add_checks,
+    add_project,
+    add_selection,
+    add_verbosity,
+    parse_waivers,
+    selection_fields,
+)
 from provisor.cli.terminal import terminal
 from provisor.cmake.options import CONFIGS
 from provisor.manifest.loader import builtin_providers, load_manifest
@@ -21,19 +29,19 @@ _HELP = ("-h", "--help")
 
 
 def add_arguments(parser: Parser) -> None:
-    """With the built-in providers' flags. A project's own are known only when the command runs."""
+    """Add the flags, with those of the built-in providers. A project's own are known only when the command runs."""
     _add_fixed_flags(parser)
-    _offer_providers(parser, builtin_providers())
+    _list_providers(parser, builtin_providers())
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    _add_fixed_flags(parser)
-    args = _read(parser, arguments)
+def run(args: Namespace) -> int:
     # A launcher's folders go with its project, and not with one that the user names.
     launcher = {} if args.project else args.launcher
     phased = args.update or args.build or args.test or args.clean
+    defines = {"BUILD_SHARED_LIBS": "ON"} if args.build_shared_lib else {}
+    defines |= dict(map(parse_define, args.cmake_extra_defines))
     options = api.BuildOptions(
-        selection=api.Selection(**selected(args), defines=_defines(args), wheel_name_suffix=args.wheel_name_suffix),
+        selection=api.Selection(**selection_fields(args), defines=defines, wheel_name_suffix=args.wheel_name_suffix),
         all=args.all,
         nightly=args.nightly,
         configs=tuple(args.config),
@@ -59,7 +67,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
         resolve=args.resolve,
         install=args.install,
         strict=args.strict,
-        waivers=waivers(args),
+        waivers=parse_waivers(args),
         dry_run=args.dry_run,
     )
     project = args.project or launcher.get("project", ".")
@@ -67,16 +75,16 @@ def run(parser: Parser, arguments: list[str]) -> int:
         with terminal(args, "Build", dry_run=args.dry_run) as reporter:
             report = api.build(project, manifest=args.manifest, options=options, reporter=reporter).report
     except ValidationError as error:
-        show(error.report, json=args.json, quiet=args.quiet)
+        print_report(error.report, json=args.json, quiet=args.quiet)
         raise
-    show(report, json=args.json, quiet=args.quiet)
+    print_report(report, json=args.json, quiet=args.quiet)
     return 0
 
 
 def _add_fixed_flags(parser: Parser) -> None:
     add_project(parser)
     add_selection(parser)
-    parser.add_argument("--all", action="store_true", help="build every cell that this machine can")
+    parser.add_argument("--all", action="store_true", help="build every cell that this machine supports")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--dry-run", action="store_true", help="print the commands, and change nothing")
     output.add_argument("--json", action="store_true", help="print what was packed and found as `validate --json` does")
@@ -84,23 +92,9 @@ def _add_fixed_flags(parser: Parser) -> None:
 
     add = parser.add_argument_group("what to pack").add_argument
     for name, kind in PACKAGE_KINDS.items():
-        if kind.flag_help:
-            add(
-                f"--{name}",
-                *kind.flag_aliases,
-                action="append_const",
-                dest="kinds",
-                const=name,
-                default=[],
-                help=kind.flag_help,
-            )
-    add(
-        "--python",
-        action="append",
-        default=[],
-        metavar="VERSION_OR_PATH",
-        help="a Python to build for; repeatable (default: this one)",
-    )
+        if text := kind.flag_help:
+            add(f"--{name}", *kind.flag_aliases, action="append_const", dest="kinds", const=name, default=[], help=text)
+    add("--python", action="repeat", metavar="VERSION_OR_PATH", help="a Python to build for (default: this one)")
     add("--out", type=Path, metavar="DIR", help="where the packages go (default: PROJECT/dist)")
     add("--wheel_name_suffix", metavar="TEXT", help="add -TEXT to the wheel's name")
 
@@ -112,30 +106,12 @@ def _add_fixed_flags(parser: Parser) -> None:
     add("--skip_tests", action="store_true", help="do not run CTest")
     add("--skip_submodule_sync", action="store_true", help="leave git submodules alone")
 
-    add = parser.add_argument_group("how to build").add_argument
-    add(
-        "--config",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME",
-        help=f"{', '.join(CONFIGS)} (default: Release)",
-    )
-    add(
-        "--build-dir",
-        "--build_dir",
-        type=Path,
-        metavar="DIR",
-        help="where the trees go (default: PROJECT/build)",
-    )
-    add("--target", action="append", default=[], metavar="NAME", help="a CMake target; repeatable")
+    add, configs = parser.add_argument_group("how to build").add_argument, ", ".join(CONFIGS)
+    add("--config", nargs="+", action="extend", default=[], metavar="NAME", help=f"{configs} (default: Release)")
+    add("--build-dir", "--build_dir", type=Path, metavar="DIR", help="the build folder (default: PROJECT/build)")
+    add("--target", action="repeat", metavar="NAME", help="a CMake target")
     add("--targets", nargs="+", action="extend", dest="target", metavar="NAME", help="several of them")
-    add(
-        "-j",
-        "--jobs",
-        metavar="N",
-        help="compilers at once (default: as many as the CPUs and the memory allow)",
-    )
+    add("-j", "--jobs", metavar="N", help="compilers at once (default: as many as the CPUs and the memory allow)")
     add("--parallel", nargs="?", const="0", metavar="N", help="as --jobs; alone, or with 0, the default")
     add("--nvcc_threads", metavar="N", help="architectures that each nvcc compiles at once")
     add("--cmake_generator", default="Ninja", metavar="NAME", help="CMake's generator (default: Ninja)")
@@ -145,7 +121,7 @@ def _add_fixed_flags(parser: Parser) -> None:
         action="extend",
         default=[],
         metavar="K=V",
-        help="CMake defines, which win over the manifest's",
+        help="CMake defines, which override the manifest's",
     )
     add("-D", action="append", dest="cmake_extra_defines", metavar="K=V", help="one such define")
     add("--build_shared_lib", action="store_true", help="set BUILD_SHARED_LIBS")
@@ -157,11 +133,12 @@ def _add_fixed_flags(parser: Parser) -> None:
     add("--locked", action="store_true", help="use what provisor.lock pins, and not this machine's own")
     add("--builder", choices=["native", "cibuildwheel"], default="native", help="what builds the wheels")
     add_checks(parser)
-    parser.epilog = "@FILE stands for the arguments in FILE."
+    parser.epilog = "@FILE is replaced by the arguments in FILE."
 
 
-def _read(parser: Parser, arguments: list[str]) -> argparse.Namespace:
-    """Takes every provider flag that was typed; the manifest, which is read later, decides which exist."""
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
+    """Parse the arguments, accepting any provider flag. The manifest, which is read later, decides which exist."""
+    _add_fixed_flags(parser)
     flags = [flag_name(word.partition("=")[0][2:]) for word in arguments if word.startswith("--")]
     homes = [flag.removesuffix("_home") for flag in flags if re.fullmatch(r"\w+_home", flag)]
     uses = [flag.removeprefix("use_") for flag in flags if re.fullmatch(r"use_(?!cache$)\w+(?<!_home)", flag)]
@@ -172,16 +149,16 @@ def _read(parser: Parser, arguments: list[str]) -> argparse.Namespace:
         providers = dict(builtin_providers())
         with suppress(ProvisorError):
             providers |= load_manifest(args.project or args.launcher.get("project", Path()), args.manifest).providers
-        _offer_providers(parser, providers, uses, homes)
+        _list_providers(parser, providers, uses, homes)
         parser.print_help()
         parser.exit()
     return args
 
 
-def _offer_providers(
+def _list_providers(
     parser: Parser, providers: Mapping[str, Provider], uses: Sequence[str] = (), homes: Sequence[str] = ()
 ) -> None:
-    """Adds their flags, but for the `uses` and `homes` that the parser has already."""
+    """Add the providers' flags for the help, except the `uses` and `homes` that the parser already has."""
     offered = {flag_name(name): item for name, item in providers.items() if name != BASE_PROVIDER}
     names = [flag_name(name) for own, provider in offered.items() for name in (own, *provider.sdks)]
     described = {name: item.description for name, item in offered.items() if name not in uses}
@@ -196,22 +173,14 @@ def _add_provider_flags(parser: Parser, uses: Mapping[str, str], homes: Sequence
         add(f"--{name}_home", dest=f"home:{name}", type=Path, metavar="DIR", help=f"where {name} is installed")
 
 
-def _reclaim_project(args: argparse.Namespace) -> None:
-    """In `--config Debug path`, argparse gives the path to --config."""
+def _reclaim_project(args: Namespace) -> None:
+    """Recover PROJECT from an option that swallowed it, as --config does in `--config Debug path`."""
     if args.project:
         return
+    defines = args.cmake_extra_defines
     if args.parallel and not args.parallel.isdigit() and Path(args.parallel).is_dir():
         args.project, args.parallel = Path(args.parallel), "0"
     elif len(args.config) > 1 and args.config[-1] not in CONFIGS and Path(args.config[-1]).is_dir():
         args.project = Path(args.config.pop())
-    elif (
-        args.cmake_extra_defines[1:]
-        and "=" not in args.cmake_extra_defines[-1]
-        and Path(args.cmake_extra_defines[-1]).is_dir()
-    ):
-        args.project = Path(args.cmake_extra_defines.pop())
-
-
-def _defines(args: argparse.Namespace) -> dict[str, str]:
-    defines = {"BUILD_SHARED_LIBS": "ON"} if args.build_shared_lib else {}
-    return defines | dict(map(parse_define, args.cmake_extra_defines))
+    elif len(defines) > 1 and "=" not in defines[-1] and Path(defines[-1]).is_dir():
+        args.project = Path(defines.pop())

@@ -1,5 +1,6 @@
 import re
 import time
+from argparse import Namespace
 
 from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_verbosity
@@ -12,21 +13,16 @@ _DEFAULT_DAYS = "30"
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument(
-        "action", nargs="?", choices=["list", "prune", "dir"], default="list", help="what to do (default: list)"
-    )
+    add = parser.add_argument
+    add("action", nargs="?", choices=["list", "prune", "dir"], default="list", help="what to do (default: list)")
     age = parser.add_mutually_exclusive_group()
-    age.add_argument(
-        "--older-than", metavar="DAYS", help=f"prune what has not been used for so long (default: {_DEFAULT_DAYS})"
-    )
+    age.add_argument("--older-than", metavar="DAYS", help=f"prune what was unused this long (default: {_DEFAULT_DAYS})")
     age.add_argument("--all", action="store_true", help="prune everything")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add("--json", action="store_true", help="print one JSON document")
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     if args.action != "prune" and (args.all or args.older_than):
         raise UsageError("--all and --older-than go with `provisor cache prune`. Add `prune`.")
     days = re.fullmatch(r"(\d{1,6})d?", "0" if args.all else args.older_than or _DEFAULT_DAYS)
@@ -42,15 +38,10 @@ def run(parser: Parser, arguments: list[str]) -> int:
     elif args.action == "dir":
         print(cache_dir())
     else:
-        rows = [
-            (
-                printable(entry.what),
-                size_text(entry.size),
-                time.strftime("%Y-%m-%d", time.localtime(entry.used)),
-                entry.path.relative_to(cache_dir()).as_posix(),
-            )
-            for entry in entries
-        ]
+        rows = []
+        for entry in entries:
+            day, folder = time.strftime("%Y-%m-%d", time.localtime(entry.used)), entry.path.relative_to(cache_dir())
+            rows.append((printable(entry.what), size_text(entry.size), day, folder.as_posix()))
         if rows and not args.quiet:
             print_table(["What", "Size", "Last used", "Folder"], rows)
         print(f"{size_text(total)} {'removed from' if args.action == 'prune' else 'in'} {cache_dir()}")

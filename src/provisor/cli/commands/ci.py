@@ -1,5 +1,5 @@
-import argparse
 import sys
+from argparse import Namespace
 
 from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.cli.output import printable
@@ -23,13 +23,13 @@ def add_arguments(parser: Parser) -> None:
         add_verbosity(action, runs_commands=False)
     add = parser.commands["generate"].add_argument
     add("--check", action="store_true", help="write nothing, and exit 1 with a diff if they differ")
-    add("--system", action="append", default=[], choices=tuple(CI_SYSTEMS), help="only this one's files")
+    add("--system", action="repeat", choices=tuple(CI_SYSTEMS), help="only this CI system's files")
     add = parser.commands["select"].add_argument
-    add("--system", required=True, choices=tuple(CI_SYSTEMS), help="whose form to print (required)")
+    add("--system", required=True, choices=tuple(CI_SYSTEMS), help="the CI system to format them for (required)")
     add("--since", metavar="REV", help="the base of the change (default, or if empty: every cell)")
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
     add_arguments(parser)
     if not arguments or arguments[0].startswith("-"):
         parser.parse_known_args([word for word in arguments if word.startswith("-")])
@@ -37,11 +37,14 @@ def run(parser: Parser, arguments: list[str]) -> int:
     action, *rest = arguments
     if action not in _ACTIONS:
         raise UsageError(f'there is no action "{action}". {suggest(action, _ACTIONS)}')
-    args = parser.commands[action].read(rest)
-    return _generate(args) if action == "generate" else _select(args)
+    return Namespace(action=action, **vars(parser.commands[action].read(rest)))
 
 
-def _generate(args: argparse.Namespace) -> int:
+def run(args: Namespace) -> int:
+    return _generate(args) if args.action == "generate" else _select(args)
+
+
+def _generate(args: Namespace) -> int:
     with terminal(args, "Generate") as reporter:
         result = generate_pipelines(
             args.project or ".", manifest=args.manifest, systems=args.system, check=args.check, reporter=reporter
@@ -63,7 +66,7 @@ def _generate(args: argparse.Namespace) -> int:
     return 0
 
 
-def _select(args: argparse.Namespace) -> int:
+def _select(args: Namespace) -> int:
     with terminal(args, "Select") as reporter:
         text = select_jobs(
             args.project or ".", system=args.system, manifest=args.manifest, since=args.since, reporter=reporter

@@ -1,12 +1,13 @@
+from argparse import Namespace
+
 from provisor.cli.parsing import Parser
 from provisor.support.files import data_dir
 
 
 def add_arguments(parser: Parser) -> None:
-    """It takes none."""
+    """The command has no arguments."""
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    parser.read(arguments)
+def run(args: Namespace) -> int:
     print(data_dir("cmake").as_posix())
     return 0

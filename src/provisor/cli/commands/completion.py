@@ -1,5 +1,4 @@
-import argparse
-from collections.abc import Iterator
+from argparse import Namespace
 
 import shtab
 
@@ -13,24 +12,18 @@ _FILES = ("FILE", "FILE_OR_DIR", "PATH", "VERSION_OR_PATH", "OLD", "NEW")
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="whose script to print")
+    parser.add_argument("shell", choices=["bash", "zsh", "fish"], help="the shell to print the script for")
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    shell, whole = parser.read(arguments).shell, whole_parser()
+def run(args: Namespace) -> int:
+    whole = whole_parser()
     # These take other spellings too, so their parsers have no `choices`.
     offered = {"rule": list(all_rules()), "config": CONFIGS}
-    for action in _actions(whole):
+    groups = [actions for parser in whole.walk() for actions in parser.groups().values()]
+    for action in (action for actions in groups for action in actions):
         if action.dest in offered:
             action.choices = offered[action.dest]
         elif action.metavar in (*_FOLDERS, *_FILES):
             action.complete = shtab.DIRECTORY if action.metavar in _FOLDERS else shtab.FILE  # type: ignore[attr-defined]
-    print(shtab.complete(whole, shell))
+    print(shtab.complete(whole, args.shell))
     return 0
-
-
-def _actions(parser: Parser) -> Iterator[argparse.Action]:
-    for each in parser.walk():
-        for actions in each.groups().values():
-            yield from actions

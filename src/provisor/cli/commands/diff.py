@@ -1,9 +1,10 @@
+from argparse import Namespace
 from collections.abc import Iterable
 
 from provisor.audit.registry import listed
-from provisor.cli.output import Part, console, has_colour, print_json, print_line, printable
+from provisor.cli.output import Part, create_console, has_colour, print_json, print_line, printable
 from provisor.cli.parsing import Parser, add_verbosity
-from provisor.cli.reports import add_reports, wants_reports, write_reports
+from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
 from provisor.manifest.publishing import USUAL_GROWTH
 from provisor.release.diff.command import diff
@@ -18,12 +19,14 @@ from provisor.release.diff.model import (
     metadata_rows,
     size_change,
 )
+from provisor.release.report.views import diff_view
 
-_SYMBOLS = 8
+_MAX_SYMBOLS = 8
 _LINE_COLOURS = {"+": 32, "-": 31, "@": 36}
 
 
-def show_diff(diff: Diff, *, with_text: bool) -> None:
+def _print_diff(diff: Diff, *, with_text: bool) -> None:
+    """Print a diff as text: what could break users first, and the changed lines last."""
     print_line((printable(diff.old), "bold"), " -> ", (printable(diff.new), "bold"))
     if not diff.differs:
         print_line("No difference.")
@@ -40,21 +43,19 @@ def show_diff(diff: Diff, *, with_text: bool) -> None:
         print_line("\n", (printable(package.new), "bold"), f"  {summary}")
         _print_rows("Metadata and dependencies", metadata_rows(package))
         for change in package.binaries:
-            _print_rows(f"{change.path} ({binary_state(change)})", binary_rows(change, _SYMBOLS))
+            _print_rows(f"{change.path} ({binary_state(change)})", binary_rows(change, _MAX_SYMBOLS))
         _print_files(package, "  Files")
     changes = [*diff.changed, *(change for package in diff.packages for change in package.changed)] if with_text else []
-    colour = has_colour() and not console().legacy_windows
+    colour = has_colour() and not create_console().legacy_windows
     for text in dict.fromkeys(change.diff for change in changes if change.diff and not is_record(change.path)):
-        print("", *(_text_line(line.removesuffix("\r"), colour) for line in text.split("\n")[:-1]), sep="\n")
+        print("", *(_format_line(line.removesuffix("\r"), colour) for line in text.split("\n")[:-1]), sep="\n")
 
 
-def _text_line(line: str, is_coloured: bool) -> str:
-    """Not through rich, which would turn tabs into spaces."""
+def _format_line(line: str, is_coloured: bool) -> str:
+    """Escape and colour one line of a unified diff. rich would turn its tabs into spaces."""
     colour = _LINE_COLOURS.get(line[0]) if is_coloured else None
     # A CI system's command may follow the space that starts a line of context.
-    shown = (
-        printable(line) if not line.lstrip().startswith("::") else line[: line.index(":")] + printable(line.lstrip())
-    )
+    shown = line[: line.index(":")] + printable(line.lstrip()) if line.lstrip().startswith("::") else printable(line)
     return f"\x1b[{colour}m{shown}\x1b[0m" if colour else shown
 
 
@@ -81,23 +82,16 @@ def add_arguments(parser: Parser) -> None:
     add("new", metavar="NEW", help="the same")
     add("--index-url", metavar="URL", help="the simple index for name==version (default: pip's)")
     add("--feed", metavar="URL_OR_DIR", help="look for name==version on this NuGet feed")
-    add("--only", metavar="GLOB", help="of folders and versions, only the files whose names hold this")
+    add("--only", metavar="GLOB", help="of folders and versions, only the files whose names contain this")
     add("--all", action="store_true", help="of two versions on an index, every file and not one wheel")
-    add(
-        "--max-growth",
-        default=USUAL_GROWTH,
-        metavar="SHARE_OR_SIZE",
-        help="the growth that counts as a jump (default: 20%%)",
-    )
+    add("--max-growth", default=USUAL_GROWTH, metavar="SHARE_OR_SIZE", help="report growth above this (default: 20%%)")
     add("--stat", action="store_true", help="leave out the changed lines of text")
     add("--json", action="store_true", help="print one JSON document")
     add_reports(parser)
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Compare") as reporter:
         found = diff(
             args.old,
@@ -109,12 +103,10 @@ def run(parser: Parser, arguments: list[str]) -> int:
             max_growth=args.max_growth,
             reporter=reporter,
         )
-    if wants_reports(args):
-        from provisor.release.report.views import diff_view
-
+    if is_report_requested(args):
         write_reports(args, diff_view(found))
     if args.json:
         print_json(found.to_json())
     else:
-        show_diff(found, with_text=not (args.stat or args.html))
+        _print_diff(found, with_text=not (args.stat or args.html))
     return 1 if found.differs else 0

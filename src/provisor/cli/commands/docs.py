@@ -1,3 +1,5 @@
+from argparse import Namespace
+
 from provisor.cli.output import print_json
 from provisor.cli.parsing import Parser, add_project, add_verbosity
 from provisor.cli.terminal import terminal
@@ -15,9 +17,7 @@ def add_arguments(parser: Parser) -> None:
     add_verbosity(parser)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Build the documentation", dry_run=args.dry_run and not args.json) as reporter:
         result = docs(
             args.project or ".",

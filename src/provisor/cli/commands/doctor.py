@@ -1,3 +1,4 @@
+from argparse import Namespace
 from dataclasses import asdict
 
 from provisor import api
@@ -20,10 +21,8 @@ def add_arguments(parser: Parser) -> None:
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
-    with terminal(args, "Look at this machine"):
+def run(args: Namespace) -> int:
+    with terminal(args, "Check this machine"):
         checks = api.doctor(args.project or ".", manifest=args.manifest)
     ok = all(check.state != "missing" for check in checks)
     if args.json:

@@ -1,4 +1,5 @@
 import textwrap
+from argparse import Namespace
 
 from provisor.audit.rules.folder import all_rules, how_to_accept
 from provisor.cli.output import print_table
@@ -10,18 +11,14 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("rule", nargs="?", metavar="RULE", help="such as library-missing (default: list them all)")
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    name = parser.read(arguments).rule
-    if name is None:
-        print_table(
-            ["Rule", "Severity", "Finds"],
-            [(key, rule.severity.value, rule.summary) for key, rule in all_rules().items()],
-        )
+def run(args: Namespace) -> int:
+    if args.rule is None:
+        rows = [(key, rule.severity.value, rule.summary) for key, rule in all_rules().items()]
+        print_table(["Rule", "Severity", "Finds"], rows)
         return 0
-    rule = all_rules().get(name.lower().replace("_", "-"))
+    rule = all_rules().get(args.rule.lower().replace("_", "-"))
     if rule is None:
-        raise UsageError(f'there is no rule "{name}". {suggest(name, list(all_rules()))}')
+        raise UsageError(f'there is no rule "{args.rule}". {suggest(args.rule, all_rules())}')
     paragraphs = [textwrap.fill(text, 88, break_on_hyphens=False) for text in rule.explanation.split("\n\n")]
     print(f"{rule.id} ({rule.severity})", *paragraphs, f"To accept it: {how_to_accept(rule.id)}", sep="\n\n")
     return 0

@@ -1,7 +1,8 @@
+from argparse import Namespace
 from pathlib import Path
 
 from provisor.adopt.draft import by_reason
-from provisor.adopt.initializing import InitResult, init
+from provisor.adopt.initializing import init
 from provisor.cli.output import print_json, print_line, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.support.files import display
@@ -11,19 +12,13 @@ from provisor.support.process import quote
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("project", nargs="?", type=Path, metavar="PROJECT", help="the source folder, or a new one (default: .)")
-    add(
-        "--name",
-        metavar="NAME",
-        help="the package's name, unless pyproject.toml has one (default: CMake's, or the folder's)",
-    )
+    add("--name", metavar="NAME", help="the package name if pyproject.toml has none (default: CMake's or the folder's)")
     add("--dry-run", action="store_true", help="print the manifest, and write nothing")
     add("--json", action="store_true", help="print the manifest, the files and what was not carried over as JSON")
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     result = init(args.project or ".", name=args.name, dry_run=args.dry_run)
     if args.json:
         print_json(result.to_json())
@@ -39,11 +34,8 @@ def run(parser: Parser, arguments: list[str]) -> int:
         for line in by_reason(result.leftovers):
             print_line(f"  {printable(line)}")
     if not (args.quiet or args.dry_run):
-        _print_next_steps(result, [str(args.project)] if args.project else [])
+        print_line(("Next:", "bold"))
+        command = ["provisor", "build", *filter(None, [args.project]), "--wheel"]
+        for flags in ([], *(["--flavor", flavor] for flavor in result.flavors[1:2])):
+            print_line(f"  {printable(quote([*command, *flags]))}")
     return 0
-
-
-def _print_next_steps(result: InitResult, project: list[str]) -> None:
-    print_line(("Next:", "bold"))
-    for flags in ([], *(["--flavor", flavor] for flavor in result.flavors[1:2])):
-        print_line(f"  {printable(quote(['provisor', 'build', *project, '--wheel', *flags]))}")

@@ -1,3 +1,4 @@
+from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,14 @@ from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import terminal
 from provisor.registry import TOOLKITS
 from provisor.release.report.packages import size_summary
+from provisor.release.report.views import inspection_view
 from provisor.support.files import size_text
 
-_LARGEST = 10
-_BINARIES = 20
+_MAX_FILES = 10
+_MAX_BINARIES = 20
 _SUPPORT = {"native": "Runs natively on", "jit": "Runs by JIT on", "none": "Does not run on"}
-_OLDEST = {
-    "glibc": "glibc {}",
-    "manylinux": "manylinux {}",
-    "macos": "macOS {}",
-    **{name: f"{toolkit.title} {{}}" for name, toolkit in TOOLKITS.items()},
-    "driver": "NVIDIA driver {}",
-}
+_TITLES = {"glibc": "glibc", "manylinux": "manylinux", "macos": "macOS", "driver": "NVIDIA driver"}
+_TITLES |= {name: toolkit.title for name, toolkit in TOOLKITS.items()}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -31,14 +28,10 @@ def add_arguments(parser: Parser) -> None:
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Inspect") as reporter:
         package = api.inspect(args.file, reporter=reporter)
     if args.html or args.summary:
-        from provisor.release.report.views import inspection_view
-
         write_reports(args, inspection_view(args.file.name, package))
     if args.json:
         print_json(package)
@@ -47,40 +40,28 @@ def run(parser: Parser, arguments: list[str]) -> int:
     facts = {
         "Size": size_summary(package),
         "Platforms": ", ".join(package["platforms"]),
-        "Needs at least": ", ".join(_OLDEST[name].format(value) for name, value in package["oldest"].items() if value),
-        **{
-            title: ", ".join(gpu["name"] for gpu in package["gpus"] if gpu["support"] == support)
-            for support, title in _SUPPORT.items()
-        },
+        "Needs at least": ", ".join(f"{_TITLES[name]} {value}" for name, value in package["oldest"].items() if value),
     }
+    for support, title in _SUPPORT.items():
+        facts[title] = ", ".join(gpu["name"] for gpu in package["gpus"] if gpu["support"] == support)
     for title, text in facts.items():
         if text:
             print(f"  {title:<18}{printable(text)}")
-    _print_room(package)
+    _print_sizes(package)
     _print_binaries(package["binaries"])
     return 0
 
 
-def _print_room(package: dict[str, Any]) -> None:
-    files = sorted(package["files"], key=lambda file: -file["stored_size"])
-    total = sum(file["stored_size"] for file in files) or 1
-    rest: dict[str, Any] = {
-        "path": f"{len(files) - _LARGEST} more",
-        **{key: sum(file[key] for file in files[_LARGEST:]) for key in ("size", "stored_size")},
-    }
+def _print_sizes(package: dict[str, Any]) -> None:
+    files = [(file["stored_size"], file["size"], file["path"]) for file in package["files"]]
+    files.sort(key=lambda file: -file[0])
+    total = sum(packed for packed, _, _ in files) or 1
+    if rest := files[_MAX_FILES:]:
+        packed_sizes, sizes, _ = zip(*rest, strict=True)
+        files[_MAX_FILES:] = [(sum(packed_sizes), sum(sizes), f"{len(rest)} more")]
+    rows = [(f"{part / total:.0%}", size_text(part), size_text(size), printable(path)) for part, size, path in files]
     print()
-    print_table(
-        ["Share", "Packed", "Unpacked", "File"],
-        [
-            (
-                f"{file['stored_size'] / total:.0%}",
-                size_text(file["stored_size"]),
-                size_text(file["size"]),
-                printable(file["path"]),
-            )
-            for file in [*files[:_LARGEST], *([rest] if files[_LARGEST:] else [])]
-        ],
-    )
+    print_table(["Share", "Packed", "Unpacked", "File"], rows)
     code: Counter[str] = Counter()
     for item in (item for binary in package["binaries"] if binary["gpu"] for item in binary["gpu"]["sizes"]):
         code[code_name(item["kind"], item["architecture"])] += item["size"]
@@ -90,12 +71,12 @@ def _print_room(package: dict[str, Any]) -> None:
 
 
 def _print_binaries(binaries: list[dict[str, Any]]) -> None:
-    for binary in sorted(binaries, key=lambda binary: -binary["size"])[:_BINARIES]:
+    for binary in sorted(binaries, key=lambda binary: -binary["size"])[:_MAX_BINARIES]:
         print(f"\n{printable(binary['path'])}  ({binary['format']} {binary['kind']}, {' '.join(binary['machines'])})")
         if binary["needs"]:
             print(f"  needs  {printable(' '.join(binary['needs']))}")
         if gpu := binary["gpu"]:
             kinds = (f"{kind.upper()} {' '.join(names) or 'none'}" for kind, names in gpu.items() if kind != "sizes")
             print(f"  GPU    {'; '.join(kinds)}")
-    if len(binaries) > _BINARIES:
-        print(f"\nand {len(binaries) - _BINARIES} smaller binaries, which --json lists")
+    if len(binaries) > _MAX_BINARIES:
+        print(f"\nand {len(binaries) - _MAX_BINARIES} smaller binaries, which --json lists")

@@ -1,3 +1,5 @@
+from argparse import Namespace
+
 from provisor import api
 from provisor.cli.output import print_table
 from provisor.cli.parsing import Parser, add_project, add_verbosity
@@ -8,17 +10,15 @@ from provisor.support.files import display, size_text
 def add_arguments(parser: Parser) -> None:
     add_project(parser)
     add = parser.add_argument
-    add("--host", action="append", default=[], metavar="PLATFORM", help="lock for these machines only; repeatable")
-    add("--python", action="append", default=[], metavar="VERSION", help="besides wheel.pythons; repeatable")
+    add("--host", action="repeat", metavar="PLATFORM", help="lock for these machines only")
+    add("--python", action="repeat", metavar="VERSION", help="in addition to wheel.pythons")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--upgrade", action="store_true", help="pin the newest versions, and keep no earlier pin")
     mode.add_argument("--check", action="store_true", help="change nothing, and exit 1 if the lock is stale")
     add_verbosity(parser)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Lock") as reporter:
         result = api.lock(
             args.project or ".",
@@ -32,9 +32,9 @@ def run(parser: Parser, arguments: list[str]) -> int:
     if args.quiet:
         return 0
     rows = [
-        (want.platform, want.what, str(len(packages)), size_text(sum(item.size for item in packages)))
-        for want in sorted(result.changed, key=lambda want: want.platform)
-        if (packages := result.lock.pins[want])
+        (request.platform, request.what, str(len(packages)), size_text(sum(item.size for item in packages)))
+        for request in sorted(result.changed, key=lambda request: request.platform)
+        if (packages := result.lock.pins[request])
     ]
     if rows:
         print_table(["Platform", "Pinned", "Packages", "Download"], rows)

@@ -1,3 +1,4 @@
+from argparse import Namespace
 from pathlib import Path
 
 from provisor import api
@@ -15,9 +16,7 @@ def add_arguments(parser: Parser) -> None:
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Merge") as reporter:
         paths = api.merge(args.paths, args.out, manifest=args.manifest, project=args.project, reporter=reporter)
     for path in paths:

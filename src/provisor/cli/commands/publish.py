@@ -1,3 +1,4 @@
+from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
@@ -11,27 +12,23 @@ _STATES = {"published": "published", "present": "already there", "pending": "wou
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    add(
-        "folder", nargs="?", type=Path, default=Path("dist"), metavar="FOLDER", help="a checked release (default: dist)"
-    )
+    add("folder", nargs="?", type=Path, default="dist", metavar="FOLDER", help="a checked release (default: dist)")
     add_optional_project(parser, "the manifest, for its publish section")
     add("--retries", type=int, default=DEFAULT_RETRIES, metavar="N", help="for each request (default: %(default)s)")
-    add("--dry-run", action="store_true", help="look at the destinations, and change nothing")
+    add("--dry-run", action="store_true", help="check the destinations, and change nothing")
     add("--json", action="store_true", help="print one JSON document")
     add = parser.add_argument_group("where to (naming one replaces all of the manifest's)").add_argument
     add("--index", metavar="URL", help="a Python index's upload URL")
     add("--nuget-feed", metavar="URL_OR_DIR", help="a NuGet feed's index.json, or a folder")
     add("--static-index", metavar="DIR", help="a folder to keep a static Python index in")
     add = parser.add_argument_group("how").add_argument
-    add("--check-url", metavar="URL", help="the index's simple API (default: worked out from its upload URL)")
+    add("--check-url", metavar="URL", help="the index's simple API (default: derived from its upload URL)")
     add("--nuget-user", metavar="NAME", help="the account for the feed's trusted publishing")
-    add("--allow-http", action="store_true", help="talk to other machines without TLS")
+    add("--allow-http", action="store_true", help="allow remote URLs without TLS")
     add_verbosity(parser, runs_commands=False)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Publish") as reporter:
         result = publish(
             args.folder,

@@ -1,6 +1,7 @@
+from argparse import Namespace
 from pathlib import Path
 
-from provisor.cli.findings import annotate, show
+from provisor.cli.findings import annotate, print_report
 from provisor.cli.output import print_json, printable
 from provisor.cli.parsing import (
     Parser,
@@ -8,10 +9,10 @@ from provisor.cli.parsing import (
     add_optional_project,
     add_selection,
     add_verbosity,
-    selected,
-    waivers,
+    parse_waivers,
+    selection_fields,
 )
-from provisor.cli.reports import add_reports, wants_reports, write_reports
+from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
 from provisor.manifest.option_parsing import with_reason
 from provisor.manifest.publishing import RISK_KINDS, Accepted
@@ -28,7 +29,7 @@ def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", type=Path, metavar="FOLDER", help="the packages (default: dist, in the project)")
     add_optional_project(parser, "the manifest, if it is not the project's provisor.yaml")
-    add("--no-sdist", action="store_true", help="do not demand an sdist")
+    add("--no-sdist", action="store_true", help="do not require an sdist")
     add("--no-rebuild", action="store_true", help="do not build a wheel from the sdist")
     add("--no-sign", action="store_true", help="do not run the manifest's sign.packages")
     add("--json", action="store_true", help="print one JSON document: the index, the findings and the diff")
@@ -38,48 +39,45 @@ def add_arguments(parser: Parser) -> None:
     add("--previous", metavar="WHAT", help="a folder, a version, name==version, latest or none")
     add("--index-url", metavar="URL", help="the simple index that has it (default: release.index, or pip's)")
     add("--feed", metavar="URL_OR_DIR", help="the NuGet feed that has it")
-    add("--accept", action="append", default=[], metavar="RISK[:GLOB]=REASON", help="let a change pass; repeatable")
+    add("--accept", action="repeat", metavar="RISK[:GLOB]=REASON", help="accept a risky change")
     add_selection(parser)
     add_checks(parser)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     options = ReleaseOptions(
-        selection=Selection(**selected(args)),
+        selection=Selection(**selection_fields(args)),
         nightly=args.nightly,
         previous=args.previous,
         index=args.index_url,
         feed=args.feed,
-        accept=tuple(map(_accepted, args.accept)),
+        accept=tuple(map(_parse_accept, args.accept)),
         sdist=not args.no_sdist,
         rebuild=not args.no_rebuild,
         sign=not args.no_sign,
         resolve=args.resolve,
         install=args.install,
         strict=args.strict,
-        waivers=waivers(args),
+        waivers=parse_waivers(args),
     )
     folder = args.folder or Path(args.project or "", "dist")
     with terminal(args, "Check the release") as reporter:
         result = check_release(folder, project=args.project, manifest=args.manifest, options=options, reporter=reporter)
-    if wants_reports(args):
+    if is_report_requested(args):
         write_reports(args, release_view(result))
     index = result.index
     if args.json:
         print_json(result.to_json())
         annotate(result.report, beside_json=True)
     else:
-        show(result.report, quiet=args.quiet)
+        print_report(result.report, quiet=args.quiet)
         verdict = f"is ready to publish, in {counted(len(index.artifacts), 'file')}" if index.ok else "is not ready"
         print(printable(f"{index.name} {index.version} {verdict}. The report is {display(folder / REPORT_FILE)}"))
     return 0 if result.ok else 1
 
 
-def _accepted(text: str) -> Accepted:
+def _parse_accept(text: str) -> Accepted:
     name, globs, reason = with_reason(text, "--accept", "RISK", "GLOB")
-    for kind in RISK_KINDS:
-        if kind == name:
-            return Accepted(risk=kind, match=globs, reason=reason)
+    if kind := next((kind for kind in RISK_KINDS if kind == name), None):
+        return Accepted(risk=kind, match=globs, reason=reason)
     raise UsageError(f'there is no kind of risk "{name}". {suggest(name, RISK_KINDS)}')

@@ -1,13 +1,14 @@
+from argparse import Namespace
+
 from provisor.cli.output import print_json
 from provisor.cli.parsing import Parser
 from provisor.manifest.schema import json_schema
 
 
 def add_arguments(parser: Parser) -> None:
-    """It takes none."""
+    """The command has no arguments."""
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    parser.read(arguments)
+def run(args: Namespace) -> int:
     print_json(json_schema())
     return 0

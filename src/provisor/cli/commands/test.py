@@ -1,16 +1,17 @@
+from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 from provisor.cli.output import print_json, print_table
-from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selected
+from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selection_fields
 from provisor.cli.terminal import Terminal
 from provisor.planning.model import Selection
 from provisor.support.files import display
 from provisor.testing.suites import SuiteOptions, export_suite_files, run_suites
 
 
-class _Echoing(Terminal):
-    """What a test prints is the point of running it."""
+class _EchoingTerminal(Terminal):
+    """Shows the tests' output even without --verbose."""
 
     def output(self, line: str) -> None:
         self.note(line)
@@ -21,42 +22,21 @@ def add_arguments(parser: Parser) -> None:
     add_selection(parser)
     add = parser.add_argument
     add("--cell", metavar="ID", help="one cell, as `provisor plan` names it (default: each that has packages)")
-    add(
-        "--suite",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="only this suite, which must be able to run; repeatable",
-    )
-    add(
-        "--python",
-        action="append",
-        default=[],
-        metavar="VERSION_OR_PATH",
-        help="only this Python; repeatable (default: each wheel's)",
-    )
-    add(
-        "--packages",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="where they are; repeatable (default: PROJECT/dist)",
-    )
+    add("--suite", action="repeat", metavar="NAME", help="only this suite, which must be able to run")
+    add("--python", action="repeat", metavar="VERSION_OR_PATH", help="only this Python (default: each wheel's)")
+    add("--packages", action="repeat", type=Path, metavar="DIR", help="the packages' folder (default: PROJECT/dist)")
     add("--json", action="store_true", help="print one JSON document")
     add_verbosity(parser)
     add = parser.add_argument_group("the files that suites take from the build").add_argument
-    add("--build-dir", "--build_dir", type=Path, metavar="DIR", help="where the trees are (default: PROJECT/build)")
-    add("--config", default="Release", metavar="NAME", help="the tree's configuration (default: Release)")
+    add("--build-dir", "--build_dir", type=Path, metavar="DIR", help="the build folder (default: PROJECT/build)")
+    add("--config", default="Release", metavar="NAME", help="the build configuration (default: Release)")
     add("--export", type=Path, metavar="DIR", help="run nothing, and pack them there for another machine")
     add("--files", type=Path, metavar="DIR", help="take them from what --export wrote")
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     options = SuiteOptions(
-        selection=Selection(**selected(args)),
+        selection=Selection(**selection_fields(args)),
         cell=args.cell,
         suites=tuple(args.suite),
         pythons=tuple(args.python),
@@ -70,7 +50,7 @@ def run(parser: Parser, arguments: list[str]) -> int:
         archive = display(export_suite_files(project, args.export, manifest=args.manifest, options=options))
         print_json({"format": 1, "files": archive}) if args.json else print(f"Wrote {archive}")
         return 0
-    with _Echoing(verbose=args.verbose, quiet=args.quiet).working("Test") as reporter:
+    with _EchoingTerminal(verbose=args.verbose, quiet=args.quiet).working("Test") as reporter:
         results = run_suites(project, manifest=args.manifest, options=options, reporter=reporter)
     ok = all(result.state != "failed" for result in results)
     if args.json:

@@ -1,15 +1,16 @@
+from argparse import Namespace
 from pathlib import Path
 
 from provisor import api
-from provisor.cli.findings import show
-from provisor.cli.parsing import Parser, add_checks, add_optional_project, add_verbosity, waivers
-from provisor.cli.reports import add_reports, wants_reports, write_reports
+from provisor.cli.findings import print_report
+from provisor.cli.parsing import Parser, add_checks, add_optional_project, add_verbosity, parse_waivers
+from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="FILE_OR_DIR", help="packages, or folders of them")
-    add_optional_project(parser, "also hold them against this manifest's plan")
+    add_optional_project(parser, "also check them against this manifest's plan")
     add_checks(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print one JSON document")
@@ -18,9 +19,7 @@ def add_arguments(parser: Parser) -> None:
     add_verbosity(parser)
 
 
-def run(parser: Parser, arguments: list[str]) -> int:
-    add_arguments(parser)
-    args = parser.read(arguments)
+def run(args: Namespace) -> int:
     with terminal(args, "Validate") as reporter:
         report = api.validate(
             args.paths,
@@ -29,12 +28,12 @@ def run(parser: Parser, arguments: list[str]) -> int:
             resolve=args.resolve,
             install=args.install,
             strict=args.strict,
-            waivers=waivers(args),
+            waivers=parse_waivers(args),
             reporter=reporter,
         )
-    if wants_reports(args):
+    if is_report_requested(args):
         from provisor.release.report.views import validation_view
 
         write_reports(args, validation_view(report))
-    show(report, json=args.json, sarif=args.sarif, quiet=args.quiet)
+    print_report(report, json=args.json, sarif=args.sarif, quiet=args.quiet)
     return 0 if report.ok else 1

@@ -6,7 +6,7 @@ The registries are private: there is no plugin API.
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 if TYPE_CHECKING:
     from provisor.ci.interface import CiSystem
@@ -29,8 +29,7 @@ class Registry(Mapping[str, T]):
         self.paths = paths
 
     def __getitem__(self, name: str) -> T:
-        found: T = _instantiate(self.paths[name])
-        return found
+        return cast(T, _instantiate(self.paths[name]))
 
     def __contains__(self, name: object) -> bool:
         return name in self.paths
@@ -49,8 +48,7 @@ class Lazy(Generic[T]):
         self._path = path
 
     def __get__(self, instance: object, owner: type) -> T:
-        found: T = _instantiate(self._path)
-        return found
+        return cast(T, _instantiate(self._path))
 
 
 CI_SYSTEMS: "Registry[CiSystem]" = Registry(
@@ -58,8 +56,6 @@ CI_SYSTEMS: "Registry[CiSystem]" = Registry(
     azure="provisor.ci.azure:AzurePipelines",
     gitlab="provisor.ci.gitlab:GitLabCi",
 )
-
-
 PACKAGE_KINDS: "Registry[PackageKind]" = Registry(
     wheel="provisor.packages.wheel.kind:WheelKind",
     nuget="provisor.packages.nuget.kind:NuGetKind",
@@ -67,6 +63,4 @@ PACKAGE_KINDS: "Registry[PackageKind]" = Registry(
     symbols="provisor.packages.sdk.kind:SymbolsKind",
     sdist="provisor.packages.sdist.kind:SdistKind",
 )
-TOOLKITS: "Registry[GpuToolkit]" = Registry(
-    cuda="provisor.toolkits.cuda.toolkit:CudaToolkit",
-)
+TOOLKITS: "Registry[GpuToolkit]" = Registry(cuda="provisor.toolkits.cuda.toolkit:CudaToolkit")

@@ -254,7 +254,7 @@ GPU = "flavors: {gpu: {providers: [cuda], cuda: [12.9, 13.0]}}\n"
         ),
     ],
 )
-def test_a_slip_is_named_with_its_line(text, line, message, planned):
+def test_a_mistake_is_reported_with_its_line(text, line, message, planned):
     with pytest.raises(UsageError, match=re.escape(message)) as caught:
         planned(text)
     assert caught.value.where.line == line

@@ -63,7 +63,7 @@ def test_package_names(cells, flavor, names):
     ] == names
 
 
-def test_overrides_apply_in_order_and_only_where_every_condition_holds(cells):
+def test_overrides_apply_in_order_and_only_where_every_condition_matches(cells):
     text = """
 cmake: {defines: {A: 1, B: 1, C: 1}, targets: [x, y]}
 flavors: {cpu: {}, small: {defines: {B: flavor}}}

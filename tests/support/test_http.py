@@ -33,20 +33,20 @@ def test_a_login_follows_a_redirect_on_its_own_host_only():
 @pytest.mark.parametrize(
     ("reply", "error", "said"),
     [
-        ((200, "half", {"Content-Length": 8}), PrerequisiteError, "cut short"),
+        ((200, "half", {"Content-Length": 8}), PrerequisiteError, "truncated"),
         ((200, b"x" * (2**20 + 1), {}), PrerequisiteError, "past the limit"),
-        ((302, "", {"Location": "/"}), PrerequisiteError, "without end"),
-        ((302, "", {"Location": "file:///absent"}), WorkError, "no URL of a server"),
+        ((302, "", {"Location": "/"}), PrerequisiteError, "too many times"),
+        ((302, "", {"Location": "file:///absent"}), WorkError, "not an HTTP URL"),
     ],
     ids=["short", "long", "circle", "file"],
 )
-def test_a_bad_answer_is_no_page(reply, error, said, monkeypatch):
+def test_a_bad_response_raises(reply, error, said, monkeypatch):
     monkeypatch.setattr(http, "_MAX_PAGE_MIB", 1)
     with serving(lambda request: reply) as url, pytest.raises(error, match=said):
         http.Client({}).page(url, "*/*")
 
 
-def test_a_busy_server_is_asked_again(monkeypatch):
+def test_a_busy_server_is_retried(monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     statuses = [503, 429, 200, 500, 500, 500, 200]
     with serving(lambda request: (statuses.pop(0), "page", {})) as url:
@@ -55,7 +55,7 @@ def test_a_busy_server_is_asked_again(monkeypatch):
             http.Client({}).page(url, "*/*")
 
 
-def test_an_address_may_hold_any_letter():
+def test_an_address_may_contain_any_letter():
     with serving(lambda request: (200, request.target, {})) as url:
         assert http.Client({}).page(f"{url}/grö ße%21", "*/*")[0] == b"/gr%C3%B6%20%C3%9Fe%21"
 

@@ -1,1 +1,1 @@
-"""From a manifest, a selection and a context to a plan. Nothing here touches the host."""
+"""Compute a plan from a manifest, a selection and a context. Nothing here touches the host."""

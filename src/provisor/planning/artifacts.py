@@ -1,4 +1,4 @@
-"""The packages that a plan produces, and what a file's name says about which of them it is."""
+"""The packages that a plan produces, and how to match a file's name to one of them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class PlannedArtifact:
 
     @property
     def scope(self) -> Cell:
-        """The cell, as far as this package contains it."""
+        """The cell, restricted to the part that this package contains."""
         scope = self.part or self.cell
         assert scope is not None, f"the {self.kind} belongs to no cell"
         return scope
@@ -54,7 +54,7 @@ class PlannedArtifact:
 
 @dataclass(frozen=True, kw_only=True)
 class PackageId:
-    """What a file says about which package it is."""
+    """The identity of a package, as its file states it."""
 
     file: str
     kind: str
@@ -85,7 +85,7 @@ class ExpectedFile:
 
     planned: PlannedArtifact
     label: str
-    """What tells it from the cell's other files in the report."""
+    """Distinguishes it from the cell's other files in the report."""
     description: str
     """With its article, for messages."""
     accepts: Callable[[PackageId], bool]

@@ -1,21 +1,23 @@
-"""One cell: its overrides applied, its CMake variables and its package names."""
+"""Create one cell: apply its overrides, and compute its CMake variables, native dependencies and package names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.interpolation import Fill, Placeholder, words_of
+from provisor.manifest.interpolation import Defines, Fill, Placeholder, words_of
 from provisor.manifest.loader import with_required
 from provisor.manifest.model import CellSettings, Flavor, Manifest, Provider
 from provisor.manifest.native import Native, Natives, check_native
 from provisor.manifest.section import merge
-from provisor.manifest.toolkits import ToolkitVersion, toolkit_named_in
+from provisor.manifest.toolkits import toolkit_named_in
 from provisor.manifest.values import Text, origin
 from provisor.planning import names
 from provisor.planning.identity import identity_of
-from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, winners
+from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, merge_layers
 from provisor.planning.model import Cell, Selection
 from provisor.planning.overrides import OverrideContext, flavor_at, settings_at
 from provisor.planning.requirements import check_libraries
@@ -33,24 +35,16 @@ MACOS_VARIABLE = "MACOSX_DEPLOYMENT_TARGET"
 
 
 def make_cell(
-    manifest: Manifest,
-    flavor_name: str,
-    flavor: Flavor,
-    platform: Platform,
-    toolkit: ToolkitVersion | None,
-    selection: Selection,
-    version: Version,
-    *,
-    portable: bool,
+    manifest: Manifest, flavor: Flavor, target: OverrideContext, selection: Selection, version: Version, portable: bool
 ) -> Cell:
-    """`flavor` is as the manifest has it, before any override."""
-    place, project = OverrideContext(flavor_name, platform.name, toolkit, selection.pipeline), manifest.project.name
-    settings = settings_at(manifest, place)
+    """Create the cell of a flavor for one platform and toolkit. `flavor` has no overrides applied yet."""
+    project, platform, toolkit = manifest.project.name, Platform(target.platform), target.toolkit
+    settings = settings_at(manifest, target)
     if selection.wheel_name:
         settings = replace(settings, wheel=replace(settings.wheel, layout="bundled"))
     if portable:
         settings = replace(settings, toolchain=replace(settings.toolchain, portable=True))
-    identity, flavor = identity_of(manifest, flavor, place, settings), flavor_at(manifest, flavor, place)
+    identity, flavor = identity_of(manifest, flavor, target, settings), flavor_at(manifest, flavor, target)
     providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
     custom = manifest.custom_platforms.get(platform.name)
     define_layers = (
@@ -61,25 +55,15 @@ def make_cell(
         selection.defines,
     )
     env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env)
-    written = {name.partition(":")[0]: value for name, value in winners(define_layers).items()}
-    architectures = (
-        _architectures(toolkit.api, providers, written.get(toolkit.api.architectures_variable)) if toolkit else ()
-    )
-    facts = TemplateValues(
-        name=project,
-        version=version,
-        flavor=flavor_name,
-        platform=platform.name,
-        toolkit=toolkit,
-        architectures=architectures,
-    )
-    defines, env = facts.layered(*define_layers), facts.layered(*env_layers)
+    architectures = _architectures(toolkit.api, providers, merge_layers(define_layers)) if toolkit else ()
+    values = TemplateValues(project, version, target.flavor, platform.name, toolkit, architectures)
+    defines, env = values.merge_and_fill(*define_layers), values.merge_and_fill(*env_layers)
     macos_target = untyped(defines).get(MACOS_TARGET) or env.get(MACOS_VARIABLE) or settings.toolchain.macos
     variables = {
         "PROVISOR_VERSION": cmake_version(version),
         "PROVISOR_VERSION_FULL": str(version),
         **({"PROVISOR_DESCRIPTION": " ".join(about.split())} if (about := manifest.project.description) else {}),
-        "PROVISOR_FLAVOR": flavor_name,
+        "PROVISOR_FLAVOR": target.flavor,
         "PROVISOR_PROVIDERS": ";".join(providers),
         # What a project written for scikit-build-core expects.
         "SKBUILD": "2",
@@ -95,13 +79,13 @@ def make_cell(
 
     own_name, typed = identity.wheel_name or project, untyped(defines)
     cell = Cell(
-        id=names.cell_id(flavor_name, platform.name, toolkit),
-        flavor=flavor_name,
+        id=names.cell_id(target.flavor, platform.name, toolkit),
+        flavor=target.flavor,
         platform=platform,
         toolkit=toolkit,
         providers=providers,
         architectures=architectures,
-        settings=backend_filled(settings, facts),
+        settings=_fill_backend(settings, values),
         defines=defines,
         variables={name: value for name, value in variables.items() if name not in typed},
         wheel_name=selection.wheel_name or "-".join(filter(None, [own_name, selection.wheel_name_suffix])),
@@ -110,7 +94,7 @@ def make_cell(
         flavor_names=manifest.chosen_names,
         custom_platform=custom,
         env=env,
-        native=natives_of([settings.native, *(item.native for item in providers.values())], facts),
+        native=_merge_natives([settings.native, *(item.native for item in providers.values())], values),
         macos_target=macos_target,
         readme=identity.readme,
         dependencies=identity.dependencies,
@@ -121,31 +105,30 @@ def make_cell(
     )
     _check_toolkit_use(cell)
     check_libraries(cell)
-    check_roots(cell)
+    _check_roots(cell)
     return cell
 
 
 def untyped(defines: Mapping[str, str]) -> dict[str, str]:
-    """The defines without the types that `NAME:BOOL` gives."""
+    """Return the defines with the type removed from each `NAME:TYPE`."""
     return {name.partition(":")[0]: value for name, value in defines.items()}
 
 
-def _architectures(
-    toolkit: "GpuToolkit", providers: Mapping[str, Provider], define: str | tuple[str, ...] | Fill | None
-) -> "tuple[Architecture, ...]":
+def _architectures(api: GpuToolkit, providers: Mapping[str, Provider], defines: Defines) -> tuple[Architecture, ...]:
     """Return the providers' architectures in order, unless a define names them in CMake's own spelling."""
+    define = {name.partition(":")[0]: value for name, value in defines.items()}.get(api.architectures_variable)
     if isinstance(define, str | tuple):
         own = define if isinstance(define, str) else ";".join(define)
         try:
-            return tuple(map(toolkit.parse_cmake_architecture, own.split(";")))
+            return tuple(map(api.parse_cmake_architecture, own.split(";")))
         except ValueError:
             return ()  # native, all or all-major: only the toolkit knows.
     merged: dict[str, Architecture] = {}
     for text in (text for provider in providers.values() for text in provider.architectures):
         try:
-            new = toolkit.parse_architecture(text)
+            new = api.parse_architecture(text)
         except ValueError as error:
-            raise UsageError(f"for {toolkit.title}, {error}", origin(text)) from None
+            raise UsageError(f"for {api.title}, {error}", origin(text)) from None
         new = replace(new, name=Text.at(new.name, where)) if (where := origin(text)) else new
         merged[new.name] = merged.get(new.name, new).merge(new)
     return tuple(sorted(merged.values(), key=lambda item: item.sort_key))
@@ -161,21 +144,19 @@ def _check_toolkit_use(cell: Cell) -> None:
         cell.runtime_libraries(provider.components)
         sdks = provider.sdks.values()
         requirements = [*provider.dependencies, *(r for s in sdks for r in (*s.wheels, *s.runtime.values()))]
-        needs = [(text, toolkit_named_in(text)) for text in requirements]
-        for text, toolkit in [*((text, _owner_of(text)) for text in provider.components if not cell.toolkit), *needs]:
+        components = [(text, _find_toolkit(text)) for text in provider.components if not cell.toolkit]
+        for text, toolkit in [*components, *((text, toolkit_named_in(text)) for text in requirements)]:
             if toolkit and toolkit.name != cell.toolkit_name:
-                fix = f'Add "requires: [{toolkit.name}]" to it.'
-                raise UsageError(
-                    f'"{text}" needs {toolkit.title}, which provider "{name}" does not use. {fix}', origin(text)
-                )
+                message = f'"{text}" needs {toolkit.title}, which provider "{name}" does not use.'
+                raise UsageError(f'{message} Add "requires: [{toolkit.name}]" to it.', origin(text))
 
 
-def _owner_of(component: str) -> "GpuToolkit":
+def _find_toolkit(component: str) -> GpuToolkit:
     return max(TOOLKITS.values(), key=lambda toolkit: component in toolkit.component_names)
 
 
-def natives_of(layers: Sequence[Natives], facts: TemplateValues) -> dict[str, Native]:
-    """Each is a section, whose commands are lists of words and whose templates are filled as far as the plan can."""
+def _merge_natives(layers: Sequence[Natives], values: TemplateValues) -> dict[str, Native]:
+    """Merge the layers of native dependencies, split their commands into words and fill their templates."""
     merged: Natives = {}
     for layer in filter(None, layers):
         merged = merge(merged, layer)
@@ -185,53 +166,44 @@ def natives_of(layers: Sequence[Natives], facts: TemplateValues) -> dict[str, Na
             natives[name] = Native(conda=(native,))
         elif native is not None:
             check_native(name, native, origin(name))
-            commands = tuple(tuple(map(facts.filled, _words(command))) for command in native.build)
-            defines, env = facts.layered(native.defines), facts.layered(native.env)
+            commands = tuple(tuple(map(values.fill, _split_command(command))) for command in native.build)
+            defines, env = values.merge_and_fill(native.defines), values.merge_and_fill(native.env)
             natives[name] = replace(native, build=commands, defines=defines, env=env)
     return natives
 
 
-def _words(command: str | Sequence[str]) -> list[str]:
+def _split_command(command: str | Sequence[str]) -> list[str]:
     where = origin(command)
     return [Text.at(word, where) if where else word for word in words_of(command)]
 
 
-def backend_filled(settings: CellSettings, facts: TemplateValues) -> CellSettings:
+def _fill_backend(settings: CellSettings, values: TemplateValues) -> CellSettings:
     if (backend := settings.wheel.backend) is None:
         return settings
     options = {
-        name: facts.filled(value.fill) if isinstance(value, Fill) else value
+        name: values.fill(value.fill) if isinstance(value, Fill) else value
         for name, value in backend.config_settings.items()
         if value is not None
     }
-    backend = replace(backend, env=facts.layered(backend.env), config_settings=options)
+    backend = replace(backend, env=values.merge_and_fill(backend.env), config_settings=options)
     return replace(settings, wheel=replace(settings.wheel, backend=backend))
 
 
-def check_roots(cell: Cell) -> None:
-    """A mistyped `{root:NAME}` would otherwise show only on the machine that builds the cell."""
+def _check_roots(cell: Cell) -> None:
+    """Raise if a `{root:NAME}` is unknown, which would otherwise fail only on the machine that builds the cell."""
     known = [*cell.sdks, *cell.components, *filter(None, [cell.toolkit_name])]
     known += [name for name, native in cell.native.items() if native.conda]
+
+    def check(*values: object) -> None:
+        for value in values:
+            for part in value.parts if isinstance(value, UnresolvedTemplate) else ():
+                if isinstance(part, Placeholder) and part.name == "root" and part.argument not in known:
+                    message = f'{cell.id} has no SDK, component or earlier native dependency "{part.argument}".'
+                    raise UsageError(f"{message} {suggest(part.argument, known)}", origin(value))
+
     for name, native in cell.native.items():
-        words = [word for command in native.build for word in command]
-        _check([*native.defines.values(), *native.env.values(), *words], known, cell)
+        check(*native.defines.values(), *native.env.values(), *(word for command in native.build for word in command))
         known.append(name)
-    backend = cell.settings.wheel.backend
-    own = [*backend.env.values(), *backend.config_settings.values()] if backend else []
-    _check([*cell.defines.values(), *cell.env.values(), *own], known, cell)
-
-
-def _check(values: Sequence[object], known: Sequence[str], cell: Cell) -> None:
-    for text, part in _placeholders(values):
-        if part.name == "root" and part.argument not in known:
-            raise UsageError(
-                f'{cell.id} has no SDK, component or earlier native dependency "{part.argument}". '
-                + suggest(part.argument, known),
-                origin(text),
-            )
-
-
-def _placeholders(values: Sequence[object]) -> Iterator[tuple[str, Placeholder]]:
-    for value in values:
-        if isinstance(value, UnresolvedTemplate):
-            yield from ((value, part) for part in value.parts if isinstance(part, Placeholder))
+    check(*cell.defines.values(), *cell.env.values())
+    if backend := cell.settings.wheel.backend:
+        check(*backend.env.values(), *backend.config_settings.values())

@@ -1,7 +1,6 @@
 """The plan as the JSON document that `provisor plan --json` prints."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from provisor.manifest.interpolation import Fill
@@ -10,15 +9,19 @@ from provisor.manifest.project import Project
 from provisor.manifest.section import Section, given, keys_of
 from provisor.manifest.values import origin
 from provisor.planning.cells import MACOS_TARGET
-from provisor.planning.interpolation import winners
+from provisor.planning.interpolation import merge_layers
 from provisor.planning.model import Cell, Plan
 from provisor.planning.requirements import required
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 
+DEFAULT, COMMAND_LINE = "default", "command line"
+# These get rows of their own, after the layers have been merged.
+_LAYERED = ("defines", "env")
+
 
 def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
-    """With `why`, each cell also says which line decided each of its values."""
+    """Return the plan's JSON document. With `why`, each cell also lists the line that set each of its values."""
     return {
         "format": 1,
         "name": plan.project.name,
@@ -36,77 +39,62 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "env": dict(cell.env),
                 "native": list(cell.native),
                 "artifacts": [planned.api.describe(planned, plan.project) for planned in plan.artifacts_of(cell)],
-                **({"why": _why(plan, cell)} if why else {}),
+                **({"why": list(_explain_cell(plan.project, cell))} if why else {}),
             }
             for cell in plan.cells
         ],
     }
 
 
-def _why(plan: Plan, cell: Cell) -> list[dict[str, Any]]:
-    return [
-        {"key": item.key, "value": item.value, "where": list(map(str, item.where))}
-        for item in decisions(plan.project, cell)
-    ]
+def _row(key: str, value: object, *where: Location | str) -> dict[str, Any]:
+    """Return a row of `--why`. An unset value is None, and a list merged from several places has them all."""
+    return {"key": key, "value": value, "where": list(map(str, where))}
 
 
-DEFAULT, COMMAND_LINE = "default", "command line"
-# These have rows of their own, after the layers have been joined.
-_LAYERED = ("defines", "env")
-
-
-@dataclass(frozen=True)
-class Decision:
-    key: str
-    value: object
-    """Text, a truth value or a list of texts. None for what was unset."""
-    where: tuple[Location | str, ...]
-    """Several, for a list that is joined from several places."""
-
-
-def decisions(project: Project, cell: Cell) -> Iterator[Decision]:
-    """What the cell has settled first, and then every other key that was written for it."""
+def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
+    """Yield the `--why` rows of a cell's computed values, and then of every other key that was set for it."""
     own = cell.origins
-    yield Decision("providers", list(cell.providers), (own.get("providers", DEFAULT),))
+    yield _row("providers", list(cell.providers), own.get("providers", DEFAULT))
     if toolkit := cell.toolkit:
-        yield Decision(toolkit.name, toolkit.version, (origin(toolkit.version) or "command line or machine",))
+        yield _row(toolkit.name, toolkit.version, origin(toolkit.version) or "command line or machine")
         variable = toolkit.api.architectures_variable
         by_define = [origin(name) or COMMAND_LINE for name in cell.defines if name.partition(":")[0] == variable]
         listed = [item.origins["architectures"] for item in cell.providers.values() if item.architectures]
-        yield Decision("architectures", list(map(str, cell.architectures)), tuple(by_define or listed or [DEFAULT]))
+        yield _row("architectures", list(map(str, cell.architectures)), *(by_define or listed or [DEFAULT]))
     if cell.platform.system == "macos":
         places = [origin(name) or COMMAND_LINE for name in cell.defines if name.partition(":")[0] == MACOS_TARGET]
-        where = origin(cell.macos_target) or DEFAULT
-        yield Decision("deployment-target", cell.macos_target, tuple(places or [where]))
+        yield _row("deployment-target", cell.macos_target, *(places or [origin(cell.macos_target) or DEFAULT]))
     named = project.origins.get("name", DEFAULT)
-    yield Decision("wheel-name", cell.wheel_name, (own.get("wheel_name", named),))
+    yield _row("wheel-name", cell.wheel_name, own.get("wheel_name", named))
     for name, package in PACKAGE_KINDS.items():
         if package.name_key and (written := package.settings(cell.settings).origins):
             line = own.get(f"{name}_{package.name_key}") or written.get(package.name_key) or named
-            yield Decision(f"{name}-{package.name_key}", cell.names[name], (line,))
+            yield _row(f"{name}-{package.name_key}", cell.names[name], line)
     if readme := cell.readme or project.readme:
-        yield from _written_values("readme", readme, own.get("readme") or project.origins["readme"])
+        yield from _explain_key("readme", readme, own.get("readme") or project.origins["readme"])
     if texts := required(cell, project.dependencies):
         lines = {(line.file, line.line): line for line in reversed(list(filter(None, map(origin, texts))))}
-        yield Decision("dependencies", texts, tuple(reversed(lines.values())) or (own.get("dependencies", DEFAULT),))
+        yield _row(
+            "dependencies", texts, *(reversed(lines.values()) if lines else [own.get("dependencies") or DEFAULT])
+        )
     for kind, values, layers in (("defines", cell.defines, cell.define_layers), ("env", cell.env, cell.env_layers)):
-        for name, value in winners(layers).items():
-            where = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
-            yield Decision(f"{kind}.{name}", values.get(name), (where,))
+        for name, value in merge_layers(layers).items():
+            source = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
+            yield _row(f"{kind}.{name}", values.get(name), source)
     for name, key in keys_of(CellSettings).items():
         section = cell.providers if name == "providers" else key.value_in(cell.settings)
         if name not in _LAYERED:
-            yield from _written_values(name, section, cell.settings.origins.get(name.replace("-", "_")))
+            yield from _explain_key(name, section, cell.settings.origins.get(name.replace("-", "_")))
 
 
-def _written_values(key: str, value: object, where: Location | None) -> Iterator[Decision]:
+def _explain_key(key: str, value: object, where: Location | None) -> Iterator[dict[str, Any]]:
     if isinstance(value, Section):
         is_layer = key == "cmake" or (key.startswith("providers.") and key.count(".") == 1)
         for name, item in given(value):
             if not (is_layer and name in (*_LAYERED, "architectures")):
-                yield from _written_values(f"{key}.{name}", item, value.origins[name.replace("-", "_")])
+                yield from _explain_key(f"{key}.{name}", item, value.origins[name.replace("-", "_")])
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _written_values(f"{key}.{name}", item, origin(name))
+            yield from _explain_key(f"{key}.{name}", item, origin(name))
     elif where and not where.file.startswith("<"):
-        yield Decision(key, list(value) if isinstance(value, tuple) else value, (where,))
+        yield _row(key, list(value) if isinstance(value, tuple) else value, where)

@@ -1,4 +1,4 @@
-"""Fills a template's placeholders from the plan, and leaves those that need the host to the driver."""
+"""Fill a template's placeholders from the plan. Those that depend on the host are left for the CMake layer."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.interpolation import FROM_PLAN, Fill, Placeholder, parts_of
+from provisor.manifest.interpolation import FROM_PLAN, Defines, Fill, Placeholder, parts_of
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import Text, origin
 from provisor.planning.versions import cmake_version
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 class UnresolvedTemplate(Text):
-    """Text that still has placeholders. Its `parts` tell them from braces that are only text."""
+    """Text that still has placeholders. `parts` distinguishes them from literal braces."""
 
     parts: tuple[str | Placeholder, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TemplateValues:
-    """What the plan knows of one cell."""
+    """The values of one cell that placeholders can refer to."""
 
     name: str
     version: Version
@@ -34,17 +34,18 @@ class TemplateValues:
     toolkit: ToolkitVersion | None
     architectures: "Sequence[Architecture]"
 
-    def filled(self, template: str) -> str:
-        parts = [self._value(part, template) if isinstance(part, Placeholder) else part for part in parts_of(template)]
-        text = (UnresolvedTemplate if any(isinstance(part, Placeholder) for part in parts) else Text)(
-            "".join(map(str, parts))
-        )
+    def fill(self, template: str) -> str:
+        parts = [
+            self._resolve(part, template) if isinstance(part, Placeholder) else part for part in parts_of(template)
+        ]
+        kind = UnresolvedTemplate if any(isinstance(part, Placeholder) for part in parts) else Text
+        text = kind("".join(map(str, parts)))
         text.where = origin(template)
         if isinstance(text, UnresolvedTemplate):
             text.parts = tuple(parts)
         return text
 
-    def _value(self, part: Placeholder, template: str) -> str | Placeholder:
+    def _resolve(self, part: Placeholder, template: str) -> str | Placeholder:
         if part.name not in FROM_PLAN:
             return part
         if part.name == "version":
@@ -63,38 +64,33 @@ class TemplateValues:
             )
         if part.name != "architectures":
             return toolkit.version if part.name == name else toolkit.major
-        usual = " " if part.argument == "gencode" else ";"
+        default = " " if part.argument == "gencode" else ";"
         words = [word for item in self.architectures for word in item.spell(part.argument or "cmake")]
-        return (usual if part.separator is None else part.separator).join(words)
+        return (default if part.separator is None else part.separator).join(words)
 
-    def layered(self, *layers: Mapping[str, str | tuple[str, ...] | Fill | None]) -> dict[str, str]:
-        """Defines or variables, the later winning, with lists joined and templates filled."""
-        return {
-            name: self.filled(value.fill)
-            if isinstance(value, Fill)
-            else value
-            if isinstance(value, str)
-            else ";".join(value)
-            for name, value in winners(layers).items()
-            if value is not None
-        }
+    def merge_and_fill(self, *layers: Defines) -> dict[str, str]:
+        """Merge layers of defines or variables, joining lists and filling templates. Later layers win."""
+        return {name: self._format(value) for name, value in merge_layers(layers).items() if value is not None}
+
+    def _format(self, value: str | tuple[str, ...] | Fill) -> str:
+        if isinstance(value, Fill):
+            return self.fill(value.fill)
+        return value if isinstance(value, str) else ";".join(value)
 
 
-def winners(
-    layers: Iterable[Mapping[str, str | tuple[str, ...] | Fill | None]],
-) -> dict[str, str | tuple[str, ...] | Fill | None]:
-    """The last word on each name. `NAME:BOOL` and `NAME` are one."""
+def merge_layers(layers: Iterable[Defines]) -> Defines:
+    """Return the last value set for each name. `NAME:BOOL` and `NAME` are the same name."""
     by_name = {name.partition(":")[0]: (name, value) for layer in layers for name, value in layer.items()}
     return dict(by_name.values())
 
 
 def resolve_template(text: str, value_of: Callable[[Placeholder, str], str]) -> str:
-    """`value_of` gets the placeholder, and the text for its errors."""
+    """Fill the remaining placeholders with `value_of`, which gets each one and the text, for error messages."""
     if not isinstance(text, UnresolvedTemplate):
         return text
     return "".join(part if isinstance(part, str) else value_of(part, text) for part in text.parts)
 
 
 def resolved_values(values: Mapping[str, str]) -> dict[str, str]:
-    """Those that need nothing of the host."""
+    """Return the values that have no placeholder left for the host to fill."""
     return {name: value for name, value in values.items() if not isinstance(value, UnresolvedTemplate)}

@@ -1,7 +1,7 @@
-"""Which cells there are: all of a release, or the one that a build is asked for."""
+"""Enumerate the cells of a release or of one build, and assign alias wheels to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
@@ -27,101 +27,94 @@ _DEFAULT = PlanOptions()
 
 
 def plan_all(manifest: Manifest, selection: Selection, context: Context, options: PlanOptions = _DEFAULT) -> Plan:
-    """Every cell of the manifest that the selection leaves."""
+    """Plan every cell of the manifest that matches the selection."""
     chosen = selection.flavor or selection.providers
     flavors = dict([select_flavor(manifest, selection)]) if chosen else manifest.flavors
     platforms = _platforms(manifest, selection.platform) if selection.platform else manifest.platforms or [context.host]
-    cells = _cells(manifest, flavors, platforms, _through_alias(manifest, selection), context, options)
-    return _plan(manifest, context, _in_release(manifest, cells, selection, context, alone=options.standalone), options)
+    cells = _Planner(manifest, _resolve_alias(manifest, selection), context, options).create_cells(flavors, platforms)
+    assigned = _apply_release(manifest, cells, selection, context, alone=options.standalone)
+    return _create_plan(manifest, context, assigned, options)
 
 
 def plan_one(manifest: Manifest, selection: Selection, context: Context, options: PlanOptions = _DEFAULT) -> Plan:
-    """The one cell that `provisor build` builds."""
-    platform = _platform(manifest, selection.platform or context.host)
+    """Plan the single cell that `provisor build` builds."""
+    (platform,) = _platforms(manifest, selection.platform or context.host, single=True)
     name, flavor = select_flavor(manifest, selection, platform)
-    here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
-    if obstacle := _unsupported_reason(manifest, here, platform):
-        raise UsageError(f'flavor "{name}" cannot be built for {platform}: {obstacle}. Choose another flavor.')
-    versions = _toolkit_versions(manifest, name, here, _through_alias(manifest, selection), context)
+    target = OverrideContext(name, platform, None, selection.pipeline)
+    here = flavor_at(manifest, flavor, target)
+    if reason := _unsupported_reason(manifest, here, platform):
+        raise UsageError(f'flavor "{name}" cannot be built for {platform}: {reason}. Choose another flavor.')
+    versions = _toolkit_versions(manifest, name, here, _resolve_alias(manifest, selection), context)
     if not (built := [version for version in versions if not identity_for_version(flavor, version).alias]):
-        target = alias_target(identity_for_version(flavor, versions[0]))
-        raise UsageError(f'for {versions[0]}, flavor "{name}" is an alias. Build flavor "{target and target.flavor}".')
+        other = alias_target(identity_for_version(flavor, versions[0]))
+        raise UsageError(f'for {versions[0]}, flavor "{name}" is an alias. Build flavor "{other and other.flavor}".')
     toolkit = next((version for version in context.installed if version in built), built[0])
-    cell = _cell(manifest, name, flavor, Platform(platform), toolkit, selection, context, options)
-    return _plan(manifest, context, _in_release(manifest, [cell], selection, context, alone=True), options)
+    cell = _Planner(manifest, selection, context, options).create_cell(flavor, replace(target, toolkit=toolkit))
+    return _create_plan(manifest, context, _apply_release(manifest, [cell], selection, context, alone=True), options)
 
 
-def _cells(
-    manifest: Manifest,
-    flavors: Mapping[str, Flavor],
-    platforms: Sequence[str],
-    selection: Selection,
-    context: Context,
-    options: PlanOptions,
-) -> list[Cell]:
-    axes = []
-    for name, flavor in flavors.items():
-        for platform in () if flavor.alias else dict.fromkeys(platforms):
-            here = flavor_at(manifest, flavor, OverrideContext(name, platform, None, selection.pipeline))
-            versions = _toolkit_versions(manifest, name, here, selection, context)
-            # An override that removes a version from a platform also does so when that version is requested.
-            dropped = set() if here is flavor else _majors(flavor) - _majors(here)
-            axes += [
-                (name, flavor, Platform(platform), toolkit)
-                for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
-                if not (flavor.by_version and identity_for_version(flavor, toolkit).alias)
-                and not (dropped and toolkit and (toolkit.name, toolkit.major) in dropped)
-            ]
-            if len(axes) > MAX_CELLS:
-                raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
-    return [_cell(manifest, *axis, selection, context, options) for axis in axes]
+@dataclass(frozen=True)
+class _Planner:
+    manifest: Manifest
+    selection: Selection
+    context: Context
+    options: PlanOptions = _DEFAULT
+
+    def create_cells(self, flavors: Mapping[str, Flavor], platforms: Sequence[str]) -> list[Cell]:
+        manifest, axes = self.manifest, []
+        for name, flavor in flavors.items():
+            for platform in () if flavor.alias else dict.fromkeys(platforms):
+                target = OverrideContext(name, platform, None, self.selection.pipeline)
+                here = flavor_at(manifest, flavor, target)
+                versions = _toolkit_versions(manifest, name, here, self.selection, self.context)
+                # An override that removes a version from a platform also does so when that version is requested.
+                dropped = set() if here is flavor else _majors(flavor) - _majors(here)
+                axes += [
+                    (flavor, replace(target, toolkit=toolkit))
+                    for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
+                    if not (flavor.by_version and identity_for_version(flavor, toolkit).alias)
+                    and not (dropped and toolkit and (toolkit.name, toolkit.major) in dropped)
+                ]
+                if len(axes) > MAX_CELLS:
+                    raise UsageError(f"the plan is past the limit of {MAX_CELLS:,} cells. List fewer.", origin(name))
+        return [self.create_cell(*axis) for axis in axes]
+
+    def create_cell(self, flavor: Flavor, target: OverrideContext) -> Cell:
+        portable = self.options.is_portable(Platform(target.platform))
+        cell = make_cell(self.manifest, flavor, target, self.selection, self.context.version, portable)
+        resolved = Flavor(providers=tuple(cell.providers))
+        if cell.toolkit and (reason := _unsupported_reason(self.manifest, resolved, target.platform)):
+            message = f"this is for {cell.id} too, but {reason}. Add a platform to `when`."
+            raise UsageError(message, cell.origins["providers"])
+        return cell
 
 
 def _majors(flavor: Flavor) -> set[tuple[str, str]]:
     return {(toolkit.name, toolkit.major) for toolkit in flavor.listed_versions}
 
 
-def _cell(
-    manifest: Manifest,
-    name: str,
-    flavor: Flavor,
-    platform: Platform,
-    toolkit: ToolkitVersion | None,
-    selection: Selection,
-    context: Context,
-    options: PlanOptions,
-) -> Cell:
-    cell = make_cell(
-        manifest, name, flavor, platform, toolkit, selection, context.version, portable=options.is_portable(platform)
-    )
-    if toolkit and (obstacle := _unsupported_reason(manifest, Flavor(providers=tuple(cell.providers)), platform.name)):
-        raise UsageError(
-            f"this is for {cell.id} too, but {obstacle}. Add a platform to `when`.", cell.origins["providers"]
-        )
-    return cell
-
-
-def _in_release(
+def _apply_release(
     manifest: Manifest, cells: Sequence[Cell], selection: Selection, context: Context, *, alone: bool
 ) -> Sequence[Cell]:
-    """What is settled over the whole release, so that separate builds agree: who packs what, and the markers."""
-    splits, is_uneven = any(map(is_split, cells)), _is_uneven(manifest)
-    aliases = has_aliases(manifest) and not selection.wheel_name
-    if not (splits or is_uneven or aliases):
+    """Assign split wheels, markers and aliases over the whole release, so that separate builds agree on them."""
+    splits, varies_by_platform = any(map(is_split, cells)), _has_platform_requirements(manifest)
+    identities = (item for flavor in manifest.flavors.values() for item in (flavor, *flavor.version_identities))
+    aliases = any(item.alias for item in identities) and not selection.wheel_name
+    if not (splits or varies_by_platform or aliases):
         return cells
     platforms = [*manifest.platforms, *(cell.platform.name for cell in cells)]
     whole = replace(selection.with_versions({}), wheel_name=None)
-    release: Sequence[Cell] = _cells(manifest, manifest.flavors, platforms, whole, context, _DEFAULT)
+    release: Sequence[Cell] = _Planner(manifest, whole, context).create_cells(manifest.flavors, platforms)
     if splits:
         cells = assign_split_wheels(manifest, cells, release, selection.wheel_name_suffix, alone=alone)
         release = assign_split_wheels(manifest, release, release, selection.wheel_name_suffix, alone=False)
-    if is_uneven:
+    if varies_by_platform:
         cells = add_platform_markers(cells, release, manifest.project.dependencies)
-    return with_aliases(manifest, cells, release, selection) if aliases else cells
+    return _add_aliases(manifest, cells, release, selection) if aliases else cells
 
 
-def _is_uneven(manifest: Manifest) -> bool:
-    """Whether one wheel's requirements can differ between its platforms."""
+def _has_platform_requirements(manifest: Manifest) -> bool:
+    """Return whether one wheel's requirements can differ between its platforms."""
     names = {name for item in manifest.providers.values() for name in item.components}
     patches = [item for override in manifest.overrides for item in override.providers.values()]
     return (
@@ -136,48 +129,44 @@ def _is_uneven(manifest: Manifest) -> bool:
     )
 
 
-def _through_alias(manifest: Manifest, selection: Selection) -> Selection:
+def _resolve_alias(manifest: Manifest, selection: Selection) -> Selection:
     flavor = manifest.flavors.get(selection.flavor or "")
-    if (target := alias_target(flavor) if flavor else None) is None:
+    if (alias_of := alias_target(flavor) if flavor else None) is None:
         return selection
-    versions = {name: version for name, version in target.versions.items() if version}
+    versions = {name: version for name, version in alias_of.versions.items() if version}
     return selection.with_versions(versions | selection.requested_versions)
 
 
 def select_flavor(manifest: Manifest, selection: Selection, platform: str | None = None) -> tuple[str, Flavor]:
-    """The flavor that is named, or that has just the named providers on `platform`, or else a local one with them.
+    """Return the named flavor, or the one that has exactly the named providers on `platform`.
 
-    An alias stands for its target.
+    Failing that, create a local flavor with those providers. An alias is replaced by its target.
     """
     if selection.flavor and selection.flavor not in manifest.flavors:
         raise UsageError(f'there is no flavor "{selection.flavor}". {suggest(selection.flavor, manifest.flavors)}')
     name = selection.flavor or next(iter(manifest.flavors))
-    if target := alias_target(manifest.flavors[name]):
-        name = target.flavor
+    if alias_of := alias_target(manifest.flavors[name]):
+        name = alias_of.flavor
     if not selection.providers:
         return name, manifest.flavors[name]
 
     def providers_of(name: str) -> set[str]:
-        flavor = flavor_at(
-            manifest, manifest.flavors[name], OverrideContext(name, platform or "", None, selection.pipeline)
-        )
-        return set(with_required(flavor.providers, manifest.providers))
+        target = OverrideContext(name, platform or "", None, selection.pipeline)
+        return set(with_required(flavor_at(manifest, manifest.flavors[name], target).providers, manifest.providers))
 
-    wanted = with_required((_provider(manifest, word) for word in selection.providers), manifest.providers)
+    requested = with_required((_find_provider(manifest, word) for word in selection.providers), manifest.providers)
     if selection.flavor:
-        if missing := set(wanted) - providers_of(name):
-            raise UsageError(
-                f'flavor "{name}" does not have {", ".join(sorted(missing))}. Name a flavor or providers, not both.'
-            )
+        if missing := ", ".join(sorted(set(requested) - providers_of(name))):
+            raise UsageError(f'flavor "{name}" does not have {missing}. Name a flavor or providers, not both.')
         return name, manifest.flavors[name]
     for name, flavor in manifest.flavors.items():
-        if not flavor.alias and providers_of(name) == set(wanted):
+        if not flavor.alias and providers_of(name) == set(requested):
             return name, flavor
-    implied = {other for name in wanted for other in manifest.providers[name].requires} | {BASE_PROVIDER}
-    name = "-".join(sorted(set(wanted) - implied)) or BASE_PROVIDER
+    implied = {other for name in requested for other in manifest.providers[name].requires} | {BASE_PROVIDER}
+    name = "-".join(sorted(set(requested) - implied)) or BASE_PROVIDER
     while name in manifest.flavors:
         name += "-local"
-    return name, Flavor(providers=wanted)
+    return name, Flavor(providers=requested)
 
 
 def _toolkit_of(manifest: Manifest, flavor: Flavor) -> str | None:
@@ -194,33 +183,25 @@ def possible_toolkits(manifest: Manifest, name: str, flavor: Flavor) -> set[str]
     return set(filter(None, (_toolkit_of(manifest, layer) for layer in (flavor, *patches_of(manifest, name)))))
 
 
-def _provider(manifest: Manifest, word: str) -> str:
+def _find_provider(manifest: Manifest, word: str) -> str:
     for name in manifest.providers:
         if flag_name(name) == flag_name(word):
             return name
     raise UsageError(f'there is no provider "{word}". {suggest(word, manifest.providers)}')
 
 
-def _platform(manifest: Manifest, text: str) -> str:
+def _platforms(manifest: Manifest, text: str, *, single: bool = False) -> list[str]:
+    """Parse comma-separated names of any platforms and globs over the manifest's, or with `single` one name."""
+    names, known = [], (*PLATFORMS, *manifest.custom_platforms)
     try:
-        return platform_name(text, (*PLATFORMS, *manifest.custom_platforms))
+        for word in [text] if single else text.split(","):
+            if single or "*" not in word:
+                names.append(platform_name(word, known))
+            else:
+                pattern = platform_pattern(word, listed := manifest.platforms or known)
+                names += [name for name in listed if platform_matches(name, pattern)]
     except ValueError as error:
         raise UsageError(str(error)) from None
-
-
-def _platforms(manifest: Manifest, texts: str) -> list[str]:
-    """A name may be any platform's. A glob chooses among the manifest's."""
-    names = []
-    for text in texts.split(","):
-        if "*" not in text:
-            names.append(_platform(manifest, text))
-            continue
-        known = manifest.platforms or (*PLATFORMS, *manifest.custom_platforms)
-        try:
-            pattern = platform_pattern(text, known)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        names += [name for name in known if platform_matches(name, pattern)]
     return names
 
 
@@ -265,13 +246,14 @@ def _toolkit_versions(
 def _check_names(cells: Sequence[Cell], *, standalone: bool) -> None:
     owners: dict[tuple[str, str, Platform], Cell] = {}
     for cell in cells:
-        for key, name in _package_names(cell, standalone=standalone):
+        # Standalone cells share the core wheel by design.
+        names = [] if standalone and cell.split else [("wheel-name", name) for name in cell.wheel_names]
+        names += [(f"{key}-{kind.name_key}", cell.names[key]) for key, kind in PACKAGE_KINDS.items() if kind.name_key]
+        for key, name in names:
             other = owners.setdefault((key, canonicalize_name(name), cell.platform), cell)
             if other is not cell:
-                raise UsageError(
-                    f'cells {other.id} and {cell.id} would both ship "{name}". Give one flavor its own {key}.',
-                    origin(cell.flavor),
-                )
+                message = f'cells {other.id} and {cell.id} would both ship "{name}". Give one flavor its own {key}.'
+                raise UsageError(message, origin(cell.flavor))
     shipped = {canonicalize_name(name) for cell in cells for name in cell.wheel_names}
     for alias in (alias for cell in cells for alias in cell.aliases):
         if canonicalize_name(alias.name) in shipped:
@@ -279,7 +261,7 @@ def _check_names(cells: Sequence[Cell], *, standalone: bool) -> None:
         shipped.add(canonicalize_name(alias.name))
 
 
-def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell], options: PlanOptions) -> Plan:
+def _create_plan(manifest: Manifest, context: Context, cells: Sequence[Cell], options: PlanOptions) -> Plan:
     _check_names(cells, standalone=options.standalone)
     cells, version = tuple(options.choose(cells)), context.version
     sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
@@ -297,60 +279,49 @@ def _plan(manifest: Manifest, context: Context, cells: Sequence[Cell], options: 
     return Plan(project=manifest.project, context=context, cells=cells, kinds=declared, artifacts=tuple(artifacts))
 
 
-def _package_names(cell: Cell, *, standalone: bool) -> Iterator[tuple[str, str]]:
-    if not (standalone and cell.split):  # Standalone cells share the core wheel by design.
-        yield from (("wheel-name", name) for name in cell.wheel_names)
-    yield from ((f"{name}-{kind.name_key}", cell.names[name]) for name, kind in PACKAGE_KINDS.items() if kind.name_key)
-
-
-def has_aliases(manifest: Manifest) -> bool:
-    return any(item.alias for flavor in manifest.flavors.values() for item in (flavor, *flavor.version_identities))
-
-
-def with_aliases(
+def _add_aliases(
     manifest: Manifest, cells: Sequence[Cell], release: Sequence[Cell], selection: Selection
 ) -> list[Cell]:
-    """The release's first cell that ships an alias's target packs it, so that separate builds agree on one.
+    """Assign each alias to the release's first cell that ships its target, so that separate builds agree.
 
     An alias that is asked for by name is packed by the first of `cells`.
     """
     packed: dict[str, list[Alias]] = {}
-    for place, identity in _declared(manifest, selection.pipeline):
-        is_asked_for = place.flavor == selection.flavor and place.toolkit is None
-        targets = _targets(place, identity, cells if is_asked_for else release)
-        if targets:
+    for target, identity in _list_aliases(manifest, selection.pipeline):
+        is_asked_for = target.flavor == selection.flavor and target.toolkit is None
+        if targets := _find_targets(target, identity, cells if is_asked_for else release):
             name = "-".join(filter(None, [identity.wheel_name, selection.wheel_name_suffix]))
             alias = Alias(name, targets[0].wheel_name, identity.readme, identity.origins["alias"])
             packed.setdefault(targets[0].id, []).append(alias)
     return [replace(cell, aliases=tuple(packed[cell.id])) if cell.id in packed else cell for cell in cells]
 
 
-def _declared(manifest: Manifest, pipeline: str | None) -> Iterator[tuple[OverrideContext, Identity]]:
+def _list_aliases(manifest: Manifest, pipeline: str | None) -> Iterator[tuple[OverrideContext, Identity]]:
     for name, flavor in manifest.flavors.items():
         aliased = [version for version in flavor.listed_versions if identity_for_version(flavor, version).alias]
         for toolkit in [None] if flavor.alias else aliased:
-            place = OverrideContext(name, "", toolkit, pipeline)
-            yield place, identity_of(manifest, flavor, place, manifest)
+            target = OverrideContext(name, "", toolkit, pipeline)
+            yield target, identity_of(manifest, flavor, target, manifest)
 
 
-def _targets(place: OverrideContext, identity: Identity, cells: Sequence[Cell]) -> list[Cell]:
-    if (target := alias_target(identity)) is None:
+def _find_targets(target: OverrideContext, identity: Identity, cells: Sequence[Cell]) -> list[Cell]:
+    if (alias_of := alias_target(identity)) is None:
         return []
-    own = [cell for cell in cells if cell.flavor == target.flavor]
+    own = [cell for cell in cells if cell.flavor == alias_of.flavor]
     found = [cell for cell in own if not cell.platform.is_custom]
-    wanted = next((ToolkitVersion(name, version) for name, version in target.versions.items() if version), None)
-    if wanted:
-        found = [cell for cell in found if version_matches(cell.toolkit, wanted.name, wanted.version)]
-    elif toolkit := place.toolkit:
+    requested = next((ToolkitVersion(name, version) for name, version in alias_of.versions.items() if version), None)
+    if requested:
+        found = [cell for cell in found if version_matches(cell.toolkit, requested.name, requested.version)]
+    elif toolkit := target.toolkit:
         found = [cell for cell in found if version_matches(cell.toolkit, toolkit.name, toolkit.major)] or found
     if len(names := dict.fromkeys(cell.wheel_name for cell in found)) > 1:
         version = next((f", {cell.toolkit.name}: {cell.toolkit.major}" for cell in found if cell.toolkit), "")
         raise UsageError(
-            f'flavor "{target.flavor}" ships {" and ".join(names)}, and an alias represents only one. '
-            f'Write "{{flavor: {target.flavor}{version}}}".',
+            f'flavor "{alias_of.flavor}" ships {" and ".join(names)}, and an alias represents only one. '
+            f'Write "{{flavor: {alias_of.flavor}{version}}}".',
             identity.origins["alias"],
         )
-    if wanted and not found and any(cell.toolkit for cell in own):
-        message = f'flavor "{target.flavor}" is not built for {wanted}. Name one of its versions.'
+    if requested and not found and any(cell.toolkit for cell in own):
+        message = f'flavor "{alias_of.flavor}" is not built for {requested}. Name one of its versions.'
         raise UsageError(message, identity.origins["alias"])
     return found

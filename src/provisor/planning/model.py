@@ -1,4 +1,4 @@
-"""The plan and what goes into it."""
+"""The plan, its cells, and the inputs to planning."""
 
 from __future__ import annotations
 
@@ -12,26 +12,25 @@ from packaging.version import Version
 from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provider, Sdk
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
-from provisor.manifest.toolkits import fill_major
+from provisor.manifest.toolkits import ToolkitVersion, fill_major
 from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.table import Platform
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import Location
 
 if TYPE_CHECKING:
-    from provisor.manifest.toolkits import ToolkitVersion
     from provisor.platforms.systems import RuntimeLibrary
     from provisor.toolkits.interface import Architecture
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """What had to be asked of the world."""
+    """The facts from the host and the repository that a plan depends on."""
 
     host: str
     version: Version
     has_version: bool = True
-    """False when the project states none, and `version` is a stand-in."""
+    """False when the project states none, and `version` is a placeholder."""
     commit: str | None = None
     timestamp: int | None = None
     """The commit's date, or SOURCE_DATE_EPOCH."""
@@ -45,7 +44,7 @@ class Context:
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Which cells are wanted, and what the command line changes in them."""
+    """Which cells to plan, and what the command line changes in them."""
 
     flavor: str | None = None
     providers: tuple[str, ...] = ()
@@ -99,9 +98,9 @@ class Split:
     plugins: tuple[PluginWheel, ...]
     """One for each of its providers that has plugins."""
     packed: tuple[PluginWheel, ...]
-    """Those of them that no earlier cell packs."""
+    """The plugin wheels that no earlier cell packs."""
     offered: tuple[PluginWheel, ...]
-    """Those of the whole release."""
+    """The plugin wheels of the whole release."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,36 +117,36 @@ class Cell:
     settings: CellSettings
     """The manifest's sections with this cell's overrides applied."""
     defines: Mapping[str, str]
-    """What the user asked to be in CMake's cache."""
+    """The CMake cache entries that the user set."""
     variables: Mapping[str, str]
-    """What Provisor tells every project, which is free to ignore it."""
+    """The CMake variables that Provisor sets for every project, which may ignore them."""
     wheel_name: str
     names: Mapping[str, str]
     """The names of its other packages, by keys that their kinds choose."""
     sdk_name: str
     flavor_names: tuple[str, ...] = ()
-    """What the names of every flavor's wheels start with."""
+    """The prefixes of every flavor's wheel names."""
     custom_platform: CustomPlatform | None = None
     split: Split | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     """The build's environment variables. Like a define, one may have placeholders that only the host can fill."""
     native: Mapping[str, Native] = field(default_factory=dict)
-    """What it builds against, in the order to build."""
+    """Its native dependencies, in build order."""
     macos_target: str = "11.0"
     readme: str | Document | None = None
     dependencies: tuple[str, ...] | None = None
-    """These two replace the project's."""
+    """`readme` and `dependencies` replace the project's when set."""
     marked: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """For each extra, the requirements that only some of this wheel's platforms have, and each with its marker."""
+    """For each extra, the requirements that only some of this wheel's platforms have, mapped to marked versions."""
     aliases: tuple[Alias, ...] = ()
     """The aliases of its wheel that it packs."""
     shipped_providers: tuple[str, ...] = ()
-    """Those of the whole release."""
+    """The providers of the whole release."""
     origins: Mapping[str, Location] = field(default_factory=dict, compare=False, repr=False)
     """Where the flavor's keys were last set."""
     define_layers: tuple[Defines, ...] = field(default=(), compare=False, repr=False)
     env_layers: tuple[Defines, ...] = field(default=(), compare=False, repr=False)
-    """What `defines` and `env` were joined from."""
+    """The layers that `defines` and `env` were merged from."""
 
     @property
     def core_cell(self) -> str | None:
@@ -156,12 +155,12 @@ class Cell:
 
     @property
     def wheel_names(self) -> tuple[str, ...]:
-        """The distributions that it packs wheels of, aliases aside."""
+        """The distributions that it packs wheels of, excluding aliases."""
         plugins = [plugin.name for plugin in self.split.packed] if self.split else []
         return (*([] if self.core_cell else [self.wheel_name]), *plugins)
 
     def sdk_stem(self, version: object) -> str:
-        """What the names of its SDK and symbol archives start with."""
+        """Return the prefix of its SDK and symbol archives' names."""
         return f"{self.sdk_name}-{version}-{self.platform.name}"
 
     def sdk_version(self, file_name: str) -> str | None:
@@ -203,9 +202,7 @@ class Cell:
     @property
     def toolkit_versions(self) -> dict[str, str | None]:
         """The version of each registered toolkit, as JSON documents and templates have it: None for those unused."""
-        return {
-            name: str(self.toolkit.version) if self.toolkit and self.toolkit.name == name else None for name in TOOLKITS
-        }
+        return dict.fromkeys(TOOLKITS) | ({self.toolkit.name: str(self.toolkit.version)} if self.toolkit else {})
 
     @property
     def nuget_id(self) -> str:
@@ -265,7 +262,7 @@ class Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanOptions:
-    """What a command needs of its plan, so that it never has to change one."""
+    """How a command needs its plan made, so that it never has to modify one."""
 
     kinds: Collection[str] | None = None
     """The package kinds to plan. By default, those of the release."""
@@ -284,7 +281,5 @@ def release_kinds(declared: tuple[str, ...], platform: Platform) -> tuple[str, .
 
 def supported_kinds(names: Collection[str], platform: Platform) -> tuple[str, ...]:
     """Return those of the kinds that a cell on the platform can be asked for."""
-    kinds = (
-        kind for name, kind in PACKAGE_KINDS.items() if name in names and kind.flag_help and not kind.is_for_project
-    )
-    return tuple(kind.name for kind in kinds if kind.is_for_custom_platforms or not platform.is_custom)
+    kinds = (kind for kind in PACKAGE_KINDS.values() if kind.is_for_custom_platforms or not platform.is_custom)
+    return tuple(kind.name for kind in kinds if kind.name in names and kind.flag_help and not kind.is_for_project)

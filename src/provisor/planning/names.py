@@ -1,4 +1,4 @@
-"""What a cell and its packages are called."""
+"""The names of a cell, its wheel and its providers' flags."""
 
 from collections.abc import Sequence
 
@@ -19,13 +19,11 @@ def version_label(toolkit: ToolkitVersion | None, listed: Sequence[ToolkitVersio
     return ToolkitVersion(toolkit.name, toolkit.version.replace(".", "") if shares_major else toolkit.major)
 
 
-def wheel_name(
-    project: str, flavor: str, own: str | None, label: ToolkitVersion | None, suffix: str | None = None
-) -> str:
+def wheel_name(project: str, flavor: str, own: str | None, label: ToolkitVersion | None) -> str:
     name = own or (project if flavor == BASE_PROVIDER else f"{project}-{flavor}")
-    return "-".join(filter(None, [name, label.api.wheel_label + label.version if label else None, suffix]))
+    return f"{name}-{label.api.wheel_label}{label.version}" if label else name
 
 
 def flag_name(name: str) -> str:
-    """A provider's or an SDK's name as it stands in `--use_<name>` and `--<name>_home`."""
+    """Return a provider's or an SDK's name as spelled in `--use_<name>` and `--<name>_home`."""
     return name.lower().replace("-", "_")

@@ -1,4 +1,4 @@
-"""Applies the manifest's overrides to its sections and its flavors."""
+"""Apply the manifest's overrides to its sections and its flavors."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,7 +12,7 @@ from provisor.platforms.table import platform_matches
 
 @dataclass(frozen=True)
 class OverrideContext:
-    """What an override's conditions are about."""
+    """The values that an override's conditions are matched against."""
 
     flavor: str
     platform: str
@@ -29,25 +29,27 @@ class OverrideContext:
         return all(any(results) for results in conditions if results)
 
 
-def settings_at(manifest: Manifest, place: OverrideContext) -> CellSettings:
+def settings_at(manifest: Manifest, target: OverrideContext) -> CellSettings:
     keys = keys_of(CellSettings)
     sections = {item.attribute: getattr(manifest, item.attribute) for item in keys.values()}
     origins = {name: where for name, where in manifest.origins.items() if dashed(name) in keys}
-    for override in manifest.overrides_for(place.flavor):
-        if (names := sections.keys() & written_fields(override)) and place.meets(override.when):
+    for override in manifest.overrides_for(target.flavor):
+        if (names := sections.keys() & written_fields(override)) and target.meets(override.when):
             sections |= {name: merge(sections[name], getattr(override, name)) for name in names}
             origins |= {name: where for name, where in override.origins.items() if dashed(name) in keys}
     return CellSettings(origins=origins, **sections)
 
 
-def flavor_overrides(manifest: Manifest, place: OverrideContext) -> list[Override]:
+def flavor_overrides(manifest: Manifest, target: OverrideContext) -> list[Override]:
     return [
-        item for item in manifest.overrides_for(place.flavor) if place.flavor in item.flavors and place.meets(item.when)
+        item
+        for item in manifest.overrides_for(target.flavor)
+        if target.flavor in item.flavors and target.meets(item.when)
     ]
 
 
-def flavor_at(manifest: Manifest, flavor: Flavor, place: OverrideContext) -> Flavor:
-    """Apply the overrides to a flavor. With no toolkit in `place`, the result says which versions the platform has."""
-    for override in flavor_overrides(manifest, place):
-        flavor = merge(flavor, override.flavors[place.flavor])
+def flavor_at(manifest: Manifest, flavor: Flavor, target: OverrideContext) -> Flavor:
+    """Apply the overrides to a flavor. With no toolkit in `target`, the result says which versions the platform has."""
+    for override in flavor_overrides(manifest, target):
+        flavor = merge(flavor, override.flavors[target.flavor])
     return flavor

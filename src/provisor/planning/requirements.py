@@ -1,6 +1,7 @@
-"""What a cell's wheel requires, as far as the plan can tell. An SDK's part is known only once it is found."""
+"""A cell's Python requirements, and which shared libraries its packages must or must not bundle.
 
-from __future__ import annotations
+An SDK's requirements are not here, since they are known only once it is found.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from provisor.manifest.loader import with_required
+from provisor.manifest.native import Libraries
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
 from provisor.planning.model import Cell
@@ -21,10 +23,8 @@ from provisor.support.errors import UsageError
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-    from provisor.manifest.native import Libraries
-    from provisor.planning.model import Cell
-
-
+REQUIRED = ""
+"""The key in `Cell.marked` for requirements that belong to no extra."""
 _HASH = re.compile(r"(-[0-9a-f]{8,32})+(?=\.)")
 
 
@@ -38,18 +38,18 @@ def bundled(cell: Cell) -> list[str]:
     return _for_platform(cell.settings.repair.bundled, cell.platform)
 
 
-def external(cell: Cell) -> list[str]:
+def _external_libraries(cell: Cell) -> list[str]:
     return _for_platform(cell.settings.repair.external, cell.platform)
 
 
 def not_to_bundle(cell: Cell) -> list[str]:
-    """Globs. A provider's are about needed libraries alone, and may match a plugin of its own."""
-    own = [glob for library in external(cell) for glob in globs(library, cell.platform)]
+    """Return globs of the libraries to leave out. A provider's apply only to needed ones, and may match its plugin."""
+    own = [glob for library in _external_libraries(cell) for glob in globs(library, cell.platform)]
     return [*own, *(pattern for provider in cell.providers.values() for pattern in provider.external)]
 
 
 def globs(library: str, platform: Platform) -> list[str]:
-    """The file names that a bare name such as `gomp` stands for. A glob or a file's name stands for itself."""
+    """Return the file name globs for a bare library name such as `gomp`. A glob or a file name is returned as it is."""
     if re.search(r"[*?\[]|\.(so(\.\d+)*|dll|dylib)$", library, re.IGNORECASE):
         return [library]
     endings = {"macos": (".dylib", ".[0-9]*.dylib"), "windows": (".dll", "[0-9]*.dll", "[_-][0-9]*.dll")}
@@ -57,7 +57,7 @@ def globs(library: str, platform: Platform) -> list[str]:
 
 
 def names(library: str, file_name: str, platform: Platform) -> bool:
-    """Whether the file is that library, also under the name with a hash that repair gives it."""
+    """Return whether a file is the library, also under the hashed name that repair produces."""
     fold = str.lower if platform.system == "windows" else str
     file_name = fold(file_name.rpartition("/")[2])
     spellings = (file_name, _HASH.sub("", file_name))
@@ -69,23 +69,17 @@ def is_bundled(cell: Cell, file_name: str) -> bool:
 
 
 def is_external(cell: Cell, file_name: str) -> bool:
-    return any(names(library, file_name, cell.platform) for library in external(cell))
+    return any(names(library, file_name, cell.platform) for library in _external_libraries(cell))
 
 
 def check_libraries(cell: Cell) -> None:
     for library in bundled(cell):
-        if library in external(cell) or is_external(cell, cell.platform.library_file(library)):
-            raise UsageError(
-                f'"{library}" is both bundled and external on {cell.platform.name}. List each by platform.',
-                origin(library),
-            )
+        if library in _external_libraries(cell) or is_external(cell, cell.platform.library_file(library)):
+            message = f'"{library}" is both bundled and external on {cell.platform.name}. List each by platform.'
+            raise UsageError(message, origin(library))
 
 
-REQUIRED = ""
-"""In `Cell.marked`, it stands for what is in no extra."""
-
-
-def _parsed(text: str) -> Requirement:
+def _parse_requirement(text: str) -> "Requirement":
     from packaging.requirements import Requirement
 
     return Requirement(text)
@@ -96,11 +90,11 @@ def uses_toolkit(cell: Cell, provider: str) -> bool:
 
 
 def is_core(cell: Cell, provider: str) -> bool:
-    """It is neither a plugin nor a GPU provider, so the package does not load without what it needs."""
+    """Return whether a provider is neither a plugin nor for a GPU, so the package cannot load without its needs."""
     return not cell.providers[provider].libraries and not uses_toolkit(cell, provider)
 
 
-def _of_provider(cell: Cell, provider: str) -> list[str]:
+def _list_provider_requirements(cell: Cell, provider: str) -> list[str]:
     items = [cell.providers[name] for name in with_required([provider], cell.providers)]
     needed = [library for item in items for library in cell.runtime_libraries(item.components)]
     return [
@@ -110,70 +104,70 @@ def _of_provider(cell: Cell, provider: str) -> list[str]:
 
 
 def owner_of(cell: Cell, requirement: str) -> str | None:
-    """The provider that only other cells have, and whose run-time library this is. Ordinary packages are nobody's."""
-    parsed = _parsed(requirement)
+    """Return the provider, absent from this cell, whose run-time library a requirement is. None for other packages."""
+    parsed = _parse_requirement(requirement)
     name = canonicalize_name(parsed.name)
-    versions = [
-        ToolkitVersion(own, str(major)) for own, item in TOOLKITS.items() for major in item.wheel_majors(parsed)
-    ]
+    versions = [ToolkitVersion(key, str(major)) for key, api in TOOLKITS.items() for major in api.wheel_majors(parsed)]
 
     def claims(provider: str) -> bool:
         item = cell.settings.providers[provider]
         texts = [text for sdk in item.sdks.values() if sdk.required for text in (*sdk.wheels, *sdk.runtime.values())]
         texts += item.dependencies if versions else ()
         filled = [text.replace(f"{{{one.name}_major}}", one.major) for one in versions for text in texts] or texts
-        named = {canonicalize_name(_parsed(re.sub(r"\{\w+\}", "0", text)).name) for text in filled}
-        return name in named or any(
-            name in api.component_wheels(one) for api in TOOLKITS.values() for one in item.components
-        )
+        named = {canonicalize_name(_parse_requirement(re.sub(r"\{\w+\}", "0", text)).name) for text in filled}
+        wheels = (api.component_wheels(component) for api in TOOLKITS.values() for component in item.components)
+        return name in named or any(name in listed for listed in wheels)
 
     return None if any(map(claims, cell.providers)) else next(filter(claims, cell.shipped_providers), None)
 
 
 def required(cell: Cell, of_project: Iterable[str], found: Iterable[str] = ()) -> list[str]:
-    """The flavor's own list or else the project's, and the core providers' with what the build has `found`."""
+    """Return the flavor's or else the project's requirements, those that the build `found`, and the core providers'."""
     own = [text for text in of_project if not owner_of(cell, text)] if cell.dependencies is None else cell.dependencies
-    core = [text for name in cell.providers if is_core(cell, name) for text in _of_provider(cell, name)]
+    core = [text for name in cell.providers if is_core(cell, name) for text in _list_provider_requirements(cell, name)]
     return marked(cell, REQUIRED, [*own, *found, *core])
 
 
 def marked(cell: Cell, extra: str, requirements: Iterable[str]) -> list[str]:
-    """With markers on what only some platforms need, and with what the wheel's other platforms need."""
+    """Add markers to platform-specific requirements, and append those of the wheel's other platforms."""
     uneven = cell.marked.get(extra, {})
     return list(dict.fromkeys([*(text for text in requirements if text not in uneven), *uneven.values()]))
 
 
 def add_platform_markers(cells: Sequence[Cell], release: Sequence[Cell], of_project: Sequence[str]) -> list[Cell]:
-    """Resolvers read one wheel's metadata for all of that name, so each must state every platform's needs."""
+    """Make each wheel state every platform's requirements, since resolvers read one wheel's metadata for all."""
     groups: dict[tuple[str, str], dict[Platform, Cell]] = {}
     for cell in (*release, *cells):
         if not cell.split and not cell.platform.is_custom:
             groups.setdefault((cell.flavor, cell.wheel_name), {})[cell.platform] = cell
-    wanted = {(cell.flavor, cell.wheel_name) for cell in cells}
-    marks = {key: _marks(groups[key], of_project) for key in wanted & groups.keys()}
+    keys = {(cell.flavor, cell.wheel_name) for cell in cells}
+    marks = {key: _compute_markers(groups[key], of_project) for key in keys & groups.keys()}
     return [replace(cell, marked=marks.get((cell.flavor, cell.wheel_name), {})) for cell in cells]
 
 
-def _marks(cells: Mapping[Platform, Cell], of_project: Sequence[str]) -> dict[str, dict[str, str]]:
+def _compute_markers(cells: Mapping[Platform, Cell], of_project: Sequence[str]) -> dict[str, dict[str, str]]:
     users: dict[tuple[str, str], dict[Platform, None]] = {}
     for platform, cell in cells.items():
-        lists = {REQUIRED: required(cell, of_project), **{name: _of_provider(cell, name) for name in cell.providers}}
+        lists = {
+            REQUIRED: required(cell, of_project),
+            **{name: _list_provider_requirements(cell, name) for name in cell.providers},
+        }
         for extra, texts in lists.items():
             for text in texts:
                 users.setdefault((extra, text), {})[platform] = None
     marks: dict[str, dict[str, str]] = {}
     for (extra, text), platforms in users.items():
         if len(platforms) < len(cells):
-            marks.setdefault(extra, {})[text] = _only_on(text, platforms, [p for p in cells if p not in platforms])
+            marks.setdefault(extra, {})[text] = _add_marker(text, platforms, [p for p in cells if p not in platforms])
     return marks
 
 
-def _only_on(text: str, platforms: Collection[Platform], others: Sequence[Platform]) -> str:
+def _add_marker(text: str, platforms: Collection[Platform], others: Sequence[Platform]) -> str:
     from packaging.markers import Marker
 
-    requirement = _parsed(text)
+    requirement = _parse_requirement(text)
     own = requirement.marker
-    # One that asks about the Python could be false here only because of the Python that plans.
+    # A marker on the Python version could be false only because of the Python that runs the planning.
     if own and "python" not in str(own) and not any(own.evaluate(other.marker_values) for other in others):
         return text
     clauses = []

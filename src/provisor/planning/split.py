@@ -23,9 +23,9 @@ def is_split(cell: Cell) -> bool:
 def assign_split_wheels(
     manifest: Manifest, cells: Sequence[Cell], release: Sequence[Cell], suffix: str | None, *, alone: bool
 ) -> list[Cell]:
-    """On each platform, the release's first cell packs the core, and the first that has a plugin packs that.
+    """Decide which cell packs each wheel: on each platform, the release's first cell that contains it.
 
-    A cell that is built `alone` packs all that it has, so that what it leaves can be installed.
+    A cell that is built `alone` packs all of its wheels, so that its output can be installed.
     """
     chosen = {cell.id: cell for cell in cells}
     everything = list(filter(is_split, ({cell.id: cell for cell in release} | chosen).values()))
@@ -36,9 +36,7 @@ def assign_split_wheels(
         core = cores[cell.platform]
         _check_separable(cell, core)
         flavor = manifest.flavors.get(core.flavor)
-        name = names.wheel_name(
-            manifest.project.name, BASE_PROVIDER, flavor.wheel_name if flavor else None, None, suffix
-        )
+        name = "-".join(filter(None, [(flavor.wheel_name if flavor else None) or manifest.project.name, suffix]))
         core_names[cell.id], plugins[cell.id] = name, _plugin_wheels(manifest, cell, name)
         for plugin in plugins[cell.id]:
             packers.setdefault((cell.platform, plugin), cell.id)
@@ -79,11 +77,8 @@ def _check_separable(cell: Cell, core: Cell) -> None:
     if cell.flavor == core.flavor:
         return
     plugins = _plugin_providers(cell)
-    compiled_in = [
-        name
-        for name, provider in cell.providers.items()
-        if provider.defines and name not in (*plugins, *core.providers)
-    ]
+    separable = (*plugins, *core.providers)
+    compiled_in = [name for name, provider in cell.providers.items() if provider.defines and name not in separable]
     if compiled_in or not plugins:
         cause = f'provider "{compiled_in[0]}" has no `libraries`' if compiled_in else "it has no plugin"
         raise UsageError(
@@ -94,29 +89,21 @@ def _check_separable(cell: Cell, core: Cell) -> None:
 
 
 def plugin_folder(plugin: PluginWheel) -> str:
-    """The top-level folder that its wheel alone installs."""
+    """Return the top-level folder that only this plugin's wheel installs."""
     return str(canonicalize_name(plugin.name)).replace("-", "_")
 
 
 def wheel_scope(cell: Cell, plugin: PluginWheel | None) -> Cell:
-    """The cell as one of its wheels sees it: a plugin's, or with None the core's."""
+    """Return the cell restricted to one of its wheels: a plugin's, or the core's if `plugin` is None."""
     if cell.split is None:
         return cell
-    apart = {item.provider for item in cell.split.plugins}
+    providers, apart = cell.providers, {item.provider for item in cell.split.plugins}
     if plugin is None:
         # A provider that requires a plugin goes with it.
-        kept = {
-            name: item
-            for name, item in cell.providers.items()
-            if apart.isdisjoint(with_required([name], cell.providers))
-        }
-        has_toolkit = any(provider.toolkit for provider in kept.values())
-        return replace(
-            cell,
-            providers=kept,
-            toolkit=cell.toolkit if has_toolkit else None,
-            architectures=cell.architectures * has_toolkit,
-        )
+        kept = {name: item for name, item in providers.items() if apart.isdisjoint(with_required([name], providers))}
+        if any(provider.toolkit for provider in kept.values()):
+            return replace(cell, providers=kept)
+        return replace(cell, providers=kept, toolkit=None, architectures=())
     wheel = replace(cell.settings.wheel, install_dir=plugin_folder(plugin), require=(), abi="none")
     repair = replace(cell.settings.repair, bundled=())
     own = replace(cell.providers[plugin.provider], requires=())

@@ -1,4 +1,4 @@
-"""What the driver hands to the packers."""
+"""The installed files that the CMake layer passes to the packers."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,9 +9,9 @@ PLATLIB = "platlib"
 TREES = (PLATLIB, "data", "headers", "scripts", "metadata", "null")
 """The folders of a stage, each named by a SKBUILD_<TREE>_DIR variable. The install prefix is in `platlib`."""
 SYMBOLS = "symbols"
-"""Beside those, the folder of debug information."""
+"""The stage's folder of debug information, next to the `TREES`."""
 EVERYTHING = ""
-"""Stands for an installation that names no component."""
+"""The component name for an installation that names none."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class Stage:
     prefix: Path
     by_component: Mapping[str, frozenset[Path]]
     link_dirs: tuple[Path, ...]
-    """Where the linker found libraries, which the installed files no longer remember."""
+    """Where the linker found libraries, which the installed files no longer record."""
     tools: Mapping[str, str] = field(default_factory=dict)
     """The versions of CMake and the compilers that built it."""
     is_from_backend: bool = False
     """It is the unpacked wheel of a project's own backend, which has chosen the files already."""
 
     def files(self, components: Iterable[str], below: Path) -> dict[str, Path]:
-        """The files of those components, by their paths relative to the folder `below`."""
+        """Return the files of the components, keyed by their paths relative to `below`."""
         # As text, since pathlib takes seconds to compare and cut 100,000 paths.
         top = f"{below}{os.sep}"
         inside = {
@@ -42,5 +42,5 @@ class Stage:
 
 
 def components_of(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:
-    """What a package takes: the components that its section lists and its providers', or else everything."""
+    """Return the components for a package: those that its section lists plus its providers', or else everything."""
     return tuple(dict.fromkeys([*listed, *providers])) if listed else (EVERYTHING,)

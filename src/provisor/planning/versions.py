@@ -1,4 +1,4 @@
-"""One version, and its spelling in each ecosystem."""
+"""Parse PEP 440 versions, and derive dev, nightly and CMake versions from them."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -13,14 +13,12 @@ def parse_version(text: str, where: Location | None = None) -> Version:
     try:
         return Version(text)
     except InvalidVersion:
-        raise UsageError(
-            f'"{text.strip()[:60]}" is not a PEP 440 version. Write it as 1.4.0, 1.4.0rc1 or 1.4.0.dev3.',
-            where or origin(text),
-        ) from None
+        message = f'"{text.strip()[:60]}" is not a PEP 440 version. Write it as 1.4.0, 1.4.0rc1 or 1.4.0.dev3.'
+        raise UsageError(message, where or origin(text)) from None
 
 
 def with_dev(version: Version, number: int | None) -> Version:
-    """The version with this dev number, or with none, and with no local part."""
+    """Return the version with this dev number, or with none, and with no local part."""
     released = version.public.partition(".dev")[0]
     return Version(released if number is None else f"{released}.dev{number}")
 
@@ -30,7 +28,7 @@ def nightly(version: Version, pattern: str, timestamp: int) -> Version:
 
 
 def after_tag(tag: Version, commits: int) -> Version:
-    """The version of a commit that is past a tag: a dev version of the next release."""
+    """Return the version of a commit after a tag: a dev version of the next release."""
     if tag.dev is not None:
         return with_dev(tag, tag.dev + commits)
     if tag.pre is not None:
@@ -40,7 +38,7 @@ def after_tag(tag: Version, commits: int) -> Version:
 
 
 def cmake_version(version: Version) -> str:
-    """What `project(VERSION)` takes: up to four numbers."""
+    """Return the version in the form that `project(VERSION)` accepts: up to four numbers."""
     return ".".join(map(str, version.release[:4]))
 
 

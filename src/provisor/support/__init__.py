@@ -1,1 +1,1 @@
-"""Errors, subprocesses, files, templates and progress events: what every other layer stands on."""
+"""Errors, subprocesses, files, templates and progress events, which every other layer uses."""

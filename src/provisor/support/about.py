@@ -1,3 +1,3 @@
-"""Which release of Provisor this is."""
+"""Provisor's own version."""
 
 __version__ = "0.1.0"

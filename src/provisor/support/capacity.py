@@ -1,4 +1,4 @@
-"""The processors and the memory that this process may use."""
+"""The CPUs and the memory that this process may use."""
 
 import os
 import re
@@ -15,13 +15,13 @@ def usable_cpus() -> int:
 
 
 def usable_memory() -> int:
-    """Bytes that a build can take. In a container that is the cgroup's limit, not the machine's memory."""
+    """Return the bytes that a build can use. In a container that is the cgroup's limit, not the machine's memory."""
     limits = [*cgroup_values("memory.max"), *cgroup_values("memory.limit_in_bytes")]
     return min([_available_memory(), *(int(words[0]) for words in limits if words[0].isdigit())])
 
 
 def _available_memory() -> int:
-    with suppress(OSError):  # Linux says so itself, in less time than psutil takes to import.
+    with suppress(OSError):  # Reading this on Linux takes less time than importing psutil.
         if match := re.search(r"^MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE):
             return int(match[1]) * 1024
     import psutil
@@ -30,14 +30,12 @@ def _available_memory() -> int:
 
 
 def cgroup_values(name: str, root: Path = _CGROUPS, own: Path = Path("/proc/self/cgroup")) -> list[list[str]]:
-    """The words in the file `name` of this process's cgroups and of those above them, version 1 or 2."""
+    """Return the words in the file `name` of this process's cgroups and their ancestors, in version 1 or 2."""
     lines = own.read_text().splitlines() if own.is_file() else []
     values = []
     for _, controllers, group in (line.split(":", 2) for line in lines):
         for folder in (PurePosixPath(group), *PurePosixPath(group).parents):
-            try:
-                words = (root / controllers / folder.relative_to("/") / name).read_text().split()
-            except OSError:
-                continue
-            values += [words] if words else []
+            with suppress(OSError):
+                if words := (root / controllers / folder.relative_to("/") / name).read_text().split():
+                    values.append(words)
     return values

@@ -14,7 +14,7 @@ class Location:
 
     @classmethod
     def at(cls, file: str, text: str, position: int) -> "Location":
-        """The line of `text` that holds `position`."""
+        """Return the location of the line of `text` that contains `position`."""
         return cls(file, text.count("\n", 0, position) + 1)
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class ProvisorError(Exception):
 
     @property
     def line(self) -> str:
-        """As a front end prints it."""
+        """The message as a front end prints it."""
         return str(self) if self.where else f"error: {self}"
 
 
@@ -54,7 +54,7 @@ class PrerequisiteError(ProvisorError):
 
 
 def explained(error: ProvisorError | OSError) -> ProvisorError:
-    """What a front end tells of an error that reaches it."""
+    """Convert an OSError to a WorkError with advice. A ProvisorError is returned as it is."""
     if isinstance(error, ProvisorError):
         return error
     if error.args and isinstance(error.args[0], list) and error.args[0]:
@@ -64,7 +64,7 @@ def explained(error: ProvisorError | OSError) -> ProvisorError:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or all of them when none is near."""
+    """Return a sentence that offers the nearest choice, or all of them when none is near."""
     from difflib import get_close_matches
 
     by_folded = {choice.lower(): choice for choice in choices}

@@ -1,4 +1,4 @@
-"""How the lower layers tell a front end what they are doing, without printing."""
+"""The interface through which lower layers report progress to a front end, without printing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,23 +9,23 @@ class Reporter:
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
-        """Brackets one step of the work."""
+        """Wrap one step of the work."""
         yield
 
     def progress(self, done: int, total: int, text: str) -> None:
-        """The current step has finished `done` of `total` items.
+        """Report that the current step has finished `done` of `total` items.
 
         A `text` that starts with "bytes" makes them sizes. A `total` of 0 is unknown.
         """
 
     def command(self, line: str) -> None:
-        """A command is about to run or, in a dry run, would run."""
+        """Report a command that is about to run or, in a dry run, would run."""
 
     def output(self, line: str) -> None:
-        """A command printed a line."""
+        """Report a line that a command printed."""
 
     def note(self, text: str) -> None:
-        """Something that the user will want to know."""
+        """Report something that the user will want to know."""
 
     def warn(self, text: str) -> None:
-        """Something that the user should probably change."""
+        """Report something that the user should probably change."""

@@ -1,9 +1,10 @@
-"""Reading files as people save them, and writing files so that none is ever half there."""
+"""Read text files in the encodings that people use, write files atomically, and match paths."""
 
 import codecs
 import errno
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,13 +17,13 @@ MAX_TEXT_BYTES = 1024 * 1024
 
 
 def display(path: Path) -> str:
-    """The path as a user would type it from the current folder."""
+    """Return the path as a user would type it from the current folder."""
     absolute = path.absolute()
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 
 
 def typed_path(text: str) -> Path:
-    """A path from the command line or an `@file`, which may have been written on Windows."""
+    """Parse a path from the command line or an `@file`, which may have been written on Windows."""
     return Path(text if os.path.lexists(text) else text.replace("\\", "/"))
 
 
@@ -34,7 +35,7 @@ def size_text(size: int) -> str:
 
 
 def read_text(path: Path, named_at: Location | None = None) -> str:
-    """A text file that the user wrote, in UTF-8 or UTF-16, with any line ends."""
+    """Read a text file that the user wrote, in UTF-8 or UTF-16, with any line endings."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -51,7 +52,7 @@ def read_text(path: Path, named_at: Location | None = None) -> str:
         raise UsageError(f"this line is not {encoding.upper()} text. Save the file as UTF-8.", where) from None
     if "\0" in text:
         raise UsageError(
-            "this line holds a null character, as UTF-32 does, or UTF-16 with no byte order mark. "
+            "this line contains a null character, as UTF-32 does, or UTF-16 with no byte order mark. "
             "Save the file as UTF-8.",
             Location.at(display(path), text, text.index("\0")),
         )
@@ -59,7 +60,7 @@ def read_text(path: Path, named_at: Location | None = None) -> str:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A JSON object that Provisor wrote for its next run. One that is missing or damaged is empty."""
+    """Read a JSON object that Provisor saved in an earlier run. A missing or corrupt file counts as empty."""
     import json
 
     with suppress(OSError, ValueError, RecursionError):
@@ -69,19 +70,19 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def writing_to(path: Path | str, *stand_ins: Path) -> Iterator[None]:
-    """Makes an error in the block name `path`. A full disk's names no file."""
+def writing_to(path: Path | str, *temporary: Path) -> Iterator[None]:
+    """Make an OSError in the block name `path`, if it names a `temporary` file or, as with a full disk, none."""
     try:
         yield
     except OSError as error:
-        if error.errno and (error.filename is None or {str(error.filename), error.filename2} & {*map(str, stand_ins)}):
+        if error.errno and (error.filename is None or {str(error.filename), error.filename2} & {*map(str, temporary)}):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` only if the block ends well."""
+    """Yield a temporary path to write, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -99,22 +100,19 @@ def write_text(path: Path, text: str) -> None:
 
 
 def check_writable(folder: Path, flag: str) -> None:
-    """Finds out before a long build that its results would have nowhere to go. `flag` names another folder."""
+    """Raise if a folder is not writable, before a long build finds out. `flag` is the option that changes it."""
     from tempfile import TemporaryFile
 
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     try:
         TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise WorkError(
-            f"cannot write to {display(folder)}: {error.strerror}. Mend that, or name another folder with {flag}."
-        ) from None
+        message = f"cannot write to {display(folder)}: {error.strerror}. Fix that, or name another folder with {flag}."
+        raise WorkError(message) from None
 
 
 def deliver(moves: Iterable[tuple[Path, Path]]) -> None:
-    """Puts each (source, target) in place, after all of them have arrived whole on the target's disk."""
-    import shutil
-
+    """Move each (source, target) into place, only after all have been fully written to the target's disk."""
     with ExitStack() as stack:
         for source, target in moves:
             if target.is_dir():
@@ -130,7 +128,7 @@ def deliver(moves: Iterable[tuple[Path, Path]]) -> None:
 
 
 def _drop_abandoned(target: Path) -> None:
-    """Removes what a killed process left of `target`."""
+    """Remove the partial copies of `target` that killed processes left."""
     import glob
 
     for partial in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
@@ -141,9 +139,7 @@ def _drop_abandoned(target: Path) -> None:
 
 
 def empty_folder(path: Path) -> Path:
-    """Makes one of Provisor's own folders exist and hold nothing, whatever was there."""
-    import shutil
-
+    """Create one of Provisor's own folders empty, removing whatever was there."""
     if path.is_symlink() or path.is_file():
         path.unlink()
     elif path.exists():
@@ -161,7 +157,7 @@ def empty_folder(path: Path) -> Path:
 
 
 def walk_files(root: Path) -> list[Path]:
-    """Every file below `root`, in a fixed order. Links are followed, except in a circle."""
+    """List every file below `root`, sorted. Symlinks are followed, except in a cycle."""
     found: list[Path] = []
     for folder, subfolders, names in os.walk(root, followlinks=True):
         real = Path(folder).resolve()
@@ -178,7 +174,7 @@ def sha256_of(path: Path) -> str:
 
 
 def local_path(url: str) -> Path | None:
-    """The path that a file:// URL names, or None for any other text."""
+    """Return the path that a file:// URL names, or None for any other text."""
     from urllib.request import url2pathname
 
     url = url.replace("file://localhost/", "file:///", 1)
@@ -194,14 +190,14 @@ def cache_dir() -> Path:
 
 
 def data_dir(name: str) -> Path:
-    """Where `cmake/` or `packaging/` is: inside the installed package, or at the top of a checkout."""
+    """Return the path of `cmake/` or `packaging/`: inside the installed package, or at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
     installed = package / "data" / name
     return installed if installed.is_dir() else package.parents[1] / name
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """A test for relative paths with forward slashes. Raises ValueError for a malformed pattern."""
+    """Compile gitignore patterns into a test for relative POSIX paths. Raise ValueError for a malformed pattern."""
     if not patterns:
         return lambda path: False
     from pathspec import GitIgnoreSpec
@@ -211,7 +207,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 
 
 def is_pattern(text: str) -> bool:
-    """Only a negation, a range or an escape can be malformed, so the rest need no slow import."""
+    """Return whether a pattern is valid. Only a negation, a range or an escape needs the slow import to tell."""
     try:
         matcher([text] if re.search(r"[!\[\\]", text) else [])
     except (ValueError, re.error):

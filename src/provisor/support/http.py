@@ -109,7 +109,7 @@ def follow_redirects(
         with suppress(ValueError):  # http.client decodes headers as Latin-1.
             target = urljoin(url, quote(response.headers["Location"], string.punctuation, "latin-1"))
         if not target.lower().startswith(("http:", "https:")):
-            raise WorkError(f"{shown(url)} redirects to something that is no URL of a server. Check the server.")
+            raise WorkError(f"{shown(url)} redirects to something that is not an HTTP URL. Check the server.")
         if stay and not same_host(url, target):
             return response
         url, credentials = target, credentials if keeps_credentials(url, target) else {}
@@ -127,7 +127,7 @@ def read_body(raw: BaseHTTPResponse) -> bytes:
     for chunk in raw.stream(_MIB):
         content += chunk
         if len(content) > _MAX_PAGE_MIB * _MIB:
-            raise HTTPError(f"the answer is past the limit of {_MAX_PAGE_MIB} MiB")
+            raise HTTPError(f"the response is past the limit of {_MAX_PAGE_MIB} MiB")
     return bytes(content)
 
 
@@ -145,7 +145,7 @@ def save_body(raw: BaseHTTPResponse, path: Path, reporter: Reporter, name: str) 
 def find_cause(error: BaseException) -> BaseException:
     """Return the error that urllib3 wrapped. Its own messages can quote a URL's query."""
     if isinstance(error, IncompleteRead):
-        return HTTPError("the answer was cut short")
+        return HTTPError("the response was truncated")
     inner = [item for item in (*error.args, error.__cause__) if isinstance(item, BaseException)]
     return find_cause(inner[0]) if inner and isinstance(error, HTTPError) else error
 
@@ -203,9 +203,8 @@ class Client:
         with replacing(path) as partial:
             response = self.get(url, {"Accept": "*/*"}, lambda raw: save_body(raw, partial, reporter, path.name))
             if sha256 and (found := response.content.hex()) != sha256.lower():
-                raise WorkError(
-                    f"{path.name} does not have the hash that {giver} gives, but {found}. Try again, or check {giver}."
-                )
+                message = f"{path.name} has the hash {found}, not the one that {giver} lists."
+                raise WorkError(f"{message} Try again, or check {giver}.")
 
     def get(self, url: str, headers: Headers, read: BodyReader = read_body) -> Response:
         """Fetch a URL with its login or that of .netrc, follow redirects, and raise unless it succeeds."""
@@ -215,7 +214,7 @@ class Client:
 
         try:
             if (response := follow_redirects(get_one, *self._find_login(url))) is None:
-                raise HTTPError("it redirects without end")
+                raise HTTPError("it redirects too many times")
         except (HTTPError, ssl.SSLError, UnicodeError) as error:
             cause = without_secrets(str(find_cause(error)))
             raise PrerequisiteError(f"cannot read {shown(url)}: {cause}. Check the address and the network.") from None

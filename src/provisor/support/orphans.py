@@ -1,4 +1,4 @@
-"""Ends the programs that a command started, also those whose parents have gone, and also when Provisor is killed.
+"""Stop the processes that a command started, even if their parents have exited or Provisor is killed.
 
 Ninja gives each compiler a process group and a killed parent leaves no trace, so a variable in their environment marks
 them. Run as a script, this is the watchdog that outlives Provisor, which is why it imports so little.
@@ -11,13 +11,13 @@ DISMISSED = b"."
 
 
 def stop(mark: str, value: str | None = None, child: int | None = None) -> None:
-    """Ends `child`, the processes that have the variable `mark` (with `value`, if given), and their descendants."""
+    """Stop `child`, the processes that have the variable `mark` (with `value`, if given), and their descendants."""
     import time
     from contextlib import suppress
 
     import psutil
 
-    def family() -> set[psutil.Process]:
+    def find_processes() -> set[psutil.Process]:
         found, born = set(), psutil.Process().create_time()
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
@@ -32,10 +32,10 @@ def stop(mark: str, value: str | None = None, child: int | None = None) -> None:
             return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
         return False
 
-    # One that is ending may start another, so they are looked for until none is left.
+    # An exiting process may start another, so search again until none is left.
     asked: set[psutil.Process] = set()
     deadline = time.monotonic() + _GRACE_SECONDS
-    while (alive := set(filter(is_alive, asked | family()))) and time.monotonic() < deadline + _GRACE_SECONDS:
+    while (alive := set(filter(is_alive, asked | find_processes()))) and time.monotonic() < deadline + _GRACE_SECONDS:
         is_late = time.monotonic() > deadline
         for process in alive if is_late else alive - asked:
             with suppress(psutil.Error):

@@ -154,10 +154,9 @@ def _start_process(command: Command, stderr: int) -> Iterator[tuple["subprocess.
         )
     except OSError as error:
         if command.cwd and not Path(command.cwd).is_dir():
-            raise PrerequisiteError(f"cannot run {command.args[0]} in {command.cwd}, which is no folder.") from None
-        raise PrerequisiteError(
-            f"cannot run {command.args[0]}: {error.strerror}. `provisor doctor` says how to get it."
-        ) from None
+            raise PrerequisiteError(f"cannot run {command.args[0]} in {command.cwd}, which is not a folder.") from None
+        message = f"cannot run {command.args[0]}: {error.strerror}. `provisor doctor` says how to get it."
+        raise PrerequisiteError(message) from None
 
     def stop() -> None:
         orphans.stop(MARK, str(number), process.pid if process.returncode is None else None)

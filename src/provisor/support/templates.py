@@ -23,18 +23,14 @@ def _xml(value: object) -> str:
 
 
 def msbuild_escape(value: object) -> str:
-    """Text that MSBuild takes literally, and not as a property, an item list or a wildcard."""
+    """Escape text so that MSBuild does not read it as a property, an item list or a wildcard."""
     return re.sub(r"[%$@';,?*]", lambda match: f"%{ord(match[0]):02X}", str(value))
 
 
 _ESCAPES: dict[str, Callable[[object], str]] = {
-    ".nuspec": _xml,
-    ".config": _xml,
-    ".html": _xml,
+    **dict.fromkeys([".nuspec", ".config", ".html"], _xml),
     ".cs": json.dumps,
-    ".csproj": lambda value: _xml(msbuild_escape(value)),
-    ".props": lambda value: _xml(msbuild_escape(value)),
-    ".targets": lambda value: _xml(msbuild_escape(value)),
+    **dict.fromkeys([".csproj", ".props", ".targets"], lambda value: _xml(msbuild_escape(value))),
     ".py": lambda value: pformat(value, width=100, sort_dicts=False),
     ".md": str,
     ".yml": yaml_text.inline,
@@ -49,10 +45,10 @@ class Templates:
     kind: str
     replacements: Path | None = None
     literal: Callable[[object], object] = lambda value: value
-    """Keeps a value from meaning anything to the program that reads the file, beyond what its format requires."""
+    """Keeps a value from meaning anything to the tool that reads the file, beyond what its format requires."""
 
     def check(self, named_at: Location | None) -> None:
-        """Refuses a replacement that would never be used."""
+        """Raise if the project has a replacement that would never be used."""
         if self.replacements is None:
             return
         if not self.replacements.is_dir():
@@ -63,7 +59,7 @@ class Templates:
                 raise UsageError(f"{display(path)} replaces no template. {suggest(path.name, known)}", named_at)
 
     def _source(self, file: str) -> tuple[str, str, None] | None:
-        """For Jinja's loader: the text, and the name that errors give."""
+        """Load a template for Jinja: its text, and the name to show in errors."""
         paths = (folder / file for folder in (self.replacements, data_dir(self.kind)) if folder)
         return next(((read_text(path), display(path), None) for path in paths if path.is_file()), None)
 

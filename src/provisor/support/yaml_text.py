@@ -1,4 +1,4 @@
-"""Writes values so that YAML 1.1 and YAML 1.2 both read them back as they were."""
+"""Format values so that YAML 1.1 and YAML 1.2 both read them back unchanged."""
 
 import re
 from collections.abc import Mapping
@@ -15,14 +15,14 @@ class Verbatim(str):
 
 
 def inline(value: object) -> str:
-    """A value on one line, to follow `key: ` or `- `."""
+    """Format a value on one line, to follow `key: ` or `- `."""
     if isinstance(value, Verbatim) or (isinstance(value, str) and _is_plain(value, _PLAIN_IN_BLOCK)):
         return value
     return _in_flow(value)
 
 
 def block(text: str, indent: int) -> Verbatim:
-    """Text of several lines as a block, where a block can hold it."""
+    """Format multi-line text as a literal block, if a block can represent it."""
     lines = text.split("\n")
     if len(lines) == 1 or text != text.strip() or not all(line.replace("\t", "").isprintable() for line in lines):
         return Verbatim(inline(text))
@@ -30,7 +30,7 @@ def block(text: str, indent: int) -> Verbatim:
 
 
 def folded(text: str, indent: int) -> Verbatim:
-    """A long command over several lines, each of which starts with an option. YAML joins them with spaces."""
+    """Fold a long command into lines that each start with an option. YAML joins them with spaces."""
     first, *options = re.split(r"(?<=\S) (?=\"?--)", text)
     if len(text) <= _WIDTH or not options or text != text.strip() or not text.isprintable():
         return block(text, indent)

@@ -1,6 +1,7 @@
-"""A clean environment that holds a cell's packages as a user would have them, and a suite's command in it."""
+"""Find a cell's built packages and test files, and install them into a clean environment as a user would."""
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -18,11 +19,12 @@ from provisor.formats import unpacking
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.wheel import WheelName
+from provisor.manifest.interpolation import words_of
 from provisor.manifest.suites import Suite
 from provisor.manifest.values import origin
 from provisor.planning.artifacts import PlannedArtifact, identify, kind_of
 from provisor.planning.model import Cell
-from provisor.planning.suites import PLACEHOLDER, command_of, wheels_of
+from provisor.planning.suites import wheels_of
 from provisor.platforms.table import is_shared_library
 from provisor.release.packages import supports_python
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
@@ -31,10 +33,14 @@ from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
 from provisor.toolchains.environments import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
 
+# An archive, since the CI systems' artifacts lose the executable bit.
+_ARCHIVE = "files.tar"
+_PLACEHOLDER = re.compile(r"\{(project|files|packages|sdk)\}")
+
 
 @dataclass(frozen=True)
 class BuiltPackages:
-    """What one build of a cell left: where a folder holds several versions, the latest build's."""
+    """The packages of one cell. If a folder contains several versions, the latest build's are used."""
 
     cell: Cell
     wheels: dict[Path, WheelName]
@@ -45,33 +51,31 @@ class BuiltPackages:
     def files(self) -> list[Path]:
         return [*self.wheels, *filter(None, [self.sdk]), *self.others]
 
-    def named(self, distribution: str) -> dict[Path, WheelName]:
-        wanted = canonicalize_name(distribution)
-        return {path: name for path, name in self.wheels.items() if canonicalize_name(name.name) == wanted}
+    def find_wheels(self, distribution: str) -> dict[Path, WheelName]:
+        requested = canonicalize_name(distribution)
+        return {path: name for path, name in self.wheels.items() if canonicalize_name(name.name) == requested}
 
-    def pythons(self) -> list[str]:
-        """One for each wheel, the oldest first. The running Python stands for a wheel that suits several."""
+    def select_pythons(self) -> list[str]:
+        """Return one Python per wheel, oldest first. The running Python is preferred for a wheel that suits several."""
         listed, running = self.cell.settings.wheel.pythons, running_python()
         chosen = set()
-        for name in self.named(self.cell.wheel_name).values():
+        for name in self.find_wheels(self.cell.wheel_name).values():
             own = [f"3.{minor}{'t' * name.abis[0].endswith('t')}" for minor in name.minors]
             candidates = [*[running] * (running in listed), *listed, running, *own]
-            chosen |= set([python for python in candidates if _suits(name, python)][:1])
+            chosen |= set([python for python in candidates if _supports(name, python)][:1])
         return sorted(chosen, key=lambda python: (int(python[2:].rstrip("t")), python))
 
-    def suits(self, python: str) -> bool:
-        return any(_suits(name, python) for name in self.named(self.cell.wheel_name).values())
+    def supports(self, python: str) -> bool:
+        return any(_supports(name, python) for name in self.find_wheels(self.cell.wheel_name).values())
 
-    def for_python(self, python: str) -> list[Path]:
-        """The cell's own wheel first, and then those of its plugins."""
+    def select_wheels(self, python: str) -> list[Path]:
+        """Return the wheels to install for a Python: the cell's own first, and then its plugins'."""
         chosen = []
-        for distribution in wheels_of(self.cell):
-            fitting = [path for path, name in self.named(distribution).items() if _suits(name, python)]
+        for name in wheels_of(self.cell):
+            fitting = [path for path, wheel in self.find_wheels(name).items() if _supports(wheel, python)]
             if not fitting:
-                raise UsageError(
-                    f"there is no wheel of {distribution} for Python {python}. Build one, or give --packages."
-                )
-            chosen.append(max(fitting, key=_written))
+                raise UsageError(f"there is no wheel of {name} for Python {python}. Build one, or give --packages.")
+            chosen.append(max(fitting, key=_by_mtime))
         return chosen
 
 
@@ -80,7 +84,7 @@ def running_python() -> str:
 
 
 def package_files(folders: Iterable[Path]) -> list[Path]:
-    """Those at the top of a folder, or else all below it. Other configurations' packages are in subfolders."""
+    """List the packages at the top of each folder, or else all below it. Subfolders have other configurations."""
     files = []
     for folder in folders:
         below = [path for path in walk_files(folder) if kind_of(path)]
@@ -97,53 +101,49 @@ def find_built_packages(cell: Cell, artifacts: Sequence[PlannedArtifact], files:
         and any(planned.kind == found.kind and planned.api.is_test_input(planned, found) for planned in artifacts)
     }
     wheels = {path: found.wheel for path, found in own.items() if found.wheel}
-    latest = wheels[max(wheels, key=_written)].version if wheels else None
+    latest = wheels[max(wheels, key=_by_mtime)].version if wheels else None
     return BuiltPackages(
         cell,
         {path: name for path, name in wheels.items() if name.version == latest},
-        max((path for path, found in own.items() if found.kind == "sdk"), key=_written, default=None),
+        max((path for path, found in own.items() if found.kind == "sdk"), key=_by_mtime, default=None),
         tuple(path for path, found in own.items() if found.kind not in ("wheel", "sdk")),
     )
 
 
-def extras_of(wheel: Path) -> list[str]:
+def _read_extras(wheel: Path) -> list[str]:
     try:
         with zipfile.ZipFile(wheel) as archive:
             member = next(name for name in archive.namelist() if name.partition("/")[2] == "METADATA")
             fields = BytesHeaderParser().parsebytes(archive.read(member))
     except (zipfile.BadZipFile, StopIteration):
-        raise WorkError(f"{display(wheel)} is not a whole wheel. Build it again.") from None
+        raise WorkError(f"{display(wheel)} is not a valid wheel. Build it again.") from None
     return [canonicalize_name(extra) for extra in fields.get_all("Provides-Extra", [])]
 
 
-def _suits(name: WheelName, python: str) -> bool:
+def _supports(name: WheelName, python: str) -> bool:
     return supports_python(name, int(python[2:].rstrip("t")), python.endswith("t"))
 
 
-def _written(path: Path) -> tuple[float, str]:
+def _by_mtime(path: Path) -> tuple[float, str]:
     return path.stat().st_mtime, path.name
 
 
-# An archive, since the CI systems' artifacts lose the mode that makes a program run.
-_ARCHIVE = "files.tar"
-
-
-def _chosen(tree: Path, patterns: Sequence[str], suite: str) -> dict[str, Path]:
+def _match_files(tree: Path, patterns: Sequence[str], suite: str) -> dict[str, Path]:
     if not tree.is_dir():
         raise UsageError(f'suite "{suite}" needs files from {display(tree)}. Build the cell first, or give --files.')
     present = {path.relative_to(tree).as_posix(): path for path in walk_files(tree)}
     chosen = list(filter(matcher(patterns), present))
     if not chosen:
-        raise WorkError(
-            f'the files of suite "{suite}" match nothing in {display(tree)}. Correct the patterns, or build them.',
-            origin(patterns[0]),
-        )
+        message = f'the files of suite "{suite}" match nothing in {display(tree)}. Correct the patterns, or build them.'
+        raise WorkError(message, origin(patterns[0]))
     return {name: present[name] for name in chosen}
 
 
-def export_files(tree: Path, wanted: Iterable[tuple[str, Sequence[str]]], folder: Path) -> Path:
-    """Packs what each suite's patterns match."""
-    members = {name: path for suite, patterns in wanted for name, path in _chosen(tree, patterns, suite).items()}
+def export_files(tree: Path, requested: Iterable[tuple[str, Sequence[str]]], folder: Path) -> Path:
+    """Archive the files that each suite's patterns match."""
+    members = {
+        name: path for suite, patterns in requested for name, path in _match_files(tree, patterns, suite).items()
+    }
     with replacing(folder / _ARCHIVE) as partial, tarfile.open(partial, "w", dereference=True) as archive:
         for name, path in members.items():
             archive.add(path, name)
@@ -151,7 +151,7 @@ def export_files(tree: Path, wanted: Iterable[tuple[str, Sequence[str]]], folder
 
 
 def copy_files(tree: Path, patterns: Sequence[str], suite: str, into: Path) -> None:
-    for name, path in _chosen(tree, patterns, suite).items():
+    for name, path in _match_files(tree, patterns, suite).items():
         (into / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, into / name)
 
@@ -159,11 +159,11 @@ def copy_files(tree: Path, patterns: Sequence[str], suite: str, into: Path) -> N
 def import_files(folder: Path, into: Path) -> None:
     if not (folder / _ARCHIVE).is_file():
         raise UsageError(f"there is no {display(folder / _ARCHIVE)}. Give --files the folder that --export wrote.")
-    unpack(folder / _ARCHIVE, into)
+    _unpack(folder / _ARCHIVE, into)
 
 
-def unpack(archive: Path, into: Path) -> None:
-    """A .zip or a tar file. No member lands outside `into`."""
+def _unpack(archive: Path, into: Path) -> None:
+    """Unpack a zip or tar archive. No member is written outside `into`."""
     try:
         unpacking.unpack(archive, into)
     except FormatError as error:
@@ -187,11 +187,11 @@ sys.meta_path.insert(0, InstalledFirst)
 
 @dataclass(frozen=True)
 class TestEnvironment:
-    """Everything is below `folder`, which the caller makes and removes."""
+    """A virtual environment for one suite, below `folder`, which the caller creates and removes."""
 
     folder: Path
     suite: Suite
-    shipped: BuiltPackages
+    built: BuiltPackages
     python: Python
     runner: Runner
 
@@ -200,20 +200,24 @@ class TestEnvironment:
         return self.folder / "files"
 
     def prepare(self, kinds: Sequence[str], project: Path) -> Command:
-        cell = self.shipped.cell
-        environment = self._environment(self.shipped.for_python(self.python.name) if "wheel" in kinds else [])
-        sdk = self._sdk(self.shipped.sdk) if "sdk" in kinds and self.shipped.sdk else None
-        words = command_of(self.suite)
-        places = {"project": project, "files": self.files, "packages": self.folder / "packages", "sdk": sdk}
+        """Install the packages of those kinds, and return the suite's command."""
+        cell, where = self.built.cell, self.suite.origins["command"]
+        environment = self._create_venv(self.built.select_wheels(self.python.name) if "wheel" in kinds else [])
+        sdk = None
+        if "sdk" in kinds and self.built.sdk:
+            _unpack(self.built.sdk, self.folder / "sdk")
+            sdk = next((self.folder / "sdk").glob("*"), self.folder / "sdk")
+        packages = self.folder / "packages"
+        places = {"project": project, "files": self.files, "packages": packages, "sdk": sdk}
 
-        def filled(text: str) -> str:
+        def fill(text: str) -> str:
             if "{sdk}" in text and sdk is None:
-                raise UsageError(
-                    '{sdk} is not unpacked. Add "install: [sdk]" to the suite.', self.suite.origins["command"]
-                )
+                raise UsageError('{sdk} is not unpacked. Add "install: [sdk]" to the suite.', where)
             if "{packages}" in text:
-                self._copy_packages()
-            return PLACEHOLDER.sub(lambda match: str(places[match[1]]), text)
+                packages.mkdir(exist_ok=True)
+                for path in self.built.files:
+                    shutil.copyfile(path, packages / path.name)
+            return _PLACEHOLDER.sub(lambda match: str(places[match[1]]), text)
 
         env = {
             "VIRTUAL_ENV": str(environment.root),
@@ -225,41 +229,38 @@ class TestEnvironment:
             **prepended("PATH", [environment.scripts]),
             **prepended("CMAKE_PREFIX_PATH", [sdk] if sdk else []),
         }
-        # A program from the build tree has no way of its own to the installed libraries. Python has, and must use it.
+        # An executable from the build tree cannot find the installed libraries itself. Python can, and must.
         if self.suite.files or sdk:
             files = [path for root in filter(None, [sdk, environment.site]) for path in walk_files(root)]
             libraries = [path for path in files if is_shared_library(path.name)]
             _link_sonames(libraries)
             env |= prepended(LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
-        env |= {name: filled(value) for name, value in self.suite.env.items()}
-        program, *arguments = map(filled, words)
-        return Command([self._program(program, project, env["PATH"]), *arguments], env, project)
+        env |= {name: fill(value) for name, value in self.suite.env.items()}
+        executable, *arguments = map(fill, words_of(self.suite.command))
+        return Command([self._find_executable(executable, project, env["PATH"]), *arguments], env, project)
 
-    def _program(self, name: str, project: Path, path: str) -> str:
+    def _find_executable(self, name: str, project: Path, path: str) -> str:
         # Windows would search Provisor's own PATH, and not the one that the command gets.
         candidate = str(project / name) if "/" in name or os.sep in name else name
         found = shutil.which(candidate, path=path) or shutil.which(f"{candidate}.exe", path=path)
         if found is None:
             raise PrerequisiteError(
-                f'there is no program "{name}". Correct the command, or add what has it to `dependencies` or `files`.',
+                f'there is no executable "{name}". Correct the command, or add it to `dependencies` or `files`.',
                 self.suite.origins["command"],
             )
         return found
 
-    def _environment(self, wheels: Sequence[Path]) -> Environment:
+    def _create_venv(self, wheels: Sequence[Path]) -> Environment:
         environment = environment_at(self.folder / "env", self.python.name)
-        made = uv_command(
-            "venv", "--quiet", "--no-project", "--python", self.python.executable, environment.root, cwd=self.folder
-        )
-        commands = [made]
-        # By their files, so that no index can answer in their place.
-        extras = {path: ",".join(self._extras(path, is_main=path == wheels[0])) for path in wheels}
-        requirements = [f"{self.shipped.wheels[path].name}[{extras[path]}] @ {path.as_uri()}" for path in wheels]
-        requirements += map(self.shipped.cell.filled, self.suite.dependencies)
+        arguments = ("--quiet", "--no-project", "--python", self.python.executable, environment.root)
+        commands = [uv_command("venv", *arguments, cwd=self.folder)]
+        # Install by file URL, so that no index can substitute its own wheels.
+        extras = {path: ",".join(self._select_extras(path, is_main=path == wheels[0])) for path in wheels}
+        requirements = [f"{self.built.wheels[path].name}[{extras[path]}] @ {path.as_uri()}" for path in wheels]
+        requirements += map(self.built.cell.filled, self.suite.dependencies)
         if requirements:
-            commands.append(
-                uv_install("--quiet", "--python", environment.program("python"), "--", *requirements, cwd=self.folder)
-            )
+            python = environment.program("python")
+            commands.append(uv_install("--quiet", "--python", python, "--", *requirements, cwd=self.folder))
         for command in commands:
             if not (outcome := self.runner.run(command)).ok:
                 raise WorkError(f"could not install the packages and the suite's dependencies:\n{outcome.tail}")
@@ -267,8 +268,8 @@ class TestEnvironment:
             _put_installed_first(environment.site, wheels)
         return environment
 
-    def _extras(self, wheel: Path, *, is_main: bool) -> list[str]:
-        cell, offered = self.shipped.cell, extras_of(wheel)
+    def _select_extras(self, wheel: Path, *, is_main: bool) -> list[str]:
+        cell, offered = self.built.cell, _read_extras(wheel)
         if self.suite.extras is None:
             own = [plugin.extra for plugin in cell.split.plugins] if cell.split else []
             return [extra for extra in offered if extra in (*map(canonicalize_name, cell.providers), *own)]
@@ -277,18 +278,9 @@ class TestEnvironment:
                 raise UsageError(f'{wheel.name} has no extra "{extra}". {suggest(extra, offered)}', origin(extra))
         return list(self.suite.extras) if is_main else []
 
-    def _sdk(self, archive: Path) -> Path:
-        unpack(archive, self.folder / "sdk")
-        return next((self.folder / "sdk").glob("*"), self.folder / "sdk")
-
-    def _copy_packages(self) -> None:
-        (self.folder / "packages").mkdir(exist_ok=True)
-        for path in self.shipped.files:
-            shutil.copyfile(path, self.folder / "packages" / path.name)
-
 
 def _link_sonames(libraries: Sequence[Path]) -> None:
-    """A wheel holds a library under one name, and a program may have been linked against another."""
+    """Symlink each library's soname to it, since a wheel has one name and an executable may link against another."""
     for path in libraries if os.name == "posix" else ():
         with suppress(FormatError, FileExistsError), path.open("rb") as file:
             for binary in read_binary(file):
@@ -296,7 +288,7 @@ def _link_sonames(libraries: Sequence[Path]) -> None:
 
 
 def _put_installed_first(site: Path, wheels: Sequence[Path]) -> None:
-    """The tests run in the project's folder, where the sources of a package would hide the installed one."""
+    """Make imports prefer the installed packages to their sources in the project, where the tests run."""
     names = set()
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:

@@ -1,4 +1,4 @@
-"""`provisor test`: the manifest's suites, against packages that have been built."""
+"""Implement `provisor test`: run the manifest's suites against built packages."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from provisor.manifest.suites import Suite
 from provisor.manifest.values import python_version
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Plan, PlanOptions, Selection
-from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, suites_of
+from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, suites_of, wheels_of
 from provisor.platforms.table import Platform, host_platform
 from provisor.project.loading import manifest_path
 from provisor.project.plans import release_context
@@ -47,7 +47,7 @@ class SuiteOptions:
     suites: tuple[str, ...] = ()
     pythons: tuple[str, ...] = ()
     packages: tuple[Path, ...] = ()
-    """The folders that hold the packages. By default, the project's `dist`."""
+    """The folders that contain the packages. By default, the project's `dist`."""
     files: Path | None = None
     """What `export_suite_files` wrote, in place of the build tree."""
     build_dir: Path | None = None
@@ -70,17 +70,17 @@ def run_suites(
     options: SuiteOptions | None = None,
     reporter: Reporter | None = None,
 ) -> tuple[SuiteResult, ...]:
-    """Runs every suite that applies, even after one has failed. It is an error if there is none."""
+    """Run every suite that applies, even after one has failed. Raise if none applies."""
     options, reporter, folder = options or SuiteOptions(), reporter or Reporter(), Path(project).resolve()
     loaded, plan = _load(Path(project), manifest, options)
     folders = options.packages or (folder / "dist",)
     files = package_files(folders)
     built = [found for cell in plan.cells if (found := find_built_packages(cell, plan.artifacts_of(cell), files)).files]
     # In the split layout the core wheel is every cell's, and says nothing of which were built.
-    built = [found for found in built if options.cell or all(map(found.named, _plugin_names(found.cell)))]
+    built = [found for found in built if options.cell or all(map(found.find_wheels, wheels_of(found.cell)[1:]))]
     if not built:
         raise UsageError(
-            f"{', '.join(map(display, folders))} holds no package of {options.cell or 'a cell that runs here'}. "
+            f"{', '.join(map(display, folders))} contains no package of {options.cell or 'a cell that runs here'}. "
             "Run `provisor build --wheel` first, or give --packages."
         )
     lock = lockfile.read_lock(manifest_path(folder, manifest).with_name(LOCK_FILE))
@@ -88,7 +88,7 @@ def run_suites(
     results = tuple(
         result
         for found in built
-        for name, suite in _suites(loaded, found.cell, options).items()
+        for name, suite in _select_suites(loaded, found.cell, options).items()
         for result in session.run(name, suite, found)
     )
     if not results:
@@ -99,15 +99,16 @@ def run_suites(
 def export_suite_files(
     project: Path | str, into: Path, *, manifest: Path | str | None = None, options: SuiteOptions | None = None
 ) -> Path:
-    """Packs the files that one cell's suites take from its build tree, for a test on another machine."""
+    """Archive the files that one cell's suites take from its build tree, for testing on another machine."""
     options = options or SuiteOptions()
     loaded, plan = _load(Path(project), manifest, options)
     if len(plan.cells) != 1:
-        raise UsageError(
-            f"--export is for one cell. Name it with --cell. {suggest('', [cell.id for cell in plan.cells])}"
-        )
-    wanted = [(name, suite.files) for name, suite in _suites(loaded, plan.cells[0], options).items() if suite.files]
-    return export_files(_tree(Path(project), plan.cells[0], options), wanted, into)
+        hint = suggest("", [cell.id for cell in plan.cells])
+        raise UsageError(f"--export is for one cell. Name it with --cell. {hint}")
+    patterns = [
+        (name, suite.files) for name, suite in _select_suites(loaded, plan.cells[0], options).items() if suite.files
+    ]
+    return export_files(_tree(Path(project), plan.cells[0], options), patterns, into)
 
 
 def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> tuple[Manifest, Plan]:
@@ -121,23 +122,18 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
     selection, context = options.selection, release_context(project, loaded, options.selection)
     everything = PlanOptions(kinds=PACKAGE_KINDS, standalone=True)
     if not options.cell:
-        return loaded, plan_all(
-            loaded, replace(selection, platform=selection.platform or context.host), context, everything
-        )
+        selection = replace(selection, platform=selection.platform or context.host)
+        return loaded, plan_all(loaded, selection, context, everything)
     # A pipeline's cells have the toolkit version that a machine with no toolkit would choose.
-    usual = replace(context, host=USUAL_PLATFORM, installed=())
-    contexts = {cell.id: each for each in (usual, context) for cell in plan_all(loaded, selection, each).cells}
+    in_ci = replace(context, host=USUAL_PLATFORM, installed=())
+    contexts = {cell.id: each for each in (in_ci, context) for cell in plan_all(loaded, selection, each).cells}
     if options.cell not in contexts:
         raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, contexts)}')
     only = replace(everything, choose=lambda cells: [cell for cell in cells if cell.id == options.cell])
     return loaded, plan_all(loaded, selection, contexts[options.cell], only)
 
 
-def _plugin_names(cell: Cell) -> list[str]:
-    return [plugin.name for plugin in cell.split.plugins] if cell.split else []
-
-
-def _suites(manifest: Manifest, cell: Cell, options: SuiteOptions) -> dict[str, Suite]:
+def _select_suites(manifest: Manifest, cell: Cell, options: SuiteOptions) -> dict[str, Suite]:
     suites = suites_of(manifest, cell, options.selection.pipeline)
     return {name: suite for name, suite in suites.items() if name in (options.suites or suites)}
 
@@ -159,14 +155,12 @@ class _Session:
     reporter: Reporter
     fetcher: Fetcher
 
-    def run(self, name: str, suite: Suite, shipped: BuiltPackages) -> Iterator[SuiteResult]:
-        cell, host = shipped.cell, host_platform()
-        if cell.platform.name != host and not cell.platform.is_custom:
-            raise PrerequisiteError(
-                f"this machine is {host}, and cannot run {cell.id}. Test it on {cell.platform.name}."
-            )
+    def run(self, name: str, suite: Suite, built: BuiltPackages) -> Iterator[SuiteResult]:
+        cell, host, platform = built.cell, host_platform(), built.cell.platform
+        if platform.name != host and not platform.is_custom:
+            raise PrerequisiteError(f"this machine is {host}, and cannot run {cell.id}. Test it on {platform.name}.")
         kinds = installed_kinds(suite, self.plan, cell)
-        if reason := self._obstacle(suite, kinds, shipped):
+        if reason := self._find_skip_reason(suite, kinds, built):
             # A pipeline names the suite, and must not pass without having run it.
             if self.options.suites:
                 raise PrerequisiteError(f'suite "{name}" cannot run: {reason}.')
@@ -175,50 +169,47 @@ class _Session:
         build_dir = _build_dir(self.project, self.options)
         if not build_dir.exists():
             write_text(build_dir / ".gitignore", "*\n")
-        for python in self._pythons(suite, shipped, has_wheel="wheel" in kinds):
+        for python in self._pythons(suite, built, has_wheel="wheel" in kinds):
             self.reporter.note(f"{name} on {cell.id}, with Python {python.name}")
             with tempfile.TemporaryDirectory(prefix="suite-", dir=build_dir, ignore_cleanup_errors=True) as scratch:
-                bed = TestEnvironment(Path(scratch), suite, shipped, python, Runner(self.reporter))
+                environment = TestEnvironment(Path(scratch), suite, built, python, Runner(self.reporter))
                 if suite.files and self.options.files:
-                    import_files(self.options.files, bed.files)
+                    import_files(self.options.files, environment.files)
                 elif suite.files:
-                    copy_files(_tree(self.project, cell, self.options), suite.files, name, bed.files)
+                    copy_files(_tree(self.project, cell, self.options), suite.files, name, environment.files)
                 with self.reporter.step("Install"):
-                    command = bed.prepare(kinds, self.project)
-                outcome = bed.runner.run(command, timeout=int(suite.timeout) * 60 if suite.timeout else None)
+                    command = environment.prepare(kinds, self.project)
+                outcome = environment.runner.run(command, timeout=int(suite.timeout) * 60 if suite.timeout else None)
             detail = "" if outcome.ok else outcome.ending
             yield SuiteResult(name, cell.id, python.name, "passed" if outcome.ok else "failed", detail)
 
-    def _obstacle(self, suite: Suite, kinds: Sequence[str], shipped: BuiltPackages) -> str | None:
-        if (
-            needs_gpu(self.manifest, suite)
-            and (toolkit := shipped.cell.toolkit)
-            and (reason := toolkit.api.compiler.missing_gpu())
-        ):
+    def _find_skip_reason(self, suite: Suite, kinds: Sequence[str], built: BuiltPackages) -> str | None:
+        toolkit = built.cell.toolkit
+        if needs_gpu(self.manifest, suite) and toolkit and (reason := toolkit.api.compiler.missing_gpu()):
             return reason
-        if "wheel" in kinds and not shipped.named(shipped.cell.wheel_name):
+        if "wheel" in kinds and not built.find_wheels(built.cell.wheel_name):
             return "it needs the wheel, which `provisor build --wheel` packs"
-        if "sdk" in kinds and not shipped.sdk:
+        if "sdk" in kinds and not built.sdk:
             return "it needs the SDK archive, which `provisor build --sdk` packs"
         return None
 
-    def _pythons(self, suite: Suite, shipped: BuiltPackages, *, has_wheel: bool) -> Iterable[Python]:
+    def _pythons(self, suite: Suite, built: BuiltPackages, *, has_wheel: bool) -> Iterable[Python]:
         if self.options.pythons:
-            return [self._python(name, shipped.cell) for name in self.options.pythons]
+            return [self._find_or_fetch_python(name, built.cell) for name in self.options.pythons]
         names = list(suite.pythons) or [running_python()]
         if has_wheel:
             # A pull request may build for fewer Pythons than the suite lists.
-            every = shipped.pythons()
-            names = (list(filter(shipped.suits, suite.pythons)) or every[-1:]) if suite.pythons else every
-        return (self._python(name, shipped.cell) for name in names)
+            every = built.select_pythons()
+            names = (list(filter(built.supports, suite.pythons)) or every[-1:]) if suite.pythons else every
+        return (self._find_or_fetch_python(name, built.cell) for name in names)
 
-    def _python(self, name: str, cell: Cell) -> Python:
+    def _find_or_fetch_python(self, name: str, cell: Cell) -> Python:
         try:
             return find_python(name)
         except PrerequisiteError as error:
             try:
-                want = ToolRequirements(cell, Platform(host_platform())).python(python_version(name))
+                request = ToolRequirements(cell, Platform(host_platform())).python(python_version(name))
             except ValueError:
                 raise error from None
-        self.fetcher.fetch([want])
-        return find_python(str(python_in(self.fetcher.folder(want))))
+        self.fetcher.fetch([request])
+        return find_python(str(python_in(self.fetcher.folder(request))))

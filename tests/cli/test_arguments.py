@@ -25,7 +25,7 @@ from provisor.cli.parsing import expand_response_files
         (["plan"], "there is no provisor.yaml"),
         (["plan", "nowhere", "--json"], "nowhere is not a folder"),
         (["validate", "nowhere.whl"], "there is no nowhere.whl"),
-        (["validate", "."], "holds no wheel"),
+        (["validate", "."], "contains no package"),
     ],
 )
 def test_bad_usage_exits_2_and_says_why(arguments, message, tmp_path):

@@ -1,4 +1,4 @@
-"""A damaged cache is mended by the next build."""
+"""A corrupt cache is repaired by the next build."""
 
 import hashlib
 import os
@@ -48,7 +48,7 @@ def assert_builds(root):
     assert only(root, "project/build/*/Release/tree/said").read_text() == "hello 1.0\nwhole\n"
 
 
-def damage(root, pattern, content):
+def corrupt(root, pattern, content):
     paths = [path for path in root.glob(f"cache/{pattern}") if not path.is_symlink()]
     paths = [path for path in paths if path.is_file() or "**" not in pattern]
     assert paths
@@ -62,7 +62,7 @@ def damage(root, pattern, content):
 
 
 @pytest.mark.parametrize(
-    "harms",
+    "changes",
     [
         {"toolchains/*/prefix/bin/greeter": b"#!/bin/sh\n"},
         {"toolchains/*/prefix": None, "downloads/**/*": b"junk"},
@@ -75,18 +75,18 @@ def damage(root, pattern, content):
     ],
     ids=", ".join,
 )
-def test_the_next_build_mends_the_cache(harms, root):
-    for pattern, content in harms.items():
-        damage(root, pattern, content)
+def test_the_next_build_repairs_the_cache(changes, root):
+    for pattern, content in changes.items():
+        corrupt(root, pattern, content)
     assert_builds(root)
 
 
-def test_offline_a_toolchain_is_mended_from_its_download_or_the_lack_is_named(root):
-    damage(root, "toolchains/*/prefix/bin/greeter", None)
+def test_offline_a_toolchain_is_repaired_from_its_download_or_the_lack_is_named(root):
+    corrupt(root, "toolchains/*/prefix/bin/greeter", None)
     told = provisor("build", root / "project", "--update", "--offline").stderr
     assert "bin/greeter is damaged or gone, so greeter is installed again." in told
-    damage(root, "toolchains/*/prefix/bin/greeter", None)
-    damage(root, "downloads/**/*", b"")
+    corrupt(root, "toolchains/*/prefix/bin/greeter", None)
+    corrupt(root, "downloads/**/*", b"")
     assert "greeter must be fetched" in provisor("build", root / "project", "--update", "--offline", code=3).stderr
     assert_builds(root)
 

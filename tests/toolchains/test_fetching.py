@@ -163,7 +163,7 @@ def test_the_cache_is_listed_and_pruned_by_age(project, env):
     assert (env["PROVISOR_CACHE_DIR"] / "not-ours/file").exists()
 
 
-def test_the_lock_names_no_mirror_and_holds_until_it_is_upgraded(project, mirror, env, tmp_path):
+def test_the_lock_names_no_mirror_and_applies_until_it_is_upgraded(project, mirror, env, tmp_path):
     lock(project, env)
     text = (project / "provisor.lock").read_text()
     assert ("://" in text, "127.0.0.1" in text, 'name = "greeter", version = "1.0"' in text) == (False, False, True)
@@ -262,7 +262,7 @@ available = false
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_lock_of_format_1_opens_whole(encoding, tmp_path):
+def test_a_lock_of_format_1_round_trips(encoding, tmp_path):
     path = write(tmp_path, {"provisor.lock": FORMAT_1.replace("\n", "\r\n").encode(encoding)}) / "provisor.lock"
     write_lock(read_lock(path))
     assert path.read_text() == FORMAT_1
@@ -272,14 +272,14 @@ def test_a_lock_of_format_1_opens_whole(encoding, tmp_path):
     ("old", "new", "message"),
     [
         ("format = 1", "format = 2", "provisor.lock:2:1: this release reads format 1 only"),
-        ("a" * 64, "abc", "provisor.lock:12:1: this entry is damaged: a SHA-256 has 64"),
-        ("linux-64/", "../../", "provisor.lock:12:1: this entry is damaged"),
+        ("a" * 64, "abc", "provisor.lock:12:1: this entry is corrupt: a SHA-256 has 64"),
+        ("linux-64/", "../../", "provisor.lock:12:1: this entry is corrupt"),
         ('specs = ["six"]\n', "", "provisor.lock:15:1: this entry lacks 'specs'"),
         ("packages = [", "<<<<<<< HEAD\npackages = [", "provisor.lock:11:1: a merge left a conflict"),
         ("size = 9", "size = ", "provisor.lock:12:1: this is not TOML"),
     ],
 )
-def test_a_damaged_lock_says_where(old, new, message, tmp_path):
+def test_a_corrupt_lock_says_where(old, new, message, tmp_path):
     project = small_project(tmp_path, files={"provisor.lock": FORMAT_1.replace(old, new)})
     assert message in provisor("build", cwd=project, code=2).stderr
 
@@ -290,6 +290,6 @@ def test_a_lock_that_could_not_be_read_again_is_not_written(tmp_path):
             LockedPackage("demo", "1.0", "", (), 0, "")
         ]
     }
-    with pytest.raises(PrerequisiteError, match="cannot pin demo: its index gives no SHA-256"):
+    with pytest.raises(PrerequisiteError, match="cannot pin demo: its index lists no SHA-256"):
         write_lock(Lock(path=tmp_path / "provisor.lock", hosts=(), pythons=(), pins=pins))
     assert list(tmp_path.iterdir()) == []

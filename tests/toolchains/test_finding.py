@@ -10,10 +10,10 @@ from provisor.manifest.loader import builtin_providers
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.platforms.table import Platform
 from provisor.support.errors import PrerequisiteError
-from provisor.toolchains.build_tools import cmake_versions
+from provisor.toolchains.build_tools import read_cmake_versions
 from provisor.toolchains.compilers import find_compiler
 from provisor.toolchains.sdks import find_sdk
-from provisor.toolkits.cuda.compiler import find_toolkits, newest_host_compilers
+from provisor.toolkits.cuda.compiler import find_toolkits, read_compiler_limits
 
 pytestmark = linux_only
 TENSORRT = builtin_providers()["tensorrt"].sdks["tensorrt"]
@@ -23,16 +23,16 @@ LINUX = Platform("linux-x86_64")
 def test_an_architecture_that_the_toolkit_dropped_is_refused_before_configuring(cuda, tmp_path):
     project = small_project(tmp_path, "providers: {cuda: {architectures: [90a, 60]}}")
     message = provisor("build", "--use_cuda", cwd=project, env=cuda, code=2).stderr
-    assert "provisor.yaml:4:41: CUDA 13.0 cannot compile for architecture 60. It takes 75, 80" in message
+    assert "provisor.yaml:4:41: CUDA 13.0 cannot compile for architecture 60. It supports 75, 80" in message
     assert not list(project.rglob("CMakeCache.txt"))
 
 
 def test_a_host_compiler_that_is_too_new_is_refused(cuda, tmp_path):
-    assert newest_host_compilers(find_toolkits(cuda["CUDA_HOME"])[0]) == {"gcc": 15, "clang": 20}
+    assert read_compiler_limits(find_toolkits(cuda["CUDA_HOME"])[0]) == {"gcc": 15, "clang": 20}
     future = write(tmp_path, {"g++-99": '#!/bin/sh\nexec c++ -U__GNUC__ -D__GNUC__=99 "$@"\n'}) / "g++-99"
     future.chmod(0o755)
     message = provisor("build", small_project(tmp_path), "--use_cuda", env=cuda | {"CXX": future}, code=3).stderr
-    assert "takes gcc 15 at the newest" in message
+    assert "supports gcc up to 15" in message
     assert "CUDAHOSTCXX=g++-15" in message
 
 
@@ -41,7 +41,11 @@ def test_a_host_compiler_that_is_too_new_is_refused(cuda, tmp_path):
     [
         (["--use_cuda", "--cuda", "11.3"], {}, "CUDA 11.3 was not found. Install CUDA 11.3 from"),
         (["--use_cuda", "--cuda_home", "nowhere"], {}, "there is no working nowhere/bin/nvcc"),
-        (["--use_tensorrt", "--tensorrt_home", "demo"], {}, "--tensorrt_home names demo, which holds no libnvinfer.so"),
+        (
+            ["--use_tensorrt", "--tensorrt_home", "demo"],
+            {},
+            "--tensorrt_home names demo, which contains no libnvinfer.so",
+        ),
         (["--python", "3.99"], {}, "Python 3.99 was not found"),
         ([], {"CXX": "no-such-c++"}, 'the compiler "no-such-c++" was not found'),
     ],
@@ -91,7 +95,7 @@ def test_cmake_range_follows_the_project(line, versions, tmp_path):
     write(
         tmp_path, {"CMakeLists.txt": f"# cmake_minimum_required(VERSION 9.9)\nCMAKE_MINIMUM_REQUIRED (VERSION {line})"}
     )
-    assert cmake_versions(tmp_path, None, []) == versions
+    assert read_cmake_versions(tmp_path, None, []) == versions
 
 
 def test_doctor_says_what_is_there_and_how_to_get_the_rest(cuda, tmp_path):

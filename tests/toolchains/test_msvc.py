@@ -1,4 +1,4 @@
-"""vswhere and cmd are test doubles here: they record what they are asked, and answer in the real ones' formats."""
+"""vswhere and cmd are mocks here: they record what they are asked, and answer in the real ones' formats."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 from provisor.support.process import Runner
 from provisor.toolchains import compilers
-from provisor.toolchains.compilers import developer_environment
+from provisor.toolchains.compilers import read_developer_environment
 
 pytestmark = linux_only
 RUNNER = Runner(Reporter())
@@ -22,7 +22,7 @@ def studio(tmp_path, monkeypatch):
     home = root / "Visual Studio ü & 100%"
     record = f"import json, os, sys\nlog = open({str(tmp_path / 'calls')!r}, 'a')\n"
     answer = f"{home}\r\n".encode()
-    programs = {
+    executables = {
         "Microsoft Visual Studio/Installer/vswhere.exe": f"""{record}print(json.dumps(sys.argv[1:]), file=log)
 if not os.environ.get("ONLY_PREVIEW") or "-prerelease" in sys.argv:
     sys.stdout.buffer.write({answer!r} * ("x86.x64" in str(sys.argv) or "HAS_ARM" in os.environ))
@@ -38,7 +38,7 @@ else:
 open("variables.txt", "wb").write("".join(k + "=" + v + "\\r\\n" for k, v in variables.items()).encode("utf-16-le"))
 """,
     }
-    for name, code in programs.items():
+    for name, code in executables.items():
         write(root, {name: f"#!{sys.executable}\n{code}".encode()})
         (root / name).chmod(0o755)
     write(home, {"VC/Auxiliary/Build/vcvarsall.bat": ""})
@@ -49,10 +49,10 @@ open("variables.txt", "wb").write("".join(k + "=" + v + "\\r\\n" for k, v in var
     return home, lambda: [json.loads(line) for line in (tmp_path / "calls").read_text().splitlines()]
 
 
-def test_gives_only_what_vcvarsall_changed(studio):
+def test_returns_only_what_vcvarsall_changed(studio):
     home, calls = studio
-    found = developer_environment("x86_64", RUNNER)
-    found.pop("LC_CTYPE", None)  # Python's own doing, in the double.
+    found = read_developer_environment("x86_64", RUNNER)
+    found.pop("LC_CTYPE", None)  # Python's own doing, in the mock.
     assert found == {"PATH": "C:\\VC\\bin;/usr/bin", "INCLUDE": "C:\\Jürgen\\a=b", "VSCMD_ARG_TGT_ARCH": "x64"}
     query, (*shell, named, script) = calls()
     assert " ".join(query) == (
@@ -64,29 +64,29 @@ def test_gives_only_what_vcvarsall_changed(studio):
 
 
 def test_cross_compiles_for_arm_when_its_tools_are_there(studio, monkeypatch):
-    assert developer_environment("arm64", RUNNER) is None
+    assert read_developer_environment("arm64", RUNNER) is None
     monkeypatch.setenv("HAS_ARM", "1")
-    assert developer_environment("arm64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "arm64"
+    assert read_developer_environment("arm64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "arm64"
     assert studio[1]()[-1][3] == "x64_arm64"
 
 
 def test_keeps_a_developer_prompt_only_if_it_is_for_the_machine(studio, monkeypatch):
     monkeypatch.setenv("VSCMD_ARG_TGT_ARCH", "x64")
-    assert developer_environment("x86_64", RUNNER) == {}
+    assert read_developer_environment("x86_64", RUNNER) == {}
     monkeypatch.setenv("VSCMD_ARG_TGT_ARCH", "x86")
-    assert developer_environment("x86_64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "x64"
+    assert read_developer_environment("x86_64", RUNNER)["VSCMD_ARG_TGT_ARCH"] == "x64"
 
 
 def test_takes_a_preview_when_there_is_no_release_and_answers_a_dry_run(studio, monkeypatch):
     monkeypatch.setenv("ONLY_PREVIEW", "1")
-    assert "INCLUDE" in developer_environment("x86_64", Runner(Reporter(), dry_run=True))
+    assert "INCLUDE" in read_developer_environment("x86_64", Runner(Reporter(), dry_run=True))
 
 
 def test_says_why_vcvarsall_failed(studio, monkeypatch):
     monkeypatch.setenv("BROKEN", "1")
     with pytest.raises(PrerequisiteError, match=r"(?s)Visual Studio Installer.*Toolset directory not found"):
-        developer_environment("x86_64", RUNNER)
+        read_developer_environment("x86_64", RUNNER)
 
 
 def test_no_visual_studio():
-    assert developer_environment("x86_64", RUNNER) is None
+    assert read_developer_environment("x86_64", RUNNER) is None

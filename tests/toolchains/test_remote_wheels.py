@@ -2,7 +2,7 @@
 
 from kit.packages import wheel
 from kit.registries import basic, serving
-from provisor.toolchains.remote_wheels import facts_of
+from provisor.toolchains.remote_wheels import read_size_and_license
 
 
 def test_an_index_that_needs_a_login_tells_the_licence(tmp_path):
@@ -15,5 +15,5 @@ def test_an_index_that_needs_a_login_tells_the_licence(tmp_path):
         return 206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
 
     with serving(answer) as url:
-        assert facts_of(url.replace("//", "//ada:secret@")) == (len(data), "MIT")
-        assert facts_of(url) == (0, "")
+        assert read_size_and_license(url.replace("//", "//ada:secret@")) == (len(data), "MIT")
+        assert read_size_and_license(url) == (0, "")

@@ -1,4 +1,4 @@
-"""The only module that imports auditwheel: its dependency walk and its policy on loose files, and patchelf."""
+"""Apply auditwheel's dependency walk and policies to loose files, and run patchelf. Nothing else imports auditwheel."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _LOADERS = ("ld-linux*", "ld64.so.[12]")
 
 @dataclass(frozen=True)
 class Linkage:
-    """What one ELF file asks of the dynamic loader."""
+    """The dynamic section's entries that tell the loader what an ELF file needs."""
 
     needed: tuple[str, ...]
     search_path: tuple[str, ...]
@@ -40,11 +40,11 @@ class Linkage:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PolicyResult:
     outside: Mapping[str, Path | None]
     """The libraries to bundle, and where each is on this machine."""
     tags: tuple[str, ...]
-    """The widest platform tag that will hold once they are bundled, with its old aliases."""
+    """The widest platform tag that applies once they are bundled, with its old aliases."""
 
 
 def is_libpython(soname: str) -> bool:
@@ -52,7 +52,7 @@ def is_libpython(soname: str) -> bool:
 
 
 def read_linkage(path: Path, machine: str) -> Linkage | None:
-    """None for anything but a dynamically linked file for this machine."""
+    """Read a file's linkage, or return None unless it is a dynamically linked ELF file for `machine`."""
     if not is_elf_file(path):
         return None
     try:
@@ -67,14 +67,14 @@ def read_linkage(path: Path, machine: str) -> Linkage | None:
                 soname = next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), None)
                 return Linkage(needed, tuple(":".join(paths).split(":")) if paths else (), soname)
     except (ELFError, ValueError):
-        pass  # A cubin, or a test's damaged sample: data, as far as the loader goes.
+        pass  # A cubin, or a test's corrupt sample: data, as far as the loader goes.
     return None
 
 
 def judge(
     files: Sequence[Path], machine: str, exclude: Collection[str], search: Sequence[Path], unwalked: Sequence[Path]
-) -> Verdict:
-    """Walks what `files` need, short of the globs in `exclude`, and finds the best policy for the lot.
+) -> PolicyResult:
+    """Walk the dependencies of `files`, except the globs in `exclude`, and find the best policy for all of them.
 
     Nothing is bundled for the files in `unwalked`, but the policy must fit them too.
     """
@@ -90,7 +90,7 @@ def judge(
     def outside(policy: Policy) -> dict[str, Path | None]:
         found: dict[str, Path | None] = {}
         for tree in trees:
-            for name in _beyond(policy, tree):
+            for name in _list_disallowed(policy, tree):
                 found[name] = found.get(name) or tree.libraries[name].realpath
         return {name: path for name, path in sorted(found.items()) if not is_libpython(name)}
 
@@ -101,20 +101,16 @@ def judge(
         for library, version in elf_find_versioned_symbols(elf):
             versions[library].add(version)
     ceiling = policies.versioned_symbols_policy(versions)
-    if not all(_baseline_will_do(tree, policies, bundle) for tree in trees):
+    if not all(_runs_on_baseline_cpu(tree, policies, bundle) for tree in trees):
         ceiling = policies.linux
-    refusing = {policy.name for path in files for policy in _refusing(path, candidates, exclude)}
-    fitting = [
-        policy
-        for policy in candidates
-        if policy.priority <= ceiling.priority and len(outside(policy)) == len(bundle) and policy.name not in refusing
-    ]
-    best = max(fitting, default=policies.linux)
-    return Verdict(bundle, tuple(sorted((best.name, *best.aliases))))
+    violated = {policy.name for path in files for policy in _find_violated_policies(path, candidates, exclude)}
+    usable = [policy for policy in candidates if policy.priority <= ceiling.priority and policy.name not in violated]
+    best = max((policy for policy in usable if len(outside(policy)) == len(bundle)), default=policies.linux)
+    return PolicyResult(bundle, tuple(sorted((best.name, *best.aliases))))
 
 
-def _beyond(policy: Policy, tree: DynamicExecutable) -> set[str]:
-    """The libraries that a file needs, at any depth, and the policy does not allow."""
+def _list_disallowed(policy: Policy, tree: DynamicExecutable) -> set[str]:
+    """Return the libraries that a file needs, at any depth, and the policy does not allow."""
     found: set[str] = set()
     waiting = set(tree.needed)
     while waiting := waiting - policy.whitelist - found:
@@ -123,27 +119,24 @@ def _beyond(policy: Policy, tree: DynamicExecutable) -> set[str]:
     return found
 
 
-def _refusing(path: Path, policies: Sequence[Policy], exclude: Collection[str]) -> Iterator[Policy]:
-    """Those that forbid a symbol which the file takes from a library that they allow, such as a newer zlib's.
+def _find_violated_policies(path: Path, policies: Sequence[Policy], exclude: Collection[str]) -> Iterator[Policy]:
+    """Yield the policies that forbid a symbol which the file imports from an allowed library, such as a newer zlib.
 
     auditwheel's own test reads all the symbols again for each policy, which takes seconds for a large library.
     """
     forbidden = {symbol for policy in policies for symbols in policy.blacklist.values() for symbol in symbols}
-    # A damaged file is the validator's to report.
+    # The validator reports a corrupt file.
     with suppress(FormatError), path.open("rb") as file:
         (binary,) = read_binary(file, tuple(forbidden))
         needed = [need.name for need in binary.needs if not any(fnmatch(need.name, glob) for glob in exclude)]
         used = {"*", *binary.imports}
-        yield from (
-            policy for policy in policies if any(used & policy.blacklist.get(name, frozenset()) for name in needed)
-        )
+        for policy in policies:
+            if any(used & policy.blacklist.get(name, frozenset()) for name in needed):
+                yield policy
 
 
-def _baseline_will_do(tree: DynamicExecutable, policies: WheelPolicies, bundle: Collection[str]) -> bool:
-    platforms = [
-        tree.platform,
-        *(library.platform for name, library in tree.libraries.items() if name in bundle),
-    ]
+def _runs_on_baseline_cpu(tree: DynamicExecutable, policies: WheelPolicies, bundle: Collection[str]) -> bool:
+    platforms = [tree.platform, *(library.platform for name, library in tree.libraries.items() if name in bundle)]
     needs = [platform.extended_architecture for platform in platforms if platform]
     return all(need is None or policies.architecture.is_superset(need) for need in needs)
 
@@ -156,9 +149,9 @@ def patch(
     *,
     source: Path | None = None,
 ) -> None:
-    """Changes a file in place, or writes it as a changed `source`. A library renamed to None is no longer needed.
+    """Patch a file in place, or write it as a patched `source`. A library renamed to None is no longer needed.
 
-    These are the arguments that auditwheel's patcher gives, but that works only in place, which costs a copy.
+    These are the arguments that auditwheel's patcher passes, but that works only in place, which costs a copy.
     """
     arguments = ["--set-soname", soname] if soname else []
     for old, new in renames.items():
@@ -166,7 +159,8 @@ def patch(
     if search_path is not None:
         arguments += ["--force-rpath", "--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
     source = source or path
-    outcome = Runner(Reporter()).run(Command([_patchelf(), *arguments, "--output", path.absolute(), source.absolute()]))
+    arguments += ["--output", str(path.absolute()), str(source.absolute())]
+    outcome = Runner(Reporter()).run(Command([_find_patchelf(), *arguments]))
     if not outcome.ok:
         raise WorkError(
             f"patchelf could not change {source.name}, and {outcome.ending}:\n{outcome.tail}\n"
@@ -175,11 +169,12 @@ def patch(
 
 
 @cache
-def _patchelf() -> str:
+def _find_patchelf() -> str:
     """Find patchelf, also where the environment that it was installed into is not activated."""
     scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    program = shutil.which("patchelf", path=os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)]))
-    version = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", capture_output(program, "--version") or "") if program else None
-    if not (program and version) or tuple(map(int, version.groups("0"))) < _OLDEST_PATCHELF:
+    executable = shutil.which("patchelf", path=os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)]))
+    output = executable and capture_output(executable, "--version")
+    version = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", output or "")
+    if not (executable and version) or tuple(map(int, version.groups("0"))) < _OLDEST_PATCHELF:
         raise PrerequisiteError("repairing needs patchelf 0.14.5 or later. Run `pip install --upgrade patchelf`.")
-    return program
+    return executable

@@ -1,6 +1,7 @@
-"""What the three systems' repairs share: reading, naming and copying a binary, and their result."""
+"""The request and the result of a repair, and the code that reads, names and copies binaries on every system."""
 
 import hashlib
+import posixpath
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ def target_of(system: str, machine: str) -> Target:
 
 
 def read_for(path: Path, target: Target) -> Binary | None:
-    """The file, or its slice, if it is a native library or program for `target`. A damaged one is the validator's."""
+    """Read a native library or executable, or its slice, for `target`. A corrupt file is left to the validator."""
     try:
         with path.open("rb") as file:
             slices = read_binary(file)
@@ -39,7 +40,7 @@ def read_for(path: Path, target: Target) -> Binary | None:
 
 
 def unique_name(name: str, contents: Iterable[Path], salt: str = "") -> str:
-    """A file name with a hash in it, so that two packages' different copies never stand in for each other.
+    """Add a hash to a file name, so that two packages' different copies are never loaded in place of each other.
 
     For one file and no salt, it is the name that auditwheel gives.
     """
@@ -81,3 +82,11 @@ class RepairRequest:
     untouched: Sequence[Path] = ()
     """Binaries that are installed elsewhere, and count only for the tag."""
     templates: Templates = field(default_factory=lambda: Templates("packaging"))
+
+
+def index_names(members: Iterable[str], aliases: Mapping[str, str]) -> dict[str, list[str]]:
+    """Map each file name to the members that provide it, directly or through an alias."""
+    providers: dict[str, list[str]] = {}
+    for name, member in {**{name: name for name in members}, **aliases}.items():
+        providers.setdefault(posixpath.basename(name), []).append(member)
+    return providers

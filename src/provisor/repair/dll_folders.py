@@ -1,4 +1,4 @@
-"""Makes a Python package tell Windows where its DLLs are, before any of its own code runs."""
+"""Make a Python package tell Windows where its DLLs are, before any of its own code runs."""
 
 import codecs
 import io
@@ -16,8 +16,8 @@ _NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
 _NOT_CODE = (tokenize.ENCODING, tokenize.COMMENT, tokenize.NL)
 
 
-def first_to_run(member: str, files: Mapping[str, Path]) -> str | None:
-    """The outermost __init__.py above a file. A namespace's is passed over: another wheel may replace it."""
+def find_outermost_init(member: str, files: Mapping[str, Path]) -> str | None:
+    """Find the outermost __init__.py above a file. A namespace's is skipped, since another wheel may replace it."""
     candidates = [str(parent / "__init__.py") for parent in reversed(PurePosixPath(member).parents[:-1])]
     return next(
         (name for name in candidates if name in files and not _NAMESPACE.search(files[name].read_bytes())), None
@@ -25,14 +25,14 @@ def first_to_run(member: str, files: Mapping[str, Path]) -> str | None:
 
 
 def with_dll_folders(member: str, source: Path, folders: Collection[str], templates: Templates) -> bytes:
-    """The module, with the code that adds `folders`, which start at the wheel's root."""
+    """Return the module's source with code that adds `folders`, which are relative to the wheel's root."""
     relative = sorted(posixpath.relpath(folder or ".", posixpath.dirname(member)) for folder in folders)
     added = templates.render("dll_folders.py", folders=relative).decode().encode("ascii", "backslashreplace")
     content = source.read_bytes()
     mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
     lines = content.removeprefix(mark).splitlines(keepends=True)
     try:
-        at = _first_statement(b"\n".join(content.splitlines()) + b"\n") - 1
+        at = _find_first_statement(b"\n".join(content.splitlines()) + b"\n") - 1
     except (SyntaxError, tokenize.TokenError, UnicodeDecodeError) as error:
         raise UsageError(f"this is not Python: {error.args[0]}. Correct it.", Location(display(source))) from None
     head = b"".join(lines[:at])
@@ -40,8 +40,8 @@ def with_dll_folders(member: str, source: Path, folders: Collection[str], templa
     return mark + head + added + b"".join(lines[at:])
 
 
-def _first_statement(source: bytes) -> int:
-    """The line after the docstring and the __future__ imports. A parser would refuse a later Python's syntax."""
+def _find_first_statement(source: bytes) -> int:
+    """Return the line after the docstring and __future__ imports. `ast` would reject a later Python's syntax."""
     statement: list[tokenize.TokenInfo] = []
     for token in tokenize.tokenize(io.BytesIO(source).readline):
         if token.type in (tokenize.NEWLINE, tokenize.ENDMARKER):

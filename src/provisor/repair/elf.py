@@ -1,4 +1,4 @@
-"""Makes a set of Linux binaries stand on their own, before they are packed."""
+"""Make Linux binaries self-contained before they are packed."""
 
 import glob
 import posixpath
@@ -10,7 +10,7 @@ from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import store_once
 from provisor.repair import auditwheel_adapter as auditwheel
-from provisor.repair.common import Repaired, RepairRequest, unique_name
+from provisor.repair.common import Repaired, RepairRequest, index_names, unique_name
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import replacing
 from provisor.support.fingerprints import fingerprint, fingerprint_of
@@ -23,23 +23,20 @@ def repair(request: RepairRequest) -> Repaired:
 
     A patched copy that an earlier call left in the scratch folder is used again.
     """
-    files, machine, reporter = request.files, request.machine, request.runner.reporter
-    files, aliases = store_once(files)
+    machine, reporter = request.machine, request.runner.reporter
+    files, aliases = store_once(request.files)
     linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
     untouched = [path for path in request.untouched if auditwheel.read_linkage(path, machine)]
     if not linkages and not untouched:
         return Repaired(files, (), ())
-    providers: dict[str, list[str]] = {}
-    others, other_aliases = store_once(
-        {name: path for name, path in request.core_wheel_files.items() if is_shared_library(name)}
-    )
-    for name, member in {**{name: name for name in (*linkages, *others)}, **aliases, **other_aliases}.items():
-        providers.setdefault(posixpath.basename(name), []).append(member)
+    core_libraries = {name: path for name, path in request.core_wheel_files.items() if is_shared_library(name)}
+    others, other_aliases = store_once(core_libraries)
+    providers = index_names([*linkages, *others], {**aliases, **other_aliases})
 
     exclude = [*request.external, *map(glob.escape, providers)]
-    verdict = auditwheel.judge([files[name] for name in linkages], machine, exclude, request.search, untouched)
+    audit = auditwheel.judge([files[name] for name in linkages], machine, exclude, request.search, untouched)
     grafts = {}
-    for soname, path in verdict.outside.items():
+    for soname, path in audit.outside.items():
         linkage = auditwheel.read_linkage(path, machine) if path else None
         if path is None or linkage is None:
             users = [name for name, other in linkages.items() if soname in other.needed] or ["a bundled library"]
@@ -56,17 +53,17 @@ def repair(request: RepairRequest) -> Repaired:
         file = posixpath.basename(name)
         reporter.progress(done, len(linkages), f"Repairing {file}")
         kept = [] if name in grafts else [entry for entry in linkage.search_path if _ORIGIN.match(entry)]
-        renames, search_path = _relinked(name, linkage.needed, kept, providers, request.dependency_libraries)
+        renames, search_path = _plan_relink(name, linkage.needed, kept, providers, request.dependency_libraries)
         same_path = search_path == list(linkage.search_path)
         # With a soname, a plugin that the loader has opened by its path is found by its name.
         is_renamed = name in grafts or bool(request.core_wheel_files and not linkage.soname and is_shared_library(name))
         if is_renamed or renames or not same_path:
             changes = (file if is_renamed else None, renames, None if same_path else search_path)
-            files[name] = _patched(files[name], request.scratch, file, *changes)
-    return Repaired(files, verdict.tags, tuple(grafts.values()))
+            files[name] = _patch_copy(files[name], request.scratch, file, *changes)
+    return Repaired(files, audit.tags, tuple(grafts.values()))
 
 
-def _patched(
+def _patch_copy(
     source: Path,
     store: Path,
     name: str,
@@ -74,7 +71,7 @@ def _patched(
     renames: Mapping[str, str | None],
     search_path: Sequence[str] | None,
 ) -> Path:
-    """Each Python's stage has its own copy of the core's libraries, and patchelf rewrites all of a file."""
+    """Return a cached patched copy. Each Python's stage has the same libraries, and patchelf rewrites whole files."""
     mode = source.stat().st_mode | 0o600
     key = fingerprint(fingerprint_of(source), repr([mode, soname, renames, search_path]).encode())
     copy = store / key.hex()[:16] / name
@@ -85,14 +82,14 @@ def _patched(
     return copy
 
 
-def _relinked(
+def _plan_relink(
     name: str,
     needed: Sequence[str],
     search_path: Sequence[str],
     providers: Mapping[str, Sequence[str]],
     dependency_libraries: Sequence[RuntimeLibrary],
 ) -> tuple[dict[str, str | None], list[str]]:
-    """The needed libraries that go by another name in the package, and the search path that finds them all."""
+    """Return the needed libraries that have another name in the package, and a search path that finds them all."""
     here = posixpath.dirname(name) or "."
     folders = {posixpath.normpath(_ORIGIN.sub(lambda _: here, entry)): entry for entry in search_path}
     renames: dict[str, str | None] = {}
@@ -103,12 +100,12 @@ def _relinked(
             renames[soname] = None  # The interpreter has these symbols, and may have no such library.
             continue
         members = providers.get(soname) or providers.get(file, ())
-        wanted = [n.folder for n in dependency_libraries if n.folder and file.startswith(n.file.partition(".so")[0])]
+        needed_in = [n.folder for n in dependency_libraries if n.folder and file.startswith(n.file.partition(".so")[0])]
         if members:
             member = max(members, key=lambda other: (posixpath.dirname(other) or ".") in (*folders, here))
-            wanted = [posixpath.dirname(member) or "."]
+            needed_in = [posixpath.dirname(member) or "."]
             if posixpath.basename(member) != soname:
                 renames[soname] = posixpath.basename(member)
-        for folder in wanted:
+        for folder in needed_in:
             folders.setdefault(folder, f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/."))
     return renames, list(folders.values())

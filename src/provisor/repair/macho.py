@@ -1,4 +1,4 @@
-"""Makes a set of macOS binaries stand on their own, before they are packed."""
+"""Make macOS binaries self-contained before they are packed. Nothing else imports delocate."""
 
 import posixpath
 import re
@@ -14,13 +14,17 @@ from provisor.platforms.systems import is_system_folder, is_system_library
 from provisor.platforms.table import Platform
 from provisor.platforms.targets import Target
 from provisor.project.contents import store_once
-from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, unique_name, writable_copy
+from provisor.repair.common import Repaired, RepairRequest, index_names, read_for, target_of, unique_name, writable_copy
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.process import Command, Runner
 
+# A second copy of the interpreter in a process crashes it. The validator reports the link.
+_PYTHON = re.compile(r"libpython\d.*\.dylib|Python(3|T)?")
+_OWN_FOLDER = "@loader_path"
 
-def locate(install_name: str, user: Path, rpaths: Sequence[str]) -> Path | None:
-    """Where dyld would find it on this machine, with DYLD_LIBRARY_PATH and its fallback."""
+
+def _locate(install_name: str, user: Path, rpaths: Sequence[str]) -> Path | None:
+    """Find a library as dyld would on this machine, with DYLD_LIBRARY_PATH and its fallback."""
     try:
         from delocate import libsana, tools
     except ImportError:
@@ -36,51 +40,41 @@ def locate(install_name: str, user: Path, rpaths: Sequence[str]) -> Path | None:
     return path if path.is_file() else None
 
 
-# A second copy of the interpreter in a process crashes it. The validator reports the link.
-_PYTHON = re.compile(r"libpython\d.*\.dylib|Python(3|T)?")
-_OWN_FOLDER = "@loader_path"
-
-
 def repair(request: RepairRequest) -> Repaired:
     """Bundle outside libraries, point each binary at what it needs by relative paths, and sign it again."""
-    files, machine = request.files, request.machine
-    target = target_of("macos", machine)
-    files, aliases = store_once(files)
+    machine, target = request.machine, target_of("macos", request.machine)
+    files, aliases = store_once(request.files)
     others, other_aliases = store_once(request.core_wheel_files)
     binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
     own = set(binaries)
-    providers: dict[str, list[str]] = {}
     libraries = [*binaries, *(name for name, path in others.items() if read_for(path, target))]
-    for name, member in {**{name: name for name in libraries}, **aliases, **other_aliases}.items():
-        providers.setdefault(posixpath.basename(name), []).append(member)
+    providers = index_names(libraries, {**aliases, **other_aliases})
+
+    def is_external(path: str) -> bool:
+        return any(fnmatchcase(posixpath.basename(path), glob) for glob in request.external)
 
     grafts: dict[str, str] = {}
     pending = list(binaries)
     for name in pending:
         binary, changes = binaries[name], {}
         # A library that is left to the user's system is found where the build machine had it, such as Homebrew's.
-        left = [
-            need.name.removeprefix("@rpath/")
-            for need in binary.needs
-            if need.name.startswith("@rpath/")
-            and any(fnmatchcase(posixpath.basename(need.name), glob) for glob in request.external)
-        ]
+        by_rpath = [need.name.removeprefix("@rpath/") for need in binary.needs if need.name.startswith("@rpath/")]
+        external = list(filter(is_external, by_rpath))
         kept = [
             entry
             for entry in binary.rpath
             if is_system_folder(entry)
             or (name in own and is_relative_entry(entry))
-            or (entry.startswith("/") and any(Path(entry, file).is_file() for file in left))
+            or (entry.startswith("/") and any(Path(entry, file).is_file() for file in external))
         ]
         for need in binary.needs:
             file = posixpath.basename(need.name)
             if is_system_library(need.name, target) and (need.name.startswith("/") or file not in providers):
                 continue
-            reached = _reached(name, need.name, kept)
+            reached = _resolve_in_package(name, need.name, kept)
             if file in providers:
-                members = providers[file]
-                member = min(members, key=lambda one: (one not in reached, _folder(one) != _folder(name)))
-            elif _PYTHON.fullmatch(file) or any(fnmatchcase(file, glob) for glob in request.external):
+                member = min(providers[file], key=lambda one: (one not in reached, _folder(one) != _folder(name)))
+            elif _PYTHON.fullmatch(file) or is_external(file):
                 continue
             elif found := _find(need, files[name], binary, request.search, target):
                 member = posixpath.join(request.bundle_into, unique_name(found[0].name, [found[0]]))
@@ -92,13 +86,13 @@ def repair(request: RepairRequest) -> Repaired:
                 continue
             if member not in reached:
                 changes[need.name] = f"{_OWN_FOLDER}/{posixpath.relpath(member, _folder(name))}"
-        # An absolute install name tells of the build machine, and a bundled library's must be its own alone.
+        # An absolute install name reveals the build machine's paths, and a bundled library's must be unique.
         is_renamed = binary.soname and (name not in own or binary.soname.startswith("/"))
         identity = f"@rpath/{posixpath.basename(name)}" if is_renamed else None
         dropped = [entry for entry in binary.rpath if entry not in kept]
-        if edits := list(_edits(identity, changes, dropped)):
+        if edits := list(_plan_edits(identity, changes, dropped)):
             files[name] = writable_copy(files[name], request.scratch / name)
-            _apply(edits, files[name], request.runner)
+            _apply_edits(edits, files[name], request.runner)
 
     oldest = max((binary.minimum_os for binary in binaries.values() if binary.minimum_os), default=None)
     tags = (Platform(f"macos-{machine}").wheel_tag("{}.{}".format(*oldest)),) if oldest and request.in_site else ()
@@ -109,8 +103,8 @@ def _folder(member: str) -> str:
     return posixpath.dirname(member) or "."
 
 
-def _reached(user: str, install_name: str, rpaths: Sequence[str]) -> list[str]:
-    """The places in the package where dyld would look for it, as things stand."""
+def _resolve_in_package(user: str, install_name: str, rpaths: Sequence[str]) -> list[str]:
+    """Return the paths in the package at which dyld would look for an install name."""
     rest = install_name.removeprefix("@rpath/")
     paths = [install_name] if rest == install_name else [f"{entry.rstrip('/')}/{rest}" for entry in rpaths]
     return [
@@ -121,13 +115,10 @@ def _reached(user: str, install_name: str, rpaths: Sequence[str]) -> list[str]:
 
 
 def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target: Target) -> tuple[Path, Binary] | None:
-    """None for a weak library that is not here, since dyld goes on without it."""
+    """Find and read a library to bundle. Return None for a missing weak library, since dyld continues without it."""
     # Installing drops the search paths of the build tree, so those are in `search`.
     tails = (need.name.removeprefix("@rpath/"), posixpath.basename(need.name))
-    candidates = [
-        locate(need.name, user, binary.rpath),
-        *(folder / tail for folder in search for tail in tails),
-    ]
+    candidates = [_locate(need.name, user, binary.rpath), *(folder / tail for folder in search for tail in tails)]
     for path in filter(None, candidates):
         if found := read_for(path, target):
             return path.resolve(), found
@@ -139,8 +130,8 @@ def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target
     )
 
 
-def _edits(identity: str | None, changes: Mapping[str, str], dropped: Sequence[str]) -> Iterator[list[str]]:
-    """The options of each run of install_name_tool, which deletes a repeated search path only once in a run."""
+def _plan_edits(identity: str | None, changes: Mapping[str, str], dropped: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the options for each run of install_name_tool, which deletes a repeated search path only once a run."""
     first = ["-id", identity] if identity else []
     first += [word for old, new in changes.items() for word in ("-change", old, new)]
     left = Counter(dropped)
@@ -149,8 +140,8 @@ def _edits(identity: str | None, changes: Mapping[str, str], dropped: Sequence[s
         first, left = [], left - Counter(list(left))
 
 
-def _apply(edits: Sequence[Sequence[str]], path: Path, runner: Runner) -> None:
-    """An edit breaks the signature, and Apple's processors run no code without a good one."""
+def _apply_edits(edits: Sequence[Sequence[str]], path: Path, runner: Runner) -> None:
+    """Edit a binary and sign it again. An edit breaks the signature, which Apple silicon requires."""
     commands = [*(["install_name_tool", *options] for options in edits), ["codesign", "--force", "--sign", "-"]]
     for words in commands:
         if not runner.dry_run and not shutil.which(words[0]):

@@ -1,4 +1,4 @@
-"""CMake and Ninja: the machine's own, and the versions that will do."""
+"""Find installed build tools such as CMake and Ninja, and work out which versions a project accepts."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from provisor.support.process import capture_output
 
 OLDEST_CMAKE = "3.24"
 OLDEST_NINJA = "1.10"
-_LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small program.
+_LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small executable.
 
 
 @dataclass(frozen=True)
@@ -24,34 +24,31 @@ class Program:
 
 
 def find_program(name: str, versions: str = "") -> Program | None:
-    """The program on PATH, if its `--version` is within `versions`."""
-    path = (found := which(name)) and unwrapped(Path(found))
+    """Find an executable on PATH, if its `--version` is within `versions`."""
+    path = (found := which(name)) and unwrap_launcher(Path(found))
     match = re.search(r"\d+\.\d+(\.\d+)?", capture_output(path, "--version") or "") if path else None
     if path and match and match[0] in SpecifierSet(versions):
         return Program(path, match[0])
     return None
 
 
-def unwrapped(program: Path) -> Path:
-    """The CMake from PyPI is started by a Python script, which takes longer than most of its runs do."""
-    top = program.resolve().parent.parent
-    if program.stem != "cmake" or not program.is_file() or program.stat().st_size > _LARGEST_LAUNCHER:
-        return program
-    patterns = (
-        f"lib*/python*/site-packages/cmake/data/bin/{program.name}",
-        f"Lib/site-packages/cmake/data/bin/{program.name}",
-    )
+def unwrap_launcher(executable: Path) -> Path:
+    """Return the real executable behind PyPI's `cmake` script, which takes longer to start than most runs take."""
+    top = executable.resolve().parent.parent
+    if executable.stem != "cmake" or not executable.is_file() or executable.stat().st_size > _LARGEST_LAUNCHER:
+        return executable
+    patterns = [f"{lib}/site-packages/cmake/data/bin/{executable.name}" for lib in ("lib*/python*", "Lib")]
     found = {path.resolve() for pattern in patterns for path in top.glob(pattern)}
-    return found.pop() if len(found) == 1 and b"from cmake import" in program.read_bytes() else program
+    return found.pop() if len(found) == 1 and b"from cmake import" in executable.read_bytes() else executable
 
 
-def cmake_versions(source: Path, named_at: Location | None, more: Sequence[str | None]) -> str:
-    """The range of CMake versions that the project, Provisor and the conditions in `more` all accept."""
+def read_cmake_versions(source: Path, named_at: Location | None, constraints: Sequence[str | None]) -> str:
+    """Return the range of CMake versions that the project, Provisor and `constraints` all accept."""
     lists = source / "CMakeLists.txt"
     if not lists.is_file():
         raise UsageError(f"there is no {display(lists)}. Set cmake.source to the folder that has it.", named_at)
     text = re.sub(r"#.*", "", lists.read_text(encoding="utf-8", errors="replace"))
-    conditions = [f">={OLDEST_CMAKE}", *filter(None, more)]
+    conditions = [f">={OLDEST_CMAKE}", *filter(None, constraints)]
     number = r"\d+\.\d+(?:\.\d+)?"
     if match := re.search(rf"cmake_minimum_required\s*\(\s*VERSION\s+\"?({number})(?:\.\.\.({number}))?", text, re.I):
         conditions.append(f">={match[1]}")

@@ -1,4 +1,4 @@
-"""Lists and prunes the cache, and keeps it from being pruned under a running build."""
+"""List and prune the cache, and keep it from being pruned during a build."""
 
 import os
 import shutil
@@ -16,9 +16,9 @@ from provisor.support.files import cache_dir
 from provisor.support.locks import label_of, locked
 
 OBJECTS = "objects"
-# PROVISOR_CACHE_DIR may hold other things, so only these folders are Provisor's.
+# PROVISOR_CACHE_DIR may contain other things, so only these folders are Provisor's.
 INSTALLED = ("toolchains", "environments", "wheels", "views")
-_WHOLE = {
+_WHOLE_FOLDERS = {
     OBJECTS: "compiled objects",
     "builds": "trees of editable installs",
     piece_cache.FOLDER: "deflated parts of libraries",
@@ -37,7 +37,7 @@ class CacheEntry:
     size: int
     used: int
     """Seconds since 1970."""
-    is_litter: bool
+    is_disposable: bool
     """No build needs it: a download that has been installed, or what a killed build left."""
 
 
@@ -58,30 +58,28 @@ def entries() -> list[CacheEntry]:
         label = label_of(folder)
         what, used = label or ("unfinished", changed)
         found.append(CacheEntry(what or folder.parent.name, folder, size, used, label is None))
-    for name, what in _WHOLE.items():
-        if (cache_dir() / name).is_dir():
-            found.append(
-                CacheEntry(what, cache_dir() / name, *_measure(cache_dir() / name), name in ("downloads", "trials"))
-            )
+    for name, what in _WHOLE_FOLDERS.items():
+        if (folder := cache_dir() / name).is_dir():
+            found.append(CacheEntry(what, folder, *_measure(folder), name in ("downloads", "trials")))
     return sorted(found, key=lambda entry: (-entry.size, entry.path))
 
 
 @contextmanager
 def in_use() -> Iterator[None]:
-    """Marks the cache as used by this process. The system drops the mark when the process ends, however it does."""
+    """Mark the cache as in use by this process. The system releases the mark however the process ends."""
     from filelock import FileLock
 
     mark = cache_dir() / "users" / uuid4().hex
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with suppress(OSError), locked(cache_dir() / "pruning", Reporter()):  # A read-only cache is never pruned.
             mark.parent.mkdir(exist_ok=True)
-            held.callback(mark.unlink, missing_ok=True)
-            held.enter_context(FileLock(mark))
+            stack.callback(mark.unlink, missing_ok=True)
+            stack.enter_context(FileLock(mark))
         yield
 
 
 def prune(days: float, reporter: Reporter) -> list[CacheEntry]:
-    """Removes litter, and what has not been used for `days`. Returns what it removed."""
+    """Remove disposable entries and those not used for `days`, and return them."""
     from filelock import FileLock, Timeout
 
     with locked(cache_dir() / "pruning", reporter):
@@ -94,14 +92,14 @@ def prune(days: float, reporter: Reporter) -> list[CacheEntry]:
                     "a build is using the cache, so nothing was removed. Prune when it has ended."
                 ) from None
             mark.unlink(missing_ok=True)
-        old = [entry for entry in entries() if entry.is_litter or entry.used <= time.time() - days * _DAY]
+        old = [entry for entry in entries() if entry.is_disposable or entry.used <= time.time() - days * _DAY]
+        trash = cache_dir() / "trials"
         for entry in old:
-            # Out of reach first, so that a kill leaves nothing that looks whole.
-            doomed = cache_dir() / "trials" / uuid4().hex
-            if entry.path != doomed.parent:
-                doomed.parent.mkdir(exist_ok=True)
-                entry.path.rename(doomed)
+            # Moved away first, so that a kill leaves no partial entry that looks complete.
+            if entry.path != trash:
+                trash.mkdir(exist_ok=True)
+                entry.path.rename(trash / uuid4().hex)
                 Path(f"{entry.path}.lock").unlink(missing_ok=True)
         if old:
-            shutil.rmtree(cache_dir() / "trials")
+            shutil.rmtree(trash)
         return old

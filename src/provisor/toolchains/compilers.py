@@ -1,4 +1,4 @@
-"""The host's C++ compiler."""
+"""Find the host's C++ compiler and Visual Studio's developer environment, and describe an installed GPU toolkit."""
 
 import os
 import re
@@ -20,13 +20,23 @@ from provisor.support.process import MARK, Command, Runner, capture_output
 if TYPE_CHECKING:
     from provisor.toolkits.interface import ToolkitCompiler
 
-
 ADVICE = {
     "linux": "Install one, for instance with `apt install g++` or `dnf install gcc-c++`, or set CXX.",
     "macos": "Run `xcode-select --install`.",
     "windows": "Install Visual Studio's C++ build tools, and run from a Developer Command Prompt.",
 }
 _LAUNCHERS = ("ccache", "sccache", "distcc")
+_ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
+_COMPONENTS = {"x86_64": "x86.x64", "arm64": "ARM64"}
+_TIMEOUT_SECONDS = 300
+# The path comes in a variable, since cmd has quoting rules of its own and reads a script in the console's code page.
+# /u makes `set` write UTF-16, which can encode any value.
+_SCRIPT = """\
+@echo off
+call "%PROVISOR_VCVARSALL%" %1
+if errorlevel 1 exit /b 1
+"%ComSpec%" /d /u /c set > "%~dp0variables.txt"
+"""
 
 
 @dataclass(frozen=True)
@@ -38,7 +48,7 @@ class Compiler:
 
 
 def find_compiler(named: str | None = None, *, identify: bool = True) -> Compiler | None:
-    """The compiler that is named here or in CXX, or else the one that CMake would take."""
+    """Find the compiler that `named` or CXX names, or else the one that CMake would use."""
     named = named or environ().get("CXX")
     if named:
         names = [named]
@@ -51,12 +61,10 @@ def find_compiler(named: str | None = None, *, identify: bool = True) -> Compile
         return None
     if Path(path).stem.lower() == "cl":
         return Compiler(Path(path), "msvc", None)
-    if not identify:
-        return Compiler(Path(path), "unknown", None)
     # The name and the banner can mislead; the predefined macros are what nvcc's own check reads.
-    macros = capture_output(path, "-dM", "-E", "-x", "c", os.devnull) or ""
+    macros = capture_output(path, "-dM", "-E", "-x", "c", os.devnull) if identify else None
     for family, macro in (("clang", "__clang_major__"), ("gcc", "__GNUC__")):
-        if match := re.search(rf"#define {macro} (\d+)", macros):
+        if match := re.search(rf"#define {macro} (\d+)", macros or ""):
             return Compiler(Path(path), family, int(match[1]))
     return Compiler(Path(path), "unknown", None)
 
@@ -76,7 +84,7 @@ class ToolkitInstallation:
 
     @property
     def is_named(self) -> bool:
-        """Whether the command line gave its folder."""
+        """Whether its folder was given on the command line."""
         return self.found_by == f"--{self.name}_home"
 
     @property
@@ -84,58 +92,45 @@ class ToolkitInstallation:
         return TOOLKITS[self.name].compiler
 
 
-_ARCHITECTURES = {"x86_64": "x64", "arm64": "arm64"}
-_COMPONENTS = {"x86_64": "x86.x64", "arm64": "ARM64"}
-_SECONDS = 300
-_OWN = {"VSCMD_SKIP_SENDTELEMETRY": "1"}
+def read_developer_environment(machine: str, runner: Runner) -> dict[str, str] | None:
+    """Return the variables that vcvarsall.bat sets to compile for `machine`, with their names in upper case.
 
-# The path comes in a variable, since cmd has quoting rules of its own and reads a script in the console's code page.
-# /u makes `set` write UTF-16, which holds any value.
-_SCRIPT = """\
-@echo off
-call "%PROVISOR_VCVARSALL%" %1
-if errorlevel 1 exit /b 1
-"%ComSpec%" /d /u /c set > "%~dp0variables.txt"
-"""
-
-
-def developer_environment(machine: str, runner: Runner) -> dict[str, str] | None:
-    """The variables that vcvarsall.bat sets to compile for `machine`, with their names in upper case.
-
-    Empty inside a developer prompt for that machine, and None where no Visual Studio has its C++ tools.
+    They let Ninja and the compilers work from a plain shell. The result is empty inside a developer prompt for that
+    machine, and None if no Visual Studio has its C++ tools.
     """
-    wanted = _ARCHITECTURES[machine]
-    # The plain "Developer Command Prompt" is for 32-bit x86, and so is not the one.
-    if environ().get("VSCMD_ARG_TGT_ARCH", "").lower() == wanted:
+    target = _ARCHITECTURES[machine]
+    # The plain "Developer Command Prompt" is for 32-bit x86, so it is not accepted.
+    if environ().get("VSCMD_ARG_TGT_ARCH", "").lower() == target:
         return {}
     script = find_vcvarsall(machine)
     if script is None:
         return None
     host = "arm64" if host_platform().endswith(("arm64", "aarch64")) else "x64"
-    # It only asks, and a dry run needs the answer too.
-    asking = Runner(Reporter()) if runner.dry_run else runner
+    # The script changes nothing, and a dry run needs its output too.
+    real_runner = Runner(Reporter()) if runner.dry_run else runner
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / "variables.bat").write_text(_SCRIPT, encoding="ascii", newline="\r\n")
-        pair = wanted if host == wanted else f"{host}_{wanted}"
-        own = {**_OWN, "PROVISOR_VCVARSALL": str(script)}
+        pair = target if host == target else f"{host}_{target}"
+        added = {"VSCMD_SKIP_SENDTELEMETRY": "1", "PROVISOR_VCVARSALL": str(script)}
         shell = environ().get("COMSPEC", "cmd.exe")
-        outcome = asking.run(Command([shell, "/d", "/c", r".\variables.bat", pair], own, folder), timeout=_SECONDS)
+        command = Command([shell, "/d", "/c", r".\variables.bat", pair], added, folder)
+        outcome = real_runner.run(command, timeout=_TIMEOUT_SECONDS)
         listing = folder / "variables.txt"
-        variables = _parse(listing.read_bytes()) if outcome.ok and listing.is_file() else {}
-    # It can print an error and still end well.
-    if variables.get("VSCMD_ARG_TGT_ARCH", "").lower() != wanted or "INCLUDE" not in variables:
+        variables = _parse_variables(listing.read_bytes()) if outcome.ok and listing.is_file() else {}
+    # It can print an error and still exit with 0.
+    if variables.get("VSCMD_ARG_TGT_ARCH", "").lower() != target or "INCLUDE" not in variables:
         raise PrerequisiteError(
             f"{script} did not set up the compiler for {machine}. In the Visual Studio Installer, add the C++ build "
-            f"tools for {wanted} and a Windows SDK.\n{outcome.tail}".rstrip()
+            f"tools for {target} and a Windows SDK.\n{outcome.tail}".rstrip()
         )
     before = {name.upper(): value for name, value in environ().items()}
-    ours = {*own, MARK}
+    ours = {*added, MARK}
     return {name: value for name, value in variables.items() if before.get(name) != value and name not in ours}
 
 
 def find_vcvarsall(machine: str) -> Path | None:
-    """That of the latest Visual Studio, or its Build Tools, that can compile for `machine`."""
+    """Find vcvarsall.bat in the latest Visual Studio, or its Build Tools, that can compile for `machine`."""
     roots = filter(None, map(environ().get, ("PROGRAMFILES(X86)", "PROGRAMFILES")))
     installed = [Path(root, "Microsoft Visual Studio", "Installer", "vswhere.exe") for root in roots]
     vswhere = next((path for path in installed if path.is_file()), None) or shutil.which("vswhere")
@@ -144,14 +139,13 @@ def find_vcvarsall(machine: str) -> Path | None:
     component = f"Microsoft.VisualStudio.Component.VC.Tools.{_COMPONENTS[machine]}"
     query = ["-latest", "-products", "*", "-requires", component, "-property", "installationPath", "-utf8"]
     for previews in ([], ["-prerelease"]):
-        if root := (capture_output(vswhere, *query, *previews) or "").strip():
-            script = Path(root, "VC", "Auxiliary", "Build", "vcvarsall.bat")
-            if script.is_file():
-                return script
+        root = (capture_output(vswhere, *query, *previews) or "").strip()
+        if root and (script := Path(root, "VC", "Auxiliary", "Build", "vcvarsall.bat")).is_file():
+            return script
     return None
 
 
-def _parse(listing: bytes) -> dict[str, str]:
+def _parse_variables(listing: bytes) -> dict[str, str]:
     lines = listing.decode("utf-16-le", errors="replace").removeprefix("\ufeff").split("\r\n")
     pairs = (line.partition("=") for line in lines)
     return {name.upper(): value for name, equals, value in pairs if name and equals}

@@ -1,4 +1,4 @@
-"""Compiling for a machine other than this one: an older glibc, another processor, Windows or a custom platform."""
+"""Compile for another machine: an older glibc, another architecture, Windows or a custom platform."""
 
 import re
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ _TRIPLES = {"linux": "{}-conda-linux-gnu", "windows": "{}-w64-mingw32"}
 
 
 def unsupported_reason(cell: Cell, host: Platform) -> str | None:
-    """Why the host cannot build the cell, if it cannot."""
+    """Return the reason why the host cannot build the cell, or None if it can."""
     target = cell.platform
     if cell.custom_platform:
         hosts = cell.custom_platform.hosts
-        return None if any(platform_matches(host.name, text) for text in hosts) else f"it takes {', '.join(hosts)}"
+        return None if any(platform_matches(host.name, text) for text in hosts) else f"it needs {', '.join(hosts)}"
     if cell.settings.wheel.backend and target.system != host.system:
         return "a project's own backend cannot build for another system"
     if target == host or (target.system == host.system == "macos"):
@@ -56,20 +56,20 @@ class Gcc:
     def program(self, name: str) -> Path:
         return self.prefix / "bin" / f"{self.triple}-{name}"
 
-    def variables(self, *, is_cross: bool, is_sealed: bool) -> dict[str, str | Path]:
-        """`is_sealed` keeps CMake from this machine's libraries, which are for its own glibc and processor."""
+    def variables(self, *, is_cross: bool, is_isolated: bool) -> dict[str, str | Path]:
+        """Return CMake's variables. `is_isolated` hides the host's libraries, which are for its own glibc and CPU."""
         variables: dict[str, str | Path] = {
             "CMAKE_C_COMPILER": self.program("gcc"),
             "CMAKE_CXX_COMPILER": self.program("g++"),
             "CMAKE_ASM_COMPILER": self.program("gcc"),
             "PROVISOR_STATIC_RUNTIME": "ON",
         }
-        if is_sealed:
+        if is_isolated:
             variables |= {"CMAKE_FIND_ROOT_PATH": self.sysroot, "CMAKE_IGNORE_PREFIX_PATH": "/;/usr;/usr/local"}
         # CMake cannot read these from gcc's output if the path has a space, and would load the old glibc in tests.
-        own = [*(self.sysroot / name for name in ("lib", "lib64", "usr/lib", "usr/lib64")), self.runtime]
-        own += sorted(self.prefix.glob(f"lib/gcc/{self.triple}/*"))
-        variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = ";".join(map(str, own))
+        implicit = [*(self.sysroot / name for name in ("lib", "lib64", "usr/lib", "usr/lib64")), self.runtime]
+        implicit += sorted(self.prefix.glob(f"lib/gcc/{self.triple}/*"))
+        variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = ";".join(map(str, implicit))
         if self.target.system == "windows":
             variables |= {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "AMD64"}
             variables["CMAKE_RC_COMPILER"] = self.program("windres")
@@ -78,7 +78,7 @@ class Gcc:
         return variables
 
 
-def toolchain_file(platform: CustomPlatform, project: Path, packages: Path | None, *, must_exist: bool) -> Path:
+def find_toolchain_file(platform: CustomPlatform, project: Path, packages: Path | None, *, must_exist: bool) -> Path:
     text = platform.toolchain_file
     for name in re.findall(r"\$\{?(\w+)", text):
         if name not in environ() and must_exist:

@@ -1,4 +1,4 @@
-"""`provisor doctor`: what is on this machine, what is missing, and how to get it."""
+"""`provisor doctor`: report what is installed, what is missing and how to get it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
 from provisor.toolchains import compilers, sdks
-from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Program, cmake_versions, find_program
+from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Program, find_program, read_cmake_versions
 from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.pythons import find_python
 
@@ -30,72 +30,53 @@ class Check:
 
 
 def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> list[Check]:
-    """Needs no manifest. With one, it checks that project's toolkit versions, SDKs and Pythons too."""
+    """Check this machine's tools and, if there is a manifest, the project's toolkit versions, SDKs and Pythons."""
     folder, host = Path(project), Platform(host_platform())
     loaded = None
     if manifest or not folder.is_dir() or find_manifest(folder):
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
     versions = f">={OLDEST_CMAKE}"
     if loaded and (folder / loaded.cmake.source / "CMakeLists.txt").is_file():
-        versions = cmake_versions(folder / loaded.cmake.source, None, [loaded.cmake.version])
+        versions = read_cmake_versions(folder / loaded.cmake.source, None, [loaded.cmake.version])
     compiler, flavors = compilers.find_compiler(), loaded.flavors.values() if loaded else ()
     toolkits: list[Check] = []
     preferred = {}
     for name, toolkit in TOOLKITS.items():
         installed = toolkit.compiler.find(None)
         listed = [version for flavor in flavors for version in flavor.versions.get(name, ())]
-        toolkits += _toolkits(name, installed, listed, compiler)
+        toolkits += _check_toolkits(name, installed, listed, compiler)
         preferred[name] = next(iter([*(found.version for found in installed), *listed]), toolkit.default_version)
     gpus = [line for toolkit in TOOLKITS.values() for line in toolkit.compiler.describe_gpus()]
+    machine = f"{host.name}, {usable_cpus()} CPUs, {usable_memory() / 1024**3:.1f} GiB free; cache in {cache_dir()}"
+    git_advice = "For versions from tags and --nightly. Install it from https://git-scm.com."
+    compiler_cache = find_program("ccache") or find_program("sccache")
+    tools = [kind.tool for kind in PACKAGE_KINDS.values() if kind.tool]
     return [
-        Check(
-            "Machine",
-            "found",
-            f"{host.name}, {usable_cpus()} CPUs, {usable_memory() / 1024**3:.1f} GiB free; cache in {cache_dir()}",
-        ),
-        *_pythons(loaded),
+        Check("Machine", "found", machine),
+        *_check_pythons(loaded),
         Check("C++ compiler", "found", f"{compiler.family} {compiler.major or ''} at {compiler.path}")
         if compiler
         else Check("C++ compiler", "automatic", "A build fetches gcc from conda-forge.")
         if host.system == "linux"
         else Check("C++ compiler", "missing", compilers.ADVICE.get(host.system, "Install one, or set CXX.")),
-        _program(
-            "CMake",
-            find_program("cmake", versions),
-            "automatic",
-            f"A build installs cmake{versions} from PyPI.",
-        ),
-        _program("Ninja", find_program("ninja", f">={OLDEST_NINJA}"), "automatic", "A build installs it from PyPI."),
-        _program(
-            "git",
-            find_program("git"),
-            "optional",
-            "For versions from tags and --nightly. Install it from https://git-scm.com.",
-        ),
+        _check_tool("CMake", find_program("cmake", versions), f"A build installs cmake{versions} from PyPI."),
+        _check_tool("Ninja", find_program("ninja", f">={OLDEST_NINJA}"), "A build installs it from PyPI."),
+        _check_tool("git", find_program("git"), git_advice, "optional"),
         *toolkits,
-        *_sdks(loaded.providers if loaded else builtin_providers(), preferred, host),
+        *_check_sdks(loaded.providers if loaded else builtin_providers(), preferred, host),
         Check("GPU", "found", "; ".join(gpus))
         if gpus
         else Check("GPU", "optional", "None. Building, packing and validating need none."),
-        *(
-            _program(tool.title, tool.find(), "automatic", f"{tool.purpose} fetches it.")
-            for kind in PACKAGE_KINDS.values()
-            if (tool := kind.tool)
-        ),
-        _program(
-            "Compiler cache",
-            find_program("ccache") or find_program("sccache"),
-            "automatic",
-            "A build with --use_cache fetches ccache.",
-        ),
+        *(_check_tool(tool.title, tool.find(), f"{tool.purpose} fetches it.") for tool in tools),
+        _check_tool("Compiler cache", compiler_cache, "A build with --use_cache fetches ccache."),
     ]
 
 
-def _program(name: str, found: Program | None, otherwise: State, advice: str) -> Check:
+def _check_tool(name: str, found: Program | None, advice: str, otherwise: State = "automatic") -> Check:
     return Check(name, "found", f"{found.version} at {found.path}") if found else Check(name, otherwise, advice)
 
 
-def _pythons(manifest: Manifest | None) -> Iterator[Check]:
+def _check_pythons(manifest: Manifest | None) -> Iterator[Check]:
     running = find_python()
     for name in dict.fromkeys([running.name, *(manifest.wheel.pythons if manifest else ())]):
         try:
@@ -109,7 +90,7 @@ def _pythons(manifest: Manifest | None) -> Iterator[Check]:
             yield Check(f"Python {name}", "automatic", "This one has no Python.h, so a build fetches another.")
 
 
-def _toolkits(
+def _check_toolkits(
     name: str, installed: Sequence[ToolkitInstallation], listed: Sequence[str], compiler: compilers.Compiler | None
 ) -> Iterator[Check]:
     toolkit = TOOLKITS[name]
@@ -127,12 +108,11 @@ def _toolkits(
         if toolkit.compiler.can_fetch(version):
             yield Check(f"{toolkit.title} {version}", "automatic", "A build fetches it from conda-forge.")
         else:
-            yield Check(
-                f"{toolkit.title} {version}", "optional", f"For GPU flavors. {toolkit.compiler.how_to_get(version)}"
-            )
+            advice = toolkit.compiler.how_to_get(version)
+            yield Check(f"{toolkit.title} {version}", "optional", f"For GPU flavors. {advice}")
 
 
-def _sdks(providers: Mapping[str, Provider], versions: Mapping[str, str], host: Platform) -> Iterator[Check]:
+def _check_sdks(providers: Mapping[str, Provider], versions: Mapping[str, str], host: Platform) -> Iterator[Check]:
     for provider_name, provider in providers.items():
         owners = (providers[name].toolkit for name in with_required([provider_name], providers))
         toolkit = next((ToolkitVersion(name, versions[name]) for name in owners if name), None)

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from provisor.support.process import Command
-from provisor.toolchains.mirrors import forbids_indexes, is_there, link_places, pip_settings, uv_variables
+from provisor.toolchains.mirrors import forbids_indexes, is_available, link_places, pip_settings, translate_to_uv
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def uv_command(*arguments: str | Path, cwd: Path | None = None, env: Mapping[str
     """Return a uv command that uses pip's index, proxy and certificate settings."""
     from uv import find_uv_bin
 
-    return Command([find_uv_bin(), *arguments], env or {}, cwd, secret_env=uv_variables(pip_settings()))
+    return Command([find_uv_bin(), *arguments], env or {}, cwd, secret_env=translate_to_uv(pip_settings()))
 
 
 def uv_pip(
@@ -40,20 +41,13 @@ def uv_pip(
 ) -> Command:
     """Return a `uv pip` command that searches `find_links` as well as the user's indexes and links."""
     pip = pip_settings()
-    own = (place if "://" in place else str(Path(place).absolute()) for place in link_places(pip))
-    places = [*map(str, find_links), *own]
-    links = [word for place in dict.fromkeys(places) if is_there(place) for word in ("--find-links", place)]
+    configured = (location if "://" in location else str(Path(location).absolute()) for location in link_places(pip))
+    locations = filter(is_available, dict.fromkeys([*map(str, find_links), *configured]))
+    links = [word for location in locations for word in ("--find-links", location)]
     return uv_command("pip", action, *links, *["--no-index"] * forbids_indexes(pip), *arguments, cwd=cwd, env=env)
 
 
-def uv_install(
-    *arguments: str | Path,
-    find_links: Sequence[Path] = (),
-    cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
-) -> Command:
-    """Return a `uv pip install` command."""
-    return uv_pip("install", *arguments, find_links=find_links, cwd=cwd, env=env)
+uv_install = partial(uv_pip, "install")
 
 
 def environment_at(root: Path, name: str) -> Environment:

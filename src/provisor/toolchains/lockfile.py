@@ -1,10 +1,10 @@
-"""provisor.lock: every package that a release may fetch, by version and hash. It names no index or mirror."""
+"""Read and write provisor.lock, which pins packages by version and hash. It names no index or mirror."""
 
 import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,37 +24,36 @@ _CONDA_FILE = re.compile(rf"[a-z0-9_-]+/{_WORD.pattern}\.(conda|tar\.bz2)")
 class Lock:
     path: Path
     hosts: tuple[str, ...]
-    """The machines that it is for, if they were chosen. Otherwise it is for all that the manifest calls for."""
+    """The hosts that it covers. If empty, it covers every host that the manifest needs."""
     pythons: tuple[str, ...]
     """The Pythons that it is for, where the manifest lists none."""
     pins: Mapping[PackageRequest, Sequence[LockedPackage] | None]
-    """None for what the index did not have for that platform, so that the machine's own is used."""
+    """None for what the index did not have for that platform, so that the installed tool is used."""
 
 
 def write_lock(lock: Lock) -> None:
-    def line(**fields: object) -> Iterable[str]:
+    def assign(**fields: object) -> Iterable[str]:
         return (f"{name.replace('_', '-')} = {json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
 
-    lines = [_HEADER, *line(format=FORMAT, hosts=lock.hosts, pythons=lock.pythons)]
-    for want in sorted(lock.pins, key=lambda want: (want.platform, want.what, want.key)):
-        lines += ["", "[[pins]]", *line(what=want.what, source=want.source, platform=want.platform, specs=want.specs)]
-        lines += line(python=want.python) if want.python else ()
-        lines += () if want.with_dependencies else line(dependencies=False)
-        if (packages := lock.pins[want]) is None:
-            lines += line(available=False)
+    lines = [_HEADER, *assign(format=FORMAT, hosts=lock.hosts, pythons=lock.pythons)]
+    for request in sorted(lock.pins, key=lambda request: (request.platform, request.what, request.key)):
+        lines += ["", "[[pins]]"]
+        lines += assign(what=request.what, source=request.source, platform=request.platform, specs=request.specs)
+        lines += assign(python=request.python) if request.python else ()
+        lines += () if request.with_dependencies else assign(dependencies=False)
+        if (packages := lock.pins[request]) is None:
+            lines += assign(available=False)
             continue
         lines.append("packages = [")
         for item in packages:
-            if not (item.sha256 or (item.file and want.source == PYPI)):
+            if not (item.sha256 or (item.file and request.source == PYPI)):
                 raise PrerequisiteError(
-                    f"cannot pin {item.name}: its index gives no SHA-256, and the file could not be read. "
+                    f"cannot pin {item.name}: its index lists no SHA-256, and the file could not be read. "
                     "Upgrade uv, or put the index's login in .netrc.",
-                    want.where,
+                    request.where,
                 )
-            fields = line(name=item.name, version=item.version, **({"file": item.file} if item.file else {}))
-            lines.append(
-                f"  {{ {', '.join([*fields, *line(sha256=item.sha256, size=item.size, license=item.license)])} }},"
-            )
+            fields = {name: value for name, value in asdict(item).items() if name != "file" or value}
+            lines.append(f"  {{ {', '.join(assign(**fields))} }},")
         lines.append("]")
     write_text(lock.path, "\n".join(lines) + "\n")
 
@@ -81,43 +80,43 @@ def read_lock(path: Path) -> Lock | None:
         raise UsageError(cause, at(max(0, text.find("\nformat") + 1)))
     starts, position, pins = [match.start() for match in re.finditer(r"^[ \t]*\[\[pins\]\]", text, re.M)], 0, {}
     try:
-        hosts, pythons = _texts(document.get("hosts", [])), _texts(document.get("pythons", []))
+        hosts, pythons = _as_strings(document.get("hosts", [])), _as_strings(document.get("pythons", []))
         for index, table in enumerate(document.get("pins", ())):
             position = starts[index] if index < len(starts) else 0
-            want, packages = _want(table), []
+            request, packages = _parse_request(table), []
             for entry in table["packages"] if table.get("available", True) else ():
                 position = max(position, text.find(f'name = "{entry.get("name")}"', position))
-                packages.append(_package(entry, want))
-            pins[want] = packages if table.get("available", True) else None
+                packages.append(_parse_package(entry, request))
+            pins[request] = packages if table.get("available", True) else None
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        cause = f"lacks {error}" if isinstance(error, KeyError) else f"is damaged: {error}"
+        cause = f"lacks {error}" if isinstance(error, KeyError) else f"is corrupt: {error}"
         raise UsageError(f"this entry {cause}. {_FIX}", at(position)) from None
     return Lock(path, hosts, pythons, pins)
 
 
-def _texts(value: object) -> tuple[str, ...]:
+def _as_strings(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise ValueError(f"{value!r} is not a list of texts")
+        raise ValueError(f"{value!r} is not a list of strings")
     return tuple(value)
 
 
-def _want(table: dict[str, Any]) -> PackageRequest:
+def _parse_request(table: dict[str, Any]) -> PackageRequest:
     if table["source"] not in (CONDA, PYPI, ARCHIVE):
         raise ValueError(f"{table['source']!r} is not a source")
-    what, platform, python = _texts([table["what"], table["platform"], table.get("python", "")])
-    return PackageRequest(
-        what, table["source"], platform, _texts(table["specs"]), python or None, bool(table.get("dependencies", True))
+    what, platform, python = _as_strings([table["what"], table["platform"], table.get("python", "")])
+    specs, with_dependencies = _as_strings(table["specs"]), bool(table.get("dependencies", True))
+    return PackageRequest(what, table["source"], platform, specs, python or None, with_dependencies)
+
+
+def _parse_package(entry: dict[str, Any], request: PackageRequest) -> LockedPackage:
+    name, version, file, licence = _as_strings(
+        [entry["name"], entry["version"], entry.get("file", ""), entry["license"]]
     )
-
-
-def _package(entry: dict[str, Any], want: PackageRequest) -> LockedPackage:
-    name, version, file, licence = _texts([entry["name"], entry["version"], entry.get("file", ""), entry["license"]])
-    hashes = tuple(digest.lower() for digest in _texts(entry["sha256"]))
-    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in hashes) or not (
-        hashes or (file and want.source == PYPI)
-    ):
+    hashes = tuple(digest.lower() for digest in _as_strings(entry["sha256"]))
+    is_pinned = hashes or (file and request.source == PYPI)
+    if not (is_pinned and all(re.fullmatch("[0-9a-f]{64}", digest) for digest in hashes)):
         raise ValueError("a SHA-256 has 64 hexadecimal digits")
-    is_file = _CONDA_FILE.fullmatch(file) if want.source == CONDA else not re.search(r"\s", file)
+    is_file = _CONDA_FILE.fullmatch(file) if request.source == CONDA else not re.search(r"\s", file)
     if not (is_file and _WORD.fullmatch(name) and _WORD.fullmatch(version or "0")):
-        raise ValueError("its name, version or file is not one")
+        raise ValueError("its name, version or file is invalid")
     return LockedPackage(name, version, file, hashes, int(entry["size"]), licence)

@@ -1,4 +1,4 @@
-"""`provisor lock`, and the check that a lock still answers its manifest."""
+"""`provisor lock`, and the check that a lock is up to date with its manifest."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,12 +29,8 @@ from provisor.toolchains.requirements import ToolRequirements
 class LockResult:
     lock: Lock
     changed: tuple[PackageRequest, ...]
-    """What is pinned otherwise than before."""
+    """The requests whose pins have changed."""
     dropped: tuple[PackageRequest, ...] = ()
-
-
-def lock_path(project: Path, manifest: Path | str | None) -> Path:
-    return Path(manifest or find_manifest(project) or project / LOCK_FILE).with_name(LOCK_FILE)
 
 
 def lock(
@@ -47,13 +43,13 @@ def lock(
     check: bool = False,
     reporter: Reporter | None = None,
 ) -> LockResult:
-    """Writes provisor.lock beside the manifest. What it pins already stays, unless `upgrade` is set.
+    """Write provisor.lock beside the manifest. Existing pins are kept, unless `upgrade` is set.
 
-    With `check` it writes nothing and asks no index, and raises if the lock is stale.
+    With `check` it writes nothing and queries no index, and raises if the lock is stale.
     """
     folder, reporter = Path(project), reporter or Reporter()
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
-    path = lock_path(folder, manifest)
+    path = Path(manifest or find_manifest(folder) or folder / LOCK_FILE).with_name(LOCK_FILE)
     old = read_lock(path)
     if check:
         if old is None:
@@ -68,36 +64,36 @@ def lock(
     hosts = hosts or (old.hosts if old else ()) or ([] if loaded.platforms else [host_platform()])
     pythons = pythons or (old.pythons if old else ()) or ([] if loaded.wheel.pythons else [find_python().name])
     new = Lock(path, tuple(dict.fromkeys(hosts)), tuple(dict.fromkeys(pythons)), {})
-    wants = list(dict.fromkeys(_wants(new, loaded, folder)))
+    requests = list(dict.fromkeys(_list_requests(new, loaded, folder)))
     kept = {} if old is None or upgrade else old.pins
     pins: dict[PackageRequest, Sequence[LockedPackage] | None] = {}
-    refusals: dict[PackageRequest, UnavailableError] = {}
+    failures: dict[PackageRequest, UnavailableError] = {}
     with in_use(), reporter.step("Look for packages"):
-        for done, want in enumerate(wants):
-            reporter.progress(done, len(wants), f"{want.what} on {want.platform}")
+        for done, request in enumerate(requests):
+            reporter.progress(done, len(requests), f"{request.what} on {request.platform}")
             try:
-                pins[want] = kept.get(want) or solve(want, Runner(reporter), for_this_machine=False)
+                pins[request] = kept.get(request) or solve(request, Runner(reporter), is_host=False)
             except UnavailableError as error:
-                pins[want], refusals[want] = None, error
-    # What no platform has is a slip in the manifest.
-    obtainable = {want.specs for want, packages in pins.items() if packages is not None}
-    for want, refusal in refusals.items():
-        if want.specs not in obtainable and (want.platform == host_platform() or len(new.hosts) == 1):
-            raise refusal
-    for platform in dict.fromkeys(want.platform for want in refusals):
-        names = ", ".join(want.what for want in refusals if want.platform == platform)
+                pins[request], failures[request] = None, error
+    # A package that no platform has is a mistake in the manifest.
+    obtainable = {request.specs for request, packages in pins.items() if packages is not None}
+    for request, failure in failures.items():
+        if request.specs not in obtainable and (request.platform == host_platform() or len(new.hosts) == 1):
+            raise failure
+    for platform in dict.fromkeys(request.platform for request in failures):
+        names = ", ".join(request.what for request in failures if request.platform == platform)
         reporter.warn(f"the indexes have no {names} for {platform}, so a machine must have its own.")
     write_lock(new := replace(new, pins=pins))
 
-    def pinned(lock: Lock | None, want: PackageRequest) -> object:
-        return list(lock.pins[want] or ()) if lock and want in lock.pins else None
+    def pinned(lock: Lock | None, request: PackageRequest) -> object:
+        return list(lock.pins[request] or ()) if lock and request in lock.pins else None
 
-    changed = tuple(want for want in wants if pinned(old, want) != pinned(new, want))
-    return LockResult(new, changed, tuple(want for want in (old.pins if old else ()) if want not in pins))
+    changed = tuple(request for request in requests if pinned(old, request) != pinned(new, request))
+    return LockResult(new, changed, tuple(request for request in (old.pins if old else ()) if request not in pins))
 
 
-def _wants(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[PackageRequest]:
-    """For each cell on its own platform, and on the one that can cross-build it."""
+def _list_requests(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[PackageRequest]:
+    """Yield the requests of each cell, on its own platform and on the one that can cross-build it."""
     manifest = replace(manifest, platforms=manifest.platforms or lock.hosts)
     context = Context(host=CROSS_HOST.name, version=Version("0"))
     pipelines = dict.fromkeys([None, *(name for override in manifest.overrides for name in override.when.pipeline)])
@@ -106,28 +102,27 @@ def _wants(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[PackageRequ
             usual = [CROSS_HOST, *([] if cell.platform.is_custom else [cell.platform])]
             for host in dict.fromkeys(map(Platform, lock.hosts) if lock.hosts else usual):
                 if unsupported_reason(cell, host) is None:
-                    pythons = dict.fromkeys([*cell.settings.wheel.pythons, *lock.pythons])
-                    yield from ToolRequirements(cell, host).everything(
-                        folder / cell.settings.cmake.source, list(pythons)
-                    )
+                    pythons = list(dict.fromkeys([*cell.settings.wheel.pythons, *lock.pythons]))
+                    yield from ToolRequirements(cell, host).list_all(folder / cell.settings.cmake.source, pythons)
 
 
 def check_current(lock: Lock, manifest: Manifest, folder: Path, error: type[ProvisorError] = UsageError) -> None:
-    current = dict.fromkeys(_wants(lock, manifest, folder))
-    missing = [want for want in current if want not in lock.pins]
+    current = dict.fromkeys(_list_requests(lock, manifest, folder))
+    missing = [request for request in current if request not in lock.pins]
     if not missing:
         return
-    # A new platform lacks everything, and then the line that added it says most.
-    want = next((want for want in missing if want.where and not want.where.file.endswith("CMakeLists.txt")), missing[0])
+    # A new platform lacks everything, and then the line that added it is the most useful.
+    in_manifest = (item for item in missing if item.where and not item.where.file.endswith("CMakeLists.txt"))
+    request = next(in_manifest, missing[0])
     raise error(
-        f"{display(lock.path)} is stale: {'this line' if want.where else 'the manifest'} needs {want.what} "
-        f"({', '.join(want.specs)}) on {want.platform}, which it does not pin. Run `provisor lock`.",
-        _changed_line(want, lock, current) or want.where,
+        f"{display(lock.path)} is stale: {'this line' if request.where else 'the manifest'} needs {request.what} "
+        f"({', '.join(request.specs)}) on {request.platform}, which it does not pin. Run `provisor lock`.",
+        _find_changed_line(request, lock, current) or request.where,
     )
 
 
-def _changed_line(want: PackageRequest, lock: Lock, current: Collection[PackageRequest]) -> Location | None:
-    """Of a list of requirements, the first that was not in the list that the lock has in its place."""
+def _find_changed_line(request: PackageRequest, lock: Lock, current: Collection[PackageRequest]) -> Location | None:
+    """Return the location of the request's first spec that none of the lock's outdated requests has."""
     seen = {spec for other in lock.pins if other not in current for spec in other.specs}
-    places = [where for spec in want.specs if spec not in seen and (where := origin(spec))]
-    return min(places, key=lambda where: (where.line, where.column), default=None)
+    origins = [where for spec in request.specs if spec not in seen and (where := origin(spec))]
+    return min(origins, key=lambda where: (where.line, where.column), default=None)

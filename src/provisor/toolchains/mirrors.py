@@ -67,9 +67,9 @@ def forbids_indexes(pip: dict[str, str]) -> bool:
     return pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
 
 
-def uv_variables(pip: dict[str, str]) -> dict[str, str]:
+def translate_to_uv(pip: dict[str, str]) -> dict[str, str]:
     """Translate pip's settings into the variables that uv reads. The values can contain credentials."""
-    extra = [url for url in pip.get("extra-index-url", "").split() if is_there(url)]
+    extra = [url for url in pip.get("extra-index-url", "").split() if is_available(url)]
     return {
         # As pip does; uv would look no further than the first index that has the name.
         **_unless_set(["UV_INDEX_STRATEGY"], "unsafe-best-match" if extra else None),
@@ -96,11 +96,11 @@ def _read_first(names: list[str]) -> str | None:
     return next((environ()[name] for name in names if name in environ()), None)
 
 
-def is_there(place: str) -> bool:
+def is_available(location: str) -> bool:
     """Return whether an index is remote or exists locally. pip only warns of a missing one, but uv would stop."""
-    if path := local_path(place):
+    if path := local_path(location):
         return path.exists()
-    return "://" in place or Path(place).exists()
+    return "://" in location or Path(location).exists()
 
 
 def _read_conda_settings() -> dict[str, Any]:

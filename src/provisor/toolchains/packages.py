@@ -1,9 +1,11 @@
-"""What a build asks of conda-forge, PyPI or a source archive, and the files that answer it."""
+"""Requests for packages from conda-forge, PyPI or a source archive, and the packages that they resolve to."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from provisor.support.errors import Location, PrerequisiteError
+from provisor.support.files import cache_dir
 
 CONDA: Literal["conda-forge"] = "conda-forge"
 PYPI: Literal["pypi"] = "pypi"
@@ -12,7 +14,7 @@ ARCHIVE: Literal["archive"] = "archive"
 
 @dataclass(frozen=True)
 class PackageRequest:
-    """Packages that are installed together. Two wants are equal when one answer does for both."""
+    """Packages that are installed together. Requests that resolve to the same packages are equal."""
 
     what: str = field(compare=False)
     source: Literal["conda-forge", "pypi", "archive"]
@@ -23,7 +25,7 @@ class PackageRequest:
     """The Python that wheels are for, if that matters."""
     with_dependencies: bool = True
     where: Location | None = field(default=None, compare=False)
-    """The line that asks for it."""
+    """The manifest line that requires it."""
     interpreter: "str | PackageRequest | None" = field(default=None, compare=False)
     """The Python to make an environment of. Without one, wheels are unpacked into a plain folder."""
     location: str | None = field(default=None, compare=False)
@@ -32,6 +34,10 @@ class PackageRequest:
     @property
     def key(self) -> tuple[str, ...]:
         return (self.source, self.platform, self.python or "", str(self.with_dependencies), *self.specs)
+
+    @property
+    def is_remote(self) -> bool:
+        return (self.location or "").startswith(("http://", "https://"))
 
     @property
     def source_name(self) -> str:
@@ -45,7 +51,7 @@ class LockedPackage:
     file: str
     """Its path in the conda channel. From PyPI it is empty, unless the requirement is a URL of its own."""
     sha256: tuple[str, ...]
-    """PyPI may have several files that will do."""
+    """PyPI may have several files that are accepted."""
     size: int
     license: str
 
@@ -54,13 +60,18 @@ class LockedPackage:
         """A conda package's build string."""
         return self.file.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
 
+    @property
+    def download_path(self) -> Path:
+        """Where a conda package or an archive is cached. A file gets this name only after its hash is verified."""
+        return cache_dir() / "downloads" / self.sha256[0][:16] / (self.file.rpartition("/")[2] or self.name)
+
 
 class UnavailableError(PrerequisiteError):
-    """The index answered, and has nothing that meets the want."""
+    """The index was reached, but has nothing that satisfies the request."""
 
-    def __init__(self, want: PackageRequest, reason: str) -> None:
+    def __init__(self, request: PackageRequest, reason: str) -> None:
         super().__init__(
-            f"{want.what} was not found: {want.source_name} has no {', '.join(want.specs)} for {want.platform}."
-            f"\n{reason.strip()}\nCheck the names and versions, or install it yourself.",
-            want.where,
+            f"{request.what} was not found: {request.source_name} has no {', '.join(request.specs)} "
+            f"for {request.platform}.\n{reason.strip()}\nCheck the names and versions, or install it yourself.",
+            request.where,
         )

@@ -1,4 +1,4 @@
-"""What a build needs to know of a Python. Other Pythons, from 3.8 on, run this file as a script."""
+"""Describe the running Python for a build. Other Pythons, from 3.8 on, run this file as a script."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 
-def facts() -> dict[str, object]:
+def query() -> dict[str, object]:
     return {
         "executable": getattr(sys, "_base_executable", sys.executable),
         "implementation": sys.implementation.name,
@@ -21,4 +21,4 @@ def facts() -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(json.dumps(facts()))
+    sys.stdout.write(json.dumps(query()))

@@ -45,32 +45,32 @@ class Python:
         return f"cp3{self.minor}{'t' * self.free_threaded}{'d' * self.debug}"
 
 
-def find_python(wanted: str | None = None) -> Python:
+def find_python(requested: str | None = None) -> Python:
     """Find the running Python, or the one with this version, command name or path."""
-    if wanted is None:
+    if requested is None:
         return _require_python(sys.executable)
-    if "/" in wanted or "\\" in wanted:
-        return replace(_require_python(wanted), is_named=True)
+    if "/" in requested or "\\" in requested:
+        return replace(_require_python(requested), is_named=True)
     try:
-        name = python_version(wanted)
+        name = python_version(requested)
     except ValueError as error:
-        if program := shutil.which(wanted):
-            return replace(_require_python(program), is_named=True)
+        if executable := shutil.which(requested):
+            return replace(_require_python(executable), is_named=True)
         raise UsageError(f"--python: {error}") from None
-    for program in _list_candidates(name):
-        if (python := _probe(program)) and python.name == name:
+    for executable in _list_candidates(name):
+        if (python := _probe(executable)) and python.name == name:
             return python
     raise PrerequisiteError(
-        f"Python {name} was not found. Install it, for one with `uv python install {name}`, "
+        f"Python {name} was not found. Install it, for example with `uv python install {name}`, "
         "or give --python the path of an interpreter."
     )
 
 
-def expected_python(name: str, program: Path = Path(), prefix: Path = Path()) -> Python:
+def expected_python(name: str, executable: Path = Path(), prefix: Path = Path()) -> Python:
     """Describe a Python that has not been downloaded yet."""
     version, free_threaded = name.removesuffix("t"), name.endswith("t")
     include, soabi = str(prefix / f"include/python{name}"), f"cpython-{name.replace('.', '')}"
-    return Python(str(program), "cpython", version, free_threaded, False, str(prefix), include, soabi)
+    return Python(str(executable), "cpython", version, free_threaded, False, str(prefix), include, soabi)
 
 
 def _list_candidates(name: str) -> Iterator[str]:
@@ -83,20 +83,20 @@ def _list_candidates(name: str) -> Iterator[str]:
         yield found
 
 
-def _probe(program: str) -> Python | None:
-    is_running = program == sys.executable
-    answer = json.dumps(python_probe.facts()) if is_running else capture_output(program, "-I", python_probe.__file__)
+def _probe(executable: str) -> Python | None:
+    is_running = executable == sys.executable
+    output = json.dumps(python_probe.query()) if is_running else capture_output(executable, "-I", python_probe.__file__)
     try:
-        python = Python(**json.loads(answer or ""))
+        python = Python(**json.loads(output or ""))
     except (ValueError, TypeError):
         return None
     return python if python.implementation == "cpython" else None
 
 
-def _require_python(program: str) -> Python:
-    if python := _probe(program):
+def _require_python(executable: str) -> Python:
+    if python := _probe(executable):
         return python
-    raise PrerequisiteError(f"{program} does not run as CPython 3. Give --python a version or another path.")
+    raise PrerequisiteError(f"{executable} does not run as CPython 3. Give --python a version or another path.")
 
 
 def stable_abi_floor(python: Python, abi: str, listed: Sequence[str]) -> int | None:

@@ -11,6 +11,7 @@ from packaging.metadata import parse_email
 
 from provisor.support.errors import ProvisorError
 from provisor.support.files import local_path
+from provisor.support.http import Client
 from provisor.toolchains.mirrors import pip_settings
 
 _TIMEOUT_SECONDS = 15
@@ -22,8 +23,6 @@ class _RemoteFile(io.RawIOBase):
     """A seekable file that is read with HTTP range requests."""
 
     def __init__(self, url: str) -> None:
-        from provisor.support.http import Client
-
         self._url, self._at, self._client = url, 0, Client(pip_settings(), _TIMEOUT_SECONDS)
         self._size = int(self._fetch_range("0-0")[0].rpartition("/")[2])
 
@@ -52,7 +51,7 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
 
-def facts_of(url: str) -> tuple[int, str]:
+def read_size_and_license(url: str) -> tuple[int, str]:
     """Return a wheel's size and licence without downloading all of it, or (0, "") if it cannot be read."""
     with suppress(OSError, ValueError, ProvisorError, zipfile.BadZipFile, StopIteration):
         path = local_path(url)
@@ -69,10 +68,8 @@ def facts_of(url: str) -> tuple[int, str]:
     return 0, ""
 
 
-def sha256_at(url: str) -> str | None:
+def fetch_sha256(url: str) -> str | None:
     """Return a remote file's SHA-256, or None if it cannot be read, as when only uv knows the index's login."""
-    from provisor.support.http import Client
-
     with suppress(OSError, ProvisorError):
         client = Client(pip_settings())
         return client.get(url, {"Accept": "*/*"}, lambda raw: hashlib.file_digest(raw, "sha256").digest()).content.hex()

@@ -1,4 +1,4 @@
-"""All that a cell may have to fetch on a host. Nothing here asks the machine, so any host can lock for any other."""
+"""List the packages that a cell may need on a host. Nothing here queries the machine, so any host can lock for any."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from provisor.platforms.table import Platform
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 from provisor.support.files import display
-from provisor.toolchains.build_tools import OLDEST_NINJA, cmake_versions
+from provisor.toolchains.build_tools import OLDEST_NINJA, read_cmake_versions
 from provisor.toolchains.cross import is_cross_build
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, PackageRequest
 
@@ -39,12 +39,12 @@ class ToolRequirements:
 
     def cmake(self, source: Path, pythons: Sequence[str]) -> PackageRequest:
         settings, wheel = self.cell.settings.cmake, self.cell.settings.wheel
-        more = [
+        constraints = [
             settings.version,
             ">=3.26" if wheel.abi == "abi3" else None,  # Development.SABIModule
             ">=3.30" if any(name.endswith("t") for name in (*pythons, *wheel.pythons)) else None,
         ]
-        versions = cmake_versions(source, settings.origins.get("source"), more)
+        versions = read_cmake_versions(source, settings.origins.get("source"), constraints)
         where = origin(settings.version) or Location(display(source / "CMakeLists.txt"))
         return PackageRequest("cmake", PYPI, self.host.name, (f"cmake{versions}",), where=where)
 
@@ -52,7 +52,7 @@ class ToolRequirements:
         return PackageRequest("ninja", PYPI, self.host.name, (f"ninja>={OLDEST_NINJA}",))
 
     def compiler(self) -> PackageRequest | None:
-        """Apple's and Microsoft's compilers cannot be fetched."""
+        """Return the request for gcc. Apple's and Microsoft's compilers cannot be fetched."""
         cell, tools = self.cell, self.cell.settings.toolchain
         if self.host.system != "linux" or cell.platform.system not in ("linux", "windows"):
             return None
@@ -63,13 +63,11 @@ class ToolRequirements:
         if cell.platform.system == "linux":
             specs.append(f"sysroot_{target}={tools.glibc}")
             what = f"gcc {major} for glibc {tools.glibc}" + (f" on {cell.platform.machine}" if self.is_cross else "")
-        where = (
-            origin(tools.gcc) or tools.origins.get("glibc") or _first_origin(cell.platform.name, self._toolkit_version)
-        )
-        return self._tool(what, specs, where)
+        where = origin(tools.gcc) or tools.origins.get("glibc")
+        return self._tool(what, specs, where or _first_origin(cell.platform.name, self._toolkit_version))
 
     def native(self) -> PackageRequest | None:
-        """The conda-forge packages to build against, solved together and for the oldest system that is promised."""
+        """Return the conda-forge packages to build against, solved together for the oldest supported system."""
         cell = self.cell
         named = [spec for native in cell.native.values() for spec in native.conda]
         components = cell.toolkit.api.compiler.separate_components(cell) if cell.toolkit else {}
@@ -80,17 +78,14 @@ class ToolRequirements:
         floors = {"linux": f"__glibc={cell.settings.toolchain.glibc}", "macos": f"__osx={cell.macos_target}"}
         specs |= {floors[cell.platform.system]} if cell.platform.system in floors else set()
         what = ", ".join([*(name for name, native in cell.native.items() if native.conda), *components])
-        return PackageRequest(
-            what, CONDA, cell.platform.name, tuple(sorted(specs)), where=_first_origin(*named, *components)
-        )
+        where = _first_origin(*named, *components)
+        return PackageRequest(what, CONDA, cell.platform.name, tuple(sorted(specs)), where=where)
 
     def archives(self) -> dict[str, PackageRequest]:
         return {
-            name: PackageRequest(
-                name, ARCHIVE, "any", (name, native.sha256), where=origin(native.url), location=native.url
-            )
-            for name, native in self.cell.native.items()
-            if native.sha256
+            name: PackageRequest(name, ARCHIVE, "any", (name, item.sha256), where=origin(item.url), location=item.url)
+            for name, item in self.cell.native.items()
+            if item.sha256
         }
 
     def toolkit(self) -> PackageRequest | None:
@@ -124,14 +119,12 @@ class ToolRequirements:
         return self._tool(f"Python {name}", self._python_spec(name), origin(name) or origin(self.cell.platform.name))
 
     def target_python(self, name: str) -> PackageRequest | None:
-        """The headers and the import library of another machine's Python."""
+        """Return the request for the target Python's headers and import library, in a cross build."""
         if not self.is_cross or self.cell.settings.wheel.abi == "none":
             return None
-        platform = self.cell.platform.name
-        where = _first_origin(name, platform)
-        return PackageRequest(
-            f"Python {name} for {platform}", CONDA, platform, self._python_spec(name), None, False, where
-        )
+        platform, specs = self.cell.platform.name, self._python_spec(name)
+        what, where = f"Python {name} for {platform}", _first_origin(name, platform)
+        return PackageRequest(what, CONDA, platform, specs, with_dependencies=False, where=where)
 
     def requirements(self, python: str) -> PackageRequest:
         backend = self.cell.settings.wheel.backend
@@ -141,7 +134,7 @@ class ToolRequirements:
         what = f"the build environment for {python}"
         return PackageRequest(what, PYPI, self.host.name, tuple(sorted(specs)), python, where=_first_origin(*specs))
 
-    def programs(self) -> PackageRequest | None:
+    def extra_packages(self) -> PackageRequest | None:
         custom = self.cell.custom_platform
         specs = [*self.cell.settings.toolchain.packages, *(custom.packages if custom else ())]
         return self._tool(", ".join(specs), sorted(specs), _first_origin(*specs)) if specs else None
@@ -156,14 +149,15 @@ class ToolRequirements:
         name = tools.compiler_cache or "ccache"
         return self._tool(name, [name], tools.origins.get("compiler_cache"))
 
-    def everything(self, source: Path, pythons: Sequence[str]) -> Iterator[PackageRequest]:
-        wants = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
-        wants += [self.programs(), self.emulator(), self.compiler_cache(), self.native(), *self.archives().values()]
+    def list_all(self, source: Path, pythons: Sequence[str]) -> Iterator[PackageRequest]:
+        requests = [self.cmake(source, pythons), self.ninja(), self.compiler(), self.toolkit(), self.target_toolkit()]
+        requests += [self.extra_packages(), self.emulator(), self.compiler_cache(), self.native()]
+        requests += self.archives().values()
         settings = self.cell.settings
         for kind in PACKAGE_KINDS.values():
             if kind.settings(settings).origins and (tool := kind.tool):
-                wants.append(tool.request(settings.toolchain, self.host.name))
-        wants += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
+                requests.append(tool.request(settings.toolchain, self.host.name))
+        requests += [self.sdk(name, sdk) for name, sdk in self.cell.sdks.items()]
         for name in pythons:
-            wants += [self.python(name), self.target_python(name), self.requirements(name)]
-        return (want for want in wants if want and want.specs)
+            requests += [self.python(name), self.target_python(name), self.requirements(name)]
+        return (request for request in requests if request and request.specs)

@@ -1,6 +1,7 @@
-"""Finds the SDKs that providers build against, wherever they are.
+"""Find the SDKs that providers build against, and give those from wheels the layout of an installed one.
 
-Wheels cannot hold links, so they lack the `libfoo.so` that linkers look for and the `lib64` that GPU compilers do.
+Wheels cannot contain symlinks, so they lack the `libfoo.so` that linkers look for and the `lib64` that
+GPU compilers expect.
 """
 
 import glob
@@ -9,7 +10,7 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +32,6 @@ _LIBRARY_DIRS = ("lib", "lib64", "libs", "bin", ".", "lib/*", "bin/*", "targets/
 
 @dataclass(frozen=True)
 class SdkInstallation:
-    """Where an SDK is."""
-
     root: Path
     found_by: str
     library: str | None = None
@@ -49,13 +48,13 @@ class SdkInstallation:
         return match[1] if match else None
 
 
-def variables_for(name: str, sdk: Sdk) -> list[str]:
+def _list_home_variables(name: str, sdk: Sdk) -> list[str]:
     upper = flag_name(name).upper()
     return list(dict.fromkeys([f"{upper}_HOME", f"{upper}_ROOT", *filter(None, [sdk.define]), *sdk.env]))
 
 
 def how_to_get(name: str, sdk: Sdk) -> str:
-    return f"Install it, and name its folder with --{flag_name(name)}_home or {variables_for(name, sdk)[0]}."
+    return f"Install it, and name its folder with --{flag_name(name)}_home or {_list_home_variables(name, sdk)[0]}."
 
 
 def find_sdk(
@@ -66,16 +65,16 @@ def find_sdk(
     home: Path | None = None,
     near: Iterable[Path] = (),
 ) -> SdkInstallation | None:
-    """Looks in `home`, the environment, the usual places and installed wheels, in that order."""
+    """Search `home`, the environment, the usual places and installed wheels, in that order."""
     chosen = [(home, f"--{flag_name(name)}_home")] if home else []
-    chosen += [(Path(environ()[key]), key) for key in variables_for(name, sdk) if environ().get(key)]
+    chosen += [(Path(environ()[key]), key) for key in _list_home_variables(name, sdk) if environ().get(key)]
     for root, found_by in chosen[:1]:
-        if found := _look_in(root.expanduser().absolute(), found_by, sdk, platform):
+        if found := _find_in_folder(root.expanduser().absolute(), found_by, sdk, platform):
             return found
         if not home and not sdk.required:
             return None
         files = " or ".join(platform.library_file(library) for library in sdk.libraries)
-        cause = f"holds no {files}" if root.is_dir() else "is not a folder"
+        cause = f"contains no {files}" if root.is_dir() else "is not a folder"
         raise PrerequisiteError(f"{found_by} names {root}, which {cause}. Give the folder where {name} is installed.")
 
     usual = [Path(path) for pattern in sdk.locations for path in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
@@ -83,26 +82,26 @@ def find_sdk(
         prefixes = [environ().get("CONDA_PREFIX"), *(["/usr/local", "/usr"] * (os.name == "posix"))]
         usual += [*near, *map(Path, filter(None, prefixes))]
     for root in usual:
-        if found := _look_in(root.absolute(), "the usual places", sdk, platform):
+        if found := _find_in_folder(root.absolute(), "the usual places", sdk, platform):
             return found
-    # Any of the wheels that could supply it at run time will do to build against.
+    # Any wheel that could provide it at run time is accepted to build against.
     runtime = [Requirement(fill_major(text, toolkit).replace("{sdk_major}", "0")).name for text in sdk.runtime.values()]
     wheels = [*runtime, *(fill_major(text, toolkit) for text in sdk.wheels)]
-    return _in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
+    return _find_in_wheels(list(filter(None, sys.path)), wheels, "installed wheels", sdk, platform)
 
 
-def in_fetched_wheels(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], platform: Platform) -> SdkInstallation:
+def find_in_fetched(name: str, sdk: Sdk, site: Path, wheels: Sequence[str], platform: Platform) -> SdkInstallation:
     if not site.exists():
         return SdkInstallation(site, "PyPI")  # A dry run.
-    if found := _in_wheels([str(site)], wheels, "PyPI", sdk, platform):
+    if found := _find_in_wheels([str(site)], wheels, "PyPI", sdk, platform):
         return found
     raise PrerequisiteError(
-        f"{', '.join(wheels)} holds none of the libraries {', '.join(sdk.libraries)}. "
+        f"{', '.join(wheels)} contains none of the libraries {', '.join(sdk.libraries)}. "
         f"Correct the `wheels` or the `libraries` of the SDK {name}."
     )
 
 
-def _look_in(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> SdkInstallation | None:
+def _find_in_folder(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> SdkInstallation | None:
     if not sdk.libraries:
         return SdkInstallation(root, found_by) if root.is_dir() else None
     # A system with several architectures installed keeps each in a folder of its own.
@@ -110,19 +109,18 @@ def _look_in(root: Path, found_by: str, sdk: Sdk, platform: Platform) -> SdkInst
     files = [
         path for folder in folders for library in sdk.libraries for path in sorted(root.glob(f"{folder}/*{library}*"))
     ]
-    for library, file in _best(files, sdk, platform):
-        return SdkInstallation(root, found_by, library, file)
-    return None
+    found = _find_library(files, sdk, platform)
+    return found and SdkInstallation(root, found_by, *found)
 
 
-def _in_wheels(
+def _find_in_wheels(
     sites: list[str], wheels: Sequence[str], found_by: str, sdk: Sdk, platform: Platform
 ) -> SdkInstallation | None:
     from importlib.metadata import distributions
 
-    wanted = {canonicalize_name(item.name): item.specifier for item in map(Requirement, wheels)}
+    specifiers = {canonicalize_name(item.name): item.specifier for item in map(Requirement, wheels)}
     owners: dict[Path, Path] = {}
-    for name, versions in wanted.items():
+    for name, versions in specifiers.items():
         for distribution in distributions(name=name, path=sites):
             if versions.contains(distribution.version, prereleases=True):
                 site = Path(str(distribution.locate_file("")))
@@ -130,21 +128,22 @@ def _in_wheels(
     if owners and not sdk.libraries:
         site = next(iter(owners.values()))
         return SdkInstallation(site, found_by, site=site)
-    for library, file in _best(owners, sdk, platform):
-        folder = file.parent
-        root = folder.parent if folder.name in _LIBRARY_DIRS else folder
-        return SdkInstallation(root, found_by, library, file, owners[file])
-    return None
+    if not (found := _find_library(owners, sdk, platform)):
+        return None
+    library, file = found
+    root = file.parent.parent if file.parent.name in _LIBRARY_DIRS else file.parent
+    return SdkInstallation(root, found_by, library, file, owners[file])
 
 
-def _best(files: Collection[Path], sdk: Sdk, platform: Platform) -> Iterator[tuple[str, Path]]:
-    """The SDK's libraries among `files`, each by the name that programs load it under, if it is there."""
+def _find_library(files: Collection[Path], sdk: Sdk, platform: Platform) -> tuple[str, Path] | None:
+    """Find the first of the SDK's libraries among `files`, preferring the file name that it is loaded by."""
     for library in sdk.libraries:
         matches = [path for path in files if platform.is_library(path.name, library) and path.is_file()]
         static = [path for path in files if path.name in (f"lib{library}.a", f"{library}.lib")]
         by_soname = sorted(matches, key=lambda path: (path.name == platform.library_file(library), len(path.name)))
-        for path in [*by_soname, *static][:1]:
-            yield library, path
+        if found := by_soname or static:
+            return library, found[0]
+    return None
 
 
 def needs_symlink_prefix(library_dir: Path) -> bool:
@@ -152,24 +151,24 @@ def needs_symlink_prefix(library_dir: Path) -> bool:
 
 
 def create_symlink_prefix(root: Path, library_dir: Path, runner: Runner, copied: Collection[str] = ()) -> Path:
-    """A folder of links in the cache that mirrors `root`, with `library_dir` as its `lib` and `lib64`."""
+    """Mirror `root` with symlinks in the cache, with `library_dir` as the mirror's `lib` and `lib64`."""
     # Its name gets into compilers' commands, so it must not depend on where the cache is.
-    place = root.relative_to(cache_dir()) if root.is_relative_to(cache_dir()) else root
-    entry = cache_entry("views", str(place), *sorted(path.name for path in library_dir.iterdir()))
-    view = entry / "root"
+    location = root.relative_to(cache_dir()) if root.is_relative_to(cache_dir()) else root
+    entry = cache_entry("views", str(location), *sorted(path.name for path in library_dir.iterdir()))
+    prefix = entry / "root"
 
     def link_all() -> None:
-        link_libraries(list(library_dir.iterdir()), view / "lib")
-        (view / "lib64").symlink_to("lib")
+        link_libraries(list(library_dir.iterdir()), prefix / "lib")
+        (prefix / "lib64").symlink_to("lib")
         if (root / "bin").is_dir():
-            mirror_programs(root / "bin", view / "bin", copied)
+            link_executables(root / "bin", prefix / "bin", copied)
         for path in root.iterdir():
-            if path.is_dir() and not (view / path.name).exists():
-                (view / path.name).symlink_to(path)
+            if path.is_dir() and not (prefix / path.name).exists():
+                (prefix / path.name).symlink_to(path)
 
     if not runner.dry_run:
         fill_once(entry, link_all, runner.reporter, f"links to {root.name}")
-    return view
+    return prefix
 
 
 def link_libraries(files: Sequence[Path], folder: Path) -> None:
@@ -178,7 +177,7 @@ def link_libraries(files: Sequence[Path], folder: Path) -> None:
         (folder / name).symlink_to(path if name == path.name else path.name)
 
 
-def mirror_programs(folder: Path, mirror: Path, copied: Collection[str]) -> None:
+def link_executables(folder: Path, mirror: Path, copied: Collection[str]) -> None:
     """Link to each executable, except the `copied` ones, which find their toolkit from their own real path."""
     mirror.mkdir()
     for path in folder.iterdir():

@@ -1,4 +1,4 @@
-"""Everything that one cell builds with, once what was missing has been fetched."""
+"""Assemble a cell's toolchain from the installed tools and the fetched packages."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from provisor.platforms.systems import RuntimeLibrary
 from provisor.support.errors import UsageError
 from provisor.support.process import Runner
 from provisor.toolchains import cross, sdks
-from provisor.toolchains.build_tools import unwrapped
+from provisor.toolchains.build_tools import unwrap_launcher
 from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.environments import Environment, environment_at
 from provisor.toolchains.fetching import Fetcher, python_in
@@ -26,11 +26,11 @@ from provisor.toolchains.sdks import create_symlink_prefix, needs_symlink_prefix
 
 @dataclass(frozen=True)
 class PythonBuildEnv:
-    """What an extension for one Python is built with."""
+    """The environment in which an extension for one Python is built."""
 
     environment: Environment
     fingerprint: str
-    """Stands for the versions of the build requirements in the environment."""
+    """A hash of the versions of the build requirements in the environment."""
     target: Path | None
     """The prefix of the other machine's Python, in a cross build."""
 
@@ -49,7 +49,7 @@ class Toolchain:
     """The CMake variable of each SDK, and the folder to give it."""
     pythons: Mapping[Python, PythonBuildEnv]
     variables: Mapping[str, str | Path]
-    """What tells CMake about the compiler and the machine that it compiles for."""
+    """The CMake variables that name the compiler and its target."""
     environment: Mapping[str, str]
     programs: tuple[Path, ...]
     """Folders to put on PATH."""
@@ -58,52 +58,48 @@ class Toolchain:
     prefixes: tuple[Path, ...] = ()
     """Where the native dependencies are installed."""
     sources: Mapping[str, Path] = field(default_factory=dict)
-    """Those that are yet to be built."""
+    """The source folders of the native dependencies that are yet to be built."""
     places: Mapping[str, Path] = field(default_factory=dict)
-    """What `{root:NAME}` stands for."""
+    """The value of each `{root:NAME}` placeholder."""
 
 
 def library_dirs(prefixes: Iterable[Path]) -> list[Path]:
     return [path for prefix in prefixes for name in ("lib", "lib64") if (path := prefix / name).is_dir()]
 
 
-def assemble_toolchain(choice: ToolchainSelection, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
-    """`fetcher` has fetched the choice's wants, or in a dry run knows where it would put them."""
-    cell = choice.cell
+def assemble_toolchain(selection: ToolchainSelection, project: Path, fetcher: Fetcher, runner: Runner) -> Toolchain:
+    """Resolve the selection to paths. `fetcher` must have fetched its requests, except in a dry run."""
+    cell = selection.cell
 
-    def program(part: Path | PackageRequest, name: str | None = None) -> Path:
+    def locate(part: Path | PackageRequest, name: str | None = None) -> Path:
         if isinstance(part, Path):
             return part
         folder, name = fetcher.folder(part), name or part.what
         if part.interpreter:
-            return unwrapped(environment_at(folder, "").program(name))
+            return unwrap_launcher(environment_at(folder, "").program(name))
         return folder / (f"Library/bin/{name}.exe" if os.name == "nt" else f"bin/{name}")
 
-    gcc = (
-        cross.Gcc(fetcher.folder(choice.compiler), cell.platform)
-        if isinstance(choice.compiler, PackageRequest)
-        else None
-    )
-    packages = fetcher.folder(choice.programs) if choice.programs else None
+    compiler = selection.compiler
+    gcc = cross.Gcc(fetcher.folder(compiler), cell.platform) if isinstance(compiler, PackageRequest) else None
+    packages = fetcher.folder(selection.extra_packages) if selection.extra_packages else None
     variables: dict[str, str | Path] = {}
-    environment = dict(choice.environment)
+    environment = dict(selection.environment)
     if gcc:
-        is_sealed = bool(cell.glibc or choice.is_cross)
-        variables |= gcc.variables(is_cross=choice.is_cross, is_sealed=is_sealed)
-        environment |= {"PKG_CONFIG_LIBDIR": str(gcc.sysroot / "usr/lib/pkgconfig")} if is_sealed else {}
-        if choice.emulator:
-            qemu = program(choice.emulator, f"qemu-execve-{cell.platform.machine}")
+        is_isolated = bool(cell.glibc or selection.is_cross)
+        variables |= gcc.variables(is_cross=selection.is_cross, is_isolated=is_isolated)
+        environment |= {"PKG_CONFIG_LIBDIR": str(gcc.sysroot / "usr/lib/pkgconfig")} if is_isolated else {}
+        if selection.emulator:
+            qemu = locate(selection.emulator, f"qemu-execve-{cell.platform.machine}")
             variables["CMAKE_CROSSCOMPILING_EMULATOR"] = f"{qemu};-L;{gcc.sysroot};-E;LD_LIBRARY_PATH={gcc.runtime}"
     if cell.custom_platform:
-        file = cross.toolchain_file(cell.custom_platform, project, packages, must_exist=not runner.dry_run)
+        file = cross.find_toolchain_file(cell.custom_platform, project, packages, must_exist=not runner.dry_run)
         variables["CMAKE_TOOLCHAIN_FILE"] = file
 
-    toolkit = cell.toolkit.api.compiler.prepare(choice, fetcher, runner) if cell.toolkit else None
-    installations, roots = _sdks(choice, fetcher, runner)
-    native = (
-        fetcher.folder(choice.native) / ("Library" * (cell.platform.system == "windows")) if choice.native else None
-    )
-    places = {name: roots[choice.sdks[name][0].define or f"{name}_ROOT"] for name in installations}
+    toolkit = cell.toolkit.api.compiler.prepare(selection, fetcher, runner) if cell.toolkit else None
+    installations, roots = _assemble_sdks(selection, fetcher, runner)
+    subfolder = "Library" if cell.platform.system == "windows" else ""
+    native = fetcher.folder(selection.native) / subfolder if selection.native else None
+    places = {name: roots[selection.sdks[name][0].define or f"{name}_ROOT"] for name in installations}
     places |= {name: native for name, item in cell.native.items() if native and item.conda}
     separate = cell.toolkit.api.compiler.separate_components(cell) if cell.toolkit else {}
     for name in cell.components:
@@ -111,62 +107,62 @@ def assemble_toolchain(choice: ToolchainSelection, project: Path, fetcher: Fetch
             places.setdefault(name, root)
     return Toolchain(
         prefixes=(native,) if native else (),
-        sources={name: fetcher.folder(want) for name, want in choice.archives.items()},
+        sources={name: fetcher.folder(request) for name, request in selection.archives.items()},
         places={toolkit.name: toolkit.root, **places} if toolkit else places,
-        cmake=program(choice.cmake),
-        ninja=program(choice.ninja) if choice.ninja else None,
-        launcher=program(choice.compiler_cache) if choice.compiler_cache else None,
+        cmake=locate(selection.cmake),
+        ninja=locate(selection.ninja) if selection.ninja else None,
+        launcher=locate(selection.compiler_cache) if selection.compiler_cache else None,
         gcc=gcc,
         toolkit=toolkit,
-        toolkit_host_compiler=toolkit.api.choose_host_compiler(choice, toolkit, gcc, runner) if toolkit else None,
+        toolkit_host_compiler=toolkit.api.choose_host_compiler(selection, toolkit, gcc, runner) if toolkit else None,
         sdks=installations,
         roots=roots,
-        pythons=dict(_python(item, fetcher) for item in choice.pythons),
+        pythons=dict(_assemble_python(item, fetcher) for item in selection.pythons),
         variables=variables,
         environment=environment,
         programs=tuple(packages / name for name in ["bin", *(["Library/bin", "."] * (os.name == "nt"))] if packages),
-        can_run=not choice.is_cross or "CMAKE_CROSSCOMPILING_EMULATOR" in {*variables, *untyped(cell.defines)},
+        can_run=not selection.is_cross or "CMAKE_CROSSCOMPILING_EMULATOR" in {*variables, *untyped(cell.defines)},
     )
 
 
-def _python(choice: PythonSelection, fetcher: Fetcher) -> tuple[Python, PythonBuildEnv]:
-    python = choice.interpreter
+def _assemble_python(selection: PythonSelection, fetcher: Fetcher) -> tuple[Python, PythonBuildEnv]:
+    python = selection.interpreter
     if isinstance(python, PackageRequest):
-        program = python_in(prefix := fetcher.folder(python))
-        python = find_python(str(program)) if program.exists() else expected_python(choice.name, program, prefix)
-    environment = environment_at(fetcher.folder(choice.requirements), choice.name)
-    target = fetcher.folder(choice.target) if choice.target else None
-    return python, PythonBuildEnv(environment, fetcher.fingerprint(choice.requirements), target)
+        path = python_in(prefix := fetcher.folder(python))
+        python = find_python(str(path)) if path.exists() else expected_python(selection.name, path, prefix)
+    environment = environment_at(fetcher.folder(selection.requirements), selection.name)
+    target = fetcher.folder(selection.target) if selection.target else None
+    return python, PythonBuildEnv(environment, fetcher.fingerprint(selection.requirements), target)
 
 
-def extended_environment(choice: PythonSelection, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
-    """The build environment, with what a backend asks for only when it runs."""
-    want = choice.requirements
-    present = {canonicalize_name(item.name): item.version for item in fetcher.packages_of(want)}
+def extended_environment(selection: PythonSelection, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
+    """Return the build environment, with the requirements that a backend reports only when it runs."""
+    request = selection.requirements
+    present = {canonicalize_name(item.name): item.version for item in fetcher.packages_of(request)}
 
     def is_met(item: Requirement) -> bool:
         version = present.get(canonicalize_name(item.name))
         return version is not None and item.specifier.contains(version, prereleases=True)
 
     if missing := [text for text in requirements if not is_met(Requirement(text))]:
-        if fetcher.is_locked:
+        if fetcher.locked:
             raise UsageError(
                 f"the backend asks for {', '.join(missing)}, which the lock does not pin. "
                 "Add that to wheel.backend.requires, and run `provisor lock`.",
-                want.where,
+                request.where,
             )
-        want = replace(want, specs=tuple(sorted({*want.specs, *missing})))
-        fetcher.fetch([want])
-    return environment_at(fetcher.folder(want), choice.name)
+        request = replace(request, specs=tuple(sorted({*request.specs, *missing})))
+        fetcher.fetch([request])
+    return environment_at(fetcher.folder(request), selection.name)
 
 
-def _sdks(
-    choice: ToolchainSelection, fetcher: Fetcher, runner: Runner
+def _assemble_sdks(
+    selection: ToolchainSelection, fetcher: Fetcher, runner: Runner
 ) -> tuple[dict[str, sdks.SdkInstallation], dict[str, Path]]:
     installations, roots = {}, {}
-    for name, (sdk, found) in choice.sdks.items():
+    for name, (sdk, found) in selection.sdks.items():
         if isinstance(found, PackageRequest):
-            found = sdks.in_fetched_wheels(name, sdk, fetcher.folder(found), found.specs, choice.cell.platform)
+            found = sdks.find_in_fetched(name, sdk, fetcher.folder(found), found.specs, selection.cell.platform)
         installations[name], root = found, found.root
         if found.file and found.found_by != "the usual places" and needs_symlink_prefix(found.file.parent):
             root = create_symlink_prefix(found.root, found.file.parent, runner)
@@ -175,7 +171,7 @@ def _sdks(
 
 
 def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.SdkInstallation]) -> dict[str, list[RuntimeLibrary]]:
-    """For each provider, the libraries that it alone adds to what must be there at run time."""
+    """Return, for each provider, the run-time libraries that it alone needs."""
     libraries: dict[str, list[RuntimeLibrary]] = {}
     for name, provider in cell.providers.items():
         libraries[name] = cell.runtime_libraries(provider.components)

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
-from provisor.toolchains.compilers import ToolkitInstallation
-
 if TYPE_CHECKING:
     from provisor.audit.artifact import Artifact
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     from provisor.platforms.systems import RuntimeLibrary
     from provisor.platforms.table import Platform
     from provisor.support.process import Runner
-    from provisor.toolchains.compilers import Compiler
+    from provisor.toolchains.compilers import Compiler, ToolkitInstallation
     from provisor.toolchains.cross import Gcc
     from provisor.toolchains.fetching import Fetcher
     from provisor.toolchains.materials import Material

@@ -1,4 +1,4 @@
-"""Fetches CUDA, and tells builds how to use it."""
+"""Find or fetch a CUDA toolkit, check that it can compile a cell, and tell the build how to use it."""
 
 import os
 import re
@@ -26,39 +26,32 @@ from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.materials import Material, conda_material
 from provisor.toolchains.packages import CONDA, PYPI, LockedPackage, PackageRequest
 from provisor.toolchains.resolver import ToolchainSelection
-from provisor.toolchains.sdks import create_symlink_prefix, link_libraries, mirror_programs, needs_symlink_prefix
+from provisor.toolchains.sdks import create_symlink_prefix, link_executables, link_libraries, needs_symlink_prefix
 from provisor.toolchains.toolchain import Toolchain
 from provisor.toolkits.cuda import libraries
 from provisor.toolkits.cuda.libraries import header_of
-from provisor.toolkits.interface import Architecture, ToolkitCompiler
+from provisor.toolkits.interface import ToolkitCompiler
 
 NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
 
 
-def how_to_get(version: str) -> str:
-    advice = f"Install CUDA {version} from https://developer.nvidia.com/cuda-toolkit-archive"
-    if int(version.partition(".")[0]) >= 13:
-        advice += f' or with `pip install "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}.*"`'
-    return f"{advice}, or name its folder with --cuda_home."
-
-
 def find_toolkits(home: Path | None = None) -> list[ToolkitInstallation]:
-    """The toolkits on this machine, the one that the user chose most plainly first."""
+    """Find the toolkits on this machine, with the one that the user chose most explicitly first."""
     if home:
         if toolkit := _probe(home.absolute() / "bin" / NVCC, "--cuda_home"):
             return [toolkit]
         raise PrerequisiteError(
-            f"--cuda_home: there is no working {home / 'bin' / NVCC}. Give the folder that holds bin/{NVCC}."
+            f"--cuda_home: there is no working {home / 'bin' / NVCC}. Give the folder that contains bin/{NVCC}."
         )
     found: dict[Path, ToolkitInstallation] = {}
-    for nvcc, found_by in _candidates():
+    for nvcc, found_by in _list_candidates():
         if nvcc.resolve() not in found and (toolkit := _probe(nvcc, found_by)):
             found.setdefault(toolkit.compiler.resolve(), toolkit)
     return list(found.values())
 
 
-def _candidates() -> Iterator[tuple[Path, str]]:
+def _list_candidates() -> Iterator[tuple[Path, str]]:
     if compiler := shutil.which(environ().get("CUDACXX", "")):
         yield Path(compiler), "CUDACXX"
     for variable in _VARIABLES:
@@ -86,40 +79,16 @@ def _probe(nvcc: Path, found_by: str) -> ToolkitInstallation | None:
         return None
     nvcc = nvcc.resolve()
     if not nvcc.with_name("nvcc.profile").is_file():
-        # A wrapper script. A dry run names the folder of the real program.
+        # A wrapper script. A dry run names the folder of the real executable.
         plan = capture_output(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull, errors=True) or ""
         if (here := re.search(r"^#\$ _HERE_=(.+)$", plan, re.M)) and Path(here[1], NVCC).is_file():
             nvcc = Path(here[1], NVCC).resolve()
     return ToolkitInstallation("cuda", nvcc, match[1], found_by)
 
 
-def lacking_components(toolkit: ToolkitInstallation, components: Sequence[str]) -> list[str]:
-    """A distribution's toolkit has its headers in /usr/include, and NVIDIA's HPC SDK has some in math_libs."""
-    root = toolkit.root
-    folders = [root / "include", *root.glob("targets/*/include"), Path("/usr/include")]
-    folders += root.parent.parent.glob(f"math_libs/{root.name}/include")
-    return [name for name in components if not any((folder / header_of(name)).is_file() for folder in folders)]
-
-
-def check_architectures(toolkit: ToolkitInstallation, architectures: Sequence[Architecture]) -> None:
-    listed = re.findall(r"sm_(\d+)", capture_output(toolkit.compiler, "--list-gpu-code") or "")
-    # The list leaves out the variants, such as 90a, that the help text has.
-    variants = re.findall(r"'sm_(\d+[af])'", capture_output(toolkit.compiler, "--help") or "")
-    known = sorted({*listed, *variants}, key=lambda name: (int(name.rstrip("af")), name))
-    if listed and (unknown := [item.name for item in architectures if item.name not in known]):
-        raise UsageError(
-            f"CUDA {toolkit.version} cannot compile for architecture {', '.join(unknown)}. It takes "
-            f'{", ".join(known)}. Change `architectures`, or override them with "when: {{cuda: {toolkit.version}}}".',
-            origin(unknown[0]),
-        )
-
-
-def newest_host_compilers(toolkit: ToolkitInstallation) -> dict[str, int]:
-    """The newest major version of gcc and of clang that the toolkit's own header lets through."""
-    headers = [
-        toolkit.root / "include/crt/host_config.h",
-        *toolkit.root.glob("targets/*/include/crt/host_config.h"),
-    ]
+def read_compiler_limits(toolkit: ToolkitInstallation) -> dict[str, int]:
+    """Return the newest major versions of gcc and clang that the toolkit's host_config.h accepts."""
+    headers = [toolkit.root / "include/crt/host_config.h", *toolkit.root.glob("targets/*/include/crt/host_config.h")]
     text = next((path.read_text(errors="replace") for path in headers if path.is_file()), "")
     newest = {}
     if match := re.search(r"#if __GNUC__ > (\d+)", text):
@@ -129,30 +98,16 @@ def newest_host_compilers(toolkit: ToolkitInstallation) -> dict[str, int]:
     return newest
 
 
-def takes_any_compiler(defines: Mapping[str, str]) -> bool:
+def _allows_any_compiler(defines: Mapping[str, str]) -> bool:
     variables = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     flags = [defines.get("CMAKE_CUDA_FLAGS", ""), *(environ().get(name, "") for name in variables)]
     return "allow-unsupported-compiler" in " ".join(flags)
 
 
-def host_compiler_is_chosen(defines: Mapping[str, str]) -> bool:
-    return bool(defines.get("CMAKE_CUDA_HOST_COMPILER") or environ().get("CUDAHOSTCXX") or takes_any_compiler(defines))
-
-
-def check_host_compiler(toolkit: ToolkitInstallation, compiler: Compiler) -> None:
-    newest = newest_host_compilers(toolkit).get(compiler.family)
-    if newest and compiler.major and compiler.major > newest:
-        older = f"{'g++' if compiler.family == 'gcc' else 'clang++'}-{newest}"
-        raise PrerequisiteError(
-            f"CUDA {toolkit.version} takes {compiler.family} {newest} at the newest, and {compiler.path} is "
-            f"{compiler.family} {compiler.major}. Install {older} and set CUDAHOSTCXX={older}, or use a newer CUDA."
-        )
-
-
 def spare_threads(compile_commands: Path, jobs: int) -> dict[str, str]:
-    """With fewer CUDA sources than jobs, the rest would idle while nvcc goes through the architectures one by one.
+    """Return variables that let nvcc compile architectures in parallel when there are fewer sources than jobs.
 
-    It is a variable and no flag, so that another number of jobs compiles nothing again.
+    A variable is used instead of a flag, so that changing the number of jobs recompiles nothing.
     """
     commands = compile_commands.read_bytes() if compile_commands.is_file() else b""
     flags = environ().get("NVCC_APPEND_FLAGS", "")
@@ -162,20 +117,20 @@ def spare_threads(compile_commands: Path, jobs: int) -> dict[str, str]:
 
 
 def _link_arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
-    """A toolkit of links: this machine's nvcc and headers, with the libraries from NVIDIA's wheels for Arm."""
+    """Create a toolkit of symlinks to the host's nvcc and headers, and to the libraries of NVIDIA's Arm wheels."""
     entry = cache_entry("views", "arm", prefix.parent.name, wheels.parent.name)
     root = entry / "root"
 
     def link_all() -> None:
-        (own,) = prefix.glob("targets/*-linux")
+        (host,) = prefix.glob("targets/*-linux")
         target = root / "targets/sbsa-linux"
         link_libraries(sorted(wheels.glob("nvidia/*/lib/*")), target / "lib")
-        mirror_programs(prefix / "bin", root / "bin", [NVCC])
+        link_executables(prefix / "bin", root / "bin", [NVCC])
         for link, path in {
-            target / "include": own / "include",
+            target / "include": host / "include",
             target / "nvvm": prefix / "nvvm",
             root / "nvvm": prefix / "nvvm",
-            root / "targets" / own.name: own,
+            root / "targets" / host.name: host,
             root / "targets/aarch64-linux": target,  # What nvcc calls it before CUDA 13.
         }.items():
             link.symlink_to(path)
@@ -185,7 +140,7 @@ def _link_arm_toolkit(prefix: Path, wheels: Path, runner: Runner) -> Path:
     return root
 
 
-def _components(cell: Cell, *, in_toolkit: bool = True) -> list[str]:
+def _list_components(cell: Cell, *, in_toolkit: bool = True) -> list[str]:
     """Return the cell's components, `cudart` first, that are in the toolkit or else those released separately."""
     names = dict.fromkeys(["cudart", *cell.components])
     available = (name for name in names if libraries.exists_on(name, cell.platform))
@@ -195,7 +150,13 @@ def _components(cell: Cell, *, in_toolkit: bool = True) -> list[str]:
 class CudaCompiler(ToolkitCompiler):
     memory_per_job = 4 * 1024**3
     find = staticmethod(find_toolkits)
-    how_to_get = staticmethod(how_to_get)
+
+    def how_to_get(self, version: str) -> str:
+        advice = f"Install CUDA {version} from https://developer.nvidia.com/cuda-toolkit-archive"
+        if libraries.major_of(version) >= 13:
+            advice += f' or with `pip install "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={version}.*"`'
+        return f"{advice}, or name its folder with --cuda_home."
+
     newest_gcc = staticmethod(libraries.newest_gcc)
 
     def can_fetch(self, version: str) -> bool:
@@ -207,42 +168,61 @@ class CudaCompiler(ToolkitCompiler):
     def request(self, cell: Cell, version: str, host: Platform) -> PackageRequest | None:
         if not self.can_fetch(version):
             return None
-        specs = [
-            *self.version_constraints(version),
-            "cuda-nvcc-impl",
-            *sorted(set(map(libraries.conda_package, _components(cell)))),
-        ]
+        components = sorted(set(map(libraries.conda_package, _list_components(cell))))
+        specs = [*self.version_constraints(version), "cuda-nvcc-impl", *components]
         specs += ["cuda-driver-dev"] if host.system == "linux" else []
-        return PackageRequest(
-            f"CUDA {version}", CONDA, host.name, tuple(specs), where=origin(version) or origin(cell.flavor)
-        )
+        where = origin(version) or origin(cell.flavor)
+        return PackageRequest(f"CUDA {version}", CONDA, host.name, tuple(specs), where=where)
 
     def target_request(self, cell: Cell, version: str) -> PackageRequest:
-        runtime, *others = [libraries.component(name, version, cell.platform).requirement for name in _components(cell)]
+        runtime, *others = [
+            libraries.component(name, version, cell.platform).requirement for name in _list_components(cell)
+        ]
         specs = (f"{runtime},=={version}.*", *map(str, others))
         what = f"CUDA {version} libraries for {cell.platform.machine}"
         return PackageRequest(what, PYPI, cell.platform.name, specs, with_dependencies=False, where=origin(version))
 
     def separate_components(self, cell: Cell) -> dict[str, str]:
-        return {name: libraries.conda_package(name) for name in _components(cell, in_toolkit=False)}
+        return {name: libraries.conda_package(name) for name in _list_components(cell, in_toolkit=False)}
 
     def version_constraints(self, version: str) -> list[str]:
         return [f"cuda-version={version}"]
 
     def missing_components(self, found: ToolkitInstallation, cell: Cell) -> list[str]:
-        return lacking_components(found, _components(cell)[1:])  # cudart comes with nvcc.
+        # A distribution's toolkit has its headers in /usr/include, and NVIDIA's HPC SDK has some in math_libs.
+        root, components = found.root, _list_components(cell)[1:]  # cudart comes with nvcc.
+        folders = [root / "include", *root.glob("targets/*/include"), Path("/usr/include")]
+        folders += root.parent.parent.glob(f"math_libs/{root.name}/include")
+        return [name for name in components if not any((folder / header_of(name)).is_file() for folder in folders)]
 
     def check_architectures(self, found: ToolkitInstallation, cell: Cell) -> None:
-        check_architectures(found, cell.architectures)
+        listed = re.findall(r"sm_(\d+)", capture_output(found.compiler, "--list-gpu-code") or "")
+        # The list leaves out the variants, such as 90a, that the help text has.
+        variants = re.findall(r"'sm_(\d+[af])'", capture_output(found.compiler, "--help") or "")
+        known = sorted({*listed, *variants}, key=lambda name: (int(name.rstrip("af")), name))
+        if listed and (unknown := [item.name for item in cell.architectures if item.name not in known]):
+            supported = ", ".join(known)
+            raise UsageError(
+                f"CUDA {found.version} cannot compile for architecture {', '.join(unknown)}. It supports "
+                f'{supported}. Change `architectures`, or override them with "when: {{cuda: {found.version}}}".',
+                origin(unknown[0]),
+            )
 
     def accepts(self, compiler: Compiler, found: ToolkitInstallation | None, cell: Cell) -> bool:
-        if host_compiler_is_chosen(untyped(cell.defines)):
+        defines = untyped(cell.defines)
+        if defines.get("CMAKE_CUDA_HOST_COMPILER") or environ().get("CUDAHOSTCXX") or _allows_any_compiler(defines):
             return True
-        newest = newest_host_compilers(found) if found else {"gcc": libraries.newest_gcc(cell.cuda or "")}
+        newest = read_compiler_limits(found) if found else {"gcc": libraries.newest_gcc(cell.cuda or "")}
         return (compiler.major or 0) <= (newest.get(compiler.family) or compiler.major or 0)
 
     def check_host_compiler(self, found: ToolkitInstallation, compiler: Compiler) -> None:
-        check_host_compiler(found, compiler)
+        newest = read_compiler_limits(found).get(compiler.family)
+        if newest and compiler.major and compiler.major > newest:
+            older = f"{'g++' if compiler.family == 'gcc' else 'clang++'}-{newest}"
+            raise PrerequisiteError(
+                f"CUDA {found.version} supports {compiler.family} up to {newest}, and {compiler.path} is "
+                f"{compiler.family} {compiler.major}. Install {older} and set CUDAHOSTCXX={older}, or use a newer CUDA."
+            )
 
     def prepare(self, selection: ToolchainSelection, fetcher: Fetcher, runner: Runner) -> ToolkitInstallation | None:
         found = selection.toolkit
@@ -274,8 +254,8 @@ class CudaCompiler(ToolkitCompiler):
                 if not runner.dry_run:
                     raise PrerequisiteError(message)
                 runner.reporter.warn(message)
-        if compiler and not takes_any_compiler(defines):
-            check_host_compiler(found, compiler)
+        if compiler and not _allows_any_compiler(defines):
+            self.check_host_compiler(found, compiler)
         return compiler.path if compiler and compiler.family != "msvc" else None
 
     def materials(self, cell: Cell, fetched: Sequence[LockedPackage]) -> Iterator[Material]:
@@ -288,11 +268,8 @@ class CudaCompiler(ToolkitCompiler):
 
     def cmake_variables(self, toolchain: Toolchain, found: ToolkitInstallation, paths: StablePaths) -> dict[str, Path]:
         root, host = paths.cached(found.root), toolchain.toolkit_host_compiler
-        variables = {
-            "CMAKE_CUDA_COMPILER": paths.cached(found.compiler),
-            "CUDAToolkit_ROOT": root,
-            "CUDA_TOOLKIT_ROOT_DIR": root,
-        }
+        nvcc = paths.cached(found.compiler)
+        variables = {"CMAKE_CUDA_COMPILER": nvcc, "CUDAToolkit_ROOT": root, "CUDA_TOOLKIT_ROOT_DIR": root}
         return variables | ({"CMAKE_CUDA_HOST_COMPILER": host} if host else {})
 
     def thread_variables(self, defines: Mapping[str, str], threads: int) -> dict[str, str]:
@@ -327,9 +304,8 @@ class CudaCompiler(ToolkitCompiler):
         return None
 
     def describe_gpus(self) -> list[str]:
-        return (
-            capture_output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader") or ""
-        ).splitlines()
+        listing = capture_output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+        return (listing or "").splitlines()
 
     def missing_gpu(self) -> str | None:
         has_gpu = "GPU" in (capture_output("nvidia-smi", "-L") or "")

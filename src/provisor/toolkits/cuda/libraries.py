@@ -1,4 +1,4 @@
-"""NVIDIA's libraries, the wheels that supply them and the driver that they need."""
+"""NVIDIA's libraries, the wheels that provide them and the driver that they need."""
 
 import re
 import tomllib
@@ -23,7 +23,7 @@ _DRIVER = re.compile(r"libcuda(-[0-9a-f]{8,})*\.so(\.\d+)*|nvcuda(64)?(-[0-9a-f]
 
 
 @cache
-def facts() -> dict[str, Any]:
+def load_table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
@@ -32,50 +32,49 @@ def major_of(version: str) -> int:
 
 
 def oldest_driver(version: str) -> str | None:
-    driver: str | None = facts()["drivers"].get(str(major_of(version)))
+    driver: str | None = load_table()["drivers"].get(str(major_of(version)))
     return driver
 
 
 def newest_gcc(version: str) -> int | None:
-    """None for a toolkit older than those that conda-forge has."""
-    table = facts()["newest-gcc"]
+    """Return the newest gcc that a toolkit supports, or None for a toolkit older than those on conda-forge."""
+    table = load_table()["newest-gcc"]
     return max((gcc for since, gcc in table.items() if Version(since) <= Version(version)), default=None)
 
 
 def conda_package(name: str) -> str:
-    """The conda-forge package that has a component's headers and libraries."""
-    return str(_entry(name)[1]["conda"])
+    """Return the conda-forge package that has a component's headers and libraries."""
+    return str(_find_component(name)[1]["conda"])
 
 
-def _entry(name: str) -> tuple[str, dict[str, Any]]:
-    known = facts()["components"]
-    library = next((library for library in known if library.lower() == name.lower()), None)
-    if library is None:
-        raise UsageError(f'"{name}" is no CUDA component. {suggest(name, known)}', origin(name))
-    return library, known[library]
+def _find_component(name: str) -> tuple[str, dict[str, Any]]:
+    for library, entry in load_table()["components"].items():
+        if library.lower() == name.lower():
+            return library, entry
+    raise UsageError(f'"{name}" is not a CUDA component. {suggest(name, load_table()["components"])}', origin(name))
 
 
 def is_in_toolkit(name: str) -> bool:
-    """The others are released apart from CUDA, and installed apart from it."""
-    return not _entry(name)[1].get("apart")
+    """Return whether a component is part of the toolkit. The others are released and installed separately."""
+    return not _find_component(name)[1].get("apart")
 
 
 def header_of(name: str) -> str:
-    return str(_entry(name)[1]["header"])
+    return str(_find_component(name)[1]["header"])
 
 
 def exists_on(name: str, platform: Platform) -> bool:
-    return platform.system in facts()["components"].get(name.lower(), {}).get("systems", [platform.system])
+    return platform.system in load_table()["components"].get(name.lower(), {}).get("systems", [platform.system])
 
 
 def wheel_names(name: str) -> set[str]:
-    """A component's wheels, for any CUDA major."""
-    entry = next((item for known, item in facts()["components"].items() if known.lower() == name.lower()), None)
+    """Return the names of a component's wheels, for every CUDA major."""
+    entry = next((item for known, item in load_table()["components"].items() if known.lower() == name.lower()), None)
     return {entry["wheel"], *(f"{entry['wheel']}-cu{major}" for major in entry["majors"])} if entry else set()
 
 
 def bare_name(file_name: str) -> str:
-    """`cudart` for libcudart.so.13, for cudart64_13.dll, and for the libcudart-1a2b3c4d.so.13 of a repair."""
+    """Return `cudart` for libcudart.so.13, cudart64_13.dll or a repaired wheel's libcudart-1a2b3c4d.so.13."""
     stem = file_name.rpartition("/")[2].partition(".")[0].lower().removeprefix("lib")
     return re.sub(r"(64)?(_\d+)*(-[0-9a-f]{8,32})*$", "", stem)
 
@@ -84,7 +83,7 @@ def is_nvidia_library(file_name: str) -> bool:
     # A Python module that wraps one of them often has its name, but never its prefix.
     if not _LIBRARY.fullmatch(file_name.rpartition("/")[2]):
         return False
-    return any(fnmatchcase(bare_name(file_name), pattern.lower()) for pattern in facts()["libraries"])
+    return any(fnmatchcase(bare_name(file_name), pattern.lower()) for pattern in load_table()["libraries"])
 
 
 def is_driver_library(file_name: str) -> bool:
@@ -92,32 +91,34 @@ def is_driver_library(file_name: str) -> bool:
 
 
 def comes_with_driver(file_name: str) -> bool:
-    """The driver's own library, and those that are installed with it."""
+    """Return whether a file is the driver's library or one that is installed with it."""
     return is_driver_library(file_name) or bare_name(file_name).startswith(("nvidia-", "nvml", "nvcuvid", "nvoptix"))
 
 
-def own_major(file_name: str) -> int | None:
-    """12 for libcudart.so.12 and cudart64_12.dll, and 11 for cudart64_110.dll."""
+def _parse_library_major(file_name: str) -> int | None:
+    """Return 12 for libcudart.so.12 and cudart64_12.dll, and 11 for cudart64_110.dll."""
     match = re.search(r"\.so\.(\d{1,4})|_(\d{1,2})\d?(?:_\d)?(?:-[0-9a-f]+)?\.dll", file_name.lower())
     return int(match[1] or match[2]) if match else None
 
 
 def cuda_major_of(file_name: str) -> int | None:
-    """The CUDA major that a library belongs to, for those whose own version tells."""
-    major = own_major(file_name)
+    """Return the CUDA major that a library belongs to, if its own version shows it."""
+    major = _parse_library_major(file_name)
     if bare_name(file_name) in ("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink", "nvjpeg", "cupti"):
         return major if major and major < _NOT_A_MAJOR else None
     return major + 1 if major and major >= 11 and bare_name(file_name) == "cufft" else None
 
 
 def opened_by(file_name: str) -> list[str]:
-    """The bare names of the libraries that this one opens while it runs."""
+    """Return the bare names of the libraries that this one opens at run time."""
     name = bare_name(file_name)
-    return list(facts()["opened"].get(f"{name}.{own_major(file_name)}") or facts()["opened"].get(name, ()))
+    return list(
+        load_table()["opened"].get(f"{name}.{_parse_library_major(file_name)}") or load_table()["opened"].get(name, ())
+    )
 
 
-def majors_named_in(text: str) -> set[int]:
-    """12 for `-cu12`, `+cu121`, `cuda12x` and `CUDA 12.9`."""
+def find_cuda_majors(text: str) -> set[int]:
+    """Return the CUDA majors in a text: 12 for `-cu12`, `+cu121`, `cuda12x` and `CUDA 12.9`."""
     return {int(major) for major in re.findall(r"(?<![a-z])(?:cu|cuda[ ._-]?)(1\d)", text.lower())}
 
 
@@ -126,39 +127,41 @@ def is_nvidia_wheel(name: str) -> bool:
 
 
 def _is_unsuffixed_wheel(name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in facts()["unsuffixed-wheels"])
+    return any(fnmatchcase(name, pattern) for pattern in load_table()["unsuffixed-wheels"])
 
 
 def wheel_majors(requirement: Requirement) -> set[int]:
-    """The CUDA majors whose libraries a requirement may install. Empty if it is not one of NVIDIA's."""
+    """Return the CUDA majors whose libraries a requirement may install. Empty if it is not one of NVIDIA's."""
     name = canonicalize_name(requirement.name)
     if not is_nvidia_wheel(name):
         return set()
-    if named := majors_named_in(name):
+    if named := find_cuda_majors(name):
         return named
     if name in ("cuda-toolkit", "nvidia-cuda-runtime"):
         lowest = _FIRST_UNSUFFIXED_MAJOR if name != "cuda-toolkit" else 11
         pins = [item.version.removesuffix(".*") for item in requirement.specifier]
-        tries = [*pins, *(f"{major}.{minor}" for major in map(int, facts()["drivers"]) for minor in (0, 99))]
-        taken = (text.partition(".")[0] for text in tries if text[:1].isdigit() and text in requirement.specifier)
-        return {int(major) for major in taken if major.isdigit() and int(major) >= lowest}
+        candidates = [*pins, *(f"{major}.{minor}" for major in map(int, load_table()["drivers"]) for minor in (0, 99))]
+        allowed = (
+            text.partition(".")[0] for text in candidates if text[:1].isdigit() and text in requirement.specifier
+        )
+        return {int(major) for major in allowed if major.isdigit() and int(major) >= lowest}
     return {_FIRST_UNSUFFIXED_MAJOR} if _is_unsuffixed_wheel(name) else set()
 
 
-def real_wheel_for(name: str) -> str | None:
-    """For a placeholder such as nvidia-cuda-runtime-cu13, the wheel that has the library."""
+def resolve_placeholder(name: str) -> str | None:
+    """Return the wheel that has the library, for a placeholder such as nvidia-cuda-runtime-cu13."""
     match = re.fullmatch(r"(.+)-cu(\d\d)", canonicalize_name(name))
     return match[1] if match and int(match[2]) >= _FIRST_UNSUFFIXED_MAJOR and _is_unsuffixed_wheel(match[1]) else None
 
 
 def soname_patterns() -> list[str]:
-    """Globs for NVIDIA's libraries on Linux."""
-    return [f"lib{pattern}.so*" for pattern in facts()["libraries"]]
+    """Return globs for NVIDIA's libraries on Linux."""
+    return [f"lib{pattern}.so*" for pattern in load_table()["libraries"]]
 
 
 def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:
-    """One of CUDA's run-time libraries, for CUDA `version`."""
-    library, entry = _entry(name)
+    """Return a component's run-time library for a CUDA version and a platform."""
+    library, entry = _find_component(name)
     major, wheel, majors = major_of(version), entry["wheel"], entry["majors"]
     if str(major) not in majors:
         raise UsageError(
@@ -166,20 +169,20 @@ def component(name: str, version: str, platform: Platform) -> RuntimeLibrary:
             "those, or set the provider's `components` to [] and name the wheels in its `dependencies`.",
             origin(version) or origin(name),
         )
-    own = majors[str(major)]
+    abi = majors[str(major)]
     suffixed = major < _FIRST_UNSUFFIXED_MAJOR or not is_in_toolkit(name)
     folder = f"nvidia/{wheel.removeprefix('nvidia-').replace('-', '_') if suffixed else f'cu{major}'}"
     # The runtime must be as new as the compiler; the other components have version numbers of their own.
-    floor = version if library == "cudart" else own
-    requirement = f"{wheel}{f'-cu{major}' if suffixed else ''}>={floor},<{own + 1}"
+    floor = version if library == "cudart" else abi
+    requirement = f"{wheel}{f'-cu{major}' if suffixed else ''}>={floor},<{abi + 1}"
 
-    linux, windows = f"lib{library}.so.{own}", f"{library}64_{own}.dll"
+    linux, windows = f"lib{library}.so.{abi}", f"{library}64_{abi}.dll"
     if library == "cudart" and major == 11:
         linux, windows = "libcudart.so.11.0", "cudart64_110.dll"
     elif library == "nvrtc":
-        linux, windows = (f"{linux}.2", "nvrtc64_112_0.dll") if major == 11 else (linux, f"nvrtc64_{own}0_0.dll")
+        linux, windows = (f"{linux}.2", "nvrtc64_112_0.dll") if major == 11 else (linux, f"nvrtc64_{abi}0_0.dll")
     elif library == "nvJitLink":
-        windows = f"nvJitLink_{own}0_0.dll"
+        windows = f"nvJitLink_{abi}0_0.dll"
     if platform.system == "windows":
         return RuntimeLibrary(windows, requirement, f"{folder}/bin{'' if suffixed else '/x86_64'}")
     return RuntimeLibrary(linux, requirement, f"{folder}/lib")

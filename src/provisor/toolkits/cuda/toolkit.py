@@ -1,6 +1,6 @@
-"""CUDA's versions, architectures and libraries, as planning and the readers see them.
+"""CUDA's versions, architectures and libraries, and a reader of the headers in fatbin sections.
 
-NVIDIA does not document the layout. The tests hold this one against cuobjdump.
+NVIDIA does not document the fatbin layout. The tests check the reader against cuobjdump.
 """
 
 import re
@@ -18,6 +18,7 @@ from provisor.registry import Lazy
 from provisor.toolkits.cuda import libraries
 from provisor.toolkits.interface import Architecture, GpuToolkit, ToolkitAuditor, ToolkitCompiler
 
+_ARCHITECTURE = r"(sm|compute)?[_-]?([1-9]\d?)\.?(\d)([af]?)\s*(\+\s*ptx|-real|-virtual)?"
 _MAGIC = 0xBA55ED50
 _CONTAINER = Struct("<I2xHQ")  # magic, header size, size of the entries
 _ENTRY = Struct("<H2xIQ12xI8xQ")  # kind, header size, payload size, architecture, flags
@@ -34,30 +35,28 @@ def read_fatbins(sections: Iterable[Region]) -> tuple[GpuCode, ...]:
     sizes: Counter[tuple[int, str, str]] = Counter()
     counts: Counter[tuple[int, str, str]] = Counter()
     for section in sections:
-        for container in _containers(section):
-            for target, size in _entries(container):
+        for container in _read_containers(section):
+            for target, size in _read_entries(container):
                 sizes[target] += size
                 counts[target] += 1
                 if len(counts) > _MAX_TARGETS:
                     raise FormatError(f"has GPU code for more than {_MAX_TARGETS} architectures")
     return tuple(
-        GpuCode("cuda", kind, f"{number}{suffix}", size, counts[number, suffix, kind])
-        for (number, suffix, kind), size in sorted(
-            sizes.items(), key=lambda item: (item[0][:2], item[0][2] != "sass", item[0])
-        )
+        GpuCode("cuda", kind, f"{number}{suffix}", sizes[number, suffix, kind], counts[number, suffix, kind])
+        for number, suffix, kind in sorted(sizes, key=lambda target: (target[:2], target[2] != "sass", target))
     )
 
 
 class PayloadFinder:
-    """Guesses where the GPU code itself lies as a file goes by, before the table of its sections has come."""
+    """Guesses where the GPU code lies while a file is streamed, before its section table has been read."""
 
     def __init__(self) -> None:
         self._next = self._container_end = self._seen = 0
-        self._held = b""
+        self._pending = b""
 
-    def found_in(self, chunk: bytes) -> Iterator[range]:
-        """Ranges of the file that `read_fatbins` does not read. None starts before this chunk."""
-        data, self._held, self._seen = self._held + chunk, b"", self._seen + len(chunk)
+    def feed(self, chunk: bytes) -> Iterator[range]:
+        """Yield the ranges of the file that `read_fatbins` does not read. None starts before this chunk."""
+        data, self._pending, self._seen = self._pending + chunk, b"", self._seen + len(chunk)
         base = self._seen - len(data)
         while (at := max(0, self._next - base)) < len(data):
             is_inside = self._next < self._container_end
@@ -65,7 +64,7 @@ class PayloadFinder:
                 return
             start = self._next = base + at
             if at + _ENTRY.size > len(data):
-                self._held = data[at:]
+                self._pending = data[at:]
                 return
             if not is_inside:
                 self._next += _CONTAINER.size
@@ -80,7 +79,7 @@ class PayloadFinder:
                 yield range(start + _LOOKAHEAD, self._next)
 
 
-def _containers(section: Region) -> Iterator[Region]:
+def _read_containers(section: Region) -> Iterator[Region]:
     at = 0
     while at < section.size:
         ahead = section.read(at, min(_LOOKAHEAD, section.size - at))
@@ -90,17 +89,17 @@ def _containers(section: Region) -> Iterator[Region]:
             continue
         magic, header, size = section.unpack(_CONTAINER, at)
         if magic != _MAGIC or header < _CONTAINER.size:
-            raise FormatError("has a damaged fatbin header")
+            raise FormatError("has a corrupt fatbin header")
         yield section.part(at + header, size, "a fatbin")
         at += header + size
 
 
-def _entries(container: Region) -> Iterator[tuple[tuple[int, str, str], int]]:
+def _read_entries(container: Region) -> Iterator[tuple[tuple[int, str, str], int]]:
     at = 0
     while at < container.size:
         kind, header, payload, number, flags = container.unpack(_ENTRY, at)
         if header < _ENTRY.size or at + header + payload > container.size:
-            raise FormatError("has a damaged fatbin entry")
+            raise FormatError("has a corrupt fatbin entry")
         if kind in _KINDS:
             suffix = "a" if flags & _ONLY_THIS_GPU else "f" if flags & _ONLY_THIS_FAMILY else ""
             yield (number, suffix, _KINDS[kind]), header + payload
@@ -161,10 +160,7 @@ class CudaToolkit(GpuToolkit):
         return match[1]
 
     def parse_architecture(self, text: str) -> Architecture:
-        match = re.fullmatch(
-            r"(sm|compute)?[_-]?([1-9]\d?)\.?(\d)([af]?)\s*(\+\s*ptx|-real|-virtual)?", text.strip().lower()
-        )
-        if not match:
+        if not (match := re.fullmatch(_ARCHITECTURE, text.strip().lower())):
             raise ValueError(f'"{text}" is not a GPU architecture. Write it as 80, 90a or 120+ptx.')
         prefix, major, minor, variant, suffix = match.groups("")
         ptx_only = suffix == "-virtual" or (prefix == "compute" and not suffix)
@@ -175,12 +171,11 @@ class CudaToolkit(GpuToolkit):
 
     @property
     def component_names(self) -> Sequence[str]:
-        return list(libraries.facts()["components"])
+        return list(libraries.load_table()["components"])
 
     def runtime_libraries(self, components: Iterable[str], version: str, platform: Platform) -> list[RuntimeLibrary]:
-        return [
-            libraries.component(name, version, platform) for name in components if libraries.exists_on(name, platform)
-        ]
+        available = (name for name in components if libraries.exists_on(name, platform))
+        return [libraries.component(name, version, platform) for name in available]
 
     def library_name(self, file_name: str) -> str | None:
         return libraries.bare_name(file_name) if libraries.is_nvidia_library(file_name) else None
@@ -190,7 +185,7 @@ class CudaToolkit(GpuToolkit):
         return {"file": file, "cuda": libraries.major_of(version), "version": libraries.oldest_driver(version)}
 
     def payload_finder(self) -> Callable[[bytes], Iterable[range]]:
-        return PayloadFinder().found_in
+        return PayloadFinder().feed
 
     has_component = staticmethod(libraries.exists_on)
     component_wheels = staticmethod(libraries.wheel_names)

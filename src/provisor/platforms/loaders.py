@@ -1,4 +1,4 @@
-"""How each system's dynamic loader finds libraries, played out on a package's files.
+"""Simulates each system's dynamic loader on a package's files.
 
 Linux follows ld.so(8) and musl's ldso/dynlink.c; macOS follows dyld(1). On Windows any DLL in the
 package counts, since the package can call os.add_dll_directory for its folder.
@@ -15,7 +15,7 @@ from provisor.formats.binary import Binary, Need
 from provisor.platforms.targets import Target
 
 _OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(?=/|$)")
-_PROGRAM_FOLDER = re.compile(r"@executable_path(?=/|$)")
+_EXECUTABLE_FOLDER = re.compile(r"@executable_path(?=/|$)")
 
 
 @dataclass(frozen=True)
@@ -27,32 +27,31 @@ class LoadedLibrary:
 
 
 def is_relative_entry(entry: str) -> bool:
-    """Whether a search path moves with the package."""
-    return bool(_OWN_FOLDER.match(entry) or _PROGRAM_FOLDER.match(entry) or entry.startswith("@rpath"))
+    """Return whether a search path moves with the package."""
+    return bool(_OWN_FOLDER.match(entry) or _EXECUTABLE_FOLDER.match(entry) or entry.startswith("@rpath"))
 
 
 class Loader:
-    """One process. What it has loaded stays loaded, and answers later needs by its name."""
+    """One simulated process. A library stays loaded, and satisfies later requests for its name."""
 
     def __init__(self, target: Target, binaries: Mapping[str, Binary], links: Mapping[str, str]) -> None:
         """`binaries` are by installed path, and `links` are the symbolic links to them."""
         self._target = target
         self._binaries = binaries
-        self._paths = {path: path for path in binaries} | {
-            link: path for link, path in links.items() if path in binaries
-        }
+        self._paths = {path: path for path in binaries}
+        self._paths |= {link: path for link, path in links.items() if path in binaries}
         self._dlls = {posixpath.basename(path).lower(): path for path in binaries if target.system == "windows"}
         self._by_name: dict[str, str] = {}
         self.loaded: set[str] = set()
 
     def fork(self) -> "Loader":
-        """A process that has loaded the same so far, and goes its own way from here."""
-        twin = copy(self)
-        twin._by_name, twin.loaded = dict(self._by_name), set(self.loaded)
-        return twin
+        """Return an independent copy of this process, with the same libraries loaded."""
+        clone = copy(self)
+        clone._by_name, clone.loaded = dict(self._by_name), set(self.loaded)
+        return clone
 
     def load(self, root: str, needs: Iterable[Need] = ()) -> Iterator[LoadedLibrary]:
-        """Loads `root` and, breadth first, all that it needs. `needs` are those that it opens itself."""
+        """Load `root` and, breadth first, all that it needs. `needs` are the libraries that it opens itself."""
         queue: deque[tuple[str, tuple[str, ...]]] = deque([(root, ())])
         self._remember(root, None)
         while queue:
@@ -75,17 +74,17 @@ class Loader:
                 self._by_name.setdefault(name, path)
 
     def _search_path(self, path: str, root: str, inherited: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The folders that this binary searches, and those that it hands on to what it loads."""
+        """Return the folders that a binary searches, and those that its dependencies inherit."""
         binary = self._binaries[path]
         own = tuple(filter(None, (self._expand(entry, path, root) for entry in binary.runpath or binary.rpath)))
-        # With glibc, a RUNPATH serves its own binary alone, and hides the RPATHs of those that loaded it.
+        # With glibc, a RUNPATH applies to its own binary alone, and hides the RPATHs of those that loaded it.
         if binary.runpath and self._target.libc != "musl":
             return own, inherited
         chain = tuple(dict.fromkeys((*own, *inherited)))
         return chain, chain
 
     def _expand(self, entry: str, path: str, root: str) -> str | None:
-        for pattern, owner in ((_OWN_FOLDER, path), (_PROGRAM_FOLDER, root)):
+        for pattern, owner in ((_OWN_FOLDER, path), (_EXECUTABLE_FOLDER, root)):
             if (match := pattern.match(entry)) and (pattern is _OWN_FOLDER or self._binaries[root].kind == "program"):
                 return posixpath.normpath(f"./{posixpath.dirname(owner)}/{entry[match.end() :]}")
         return None

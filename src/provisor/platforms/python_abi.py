@@ -29,7 +29,7 @@ def is_extension(file_name: str, binary: Binary) -> bool:
     if binary.kind != "library" or not file_name.endswith((".so", ".pyd")):
         return False
     module = file_name.partition(".")[0]
-    # A library such as libtorch_python may hold the entry point of a module that has another name.
+    # A library such as libtorch_python may contain the entry point of a module that has another name.
     has_entry = any(prefix + module in binary.exports for prefix in ENTRY_POINTS)
     return has_entry or file_name.endswith(".pyd") or bool(_SUFFIX.search(file_name))
 
@@ -40,7 +40,7 @@ def interpreter_of_tag(abi: str) -> Interpreter | None:
 
 
 def interpreters_of(file_name: str, binary: Binary) -> set[Interpreter]:
-    """The CPython that the module's name binds it to, and the one whose DLL it links. They should be one."""
+    """Return the CPython ABIs that the module's file name and its linked DLL imply. They should be the same."""
     named = _SUFFIX.search(file_name)
     tags = [f"cp{named['version']}{named['flags']}"] if named and named["version"] else []
     tags += [f"cp{match[1]}{match[2]}" for need in binary.needs if (match := _PYTHON_DLL.fullmatch(need.name))]
@@ -53,8 +53,7 @@ def is_for_another_implementation(file_name: str) -> bool:
 
 @cache
 def stable_symbols() -> dict[str, int]:
-    """Each symbol of the stable ABI, with the minor version that added it."""
+    """Return each symbol of the stable ABI, with the minor version that added it."""
     from abi3info import DATAS, FUNCTIONS
 
-    added = {symbol.name: item.added.minor for symbol, item in FUNCTIONS.items()}
-    return added | {symbol.name: item.added.minor for symbol, item in DATAS.items()}
+    return {symbol.name: item.added.minor for table in (FUNCTIONS, DATAS) for symbol, item in table.items()}

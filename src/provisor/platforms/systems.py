@@ -1,4 +1,4 @@
-"""Which libraries a package may take from the system."""
+"""The libraries and symbol versions that a package may use from the system. Linux's come from auditwheel's policies."""
 
 import json
 import re
@@ -15,57 +15,56 @@ from provisor.registry import TOOLKITS
 
 
 @cache
-def _policies(name: str) -> list[dict[str, Any]]:
-    """Oldest first, without the plain `linux` policy, which promises nothing."""
+def _load_policies(name: str) -> list[dict[str, Any]]:
+    """Return auditwheel's policies, oldest first, without the plain `linux` policy, which promises nothing."""
     policies = json.loads((files("auditwheel") / "policy" / f"{name}-policy.json").read_bytes())
-    return sorted((policy for policy in policies if policy["name"] != "linux"), key=_version)
+    return sorted((policy for policy in policies if policy["name"] != "linux"), key=_policy_version)
 
 
-def _version(policy: dict[str, Any]) -> tuple[int, ...]:
+def _policy_version(policy: dict[str, Any]) -> tuple[int, ...]:
     return tuple(map(int, policy["name"].split("_")[1:]))
 
 
-def _policy(target: Target) -> dict[str, Any] | None:
-    """A tag between two policies gets the later one, so that nothing is called wrong on a guess."""
-    known = (policy for policy in _policies("manylinux") if target.machine in policy["symbol_versions"])
-    return next((policy for policy in known if target.oldest and _version(policy) >= target.oldest), None)
+def _find_policy(target: Target) -> dict[str, Any] | None:
+    """Return the target's policy. A tag between two gets the later one, so that no error rests on a guess."""
+    known = (policy for policy in _load_policies("manylinux") if target.machine in policy["symbol_versions"])
+    return next((policy for policy in known if target.oldest and _policy_version(policy) >= target.oldest), None)
 
 
 def _is_in_policy(name: str, target: Target) -> bool:
     if name.startswith(("ld-linux", "ld64.so", "ld-musl-", "libc.musl-")):
         return True
     kinds = {"glibc": ["manylinux"], "musl": ["musllinux"], None: ["manylinux", "musllinux"]}[target.libc]
-    return any(name in _policies(kind)[-1]["lib_whitelist"] for kind in kinds)
+    return any(name in _load_policies(kind)[-1]["lib_whitelist"] for kind in kinds)
 
 
 def version_number(version: str) -> tuple[int, ...] | None:
-    """(2, 34) for GLIBC_2.34, and None for a version with no number, such as GLIBC_PRIVATE."""
+    """Return (2, 34) for GLIBC_2.34, and None for a version with no number, such as GLIBC_PRIVATE."""
     parts = version.partition("_")[2].split(".")
-    return (
-        tuple(map(int, parts)) if all(part.isascii() and part.isdigit() and len(part) < 9 for part in parts) else None
-    )
+    is_number = all(part.isascii() and part.isdigit() and len(part) < 9 for part in parts)
+    return tuple(map(int, parts)) if is_number else None
 
 
 def is_too_new(version: str, target: Target) -> bool:
-    """Whether the oldest system that the target claims lacks this symbol version."""
+    """Return whether the oldest system that the target claims lacks this symbol version."""
     family, _, name = version.partition("_")
     number = version_number(version)
     if target.libc != "glibc" or target.oldest is None:
         return False
     if family == "GLIBC" and number:
         return number[:2] > target.oldest
-    policy = _policy(target)
+    policy = _find_policy(target)
     allowed = policy["symbol_versions"][target.machine].get(family) if policy else None
     if allowed is None or name in allowed or name == "PRIVATE":
         return False
     return number is None or all(number > (version_number(f"_{other}") or ()) for other in allowed)
 
 
-def oldest_glibc_for(versions: set[str], machine: str) -> tuple[int, ...] | None:
-    """The oldest glibc on a distribution that also has the other libraries' versions, such as GLIBCXX's."""
+def find_oldest_glibc(versions: set[str], machine: str) -> tuple[int, ...] | None:
+    """Return the oldest glibc of a distribution that also has the other symbol versions, such as GLIBCXX's."""
     own = [number[:2] for version in versions if version.startswith("GLIBC_") and (number := version_number(version))]
-    for policy in _policies("manylinux"):
-        major, minor = _version(policy)
+    for policy in _load_policies("manylinux"):
+        major, minor = _policy_version(policy)
         target = Target("", "linux", machine, "glibc", (major, minor))
         if machine in policy["symbol_versions"] and not any(is_too_new(version, target) for version in versions):
             return major, minor
@@ -73,50 +72,49 @@ def oldest_glibc_for(versions: set[str], machine: str) -> tuple[int, ...] | None
 
 
 def forbidden_symbols(library: str, target: Target) -> frozenset[str]:
-    """Symbols that some distributions' builds of a system library export and others' do not."""
-    policy = _policy(target) if target.libc == "glibc" else None
+    """Return the symbols that some distributions' builds of a system library export and others do not."""
+    policy = _find_policy(target) if target.libc == "glibc" else None
     return frozenset(policy["blacklist"].get(library, ()) if policy else ())
 
 
 @cache
-def ever_forbidden_symbols() -> tuple[str, ...]:
-    lists = (symbols for policy in _policies("manylinux") for symbols in policy["blacklist"].values())
+def list_all_forbidden_symbols() -> tuple[str, ...]:
+    lists = (symbols for policy in _load_policies("manylinux") for symbols in policy["blacklist"].values())
     return tuple(sorted({symbol for symbols in lists for symbol in symbols}))
 
 
 @cache
-def _facts() -> dict[str, Any]:
+def _load_table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 @cache
-def _names(system: str, *keys: str) -> re.Pattern[str]:
-    return re.compile("|".join(translate(pattern) for key in keys for pattern in _facts()[system][key]))
+def _compile_names(system: str, *keys: str) -> re.Pattern[str]:
+    return re.compile("|".join(translate(pattern) for key in keys for pattern in _load_table()[system][key]))
 
 
 def is_system_library(name: str, target: Target) -> bool:
     if target.system == "windows":
-        return bool(_names("windows", "runtimes", "system").match(name.lower().removesuffix(".dll")))
+        return bool(_compile_names("windows", "runtimes", "system").match(name.lower().removesuffix(".dll")))
     if target.system == "macos":
-        return name.startswith(tuple(_facts()["macos"]["folders"])) or bool(
-            _names("macos", "names").match(name.removeprefix("@rpath/"))
-        )
+        is_in_system_folder = name.startswith(tuple(_load_table()["macos"]["folders"]))
+        return is_in_system_folder or bool(_compile_names("macos", "names").match(name.removeprefix("@rpath/")))
     return _is_in_policy(name, target)
 
 
 def is_system_folder(path: str) -> bool:
-    """Whether a path is one that every Linux or macOS has, and so no trace of the build machine."""
+    """Return whether a path exists on every Linux or macOS, and so is not specific to the build machine."""
     standard = re.fullmatch(r"(/usr)?/lib(32|64|/\w+-linux-\w+)?/?", path)
     return bool(standard) or path.startswith(("/System/", "/usr/lib/swift"))
 
 
 @dataclass(frozen=True)
 class RuntimeLibrary:
-    """A library that a package needs and does not carry."""
+    """A library that a package needs and does not bundle."""
 
     file: str
     requirement: str | None = None
-    """The wheel that supplies it."""
+    """The wheel that provides it."""
     folder: str | None = None
     """Where that wheel puts it, below site-packages."""
 

@@ -6,11 +6,9 @@ import sys
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from provisor.support.capacity import cgroup_values as cgroup_values
-from provisor.support.capacity import usable_cpus as usable_cpus
-from provisor.support.capacity import usable_memory as usable_memory
 from provisor.support.errors import suggest
 
 _ROWS: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_name("platforms.toml").read_text("utf-8"))
@@ -25,7 +23,7 @@ class Platform:
 
     @property
     def is_custom(self) -> bool:
-        """A manifest defines it by a toolchain file, and it has only SDK archives."""
+        """Whether a manifest defines it by a toolchain file. Such a platform has only SDK archives."""
         return self.name not in PLATFORMS
 
     @property
@@ -58,10 +56,9 @@ class Platform:
 
     @property
     def marker_values(self) -> dict[str, str]:
-        """What a requirement's environment markers see here."""
-        system, short = {"linux": ("Linux", "linux"), "macos": ("Darwin", "darwin")}.get(
-            self.system, ("Windows", "win32")
-        )
+        """The values of the environment markers on this platform."""
+        names = {"linux": ("Linux", "linux"), "macos": ("Darwin", "darwin")}
+        system, short = names.get(self.system, ("Windows", "win32"))
         return {
             "platform_system": system,
             "sys_platform": short,
@@ -70,7 +67,7 @@ class Platform:
         }
 
     def wheel_tag(self, macos_target: str = "11.0") -> str:
-        """The platform tag that promises nothing about other machines' libraries."""
+        """Return the platform tag that promises nothing about other machines' libraries."""
         if self.system == "macos":
             major, minor = map(int, [*macos_target.split("."), "0"][:2])
             # No arm64 system is older than 11, and from 11 on installers know whole versions only.
@@ -79,7 +76,7 @@ class Platform:
         return f"linux_{self.machine}" if self.is_custom else _ROWS[self.name]["wheel-tag"]
 
     def soabi(self, python: str) -> str:
-        """What CPython 3.12 or 3.13t has in its extension modules' names here."""
+        """Return the ABI suffix in the names of extension modules for a CPython such as 3.12 or 3.13t."""
         digits = python.replace(".", "")
         if self.system == "windows":
             return f"cp{digits}-{self.wheel_tag()}"
@@ -93,11 +90,11 @@ class Platform:
         return tag == self.wheel_tag()
 
     def library_file(self, library: str) -> str:
-        """The usual file name of a shared library."""
+        """Return the usual file name of a shared library."""
         return {"macos": "lib{}.dylib", "windows": "{}.dll"}.get(self.system, "lib{}.so").format(library)
 
     def is_library(self, file_name: str, library: str) -> bool:
-        """Whether the file is that shared library or module, with or without a prefix and a version."""
+        """Return whether the file is that shared library or module, with or without a prefix and a version."""
         ending = {
             "linux": r"\.so(\.\d+)*",
             "macos": r"(\.\d+)*\.(dylib|so)",
@@ -109,7 +106,7 @@ class Platform:
 
 
 def is_shared_library(file_name: str) -> bool:
-    """Whether the name is that of a shared library which is not marked as a Python extension."""
+    """Return whether the name is that of a shared library which is not marked as a Python extension."""
     return bool(_SHARED_LIBRARY.fullmatch(file_name)) and not _TAGGED_EXTENSION.fullmatch(file_name)
 
 
@@ -125,7 +122,7 @@ _SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "mac
 
 
 def platform_spelling(text: str) -> str:
-    """A platform's name, or a glob for several, in the spelling that Provisor keeps."""
+    """Return a platform's name, or a glob for several, in its canonical spelling."""
     system, dash, machine = re.sub(r"^([a-z0-9*]+)_", r"\1-", text.strip().lower()).partition("-")
     system = _SYSTEMS.get(system, system)
     if machine in ("x64", "amd64", "x86-64"):
@@ -143,8 +140,6 @@ def platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
 
 
 def platform_matches(name: str, pattern: str) -> bool:
-    from fnmatch import fnmatchcase
-
     return fnmatchcase(name, pattern) or fnmatchcase(name.replace("aarch64", "arm64"), pattern)
 
 

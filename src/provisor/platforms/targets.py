@@ -11,12 +11,13 @@ _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014"
 _WINDOWS_TAGS = {"win32": "i686", "win_amd64": "x86_64", "win_arm64": "aarch64"}
 _MACOS_MACHINES = {"x86_64": ["x86_64"], "arm64": ["aarch64"], "i386": ["i686"], "universal2": ["x86_64", "aarch64"]}
 _LINUX_ALIASES = {"armv6l": "armv7l", "armv8l": "armv7l", "i386": "i686"}
+_LINUX_TAG = r"(manylinux(?:1|2010|2014)|(?:many|musl)linux(?=_\d)|linux)(?:_(\d{1,4})_(\d{1,4}))?_([a-z]\w+)"
 FIRST_ARM_MACOS = (11, 0)
 
 
 @dataclass(frozen=True)
 class Target:
-    """One system and processor that a package says it runs on."""
+    """One operating system and architecture that a package claims to run on."""
 
     label: str
     """The tag or runtime identifier that says so."""
@@ -30,7 +31,7 @@ class Target:
         return binary.format == BINARY_FORMATS[self.system] and binary.system == self.system
 
     def has_machine(self, binary: Binary) -> bool:
-        # 64-bit Windows runs 32-bit programs, though it cannot load their libraries.
+        # 64-bit Windows runs 32-bit executables, though it cannot load their libraries.
         emulated = self.system == "windows" and binary.kind == "program" and binary.machine == "i686"
         return self.has_format(binary) and (binary.machine == self.machine or emulated)
 
@@ -39,7 +40,7 @@ class Target:
 
 
 def libc_of(binary: Binary) -> str | None:
-    """glibc or musl, for a Linux binary that needs one."""
+    """Return glibc or musl, for a Linux binary that needs one."""
     names = [*(need.name for need in binary.needs), (binary.interpreter or "").rpartition("/")[2]]
     if binary.format != "elf":
         return None
@@ -52,15 +53,17 @@ def libc_of(binary: Binary) -> str | None:
 
 
 def wheel_targets(tags: Iterable[str]) -> list[Target]:
-    """Where several tags differ only in age, the oldest, which asks the most. Tags of other systems give none."""
+    """Return the tags' targets, skipping unknown systems. Of tags that differ only in age, the oldest counts."""
     targets: dict[tuple[str, str, str | None], Target] = {}
-    for target in sorted((target for tag in tags for target in _of_tag(tag)), key=lambda item: item.oldest or (999, 0)):
+    for target in sorted(
+        (target for tag in tags for target in _parse_tag(tag)), key=lambda item: item.oldest or (999, 0)
+    ):
         if target.libc or not any(key[:2] == (target.system, target.machine) for key in targets):
             targets.setdefault((target.system, target.machine, target.libc), target)
     return list(targets.values())
 
 
-def _of_tag(tag: str) -> list[Target]:
+def _parse_tag(tag: str) -> list[Target]:
     if tag in _WINDOWS_TAGS:
         return [Target(tag, "windows", _WINDOWS_TAGS[tag])]
     if match := re.fullmatch(r"macosx_(\d{1,4})_(\d{1,4})_(\w+)", tag):
@@ -71,9 +74,7 @@ def _of_tag(tag: str) -> list[Target]:
             Target(tag, "macos", machine, oldest=max(claimed, FIRST_ARM_MACOS) if machine == "aarch64" else claimed)
             for machine in machines
         ]
-    if match := re.fullmatch(
-        r"(manylinux(?:1|2010|2014)|(?:many|musl)linux(?=_\d)|linux)(?:_(\d{1,4})_(\d{1,4}))?_([a-z]\w+)", tag
-    ):
+    if match := re.fullmatch(_LINUX_TAG, tag):
         kind, major, minor, machine = match.groups()
         libc = None if kind == "linux" else "musl" if kind == "musllinux" else "glibc"
         oldest = (int(major), int(minor)) if major else _LEGACY_GLIBC.get(kind)
@@ -81,8 +82,8 @@ def _of_tag(tag: str) -> list[Target]:
     return []
 
 
-def own_target(binary: Binary) -> Target | None:
-    """The system that a binary is for, where its package claims none."""
+def infer_target(binary: Binary) -> Target | None:
+    """Return the system that a binary is built for, for a package that claims none."""
     if BINARY_FORMATS.get(binary.system) != binary.format:
         return None
     return Target(f"{binary.system}-{binary.machine}", binary.system, binary.machine)

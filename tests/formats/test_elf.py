@@ -75,7 +75,7 @@ def test_symbols_are_counted_without_sections(tmp_path, style, visibility):
     assert read_one(without_sections(user), "") == whole
 
 
-def test_only_wanted_symbols_are_kept(tmp_path):
+def test_only_requested_symbols_are_kept(tmp_path):
     _, user = pair(tmp_path, "x86_64-linux-gnu")
     assert (read_one(user, "use_").exports, read_one(user, "use_").imports) == ({"use_weakly"}, set())
     assert read_one(user).exports == read_one(user).imports == set()
@@ -116,7 +116,7 @@ def test_versions_outlive_their_library_and_weak_ones_are_left_out(tmp_path):
 
 @linux_only
 @pytest.mark.parametrize(("flag", "kind"), [("-pie", "program"), ("-no-pie", "program"), ("-c", "object")])
-def test_programs_and_objects_are_not_libraries(tmp_path, flag, kind):
+def test_executables_and_objects_are_not_libraries(tmp_path, flag, kind):
     found = read_one(compile_c(tmp_path / "main", MAIN, "native", flag))
     assert found.kind == kind
     assert ("/ld" in (found.interpreter or "")) == (kind == "program")

@@ -21,7 +21,7 @@ def fatbin(tmp_path_factory, cuda):
 
 
 @pytest.mark.parametrize("flag", ["-Xfatbin=-compress=false", "-Xfatbin=-compress-all"])
-def test_a_library_holds_what_cuobjdump_lists(tmp_path, cuda, flag):
+def test_a_library_contains_what_cuobjdump_lists(tmp_path, cuda, flag):
     library = compile_cuda(tmp_path / "lib.so", cuda, *THREE_GPUS, flag)
     found = read_one(library)
     assert list(counts(found)) == [(kind, name) for name in ("80", "90a", "100f") for kind in ("sass", "ptx")]
@@ -63,7 +63,7 @@ def test_a_cubin_is_not_for_the_system_loader(tmp_path, cuda):
         (24, b"\xff" * 8, "has a damaged fatbin entry"),
     ],
 )
-def test_damage(tmp_path, fatbin, at, value, message):
+def test_corruption(tmp_path, fatbin, at, value, message):
     data = bytearray(fatbin.read_bytes())
     data[at : at + len(value)] = value
     with pytest.raises(FormatError, match=message):

@@ -1,4 +1,4 @@
-"""Damaged binaries are read or refused, in bounded work. A failure names the seed that repeats it."""
+"""Corrupt binaries are read or refused, in bounded work. A failure names the seed that repeats it."""
 
 import io
 import random
@@ -78,7 +78,7 @@ def places_read(data):
     return sorted(places)
 
 
-def damaged(original, places, chance):
+def corrupt(original, places, chance):
     data = bytearray(original)
     for at in chance.choices(places, k=chance.choice([1, 1, 2, 4, 16])):
         if chance.random() < 0.4:
@@ -96,7 +96,7 @@ def outcomes(original, seeds):
     places, seen = places_read(original), Counter()
     for seed in seeds:
         try:
-            read_binary(Metered(damaged(original, places, random.Random(seed))), ("",))
+            read_binary(Metered(corrupt(original, places, random.Random(seed))), ("",))
             seen["read"] += 1
         except FormatError as error:
             seen[str(error)] += 1
@@ -107,7 +107,7 @@ def outcomes(original, seeds):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_damage_is_read_or_refused(samples, name):
+def test_corruption_is_read_or_refused(samples, name):
     seen = outcomes(samples[name], range(2000))
     assert seen["read"] > 0
     assert len(seen) > 8, "the damage does not get past the first checks"
@@ -115,7 +115,7 @@ def test_damage_is_read_or_refused(samples, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
-def test_long_run_of_damage_is_read_or_refused(samples, name):
+def test_long_run_of_corruption_is_read_or_refused(samples, name):
     seen = outcomes(samples[name], range(2000, 42_000))
     assert seen["read"] > 0
     assert len(seen) > 12, "the damage does not get past the first checks"

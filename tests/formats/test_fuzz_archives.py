@@ -1,4 +1,4 @@
-"""Damaged packages give findings, through the whole validator, and nothing else."""
+"""Corrupt packages give findings, through the whole validator, and nothing else."""
 
 import random
 import tarfile
@@ -14,7 +14,7 @@ pytestmark = linux_only
 METADATA = 'Requires-Python: >=3.9\nRequires-Dist: nvidia-cuda-runtime>=13,<14; extra == "cuda"\nLicense-File: A\nDescription-Content-Type: text/x-rst\n\nA\n=\n'
 
 
-def damaged(data, dice):
+def corrupt(data, dice):
     data = bytearray(data)
     for _ in range(dice.randint(1, 4)):
         at = dice.randrange(len(data) + 1) if dice.random() < 0.5 else max(0, len(data) - dice.randrange(600))
@@ -25,7 +25,7 @@ def damaged(data, dice):
 
 @pytest.mark.parametrize("rounds", [150, pytest.param(6000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["wheel", "nuget", "sdk"])
-def test_damage_outside_and_inside(kind, rounds, tmp_path):
+def test_corruption_outside_and_inside(kind, rounds, tmp_path):
     module = compile_c(tmp_path / "ext.so", MODULE, "native", "-Wl,-rpath,$ORIGIN,--no-as-needed", "-lm", "-s")
     if kind == "wheel":
         path = wheel(tmp_path, {"demo/ext.abi3.so": module}, tag=f"cp39-abi3-{LINUX}", metadata=METADATA)
@@ -40,8 +40,8 @@ def test_damage_outside_and_inside(kind, rounds, tmp_path):
     for _ in range(rounds):
         if files and dice.random() < 0.5:
             name = dice.choice(sorted(files))
-            write_zip(path, files | {name: damaged(files[name], dice)})
+            write_zip(path, files | {name: corrupt(files[name], dice)})
         else:
-            path.write_bytes(damaged(whole, dice))
+            path.write_bytes(corrupt(whole, dice))
         refused += not provisor.validate(path).ok
     assert refused > rounds / 2

@@ -42,7 +42,7 @@ def test_a_library_and_what_it_needs(tmp_path, target, machine, oldest):
     assert (read_one(base).soname, read_one(base).exports) == ("@rpath/libbase.dylib", set())
 
 
-def test_a_program(tmp_path):
+def test_an_executable(tmp_path):
     found = read_one(compile_c(tmp_path / "main", "int main(void) { return 0; }", ARM, program=True))
     assert (found.kind, found.interpreter) == ("program", "/usr/lib/dyld")
 

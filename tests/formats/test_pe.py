@@ -33,7 +33,7 @@ def test_imports_delay_imports_and_exports(tmp_path, target, machine):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_programs_and_libraries(tmp_path, target):
+def test_executables_and_libraries(tmp_path, target):
     source = "int now(void); int use(void) { return now(); }"
     needed = import_library(tmp_path, "first.dll", "now", target=target)
     library = read_one(compile_c(tmp_path / "user.pyd", source, target, needed), "use")
@@ -59,7 +59,7 @@ def test_managed_assemblies(dotnet):
     root = dotnet["DOTNET_ROOT"]
     portable = read_one(only(root, "packs/Microsoft.NETCore.App.Ref/*/ref/*/System.Runtime.dll"))
     assert (portable.managed, portable.machine, portable.kind) == (True, "any", "library")
-    # The runtime's own assemblies are compiled ahead of time, for the same system as its host program.
+    # The runtime's own assemblies are compiled ahead of time, for the same system as its host executable.
     compiled = read_one(only(root, "shared/Microsoft.NETCore.App/*/System.Private.CoreLib.dll"))
     host = read_one(next(path for path in (root / "dotnet", root / "dotnet.exe") if path.exists()))
     assert (compiled.managed, compiled.machine, compiled.system) == (True, host.machine, host.system)
@@ -73,7 +73,7 @@ def test_an_assembly_can_insist_on_32_bits(dotnet, flags, machine):
     assert read_binary(io.BytesIO(image.write()))[0].machine == machine
 
 
-def test_text_that_starts_like_a_program():
+def test_text_that_starts_like_an_executable():
     text = b"MZ is the country code of Mozambique.\n" * 200
     assert not is_binary(text[:4096])
     assert not is_binary(b"MZ")
@@ -81,7 +81,7 @@ def test_text_that_starts_like_a_program():
 
 
 @pytest.mark.parametrize("offset", [0, 128, 5000, 60000])
-def test_a_dos_program_is_none_of_the_formats(offset):
+def test_a_dos_executable_is_none_of_the_formats(offset):
     assert read_binary(io.BytesIO(struct.pack("<2s58xI8000x", b"MZ", offset))) == ()
 
 

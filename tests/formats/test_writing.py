@@ -1,4 +1,4 @@
-"""The archive writer, held to the standard library's readers and to the system's unzip and tar."""
+"""The archive writer, checked against the standard library's readers and to the system's unzip and tar."""
 
 import gzip
 import hashlib
@@ -19,7 +19,7 @@ from kit import linux_only, members, run, write
 from provisor.formats import deflating
 from provisor.formats.deflating import LARGE, PIECE
 from provisor.formats.piece_cache import FOLDER, PieceCache
-from provisor.formats.writing import ZipWriter, new_zip, write_tar, write_zip
+from provisor.formats.writing import open_zip, write_tar, write_zip
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.toolchains import cache as whole_cache
@@ -44,8 +44,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def deflated(monkeypatch):
     """The sizes of the open pieces that the codec was given."""
-    sizes, real = [], deflating._deflated
-    monkeypatch.setattr(deflating, "_deflated", lambda window, data: sizes.append(len(data)) or real(window, data))
+    sizes, real = [], deflating._compress
+    monkeypatch.setattr(deflating, "_compress", lambda window, data: sizes.append(len(data)) or real(window, data))
     return sizes
 
 
@@ -55,7 +55,7 @@ def zipped(path, files, **options):
 
 
 def hashed(path, content):
-    with new_zip(path, 0) as archive:
+    with open_zip(path, 0) as archive:
         assert archive.add("lib", content) == (hashlib.sha256(content).digest(), len(content))
     return path.read_bytes()
 
@@ -70,7 +70,7 @@ def test_every_size_around_a_cut_comes_back(tmp_path):
     sizes = [0, 1, *(edge + by for edge in (LARGE, PIECE, 2 * PIECE) for by in (-1, 0, 1))]
     contents = {f"données/{size}": text(size, size) for size in sizes} | {"noise": random.Random(0).randbytes(PIECE)}
     write(tmp_path / "in", contents)
-    with new_zip(tmp_path / "a.zip", 0) as archive:
+    with open_zip(tmp_path / "a.zip", 0) as archive:
         added = archive.add_all({name: tmp_path / "in" / name for name in contents})
         added["bytes"] = archive.add("bytes", LIBRARY)
     contents["bytes"] = LIBRARY
@@ -158,7 +158,7 @@ def test_a_library_is_hashed_once(tmp_path, monkeypatch):
     unused.sha256().update.assert_not_called()
 
 
-DAMAGE = {
+CORRUPTIONS = {
     "emptied": lambda data, other: b"",
     "cut": lambda data, other: data[:-1],
     "grown": lambda data, other: data + b"\0",
@@ -168,14 +168,14 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_entry_is_replaced_and_reaches_no_archive(tmp_path, cache, damage):
+@pytest.mark.parametrize("corruption", CORRUPTIONS)
+def test_a_corrupt_entry_is_replaced_and_reaches_no_archive(tmp_path, cache, corruption):
     good = hashed(tmp_path / "a.zip", LIBRARY)
     entries = {path: path.read_bytes() for path in cache.iterdir()}
     assert len(entries) == 5  # Four pieces and the hash.
     datas = list(entries.values())
     for number, path in enumerate(entries):
-        path.write_bytes(DAMAGE[damage](datas[number], datas[number - 1]))
+        path.write_bytes(CORRUPTIONS[corruption](datas[number], datas[number - 1]))
     assert hashed(tmp_path / "a.zip", LIBRARY) == good
     assert {path: path.read_bytes() for path in cache.iterdir()} == entries
 
@@ -267,17 +267,3 @@ def test_a_file_that_changes_meanwhile_leaves_the_old_archive(tmp_path, pack):
 def test_a_name_that_is_not_utf8_is_refused(tmp_path):
     with pytest.raises(WorkError, match=r"caf\\udce9.* is not UTF-8.*Rename"):
         zipped(tmp_path / "a.zip", {"caf\udce9": b""})
-
-
-def test_a_zipfile_of_the_callers_gets_the_same_members(tmp_path):
-    sources = {"run": b"#!/bin/sh\n", "library": write(tmp_path, {"library": LIBRARY}) / "library"}
-    with zipfile.ZipFile(tmp_path / "theirs.zip", "w") as theirs, new_zip(tmp_path / "ours.zip", 0) as ours:
-        assert {name: ZipWriter(theirs, 0).add(name, source) for name, source in sources.items()} == ours.add_all(
-            sources
-        )
-
-    def facts(name):
-        with zipfile.ZipFile(tmp_path / name) as archive:
-            return [(i.filename, i.date_time, i.external_attr, i.create_system, i.CRC) for i in archive.infolist()]
-
-    assert facts("theirs.zip") == facts("ours.zip")

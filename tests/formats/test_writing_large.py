@@ -1,4 +1,4 @@
-"""Archives that need Zip64, given to the programs that users will give them to."""
+"""Archives that need Zip64, given to the executables that users will give them to."""
 
 import random
 import shutil

@@ -1,6 +1,6 @@
-"""What the zip and tar readers have in common."""
+"""The types, limits and read-ahead thread that the zip and tar readers share."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from queue import Queue
 from threading import Event, Thread
@@ -11,10 +11,13 @@ MAX_MEMBERS = 500_000
 MAX_UNPACKED = 64 * 1024**3
 MAX_RATIO = 100
 RATIO_FROM = 2 * 1024**3
+_MIN_PREFETCH_SIZE = 32 * CHUNK
+_CHUNKS_AHEAD = 16
+Chunks = Generator[bytes, None, None]
 
 
 class FormatError(Exception):
-    """A file is not what its format says that it must be."""
+    """A file does not conform to its format."""
 
 
 class LimitError(FormatError):
@@ -32,7 +35,7 @@ def check_limits(members: int, unpacked: int, packed: int) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """Where a zip member's bytes lie, and all else that decides what they unpack to."""
+    """The position of a zip member's bytes, and everything else that determines what they unpack to."""
 
     offset: int
     method: int
@@ -46,8 +49,8 @@ class Entry:
     name: str
     size: int
     stored_size: int
-    chunks: Callable[[], Generator[bytes, None, None]]
-    """Yields the content, and raises FormatError if it is damaged."""
+    chunks: Callable[[], Chunks]
+    """Yields the content, and raises FormatError if it is corrupt."""
     link: str | None = None
     locate: Callable[[], Stored] | None = None
     """Checks the member's header. Only an entry that can be read again, in any order and on any thread, has it."""
@@ -59,33 +62,33 @@ class Entry:
 
 @dataclass(frozen=True)
 class ArchiveWarning:
-    """Something that most readers put up with and strict ones refuse."""
+    """An irregularity that most readers tolerate and strict ones reject."""
 
     member: str | None
     what: str
 
 
-WORTH_TWO_THREADS = 32 * CHUNK
-_CHUNKS_AHEAD = 16
+def prefetch(chunks: Chunks, size: int) -> Chunks:
+    """Return the same chunks. A large member's are produced on another thread while the caller works."""
+    return _read_ahead(chunks) if size >= _MIN_PREFETCH_SIZE else chunks
 
 
-def prefetch(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """The same chunks, made on another thread while the caller works on the earlier ones."""
+def _read_ahead(chunks: Chunks) -> Chunks:
     queue: Queue[bytes | BaseException | None] = Queue(_CHUNKS_AHEAD)
-    unwanted = Event()
+    stopped = Event()
 
-    def make() -> None:
+    def produce() -> None:
         try:
             for chunk in chunks:
                 queue.put(chunk)
-                if unwanted.is_set():
+                if stopped.is_set():
                     break
         except BaseException as error:
             queue.put(error)
         else:
             queue.put(None)
 
-    thread = Thread(target=make, daemon=True)
+    thread = Thread(target=produce, daemon=True)
     thread.start()
     item: bytes | BaseException | None = b""
     try:
@@ -94,7 +97,7 @@ def prefetch(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
         if item:
             raise item
     finally:
-        unwanted.set()
+        stopped.set()
         while isinstance(item, bytes):
             item = queue.get()
         thread.join()

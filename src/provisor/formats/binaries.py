@@ -1,4 +1,4 @@
-"""Tells a binary's format by its content, and hands it to that format's reader."""
+"""Detects a binary's format from its content, and calls that format's reader."""
 
 import os
 
@@ -12,15 +12,15 @@ _HEAD = 4096
 
 
 def is_binary(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is worth handing to `read_binary`."""
+    """Return whether a file that starts with these bytes is worth passing to `read_binary`."""
     return is_elf(head) or is_macho(head) or is_pe(head)
 
 
 def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary, ...]:
-    """One Binary, one for each slice of a universal file, or none if the file is in another format.
+    """Return one Binary, one for each slice of a universal file, or none if the file is in another format.
 
     Only symbols that start with one of `prefixes` are kept, and with no prefixes no symbol table is read.
-    Raises FormatError if the file is damaged.
+    Raises FormatError if the file is corrupt.
     """
     length = file.seek(0, os.SEEK_END)
     whole = Region(RegionReader(file, length), 0, length, "the file")

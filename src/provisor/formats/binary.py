@@ -1,4 +1,4 @@
-"""What the ELF, PE and Mach-O readers find, in the same words for all three."""
+"""The format-independent description of a binary that the ELF, PE and Mach-O readers return."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class GpuCode:
     count: int
 
 
-def device_code_sections() -> set[str]:
+def list_device_code_sections() -> set[str]:
     return {name for toolkit in TOOLKITS.values() for name in toolkit.code_sections}
 
 

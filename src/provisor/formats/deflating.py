@@ -31,7 +31,7 @@ Source = Path | bytes
 
 PIECE = 2 * 1024 * 1024
 LARGE = 256 * 1024
-"""From this size on, a member's pieces are worth keeping."""
+"""From this size on, a member's pieces are worth caching."""
 _BATCH_SPANS = 256
 
 
@@ -39,31 +39,31 @@ class Content(NamedTuple):
     source: Source
     size: int
     mode: int
-    """One of two, whatever the umask was."""
-    changed: int
+    """0o755 or 0o644, whatever the umask was."""
+    mtime_ns: int
 
 
 class Span(NamedTuple):
-    """The part of a content that makes one piece."""
+    """The part of a member's content that is deflated as one piece."""
 
     content: Content
     start: int
     end: int
 
     @property
-    def is_of_large(self) -> bool:
+    def is_large(self) -> bool:
         return self.content.size >= LARGE
 
 
-def content_of(source: Source) -> Content:
+def stat_content(source: Source) -> Content:
     if isinstance(source, bytes):
         return Content(source, len(source), 0o755 if source.startswith(b"#!") else 0o644, 0)
     status = source.stat()
     return Content(source, status.st_size, 0o755 if status.st_mode & stat.S_IXUSR else 0o644, status.st_mtime_ns)
 
 
-def batches(contents: Iterable[Content]) -> Iterator[list[Span]]:
-    """A thread's share of the work: one span of a large content, or many small contents."""
+def _split_batches(contents: Iterable[Content]) -> Iterator[list[Span]]:
+    """Yield the threads' units of work: one span of a large content, or many small contents."""
     batch: list[Span] = []
     size = 0
     for content in contents:
@@ -80,10 +80,10 @@ def batches(contents: Iterable[Content]) -> Iterator[list[Span]]:
         yield batch
 
 
-def read_into(room: memoryview, span: Span) -> memoryview:
-    """Returns the part of `room` that the span's bytes took."""
+def _read_into(buffer: memoryview, span: Span) -> memoryview:
+    """Read a span into the buffer, and return the part of the buffer that it fills."""
     content, start, end = span
-    data = room[: end - start]
+    data = buffer[: end - start]
     if isinstance(content.source, bytes):
         data[:] = content.source[start:end]
         return data
@@ -94,7 +94,7 @@ def read_into(room: memoryview, span: Span) -> memoryview:
         while filled < len(data) and (count := file.readinto(data[filled:])):
             filled += count
         status = os.fstat(file.fileno())
-    if (filled, status.st_size, status.st_mtime_ns) != (len(data), content.size, content.changed):
+    if (filled, status.st_size, status.st_mtime_ns) != (len(data), content.size, content.mtime_ns):
         raise WorkError(f"{display(content.source)} changed while it was being packed. Build again.")
     return data
 
@@ -104,20 +104,20 @@ LAST_BLOCK = b"\x03\x00"
 _LEVEL = 5
 _WINDOW = 32 * 1024
 _MAX_THREADS = 16  # One thread hashes what they all deflate, and keeps up with about this many.
-_SLACK = 6  # Batches in hand, so that one slow piece leaves no thread idle.
+_SLACK = 6  # Extra batches in flight, so that one slow piece leaves no thread idle.
 _CODEC = f"zlib-ng {zlib_ng.ZLIBNG_VERSION} in {__version__} level {_LEVEL}"
 
 
 class Piece(NamedTuple):
     span: Span
-    """The first, where it has several."""
+    """The first span, if the piece covers several."""
     data: memoryview
-    """Good until the next piece is taken."""
+    """Valid until the next piece is requested."""
     crc: int
     deflated: bytes
     key: bytes = b""
-    """What the cache knows a large content's piece by."""
-    was_kept: bool = False
+    """The cache key, for a piece of a large content."""
+    is_cached: bool = False
 
 
 def deflate(
@@ -125,106 +125,107 @@ def deflate(
     cache: PieceCache,
     on_progress: Callable[[int, int], None],
     *,
-    as_one: bool,
+    single_stream: bool,
     threads: int | None,
 ) -> Generator[Piece, None, None]:
-    """The contents' pieces in order. The threads run only a little ahead of the caller, so memory stays flat.
+    """Yield the contents' pieces in order. The threads run only a little ahead of the caller, so memory stays flat.
 
-    A large content's pieces need LAST_BLOCK after them, and a small one is a whole stream. With `as_one`, small
-    contents share pieces, and all of them together need LAST_BLOCK.
+    A large content's pieces need LAST_BLOCK after them, and a small one is a whole stream. With `single_stream`,
+    small contents share pieces, and all of them together need LAST_BLOCK.
     """
     threads = threads or min(usable_cpus(), _MAX_THREADS)
     done, total = 0, sum(content.size for content in contents)
-    waiting, pool = batches(contents), ThreadPoolExecutor(threads)
-    ahead: deque[tuple[memoryview, Future[list[Piece]]]] = deque()
+    waiting, pool = _split_batches(contents), ThreadPoolExecutor(threads)
+    pending: deque[tuple[memoryview, Future[list[Piece]]]] = deque()
     try:
-        # The buffers go round, since the system takes longer to supply fresh memory than to fill it from a file.
+        # The buffers are reused, since the system takes longer to supply fresh memory than to fill it from a file.
         for batch in islice(waiting, threads + _SLACK):
-            room = memoryview(bytearray(min(total, PIECE + _WINDOW)))
-            ahead.append((room, pool.submit(_pieces, batch, room, cache, as_one)))
-        while ahead:
-            room, pieces = ahead.popleft()
+            buffer = memoryview(bytearray(min(total, PIECE + _WINDOW)))
+            pending.append((buffer, pool.submit(_deflate_batch, batch, buffer, cache, single_stream)))
+        while pending:
+            buffer, pieces = pending.popleft()
             done += sum(len(piece.data) for piece in pieces.result())
             on_progress(done, total)
             yield from pieces.result()
             for batch in islice(waiting, 1):
-                ahead.append((room, pool.submit(_pieces, batch, room, cache, as_one)))
+                pending.append((buffer, pool.submit(_deflate_batch, batch, buffer, cache, single_stream)))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _pieces(batch: list[Span], room: memoryview, cache: PieceCache, as_one: bool) -> list[Piece]:
-    if batch[0].is_of_large:
-        return [_large_piece(batch[0], room, cache)]
+def _deflate_batch(batch: list[Span], buffer: memoryview, cache: PieceCache, single_stream: bool) -> list[Piece]:
+    if batch[0].is_large:
+        return [_deflate_span(batch[0], buffer, cache)]
     datas, end = [], 0
     for span in batch:
-        datas.append(read_into(room[end:], span))
+        datas.append(_read_into(buffer[end:], span))
         end += span.end
-    if as_one:
-        return [Piece(batch[0], room[:end], zlib_ng.crc32(room[:end]), _deflated(b"", room[:end]))]
+    if single_stream:
+        return [Piece(batch[0], buffer[:end], zlib_ng.crc32(buffer[:end]), _compress(b"", buffer[:end]))]
     return [
         Piece(span, data, zlib_ng.crc32(data), zlib_ng.compress(data, _LEVEL, -zlib_ng.MAX_WBITS))
         for span, data in zip(batch, datas, strict=True)
     ]
 
 
-def _large_piece(span: Span, room: memoryview, cache: PieceCache) -> Piece:
-    """It may refer to the bytes before it, so that a cut costs next to nothing."""
+def _deflate_span(span: Span, buffer: memoryview, cache: PieceCache) -> Piece:
+    """Deflate one span of a large content. It may refer to the preceding bytes, so a cut costs almost nothing."""
     lead = min(span.start, _WINDOW)
-    both = read_into(room, span._replace(start=span.start - lead))
+    both = _read_into(buffer, span._replace(start=span.start - lead))
     window, data = both[:lead], both[lead:]
     crc = zlib_ng.crc32(data)
     key = fingerprint(f"{_CODEC} {lead} {crc} ".encode(), both)
-    if (kept := cache.get(key)) is not None:
-        return Piece(span, data, crc, kept, key, was_kept=True)
-    cache.put(key, deflated := _deflated(bytes(window), data))
+    if (cached := cache.get(key)) is not None:
+        return Piece(span, data, crc, cached, key, is_cached=True)
+    cache.put(key, deflated := _compress(bytes(window), data))
     return Piece(span, data, crc, deflated, key)
 
 
-def _deflated(window: bytes, data: memoryview) -> bytes:
-    """Ends on a byte and leaves the stream open, so that another piece can follow."""
+def _compress(window: bytes, data: memoryview) -> bytes:
+    """Compress data, ending on a byte boundary with the stream left open, so that another piece can follow."""
     codec = zlib_ng.compressobj(_LEVEL, wbits=-zlib_ng.MAX_WBITS, zdict=window)
     return codec.compress(data) + codec.flush(zlib_ng.Z_SYNC_FLUSH)
 
 
-def joined_crc(crc: int, piece: Piece) -> int:
-    """The CRC of what came before and the piece together."""
+def combine_crc(crc: int, piece: Piece) -> int:
+    """Return the CRC of the preceding data followed by the piece."""
     return zlib_ng.crc32_combine(crc, piece.crc, len(piece.data))
 
 
 class MemberHash:
-    """SHA-256 runs on one thread, and takes longer than all else when a library's pieces come from the cache.
+    """A member's SHA-256, computed from its pieces.
 
-    So it is put off for as long as they do, and the cache keeps it too, by the keys of all the pieces.
+    Hashing runs on one thread, and is the slowest step when the pieces come from the cache. So it is deferred for as
+    long as they do, and the digest is cached too, under the keys of all the pieces.
     """
 
     def __init__(self, cache: PieceCache) -> None:
         self._cache = cache
         self._hash = hashlib.sha256()
         self._keys = b""
-        self._put_off: list[Span] = []
+        self._deferred: list[Span] = []
 
     def update(self, piece: Piece) -> None:
         self._keys += piece.key
-        if piece.was_kept and (self._put_off or not piece.span.start):
-            self._put_off.append(piece.span)
+        if piece.is_cached and (self._deferred or not piece.span.start):
+            self._deferred.append(piece.span)
         else:
-            self._catch_up()
+            self._hash_deferred()
             self._hash.update(piece.data)
 
     def digest(self) -> bytes:
         if not self._keys:
             return self._hash.digest()
         key = fingerprint(b"sha256 ", self._keys)
-        if self._put_off and (kept := self._cache.get(key)):
-            return kept
-        self._catch_up()
+        if self._deferred and (cached := self._cache.get(key)):
+            return cached
+        self._hash_deferred()
         self._cache.put(key, self._hash.digest())
         return self._hash.digest()
 
-    def _catch_up(self) -> None:
-        if self._put_off:
-            room = memoryview(bytearray(PIECE))
-            for span in self._put_off:
-                self._hash.update(read_into(room, span))
-            self._put_off = []
+    def _hash_deferred(self) -> None:
+        if self._deferred:
+            buffer = memoryview(bytearray(PIECE))
+            for span in self._deferred:
+                self._hash.update(_read_into(buffer, span))
+            self._deferred = []

@@ -10,7 +10,7 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 from provisor.formats.archive import FormatError
-from provisor.formats.binary import Binary, Need, device_code_sections, read_device_code
+from provisor.formats.binary import Binary, Need, list_device_code_sections, read_device_code
 from provisor.formats.region import Region
 
 # By e_machine, bits and byte order.
@@ -69,14 +69,14 @@ class _Section(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Image:
+class _ElfFile:
     file: Region
     bits: int
     order: str
     segments: tuple[_Segment, ...] = ()
 
     def layout(self, fields: str) -> Struct:
-        """N stands for a field as wide as an address."""
+        """Return a Struct in the file's byte order. N denotes a field as wide as an address."""
         return Struct(self.order + fields.replace("N", "Q" if self.bits == 64 else "I"))
 
     def last(self, type: int) -> _Segment | None:
@@ -99,11 +99,11 @@ def read_elf(file: Region, prefixes: tuple[str, ...]) -> Binary:
     width, order, _, abi = header.read(4, 4)
     if width not in (1, 2) or order not in (1, 2):
         raise FormatError("has an ELF header with an unknown word size or byte order")
-    image = _Image(file, 32 * width, "<" if order == 1 else ">")
-    type, number, _, segments_at, sections_at, *counts = header.unpack(image.layout("2H4x3N6x5H"), 16)
-    image = replace(image, segments=_segments(image, segments_at, *counts[:2]))
-    sections = list(_sections(image, sections_at, *counts[2:]))
-    machine = _MACHINES.get((number, image.bits, image.order), f"unknown-{number}")
+    elf = _ElfFile(file, 32 * width, "<" if order == 1 else ">")
+    type, number, _, segments_at, sections_at, *counts = header.unpack(elf.layout("2H4x3N6x5H"), 16)
+    elf = replace(elf, segments=_read_segments(elf, segments_at, *counts[:2]))
+    sections = list(_read_sections(elf, sections_at, *counts[2:]))
+    machine = _MACHINES.get((number, elf.bits, elf.order), f"unknown-{number}")
     is_for_gpu = machine in ("cuda", "amdgpu")
     stored = [section for section in sections if section.type != _SHT_NOBITS]
     binary = Binary(
@@ -112,152 +112,150 @@ def read_elf(file: Region, prefixes: tuple[str, ...]) -> Binary:
         kind="object",
         system=machine if is_for_gpu else _SYSTEMS.get(abi, f"unknown-{abi}"),
         debug_size=sum(section.size for section in stored if section.name.startswith((".debug_", ".zdebug_"))),
-        gpu=read_device_code(
-            [(section.name, file.part(section.offset, section.size, "a section")) for section in stored]
-        ),
+        gpu=read_device_code([(item.name, file.part(item.offset, item.size, "a section")) for item in stored]),
     )
     # A separate debug file keeps the headers of the file that it describes, and none of the content.
-    is_hollow = any(section.type == _SHT_NOBITS and section.name in (".text", ".dynamic") for section in sections)
-    if type not in (_ET_EXEC, _ET_DYN) or is_hollow or is_for_gpu:
+    is_debug_file = any(section.type == _SHT_NOBITS and section.name in (".text", ".dynamic") for section in sections)
+    if type not in (_ET_EXEC, _ET_DYN) or is_debug_file or is_for_gpu:
         return binary
-    binary = _with_segments(replace(binary, kind="program" if type == _ET_EXEC else "library"), image)
-    return _with_dynamic(binary, image, sections, prefixes)
+    binary = _add_segments(replace(binary, kind="program" if type == _ET_EXEC else "library"), elf)
+    return _add_dynamic(binary, elf, sections, prefixes)
 
 
-def _segments(image: _Image, offset: int, size: int, count: int) -> tuple[_Segment, ...]:
+def _read_segments(elf: _ElfFile, offset: int, size: int, count: int) -> tuple[_Segment, ...]:
     if not count:
         return ()
-    layout = image.layout("2I6Q" if image.bits == 64 else "8I")
+    layout = elf.layout("2I6Q" if elf.bits == 64 else "8I")
     if size != layout.size:
         raise FormatError("has program headers of the wrong size")
-    rows = image.file.part(offset, count * size, "program headers").records(layout)
-    if image.bits == 64:
+    rows = elf.file.part(offset, count * size, "program headers").records(layout)
+    if elf.bits == 64:
         return tuple(_Segment(row[0], row[1], row[2], row[3], row[5], row[7]) for row in rows)
     return tuple(_Segment(row[0], row[6], row[1], row[2], row[4], row[7]) for row in rows)
 
 
-def _sections(image: _Image, offset: int, size: int, count: int, names_index: int) -> Iterator[_Section]:
-    """Only those that are of use here: an object file can have one for each function."""
+def _read_sections(elf: _ElfFile, offset: int, size: int, count: int, names_index: int) -> Iterator[_Section]:
+    """Yield only the sections that are used here: an object file can have one for each function."""
     if not offset:
         return
-    layout = image.layout("2I4N2I2N")
+    layout = elf.layout("2I4N2I2N")
     if size != layout.size:
         raise FormatError("has section headers of the wrong size")
     # Numbers too large for the file's header are kept in the first section's.
-    first = image.file.part(offset, size, "section headers").unpack(layout)
-    table = image.file.part(offset, (count or first[5]) * size, "section headers")
+    first = elf.file.part(offset, size, "section headers").unpack(layout)
+    table = elf.file.part(offset, (count or first[5]) * size, "section headers")
     if not (names_index := first[6] if names_index == _SHN_XINDEX else names_index):
         return
     names_at, names_size = table.part(names_index * size, size, "section names").unpack(layout)[4:6]
-    wanted = {".text", ".dynamic", *device_code_sections()}
-    names = image.file.part(names_at, names_size, "section names")
+    wanted = {".text", ".dynamic", *list_device_code_sections()}
+    names = elf.file.part(names_at, names_size, "section names")
     for name_at, type, _, _, start, length, *_ in table.records(layout, _MAX_SECTIONS):
         name = names.rest(name_at, "a name").head(32).partition(b"\0")[0].decode(errors="replace")
         if type == _SHT_DYNSYM or name in wanted or "debug_" in name:
             if type != _SHT_NOBITS:
-                image.file.part(start, length, "a section")
+                elf.file.part(start, length, "a section")
             yield _Section(name, type, start, length)
 
 
-def _with_segments(binary: Binary, image: _Image) -> Binary:
-    if not image.last(_PT_LOAD):
+def _add_segments(binary: Binary, elf: _ElfFile) -> Binary:
+    if not elf.last(_PT_LOAD):
         raise FormatError("has no segment to load")
-    for segment in image.segments:
+    for segment in elf.segments:
         if segment.type == _PT_LOAD and segment.size:
-            image.file.part(segment.offset, segment.size, "a segment")
+            elf.file.part(segment.offset, segment.size, "a segment")
     system, level = binary.system, 0
-    for owner, type, content in _notes(image):
+    for owner, type, content in _read_notes(elf):
         system = _SYSTEM_NOTES.get(owner, system)
         if (owner, type) == (b"GNU", _NT_GNU_PROPERTY_TYPE_0) and binary.machine == "x86_64":
-            level = max(level, _isa_level(content))
-    stack, path = image.last(_PT_GNU_STACK), image.last(_PT_INTERP)
+            level = max(level, _read_isa_level(content))
+    stack, path = elf.last(_PT_GNU_STACK), elf.last(_PT_INTERP)
     return replace(
         binary,
         system=system,
         isa_level=level,
         executable_stack=bool(stack.flags & _PF_X) if stack else None,
-        interpreter=image.file.part(path.offset, path.size, "an interpreter's name").string() if path else None,
+        interpreter=elf.file.part(path.offset, path.size, "an interpreter's name").string() if path else None,
     )
 
 
-def _notes(image: _Image) -> Iterator[tuple[bytes, int, bytes]]:
-    """Never raises for a bad note: patchelf has left stale note segments in many files that load well."""
-    header = image.layout("3I")
-    segments = [segment for segment in image.segments if segment.type in (_PT_NOTE, _PT_GNU_PROPERTY)]
+def _read_notes(elf: _ElfFile) -> Iterator[tuple[bytes, int, bytes]]:
+    """Yield the notes, skipping bad ones: patchelf has left stale note segments in many files that load well."""
+    header = elf.layout("3I")
+    segments = [segment for segment in elf.segments if segment.type in (_PT_NOTE, _PT_GNU_PROPERTY)]
     for segment in segments[:_MAX_NOTE_SEGMENTS]:
-        if segment.offset + segment.size > image.file.size:
+        if segment.offset + segment.size > elf.file.size:
             continue
-        data = image.file.read(segment.offset, min(segment.size, _MAX_NOTE_BYTES))
+        data = elf.file.read(segment.offset, min(segment.size, _MAX_NOTE_BYTES))
         at, align = 0, 8 if segment.align == 8 else 4
         while at + header.size <= len(data):
             name_size, size, type = header.unpack_from(data, at)
             name_at = at + header.size
-            start = _rounded(name_at + name_size, align)
+            start = _round_up(name_at + name_size, align)
             if not name_size or start + size > len(data):
                 break
             yield data[name_at : name_at + name_size].rstrip(b"\0"), type, data[start : start + size]
-            at = _rounded(start + size, align)
+            at = _round_up(start + size, align)
 
 
-def _isa_level(properties: bytes) -> int:
+def _read_isa_level(properties: bytes) -> int:
     layout, at = Struct("<3I"), 0
     while at + layout.size <= len(properties):
         type, size, levels = layout.unpack_from(properties, at)
         if type == _GNU_PROPERTY_X86_ISA_1_NEEDED:
             return int(levels & 0xF).bit_length()
-        at += 8 + _rounded(size, 8)
+        at += 8 + _round_up(size, 8)
     return 0
 
 
-def _rounded(value: int, align: int) -> int:
+def _round_up(value: int, align: int) -> int:
     return -(-value // align) * align
 
 
-def _with_dynamic(binary: Binary, image: _Image, sections: list[_Section], prefixes: tuple[str, ...]) -> Binary:
-    if not (segment := image.last(_PT_DYNAMIC)):
+def _add_dynamic(binary: Binary, elf: _ElfFile, sections: list[_Section], prefixes: tuple[str, ...]) -> Binary:
+    if not (segment := elf.last(_PT_DYNAMIC)):
         return binary
     entries = []
-    section = image.file.part(segment.offset, segment.size, "a dynamic section")
-    for tag, value in section.records(image.layout("2N"), _MAX_ENTRIES):
+    section = elf.file.part(segment.offset, segment.size, "a dynamic section")
+    for tag, value in section.records(elf.layout("2N"), _MAX_ENTRIES):
         if not tag:
             break
         entries.append((tag, value))
     tags: dict[int, int] = dict(entries)
     if _DT_STRTAB not in tags:
         raise FormatError("has a dynamic section with no string table")
-    strings = image.at(tags[_DT_STRTAB], "a string table")
+    strings = elf.at(tags[_DT_STRTAB], "a string table")
     strings = strings.part(0, min(strings.size, tags.get(_DT_STRSZ, strings.size)), "its string table")
 
     def text(tag: int) -> str:
         return strings.string(tags[tag]) if tag in tags else ""
 
     needs: dict[str, list[str]] = {strings.string(value): [] for tag, value in entries if tag == _DT_NEEDED}
-    for library, version in _needed_versions(image, tags, strings):
+    for library, version in _read_needed_versions(elf, tags, strings):
         needs.setdefault(library, []).append(version)
-    exports, imports = strings.symbols(_symbols(image, tags, sections) if prefixes else (), prefixes)
-    inlined, _ = strings.symbols(_symbols(image, tags, sections, only_weak=True) if "" in prefixes else (), ("_Z",))
-    # Linkers older than the PIE flag still gave only programs a DT_DEBUG. Libraries such as libc have interpreters too.
-    is_program = tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE or (binary.interpreter and _DT_DEBUG in tags)
+    exports, imports = strings.symbols(_read_symbols(elf, tags, sections) if prefixes else (), prefixes)
+    inlined, _ = strings.symbols(_read_symbols(elf, tags, sections, only_weak=True) if "" in prefixes else (), ("_Z",))
+    # Linkers older than the PIE flag still gave only executables a DT_DEBUG. Libraries like libc have interpreters too.
+    is_executable = tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE or (binary.interpreter and _DT_DEBUG in tags)
     return replace(
         binary,
-        kind="program" if is_program else binary.kind,
+        kind="program" if is_executable else binary.kind,
         soname=text(_DT_SONAME) or None,
         needs=tuple(Need(name, versions=tuple(versions)) for name, versions in needs.items()),
-        rpath=_folders(text(_DT_RPATH)),
-        runpath=_folders(text(_DT_RUNPATH)),
-        defined_versions=tuple(_defined_versions(image, tags, strings)),
+        rpath=_split_path(text(_DT_RPATH)),
+        runpath=_split_path(text(_DT_RUNPATH)),
+        defined_versions=tuple(_read_defined_versions(elf, tags, strings)),
         exports=exports,
         imports=imports,
         inlined=inlined,
     )
 
 
-def _folders(path: str) -> tuple[str, ...]:
+def _split_path(path: str) -> tuple[str, ...]:
     return tuple(path.split(":")) if path else ()
 
 
-def _chain(table: Region, layout: Struct, at: int = 0) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """Records whose last field is the distance to the next, each with its offset."""
+def _read_chain(table: Region, layout: Struct, at: int = 0) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Yield linked records, each with its offset. A record's last field is the distance to the next."""
     for _ in range(_MAX_ENTRIES):
         record = table.unpack(layout, at)
         yield at, record
@@ -267,37 +265,37 @@ def _chain(table: Region, layout: Struct, at: int = 0) -> Iterator[tuple[int, tu
     raise FormatError(f"has {table.what} with more than {_MAX_ENTRIES} entries")
 
 
-def _needed_versions(image: _Image, tags: dict[int, int], strings: Region) -> Iterator[tuple[str, str]]:
+def _read_needed_versions(elf: _ElfFile, tags: dict[int, int], strings: Region) -> Iterator[tuple[str, str]]:
     if _DT_VERNEED not in tags:
         return
-    table, seen = image.at(tags[_DT_VERNEED], "a table of needed versions"), 0
-    for at, (file, first, _) in _chain(table, image.layout("4x3I")):
+    table, seen = elf.at(tags[_DT_VERNEED], "a table of needed versions"), 0
+    for at, (file, first, _) in _read_chain(table, elf.layout("4x3I")):
         library = strings.string(file)
-        for _, (flags, name, _) in _chain(table, image.layout("4xH2x2I"), at + first):
+        for _, (flags, name, _) in _read_chain(table, elf.layout("4xH2x2I"), at + first):
             if (seen := seen + 1) > _MAX_ENTRIES:
                 raise FormatError(f"needs more than {_MAX_ENTRIES} symbol versions")
             if not flags & _VER_FLG_WEAK:
                 yield library, strings.string(name)
 
 
-def _defined_versions(image: _Image, tags: dict[int, int], strings: Region) -> Iterator[str]:
+def _read_defined_versions(elf: _ElfFile, tags: dict[int, int], strings: Region) -> Iterator[str]:
     if _DT_VERDEF not in tags:
         return
-    table = image.at(tags[_DT_VERDEF], "a table of defined versions")
-    for at, (flags, first, _) in _chain(table, image.layout("2xH8x2I")):
+    table = elf.at(tags[_DT_VERDEF], "a table of defined versions")
+    for at, (flags, first, _) in _read_chain(table, elf.layout("2xH8x2I")):
         if not flags & _VER_FLG_BASE:
-            yield strings.string(*table.unpack(image.layout("I"), at + first))
+            yield strings.string(*table.unpack(elf.layout("I"), at + first))
 
 
-def _symbols(
-    image: _Image, tags: dict[int, int], sections: list[_Section], *, only_weak: bool = False
+def _read_symbols(
+    elf: _ElfFile, tags: dict[int, int], sections: list[_Section], *, only_weak: bool = False
 ) -> Iterator[tuple[int, bool]]:
     if _DT_SYMTAB not in tags:
         return
-    layout = image.layout("I2BH16x" if image.bits == 64 else "I8x2BH")
-    table = image.at(tags[_DT_SYMTAB], "a symbol table")
+    layout = elf.layout("I2BH16x" if elf.bits == 64 else "I8x2BH")
+    table = elf.at(tags[_DT_SYMTAB], "a symbol table")
     size = next((section.size for section in sections if section.type == _SHT_DYNSYM), None)
-    if size is None and (count := _hashed_symbols(image, tags)):
+    if size is None and (count := _count_symbols(elf, tags)):
         size = count * layout.size
     elif size is None:
         # A GNU hash table with no exports does not tell, so the symbols end where the next table starts.
@@ -315,19 +313,19 @@ def _symbols(
             yield name, True
 
 
-def _hashed_symbols(image: _Image, tags: dict[int, int]) -> int:
-    """How many symbols there are, which without sections only a hash table tells; 0 if none does."""
-    word = image.layout("I")
+def _count_symbols(elf: _ElfFile, tags: dict[int, int]) -> int:
+    """Return the number of symbols from a hash table, the only source without sections, or 0 if it is unknown."""
+    word = elf.layout("I")
     if _DT_HASH in tags:
-        table = image.at(tags[_DT_HASH], "a hash table")
-        buckets, count = table.unpack(image.layout("2I"))
+        table = elf.at(tags[_DT_HASH], "a hash table")
+        buckets, count = table.unpack(elf.layout("2I"))
         # There is always a bucket, so a zero is the upper half of one of s390x's 64-bit words.
-        return int(count if buckets else table.unpack(image.layout("2Q"))[1])
+        return int(count if buckets else table.unpack(elf.layout("2Q"))[1])
     if _DT_GNU_HASH not in tags:
         return 0
-    table = image.at(tags[_DT_GNU_HASH], "a hash table")
-    count, first, filter_words = table.unpack(image.layout("3I"))
-    buckets_at = 16 + filter_words * image.bits // 8
+    table = elf.at(tags[_DT_GNU_HASH], "a hash table")
+    count, first, filter_words = table.unpack(elf.layout("3I"))
+    buckets_at = 16 + filter_words * elf.bits // 8
     (last,) = max(table.part(buckets_at, 4 * count, "hash buckets").records(word), default=(0,))
     if not last or last < first:
         return 0

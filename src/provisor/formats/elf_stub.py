@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Collection
 
-_PAGE = 0x10000  # The largest that Linux uses on these processors.
+_PAGE = 0x10000  # The largest that Linux uses on these architectures.
 _MACHINES = {"x86_64": 62, "aarch64": 183}
 _HEADER, _SEGMENT, _SYMBOL = struct.Struct("<16s2HI3QI6H"), struct.Struct("<2I6Q"), struct.Struct("<I2BH2Q")
 _LOAD, _DYNAMIC, _GNU_STACK = 1, 2, 0x6474E551

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def read_entry_points(*paths: Path) -> dict[str, dict[str, str]]:
-    """By group and name. A file that is missing or damaged adds nothing."""
+    """Return the entry points by group and name. A missing or corrupt file adds nothing."""
     # importlib.metadata reads the same format, and takes longer to import than a build with nothing to do should.
     points = ConfigParser(delimiters="=", interpolation=None, strict=False)
     points.optionxform = str  # type: ignore[assignment,method-assign]

@@ -54,7 +54,7 @@ def is_macho(head: bytes) -> bool:
 
 
 def read_macho(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
-    """Nothing for a universal static library."""
+    """Return a Binary for each slice. A universal static library produces none."""
     head = file.head(8)
     if head[:4] in _THIN:
         return (_read_thin(file, prefixes),)
@@ -69,7 +69,7 @@ def read_macho(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
 def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
     if (magic := file.head(4)) not in _THIN:
         raise FormatError("has a slice that is not Mach-O")
-    order, is_wide = _THIN[magic]
+    order, is_64_bit = _THIN[magic]
     cpu, type, count, size = file.rest(0, "its header").unpack(Struct(f"{order}4xI4x3I"))
     machine, kind = _MACHINES.get(cpu, f"unknown-{cpu}"), _KINDS.get(type, "object")
     word, pair = Struct(f"{order}8xI"), Struct(f"{order}8x2I")
@@ -77,7 +77,7 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
     names: dict[int, list[str]] = {_LC_ID_DYLIB: [], _LC_LOAD_DYLINKER: [], _LC_RPATH: []}
     versions: dict[str, int] = {}
     debug_size, symbol_table = 0, None
-    for command, body in _commands(file.part(32 if is_wide else 28, size, "load commands"), order, count):
+    for command, body in _read_commands(file.part(32 if is_64_bit else 28, size, "load commands"), order, count):
         if command in _LC_REQUIRED or command in _LC_OPTIONAL:
             needs.append(Need(body.string(*body.unpack(word)), optional=command in _LC_OPTIONAL))
         elif command in names:
@@ -87,19 +87,19 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
             versions[_PLATFORMS.get(platform, f"unknown-{platform}")] = version
         elif command in _LC_VERSION_MIN:
             system = _LC_VERSION_MIN[command]
-            # These commands are older than simulators on ARM, so the processor tells a simulator from a device.
+            # These commands are older than simulators on ARM, so the architecture tells a simulator from a device.
             is_simulator = system != "macos" and machine in ("i686", "x86_64")
             (versions[f"{system}simulator" if is_simulator else system],) = body.unpack(word)
         elif command in (_LC_SEGMENT, _LC_SEGMENT_64):
-            debug_size += _debug_size(file, body, order, command == _LC_SEGMENT_64)
+            debug_size += _read_debug_size(file, body, order, command == _LC_SEGMENT_64)
         elif command == _LC_SYMTAB:
             symbol_table = body
     exports: frozenset[str] = frozenset()
     imports = inlined = exports
     if symbol_table and prefixes and kind != "object":
-        exports, imports = _symbols(file, symbol_table, order, is_wide, prefixes)
+        exports, imports = _read_symbols(file, symbol_table, order, is_64_bit, prefixes)
         if "" in prefixes:
-            inlined, _ = _symbols(file, symbol_table, order, is_wide, ("_Z",), _N_WEAK_DEF)
+            inlined, _ = _read_symbols(file, symbol_table, order, is_64_bit, ("_Z",), _N_WEAK_DEF)
     # A library for both macOS and Mac Catalyst has a version for each.
     system = "macos" if "macos" in versions else next(iter(versions), "macos")
     return Binary(
@@ -119,7 +119,7 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
     )
 
 
-def _commands(commands: Region, order: str, count: int) -> Iterator[tuple[int, Region]]:
+def _read_commands(commands: Region, order: str, count: int) -> Iterator[tuple[int, Region]]:
     if count > _MAX_COMMANDS:
         raise FormatError(f"has more than {_MAX_COMMANDS} load commands")
     header, at = Struct(f"{order}2I"), 0
@@ -131,9 +131,9 @@ def _commands(commands: Region, order: str, count: int) -> Iterator[tuple[int, R
         at += size
 
 
-def _debug_size(file: Region, command: Region, order: str, is_wide: bool) -> int:
-    segment = Struct(order + ("40x2Q8xI4x" if is_wide else "32x2I8xI4x"))
-    section = Struct(order + ("16x16s8xQ32x" if is_wide else "16x16s4xI28x"))
+def _read_debug_size(file: Region, command: Region, order: str, is_64_bit: bool) -> int:
+    segment = Struct(order + ("40x2Q8xI4x" if is_64_bit else "32x2I8xI4x"))
+    section = Struct(order + ("16x16s8xQ32x" if is_64_bit else "16x16s4xI28x"))
     offset, size, count = command.unpack(segment)
     if size:
         file.part(offset, size, "a segment")
@@ -142,11 +142,11 @@ def _debug_size(file: Region, command: Region, order: str, is_wide: bool) -> int
     return min(int(size), sum(length for owner, length in sections if owner.rstrip(b"\0") == b"__DWARF"))
 
 
-def _symbols(
-    file: Region, command: Region, order: str, is_wide: bool, prefixes: tuple[str, ...], flags: int = 0
+def _read_symbols(
+    file: Region, command: Region, order: str, is_64_bit: bool, prefixes: tuple[str, ...], flags: int = 0
 ) -> tuple[frozenset[str], frozenset[str]]:
-    """The defined and the undefined ones, of those whose description has `flags`."""
-    layout = Struct(order + ("IBxH8x" if is_wide else "IBxH4x"))
+    """Return the defined and the undefined symbols, among those whose description has `flags`."""
+    layout = Struct(order + ("IBxH8x" if is_64_bit else "IBxH4x"))
     offset, count, strings_at, strings_size = command.unpack(Struct(f"{order}8x4I"))
 
     def entries() -> Iterator[tuple[int, bool]]:

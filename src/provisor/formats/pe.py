@@ -1,4 +1,4 @@
-"""Reads a Windows program or DLL, or a .NET assembly. Layouts are those of Microsoft's "PE Format" and ECMA-335."""
+"""Reads a Windows executable, DLL or .NET assembly. Layouts are those of Microsoft's "PE Format" and ECMA-335."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -68,7 +68,7 @@ def is_pe(head: bytes) -> bool:
 
 
 def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
-    """Nothing for a DOS program."""
+    """Read a PE file. A DOS executable produces no Binary."""
     (at,) = file.unpack(_U32, 60)
     if at + 4 > file.size or file.read(at, 4) != _SIGNATURE:
         return ()
@@ -82,7 +82,7 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     present = range(min(16, *optional.unpack(_U32, directories_at)))
     table = file.part(at + _COFF.size + optional_size, count * _SECTION.size, "a section table")
     mapped_headers = _Section(0, "", file.part(0, min(file.size, *optional.unpack(_U32, 60)), "its headers"))
-    sections = [mapped_headers, *_sections(file, table, symbols_at and symbols_at + symbols * _SYMBOL_SIZE)]
+    sections = [mapped_headers, *_read_sections(file, table, symbols_at and symbols_at + symbols * _SYMBOL_SIZE)]
     image = _Image(
         sorted(sections, key=lambda section: section.address),
         {index: address for index, (address, _) in zip(present, directories, strict=False) if address},
@@ -94,9 +94,9 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     if debug_size and any(name == ".text" and not content.size for _, name, content in sections):
         machine = _MACHINES.get(number, f"unknown-{number}")
         return (Binary(format="pe", machine=machine, kind="object", system="windows", debug_size=debug_size),)
-    machine, system = _platform(image, number)
-    soname, exports = _exports(image, prefixes)
-    needs, imports = _imports(image, prefixes)
+    machine, system = _read_platform(image, number)
+    soname, exports = _read_exports(image, prefixes)
+    needs, imports = _read_imports(image, prefixes)
     binary = Binary(
         format="pe",
         machine=machine,
@@ -113,7 +113,7 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     return (binary,)
 
 
-def _sections(file: Region, table: Region, strings_at: int) -> Iterator[_Section]:
+def _read_sections(file: Region, table: Region, strings_at: int) -> Iterator[_Section]:
     for short_name, size, address, stored_size, offset in table.records(_SECTION):
         name = short_name.partition(b"\0")[0]
         # MinGW keeps a name of more than eight bytes in the COFF string table, which stripping can remove.
@@ -123,7 +123,7 @@ def _sections(file: Region, table: Region, strings_at: int) -> Iterator[_Section
         yield _Section(address, name.decode(errors="replace"), file.part(offset if size else 0, size, "a section"))
 
 
-def _platform(image: _Image, number: int) -> tuple[str, str]:
+def _read_platform(image: _Image, number: int) -> tuple[str, str]:
     if _CLR not in image.directories:
         return _MACHINES.get(number, f"unknown-{number}"), "windows"
     (flags,) = image.at(image.directories[_CLR], "a CLR header").unpack(_CLR_FLAGS)
@@ -134,7 +134,7 @@ def _platform(image: _Image, number: int) -> tuple[str, str]:
     return next(known, (f"unknown-{number}", "windows"))
 
 
-def _exports(image: _Image, prefixes: tuple[str, ...]) -> tuple[str | None, frozenset[str]]:
+def _read_exports(image: _Image, prefixes: tuple[str, ...]) -> tuple[str | None, frozenset[str]]:
     if _EXPORTS not in image.directories:
         return None, frozenset()
     name_at, count, names_at = image.at(image.directories[_EXPORTS], "an export directory").unpack(_EXPORT)
@@ -146,11 +146,11 @@ def _exports(image: _Image, prefixes: tuple[str, ...]) -> tuple[str | None, froz
     return soname, frozenset(name for name in names if name.startswith(prefixes))
 
 
-def _imports(image: _Image, prefixes: tuple[str, ...]) -> tuple[tuple[Need, ...], frozenset[str]]:
+def _read_imports(image: _Image, prefixes: tuple[str, ...]) -> tuple[tuple[Need, ...], frozenset[str]]:
     needs: dict[str, Need] = {}
     names, seen = set(), 0
     by_ordinal = 1 << (8 * image.word.size - 1)
-    for name_at, table_at, base, is_delayed in _descriptors(image):
+    for name_at, table_at, base, is_delayed in _read_descriptors(image):
         library = image.at(name_at - base, "a DLL's name").string()
         needs.setdefault(library.lower(), Need(library, optional=is_delayed))
         if not (prefixes and table_at):
@@ -167,8 +167,8 @@ def _imports(image: _Image, prefixes: tuple[str, ...]) -> tuple[tuple[Need, ...]
     return tuple(needs.values()), frozenset(names)
 
 
-def _descriptors(image: _Image) -> Iterator[tuple[int, int, int, bool]]:
-    """For each DLL: where its name and its lookup table are, what those addresses count from, and if it is delayed."""
+def _read_descriptors(image: _Image) -> Iterator[tuple[int, int, int, bool]]:
+    """Yield for each DLL the addresses of its name and lookup table, their base, and whether it is delay-loaded."""
     if _IMPORTS in image.directories:
         table = image.at(image.directories[_IMPORTS], "an import directory")
         for lookup, name, addresses in table.records(_IMPORT, _MAX_LIBRARIES):

@@ -1,6 +1,6 @@
-"""Keeps the deflated pieces and the hash of a large file by their content, for every archive that holds them.
+"""Caches a large file's deflated pieces and hash by content, for every archive that contains the file.
 
-It takes no lock: an entry appears whole or not at all, and carries a checksum that covers its name. Whatever
+It takes no lock: an entry appears whole or not at all, and has a checksum that covers its name. Whatever
 goes wrong with it, a full disk or a read-only folder too, costs only the time to deflate the piece again.
 """
 
@@ -14,24 +14,24 @@ from provisor.support.fingerprints import fingerprint
 FOLDER = "deflated"
 """Its name in Provisor's cache."""
 LIMIT = 1024**3
-_LEAST = 32 * 1024  # What an entry counts for, however small it is, so that their number is bounded too.
-_MOST = 8 * 1024**2  # No piece is as large, so a damaged entry cannot fill the memory.
+_MIN_CHARGE = 32 * 1024  # What an entry counts for, however small it is, so that their number is bounded too.
+_MAX_ENTRY = 8 * 1024**2  # No piece is as large, so a corrupt entry cannot fill the memory.
 _CHECKSUM = 16
 
 
 class PieceCache:
-    """One archive's use of the folder. It adds at most `limit` bytes, and `trim` brings the whole back to that."""
+    """One archive's handle on the cache. It adds at most `limit` bytes, and `trim` shrinks the folder to that."""
 
     def __init__(self, folder: Path, limit: int = LIMIT) -> None:
         self._folder, self._limit = folder, limit
         self._added = 0
-        self._counting = Lock()
+        self._lock = Lock()
 
     def get(self, key: bytes) -> bytes | None:
         path = self._folder / key.hex()
         try:
             with path.open("rb") as file:
-                checksum, value = file.read(_CHECKSUM), file.read(min(os.fstat(file.fileno()).st_size, _MOST))
+                checksum, value = file.read(_CHECKSUM), file.read(min(os.fstat(file.fileno()).st_size, _MAX_ENTRY))
         except OSError:
             return None
         if checksum != fingerprint(key, value):
@@ -41,8 +41,8 @@ class PieceCache:
         return value
 
     def put(self, key: bytes, value: bytes) -> None:
-        with self._counting:
-            self._added += max(_CHECKSUM + len(value), _LEAST)
+        with self._lock:
+            self._added += max(_CHECKSUM + len(value), _MIN_CHARGE)
             if self._added > self._limit:
                 return
         partial = self._folder / f"{key.hex()}.{os.getpid()}.{get_ident()}.partial"
@@ -56,7 +56,7 @@ class PieceCache:
                 partial.unlink()
 
     def trim(self) -> None:
-        """Removes what was used longest ago, which in time includes whatever a killed build left."""
+        """Remove the least recently used entries, which in time include whatever a killed build left."""
         if not self._added:
             return
         entries = []
@@ -64,10 +64,10 @@ class PieceCache:
             for entry in listing:
                 with suppress(OSError):
                     status = entry.stat(follow_symlinks=False)
-                    entries.append((status.st_mtime_ns, max(status.st_size, _LEAST), entry.name))
-        room = self._limit
+                    entries.append((status.st_mtime_ns, max(status.st_size, _MIN_CHARGE), entry.name))
+        remaining = self._limit
         for _, size, name in sorted(entries, reverse=True):
-            room -= size
-            if room < 0:
+            remaining -= size
+            if remaining < 0:
                 with suppress(OSError):
                     (self._folder / name).unlink()

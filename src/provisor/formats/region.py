@@ -1,4 +1,4 @@
-"""Reads parts of a file at offsets and sizes that the file itself gives, and so cannot be trusted."""
+"""Bounds-checked reads at offsets that come from an untrusted file, and spools that make a stream seekable."""
 
 import os
 import sys
@@ -6,7 +6,6 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from struct import Struct
 from tempfile import TemporaryFile
@@ -21,7 +20,7 @@ MAX_READ = CHUNK + MAX_NAME
 MAX_RECORDS = 1 << 24
 MAX_WORK = 512 * CHUNK
 MAX_TEXT = 128 * CHUNK
-_LEAST_CHARGE = 64
+_MIN_CHARGE = 64
 
 
 class Seekable(Protocol):
@@ -31,22 +30,22 @@ class Seekable(Protocol):
 
 
 class RegionReader:
-    """A file with an allowance of work, so that tables which point into each other cannot multiply it."""
+    """A file with a work budget, so that tables which point into each other cannot multiply the work."""
 
     def __init__(self, file: Seekable, length: int) -> None:
         self._file = file
-        self._allowance = min(MAX_WORK, CHUNK + 16 * length)
-        self._room_for_text = MAX_TEXT
+        self._budget = min(MAX_WORK, CHUNK + 16 * length)
+        self._text_budget = MAX_TEXT
 
     def charge(self, size: int) -> None:
-        self._allowance -= max(size, _LEAST_CHARGE)
-        if self._allowance < 0:
+        self._budget -= max(size, _MIN_CHARGE)
+        if self._budget < 0:
             raise FormatError("has tables that overlap or are too large to read")
 
     def text(self, data: bytes) -> str:
         text = data.decode(errors="replace")
-        self._room_for_text -= sys.getsizeof(text)
-        if self._room_for_text < 0:
+        self._text_budget -= sys.getsizeof(text)
+        if self._text_budget < 0:
             raise FormatError(f"has more than {MAX_TEXT // CHUNK} MiB of names")
         return text
 
@@ -91,7 +90,7 @@ class Region:
         return layout.unpack(self.read(offset, layout.size))
 
     def records(self, layout: Struct, limit: int = MAX_RECORDS) -> Iterator[tuple[Any, ...]]:
-        """The records that fit. Reads start small, since many tables end at a marker long before the region does."""
+        """Yield the records that fit. Reads start small, since many tables end at a marker long before the region."""
         count, done, step = self.size // layout.size, 0, 16
         while done < count:
             if done == limit:
@@ -101,14 +100,14 @@ class Region:
             done += step
 
     def string(self, offset: int = 0) -> str:
-        """Ends at a zero byte, or else with the region."""
-        room = self.size - offset
-        if room <= 0:
+        """Read a string that ends at a zero byte, or else at the end of the region."""
+        remaining = self.size - offset
+        if remaining <= 0:
             raise FormatError(f"has a name past the end of {self.what}")
         size = 64
         while size <= MAX_NAME:
-            text, end, _ = self.read(offset, min(size, room)).partition(b"\0")
-            if end or size >= room:
+            text, end, _ = self.read(offset, min(size, remaining)).partition(b"\0")
+            if end or size >= remaining:
                 return self.source.text(text)
             size *= 4
         raise FormatError(f"has a name of more than {MAX_NAME} bytes in {self.what}")
@@ -116,10 +115,10 @@ class Region:
     def symbols(
         self, entries: Iterable[tuple[int, bool]], prefixes: tuple[str, ...]
     ) -> tuple[frozenset[str], frozenset[str]]:
-        """The defined and the undefined names in this string table that start with one of the prefixes.
+        """Return the defined and the undefined names in this string table that start with one of the prefixes.
 
         An entry is a name's offset and whether it is defined. They come in no order and the table can be too large
-        to hold, so they are grouped by chunk and each chunk is read once. A name is cut at MAX_NAME bytes.
+        for memory, so they are grouped by chunk and each chunk is read once. A name is cut at MAX_NAME bytes.
         """
         chunks: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
         for offset, is_defined in entries:
@@ -141,16 +140,13 @@ class Region:
         return frozenset(defined), frozenset(undefined)
 
 
-@contextmanager
-def scratch_file() -> Iterator[BinaryIO]:
-    """In the cache where that can be written, since /tmp is often in memory."""
-    with ExitStack() as stack:
-        try:
-            cache_dir().mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(TemporaryFile(dir=cache_dir()))
-        except OSError:
-            file = stack.enter_context(TemporaryFile())
-        yield cast("BinaryIO", file)
+def scratch_file() -> BinaryIO:
+    """Open a temporary file, in the cache if that is writable, since /tmp is often in memory."""
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        return cast("BinaryIO", TemporaryFile(dir=cache_dir()))
+    except OSError:
+        return cast("BinaryIO", TemporaryFile())
 
 
 class SkippedError(Exception):
@@ -158,35 +154,34 @@ class SkippedError(Exception):
 
 
 class SkippingSpool:
-    """Leaves out what looks like GPU code, which is most of a large library and which no reader looks into."""
+    """A spool that omits what looks like GPU code, which is most of a large library and which no reader parses."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         # Ranges from several finders could overlap, so one is used.
         self._find = next(filter(None, (toolkit.payload_finder() for toolkit in TOOLKITS.values())), lambda _: ())
-        self._coming: deque[range] = deque()
+        self._skips: deque[range] = deque()
         self._size = self._position = self._written = 0
         # For each run of kept bytes: where it starts and stops in the binary, and where it starts in the file.
-        self._starts, self._stops, self._places = array("Q"), array("Q"), array("Q")
+        self._starts, self._stops, self._offsets = array("Q"), array("Q"), array("Q")
 
-    def write(self, chunk: bytes) -> int:
+    def write(self, chunk: bytes) -> None:
         base = at = self._size
         self._size += len(chunk)
-        self._coming.extend(self._find(chunk))
+        self._skips.extend(self._find(chunk))
         while at < self._size:
-            skipped = self._coming[0] if self._coming else range(self._size, self._size + 1)
+            skipped = self._skips[0] if self._skips else range(self._size, self._size + 1)
             if at < (stop := min(skipped.start, self._size)):
                 self._keep(at, memoryview(chunk)[at - base : stop - base])
             at = skipped.stop
             if at <= self._size:
-                self._coming.popleft()
-        return len(chunk)
+                self._skips.popleft()
 
     def _keep(self, start: int, data: memoryview) -> None:
         if not self._stops or self._stops[-1] != start:
             self._starts.append(start)
             self._stops.append(start)
-            self._places.append(self._written)
+            self._offsets.append(self._written)
         self._stops[-1] += len(data)
         self._written += self._file.write(data)
 
@@ -201,6 +196,6 @@ class SkippingSpool:
         run = bisect_right(self._starts, start) - 1
         if stop > self._stops[run]:
             raise SkippedError
-        self._file.seek(self._places[run] + start - self._starts[run])
+        self._file.seek(self._offsets[run] + start - self._starts[run])
         self._position = stop
         return self._file.read(stop - start)

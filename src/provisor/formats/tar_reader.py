@@ -3,14 +3,14 @@
 import os
 import posixpath
 import tarfile
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import BinaryIO
 
 from zlib_ng import gzip_ng
 
-from provisor.formats.archive import CHUNK, WORTH_TWO_THREADS, Entry, FormatError, check_limits, prefetch
+from provisor.formats.archive import CHUNK, Chunks, Entry, FormatError, check_limits, prefetch
 from provisor.formats.zip_reader import InflateError
 
 
@@ -23,7 +23,7 @@ def _as_format_error() -> Iterator[None]:
 
 
 def tar_entries(file: BinaryIO) -> Iterator[Entry]:
-    """Each entry can be read only until the next one is asked for."""
+    """Yield the archive's entries. Each can be read once, and only until the next one is requested."""
     packed, unpacked = file.seek(0, os.SEEK_END), 0
     file.seek(0)
     with (
@@ -34,28 +34,22 @@ def tar_entries(file: BinaryIO) -> Iterator[Entry]:
         for count, info in enumerate(archive, 1):
             unpacked += info.size
             check_limits(count, unpacked, packed)
-            yield Entry(
-                info.name + "/" * info.isdir(), info.size, info.size, partial(_chunks, archive, info), _link(info)
-            )
+            chunks = partial(prefetch, _extract(archive, info), info.size)
+            yield Entry(info.name + "/" * info.isdir(), info.size, info.size, chunks, _link_target(info))
         # gzip's checksum comes last, past the point where tar stops reading.
         while rest := stream.read(CHUNK):
             unpacked += len(rest)
             check_limits(0, unpacked, packed)
 
 
-def _link(info: tarfile.TarInfo) -> str | None:
-    """From the member's own folder, where a symbolic link's name starts. A hard link's starts at the archive's top."""
+def _link_target(info: tarfile.TarInfo) -> str | None:
+    """Return a link's target relative to the member's folder. A hard link stores it relative to the archive's root."""
     if info.islnk() and not info.linkname.startswith("/"):
         return "../" * posixpath.normpath(info.name).count("/") + info.linkname
     return info.linkname if info.issym() or info.islnk() else None
 
 
-def _chunks(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:
-    chunks = _extracted(archive, info)
-    return prefetch(chunks) if info.size >= WORTH_TWO_THREADS else chunks
-
-
-def _extracted(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Generator[bytes, None, None]:
+def _extract(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Chunks:
     with _as_format_error():
         content = archive.extractfile(info) if info.isreg() else None
         while content and (chunk := content.read(CHUNK)):

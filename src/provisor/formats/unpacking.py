@@ -9,13 +9,13 @@ from pathlib import Path
 from provisor.formats.archive import FormatError
 from provisor.support.errors import WorkError
 
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
+_ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
 def unpack(archive: Path, into: Path, *, is_vouched_for: bool = False) -> None:
-    """Programs stay executable. No member lands outside `into`. Raises FormatError if it cannot be done.
+    """Unpack an archive, keeping executable bits. No member lands outside `into`. Raises FormatError on failure.
 
-    Pythons before 3.11.4 cannot keep a tar file's members inside, so there one must be vouched for.
+    Pythons before 3.11.4 cannot keep a tar file's members inside, so there the archive must be trusted.
     """
     with archive.open("rb") as file:
         is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
@@ -29,7 +29,7 @@ def unpack(archive: Path, into: Path, *, is_vouched_for: bool = False) -> None:
                 tar.extraction_filter = getattr(tarfile, "data_filter", None)
                 tar.extractall(into)
     # zipfile raises RuntimeError for an encrypted member, and for a compression method that it lacks.
-    except (*_DAMAGE, RuntimeError) as error:
+    except (*_ARCHIVE_ERRORS, RuntimeError) as error:
         raise FormatError(str(error).partition("\n")[0].rstrip(":")) from None
 
 

@@ -20,6 +20,8 @@ from provisor.support.events import Reporter
 if TYPE_CHECKING:
     from provisor.formats.writing import Source
 
+SBOM_MEMBER = "sboms/provisor.cdx.json"  # Below .dist-info, where PEP 770 puts it.
+
 
 @dataclass(frozen=True)
 class WheelName:
@@ -46,7 +48,7 @@ class WheelName:
 
     @property
     def stem(self) -> str:
-        """What the .dist-info and .data folders are named after."""
+        """The name of the .dist-info and .data folders, without the suffix."""
         return f"{escaped(self.name)}-{self.version}"
 
     @property
@@ -100,15 +102,15 @@ def write_wheel(
     reporter: Reporter | None = None,
     describe: Callable[[Mapping[str, str]], Mapping[str, Source]] = lambda hashes: {},
 ) -> Path:
-    """Adds the RECORD, and puts .dist-info last, where an installer can read it without the rest.
+    """Write a wheel with its RECORD. .dist-info goes last, where an installer can read it without the rest.
 
     `describe` gets the SHA-256, in hex, of each member outside .dist-info, and returns more members for that folder.
     """
-    from provisor.formats.writing import new_zip
+    from provisor.formats.writing import open_zip
 
     dist_info = f"{name.stem}.dist-info/"
     record = io.StringIO()
-    with new_zip(folder / name.file, timestamp, reporter=reporter) as archive:
+    with open_zip(folder / name.file, timestamp, reporter=reporter) as archive:
         added = archive.add_all({path: members[path] for path in sorted(members) if not path.startswith(dist_info)})
         last = {path: source for path, source in members.items() if path not in added}
         last.update(describe({path: digest.hex() for path, (digest, _) in added.items()}))
@@ -118,7 +120,3 @@ def write_wheel(
         rows.writerow([f"{dist_info}RECORD", "", ""])
         archive.add(f"{dist_info}RECORD", record.getvalue().encode())
     return folder / name.file
-
-
-SBOM_MEMBER = "sboms/provisor.cdx.json"
-"""Below .dist-info, where PEP 770 puts it."""

@@ -1,30 +1,25 @@
 """Writes zip and tar archives whose bytes depend only on their contents and one timestamp.
 
+Zip headers follow PKWARE's APPNOTE 6.3.10, sections 4.3 and 4.5.3.
 Zip64 is used only where a number does not fit, since NuGet signs no package that has it.
 """
 
-import hashlib
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from struct import Struct, pack
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from provisor.formats import deflating, piece_cache
-from provisor.formats.deflating import LARGE, LAST_BLOCK, Content, MemberHash, Piece, content_of
+from provisor.formats.deflating import LARGE, LAST_BLOCK, Content, MemberHash, Piece, stat_content
 from provisor.formats.deflating import Source as Source
 from provisor.formats.piece_cache import PieceCache
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, replacing
-
-if TYPE_CHECKING:
-    from zipfile import ZipFile
-
 
 _TIMES = (315532800, 4354819198)  # 1980 to 2107
 _FULL_16, _FULL_32 = 0xFFFF, 0xFFFFFFFF
@@ -38,57 +33,61 @@ _CENTRAL = Struct("<4s4H4I5H2I")
 class ZipEntryHeader(NamedTuple):
     name: bytes
     mode: int
-    moment: int
-    """From `dos_time`."""
+    modified: int
+    """From `_encode_dos_time`."""
     offset: int
     size: int
     crc: int
     deflated_size: int
 
     @property
-    def is_wide(self) -> bool:
-        """Known from the size alone, since the header comes first. Deflate adds less than a byte to 1,024."""
+    def is_zip64(self) -> bool:
+        """Whether it needs Zip64. The header comes first, so the size decides; deflate adds under 1 byte in 1,024."""
         return self.size + (self.size >> 10) >= _FULL_32
 
 
-def date_time(timestamp: int) -> tuple[int, int, int, int, int, int]:
-    """The nearest moment that a zip can hold."""
-    return time.gmtime(min(max(timestamp, _TIMES[0]), _TIMES[1]))[:6]
-
-
-def dos_time(timestamp: int) -> int:
-    year, month, day, hour, minute, second = date_time(timestamp)
+def _encode_dos_time(timestamp: int) -> int:
+    """Encode the nearest time that a zip can represent."""
+    year, month, day, hour, minute, second = time.gmtime(min(max(timestamp, _TIMES[0]), _TIMES[1]))[:6]
     return (year - 1980) << 25 | month << 21 | day << 16 | hour << 11 | minute << 5 | second // 2
 
 
-def _shared(entry: ZipEntryHeader) -> tuple[tuple[int, ...], list[int]]:
-    """The fields that both headers have, from the version to the name's length, and the sizes that did not fit."""
-    is_wide = entry.is_wide
-    version = _ZIP64_VERSION if is_wide or entry.offset >= _FULL_32 else _PLAIN_VERSION
-    sizes = (_FULL_32, _FULL_32) if is_wide else (entry.deflated_size, entry.size)
-    fields = (version, 0 if entry.name.isascii() else _UTF8, _DEFLATE, entry.moment, entry.crc, *sizes, len(entry.name))
-    return fields, [entry.size, entry.deflated_size] if is_wide else []
+def _list_shared_fields(entry: ZipEntryHeader) -> tuple[tuple[int, ...], list[int]]:
+    """Return the fields that both headers have, from the version to the name's length, and the sizes that overflow."""
+    is_zip64 = entry.is_zip64
+    version = _ZIP64_VERSION if is_zip64 or entry.offset >= _FULL_32 else _PLAIN_VERSION
+    sizes = (_FULL_32, _FULL_32) if is_zip64 else (entry.deflated_size, entry.size)
+    fields = (
+        version,
+        0 if entry.name.isascii() else _UTF8,
+        _DEFLATE,
+        entry.modified,
+        entry.crc,
+        *sizes,
+        len(entry.name),
+    )
+    return fields, [entry.size, entry.deflated_size] if is_zip64 else []
 
 
-def _extra(numbers: list[int]) -> bytes:
+def _pack_zip64_extra(numbers: list[int]) -> bytes:
     return pack(f"<2H{len(numbers)}Q", _ZIP64_EXTRA, 8 * len(numbers), *numbers) if numbers else b""
 
 
-def local_header(entry: ZipEntryHeader) -> bytes:
-    fields, wide = _shared(entry)
-    extra = _extra(wide)
+def _pack_local_header(entry: ZipEntryHeader) -> bytes:
+    fields, wide = _list_shared_fields(entry)
+    extra = _pack_zip64_extra(wide)
     return _LOCAL.pack(b"PK\3\4", *fields, len(extra)) + entry.name + extra
 
 
-def central_header(entry: ZipEntryHeader) -> bytes:
-    fields, wide = _shared(entry)
-    extra = _extra([*wide, entry.offset] if entry.offset >= _FULL_32 else wide)
+def _pack_central_header(entry: ZipEntryHeader) -> bytes:
+    fields, wide = _list_shared_fields(entry)
+    extra = _pack_zip64_extra([*wide, entry.offset] if entry.offset >= _FULL_32 else wide)
     rest = (len(extra), 0, 0, 0, (stat.S_IFREG | entry.mode) << 16, min(entry.offset, _FULL_32))
     return _CENTRAL.pack(b"PK\1\2", _UNIX | fields[0], *fields, *rest) + entry.name + extra
 
 
-def end_records(count: int, offset: int, size: int) -> bytes:
-    """What follows a central directory of `count` entries."""
+def _pack_end_records(count: int, offset: int, size: int) -> bytes:
+    """Return the records that follow a central directory of `count` entries."""
     short = min(count, _FULL_16)
     end = pack("<4s4H2IH", b"PK\5\6", 0, 0, short, short, min(size, _FULL_32), min(offset, _FULL_32), 0)
     if count < _FULL_16 and max(offset, size) < _FULL_32:
@@ -103,7 +102,7 @@ _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no nam
 
 @dataclass(frozen=True)
 class _Output:
-    """The file that becomes an archive, and the means to fill it."""
+    """An archive's open file, with the cache, reporter and thread count used to fill it."""
 
     file: BinaryIO
     name: str
@@ -111,15 +110,17 @@ class _Output:
     reporter: Reporter
     threads: int | None
 
-    def pieces(self, contents: Sequence[Content], *, as_one: bool) -> AbstractContextManager[Iterator[Piece]]:
+    def deflate(self, contents: Sequence[Content], *, single_stream: bool) -> AbstractContextManager[Iterator[Piece]]:
         def report(done: int, total: int) -> None:
             self.reporter.progress(done, total, f"bytes of {self.name}")
 
-        return closing(deflating.deflate(contents, self.cache, report, as_one=as_one, threads=self.threads))
+        return closing(
+            deflating.deflate(contents, self.cache, report, single_stream=single_stream, threads=self.threads)
+        )
 
 
 @contextmanager
-def _output(path: Path, reporter: Reporter | None, threads: int | None) -> Iterator[_Output]:
+def _open_output(path: Path, reporter: Reporter | None, threads: int | None) -> Iterator[_Output]:
     cache = PieceCache(cache_dir() / piece_cache.FOLDER)
     with replacing(path) as partial, partial.open("wb", buffering=LARGE) as file:
         try:
@@ -129,46 +130,22 @@ def _output(path: Path, reporter: Reporter | None, threads: int | None) -> Itera
 
 
 class ZipWriter:
-    """Adds members to a `ZipFile` of the caller's, dated and with modes as in `new_zip`, but on one thread."""
+    """Adds members to the archive that `open_zip` creates."""
 
-    def __init__(self, archive: "ZipFile", timestamp: int) -> None:
-        self._archive = archive
-        self._date = date_time(timestamp)
-
-    def add(self, name: str, source: Source) -> tuple[bytes, int]:
-        """Returns the member's SHA-256 and size."""
-        from zipfile import ZIP_DEFLATED, ZipInfo
-
-        content, info, digest = content_of(source), ZipInfo(name, self._date), hashlib.sha256()
-        info.create_system, info.external_attr = 3, (stat.S_IFREG | content.mode) << 16
-        info.compress_type, info.file_size = ZIP_DEFLATED, content.size
-        with (
-            BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-            self._archive.open(info, "w") as member,
-        ):
-            while chunk := file.read(LARGE):
-                digest.update(chunk)
-                member.write(chunk)
-        return digest.digest(), content.size
-
-
-class NewZip:
-    """Made by `new_zip`."""
-
-    def __init__(self, archive: _Output, timestamp: int) -> None:
-        self._output = archive
-        self._moment = dos_time(timestamp)
+    def __init__(self, output: _Output, timestamp: int) -> None:
+        self._output = output
+        self._modified = _encode_dos_time(timestamp)
         self._directory = bytearray()
         self._count = self._offset = 0
 
     def add(self, name: str, source: Source) -> tuple[bytes, int]:
-        """Returns the member's SHA-256 and size."""
+        """Add one member, and return its SHA-256 and size."""
         return self.add_all({name: source})[name]
 
     def add_all(self, members: Mapping[str, Source]) -> dict[str, tuple[bytes, int]]:
-        """As `add` for each in turn, but with all the threads busy from the first to the last."""
+        """Add members in order, keeping all threads busy, and return the SHA-256 and size of each."""
         added = {}
-        with self._pieces(members) as pieces:
+        with self._deflate(members) as pieces:
             for name in members:
                 sha256 = MemberHash(self._output.cache)
                 size = self._write(name, pieces, sha256.update)
@@ -176,57 +153,59 @@ class NewZip:
         return added
 
     def add_unhashed(self, members: Mapping[str, Source]) -> None:
-        """As `add_all`, for a format that lists no hashes."""
-        with self._pieces(members) as pieces:
+        """Add members without hashing them, for a format that lists no hashes."""
+        with self._deflate(members) as pieces:
             for name in members:
                 self._write(name, pieces, lambda piece: None)
 
-    def _pieces(self, members: Mapping[str, Source]) -> AbstractContextManager[Iterator[Piece]]:
-        return self._output.pieces(list(map(content_of, members.values())), as_one=False)
+    def _deflate(self, members: Mapping[str, Source]) -> AbstractContextManager[Iterator[Piece]]:
+        return self._output.deflate(list(map(stat_content, members.values())), single_stream=False)
 
     def _write(self, name: str, pieces: Iterator[Piece], on_piece: Callable[[Piece], None]) -> int:
-        """Takes one member's pieces, and returns its size."""
+        """Write one member's pieces, and return its size."""
         file, piece = self._output.file, next(pieces)
         size, mode = piece.span.content.size, piece.span.content.mode
-        entry = ZipEntryHeader(_encoded(name), mode, self._moment, self._offset, size, piece.crc, len(piece.deflated))
-        header = local_header(entry)
+        entry = ZipEntryHeader(
+            _encode_name(name), mode, self._modified, self._offset, size, piece.crc, len(piece.deflated)
+        )
+        header = _pack_local_header(entry)
         file.writelines([header, piece.deflated])
         on_piece(piece)
-        if piece.span.is_of_large:
+        if piece.span.is_large:
             crc, deflated_size = entry.crc, entry.deflated_size
             while piece.span.end < size:
                 piece = next(pieces)
                 on_piece(piece)
-                crc = deflating.joined_crc(crc, piece)
+                crc = deflating.combine_crc(crc, piece)
                 deflated_size += file.write(piece.deflated)
             entry = entry._replace(crc=crc, deflated_size=deflated_size + file.write(LAST_BLOCK))
-            # Rather than a data descriptor, which a reader of a stream learns of too late.
+            # Rather than a data descriptor, which a streaming reader sees too late.
             file.seek(entry.offset)
-            file.write(local_header(entry))
+            file.write(_pack_local_header(entry))
             file.seek(entry.offset + len(header) + entry.deflated_size)
-        self._directory += central_header(entry)
+        self._directory += _pack_central_header(entry)
         self._count += 1
         self._offset += len(header) + entry.deflated_size
         return size
 
     def _finish(self) -> None:
-        end = end_records(self._count, self._offset, len(self._directory))
+        end = _pack_end_records(self._count, self._offset, len(self._directory))
         self._output.file.writelines([self._directory, end])
 
 
-def _encoded(name: str) -> bytes:
+def _encode_name(name: str) -> bytes:
     try:
         return name.encode()
     except UnicodeEncodeError:
-        raise WorkError(f"the name {name!a} is not UTF-8, so no package can hold it. Rename that file.") from None
+        raise WorkError(f"the name {name!a} is not UTF-8, so no package can contain it. Rename that file.") from None
 
 
 @contextmanager
-def new_zip(
+def open_zip(
     path: Path, timestamp: int, *, reporter: Reporter | None = None, threads: int | None = None
-) -> Iterator[NewZip]:
-    with _output(path, reporter, threads) as output:
-        archive = NewZip(output, timestamp)
+) -> Iterator[ZipWriter]:
+    with _open_output(path, reporter, threads) as output:
+        archive = ZipWriter(output, timestamp)
         yield archive
         archive._finish()
 
@@ -239,7 +218,7 @@ def write_zip(
     reporter: Reporter | None = None,
     threads: int | None = None,
 ) -> None:
-    with new_zip(path, timestamp, reporter=reporter, threads=threads) as archive:
+    with open_zip(path, timestamp, reporter=reporter, threads=threads) as archive:
         archive.add_unhashed({name: members[name] for name in sorted(members)})
 
 
@@ -252,28 +231,28 @@ def write_tar(
     reporter: Reporter | None = None,
     threads: int | None = None,
 ) -> None:
-    """A .tar.gz, in which `links` are symbolic links to the relative paths that they map to."""
-    contents = list(_tar_stream(members, links, timestamp))
-    with _output(path, reporter, threads) as output, output.pieces(contents, as_one=True) as pieces:
+    """Write a .tar.gz. `links` maps the names of symbolic links to their relative targets."""
+    contents = list(_iter_tar_contents(members, links, timestamp))
+    with _open_output(path, reporter, threads) as output, output.deflate(contents, single_stream=True) as pieces:
         output.file.write(_GZIP_HEADER)
         crc = 0
         for piece in pieces:
             output.file.write(piece.deflated)
-            crc = deflating.joined_crc(crc, piece)
+            crc = deflating.combine_crc(crc, piece)
         output.file.write(LAST_BLOCK + pack("<2I", crc, sum(content.size for content in contents) % 2**32))
 
 
-def _tar_stream(members: Mapping[str, Source], links: Mapping[str, str], timestamp: int) -> Iterator[Content]:
+def _iter_tar_contents(members: Mapping[str, Source], links: Mapping[str, str], timestamp: int) -> Iterator[Content]:
     import tarfile
 
     length = 0
     for name in sorted([*members, *links]):
-        info, content = tarfile.TarInfo(name), content_of(b"" if name in links else members[name])
+        info, content = tarfile.TarInfo(name), stat_content(b"" if name in links else members[name])
         info.mtime, info.size, info.mode = timestamp, content.size, content.mode
         if name in links:
             info.type, info.linkname, info.mode = tarfile.SYMTYPE, links[name], 0o777
         header = bytes(-length % tarfile.BLOCKSIZE) + info.tobuf(tarfile.PAX_FORMAT, "utf-8")
-        yield from (content_of(header), content)
+        yield from (stat_content(header), content)
         length += len(header) + content.size
     end = -length % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE
-    yield content_of(bytes(end + -(length + end) % tarfile.RECORDSIZE))
+    yield stat_content(bytes(end + -(length + end) % tarfile.RECORDSIZE))

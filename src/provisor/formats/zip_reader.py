@@ -1,16 +1,16 @@
-"""Reads a zip archive and believes nothing that it says.
+"""Reads a zip archive strictly, checking every header against the others.
 
 The standard library's reader goes by the central directory alone, so it cannot tell when a streaming
 reader, such as uv's, would see other files. Offsets are those of PKWARE's APPNOTE.TXT, section 4.3.
 
-zlib-ng inflates, since it refuses the same streams as the zlib in pip. ISA-L is a little faster, but takes Huffman
+zlib-ng inflates, since it refuses the same streams as the zlib in pip. ISA-L is a little faster, but accepts Huffman
 codes that are incomplete.
 """
 
 import os
 import re
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
@@ -20,16 +20,7 @@ from typing import BinaryIO, cast
 
 from zlib_ng import zlib_ng
 
-from provisor.formats.archive import (
-    CHUNK,
-    WORTH_TWO_THREADS,
-    ArchiveWarning,
-    Entry,
-    FormatError,
-    Stored,
-    check_limits,
-    prefetch,
-)
+from provisor.formats.archive import CHUNK, ArchiveWarning, Chunks, Entry, FormatError, Stored, check_limits, prefetch
 
 _END = struct.Struct("<4s4H2LH")
 _END64 = struct.Struct("<4sQ2H2L4Q")
@@ -42,7 +33,7 @@ _IN_ZIP64 = 0xFFFFFFFF
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _LONGEST_RECORD = _CENTRAL.size + 2 * 0xFFFF
 InflateError = cast(type[Exception], zlib_ng.error)  # Its stub says an instance.
-_FED = CHUNK // 2
+_INPUT_BLOCK = CHUNK // 2
 
 
 @dataclass(slots=True)
@@ -60,19 +51,19 @@ class _Header:
 
 
 class ZipReader:
-    """Raises FormatError at once if the directory cannot be read; a damaged member raises when it is read."""
+    """Raises FormatError at once if the directory cannot be read; a corrupt member raises when it is read."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._lock = file, Lock()
         self._length = file.seek(0, os.SEEK_END)
-        self._oddities: list[ArchiveWarning] = []
-        self._local_oddities: dict[int, ArchiveWarning] = {}
+        self._warnings: list[ArchiveWarning] = []
+        self._local_warnings: dict[int, ArchiveWarning] = {}
         count, start, size = self._find_directory()
         check_limits(count, 0, self._length)
         headers = sorted(self._read_directory(count, start, size), key=attrgetter("offset"))
         check_limits(len(headers), sum(header.size for header in headers), self._length)
         if headers and headers[0].offset:
-            self._oddities.append(ArchiveWarning(None, "has bytes before its first member"))
+            self._warnings.append(ArchiveWarning(None, "has bytes before its first member"))
         for header, following in pairwise(headers):
             header.end = following.offset
         for header in headers[-1:]:
@@ -86,8 +77,8 @@ class ZipReader:
 
     @property
     def archive_warnings(self) -> list[ArchiveWarning]:
-        """The directory's, and those of the members read so far, in an order that does not depend on the reading."""
-        return [*self._oddities, *(self._local_oddities[offset] for offset in sorted(self._local_oddities))]
+        """The warnings for the directory and the members read so far, independent of the reading order."""
+        return [*self._warnings, *(self._local_warnings[offset] for offset in sorted(self._local_warnings))]
 
     def _read(self, offset: int, size: int) -> bytes:
         if offset < 0 or offset + size > self._length:
@@ -109,14 +100,14 @@ class ZipReader:
         _, _, _, _, count, size, start, comment = _END.unpack_from(tail, at)
         end = tail_start + at
         if (trailing := self._length - end - _END.size - comment) > 0:
-            self._oddities.append(ArchiveWarning(None, f"has {trailing} bytes after its end"))
+            self._warnings.append(ArchiveWarning(None, f"has {trailing} bytes after its end"))
         elif trailing < 0:
             raise FormatError("is cut short in its comment")
         if end >= _LOCATOR64.size + _END64.size and self._read(end - _LOCATOR64.size, 4) == b"PK\6\7":
             end -= _LOCATOR64.size + _END64.size
             magic, *_, count, size, start = _END64.unpack(self._read(end, _END64.size))
             if magic != b"PK\6\6":
-                raise FormatError("has a damaged Zip64 record")
+                raise FormatError("has a corrupt Zip64 record")
         # Anything put in front of an archive moves every offset in it.
         self._shift = end - size - start
         if self._shift < 0 or count * _CENTRAL.size > size:
@@ -129,7 +120,7 @@ class ZipReader:
             block = self._read(start, min(CHUNK + _LONGEST_RECORD, self._length - start))
             at, stop = 0, min(CHUNK, end - start)
             while at < stop:
-                header, at = self._record(block, at)
+                header, at = self._parse_record(block, at)
                 yield header
                 seen += 1
             start += at
@@ -138,33 +129,35 @@ class ZipReader:
         if start != end or count not in (seen, seen & 0xFFFF):
             raise FormatError(f"has a directory of {seen} members that claims {count}")
 
-    def _record(self, block: bytes, at: int) -> tuple[_Header, int]:
-        """One record of the directory, and where the next starts."""
+    def _parse_record(self, block: bytes, at: int) -> tuple[_Header, int]:
+        """Parse one record of the directory, and return it with the offset of the next."""
         name_at = at + _CENTRAL.size
         if name_at > len(block):
             raise FormatError("points past the end of the file")
         magic, flags, method, crc, stored, size, names, extras, comments, offset = _CENTRAL.unpack_from(block, at)
         if magic != b"PK\1\2":
-            raise FormatError("has a damaged directory")
+            raise FormatError("has a corrupt directory")
         extra_at = name_at + names
         if extra_at + extras > len(block):
             raise FormatError("points past the end of the file")
         if _IN_ZIP64 in (size, stored, offset):
-            size, stored, offset = _widened([size, stored, offset], block[extra_at : extra_at + extras])
+            size, stored, offset = _read_zip64([size, stored, offset], block[extra_at : extra_at + extras])
         name = block[name_at:extra_at]
         text = name.decode("utf-8" if flags & _UTF8 or name.isascii() else "cp437", "replace")
         if comments:
-            self._oddities.append(ArchiveWarning(text, "has a comment"))
+            self._warnings.append(ArchiveWarning(text, "has a comment"))
         if _CONTROL.search(name):
-            self._oddities.append(ArchiveWarning(text, "has a control character in its name"))
+            self._warnings.append(ArchiveWarning(text, "has a control character in its name"))
         return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
 
-    def _opened(self, header: _Header) -> tuple[int, bytes]:
-        """Where the member's data starts, and the first of it, which for a small member is all.
+    def _open_member(self, header: _Header) -> tuple[int, bytes]:
+        """Return the offset of a member's data and its first block, which for a small member is all of it.
 
-        Checks the local header against the directory's, and that the member keeps to its own bytes.
+        Checks the local header against the directory's, and that the member stays within its own bytes.
         """
-        block = self._read(header.offset, max(_LOCAL.size, min(_FED, min(header.end, self._length) - header.offset)))
+        block = self._read(
+            header.offset, max(_LOCAL.size, min(_INPUT_BLOCK, min(header.end, self._length) - header.offset))
+        )
         magic, flags, method, crc, stored, size, names, extras = _LOCAL.unpack_from(block)
         if magic != b"PK\3\4":
             raise FormatError("has no local header where the directory says")
@@ -173,10 +166,10 @@ class ZipReader:
         if data_at > len(block):
             block = self._read(header.offset, data_at)
         if flags & _HAS_DESCRIPTOR:
-            self._local_oddities[header.offset] = ArchiveWarning(header.text, "has a data descriptor")
+            self._local_warnings[header.offset] = ArchiveWarning(header.text, "has a data descriptor")
             crc, size, stored = header.crc, header.size, header.stored_size
         elif _IN_ZIP64 in (size, stored):
-            size, stored = _widened([size, stored], block[extra_at:data_at])
+            size, stored = _read_zip64([size, stored], block[extra_at:data_at])
         local = (block[_LOCAL.size : extra_at], method, crc, size, stored)
         central = (header.name, header.method, header.crc, header.size, header.stored_size)
         if local != central:
@@ -189,7 +182,7 @@ class ZipReader:
             raise FormatError("overlaps the member after it")
         if spare and not flags & _HAS_DESCRIPTOR:
             what = f"is followed by {spare} bytes that the directory leaves out"
-            self._local_oddities[header.offset] = ArchiveWarning(header.text, what)
+            self._local_warnings[header.offset] = ArchiveWarning(header.text, what)
         if header.flags & _ENCRYPTED:
             raise FormatError("is encrypted")
         if method not in (_STORED, _DEFLATED):
@@ -197,12 +190,10 @@ class ZipReader:
         return start, block[data_at : data_at + stored]
 
     def _locate(self, header: _Header) -> Stored:
-        return Stored(self._opened(header)[0], header.method, header.crc)
+        return Stored(self._open_member(header)[0], header.method, header.crc)
 
-    def _chunks(self, header: _Header) -> Generator[bytes, None, None]:
-        chunks = self._unpacked(header)
-        if header.size >= WORTH_TWO_THREADS:
-            chunks = prefetch(chunks)
+    def _chunks(self, header: _Header) -> Chunks:
+        chunks = prefetch(self._inflate(header), header.size)
         crc = size = 0
         try:
             for chunk in chunks:
@@ -217,8 +208,8 @@ class ZipReader:
         if crc != header.crc:
             raise FormatError("does not match its checksum")
 
-    def _unpacked(self, header: _Header) -> Generator[bytes, None, None]:
-        start, data = self._opened(header)
+    def _inflate(self, header: _Header) -> Chunks:
+        start, data = self._open_member(header)
         at, stop = start + len(data), start + header.stored_size
         if header.method == _STORED or not header.stored_size:
             if data:
@@ -227,10 +218,10 @@ class ZipReader:
             return
         # Unlike decompressobj, it makes its buffer once, at the size that it is asked for.
         inflater = zlib_ng._ZlibDecompressor(-zlib_ng.MAX_WBITS)  # type: ignore[no-untyped-call]
-        most = min(CHUNK, header.size + 1)
+        limit = min(CHUNK, header.size + 1)
         while True:
             try:
-                chunk = inflater.decompress(data, most)
+                chunk = inflater.decompress(data, limit)
             except InflateError as error:
                 raise FormatError(f"cannot be inflated: {str(error).rpartition(': ')[2]}") from None
             if chunk:
@@ -239,12 +230,12 @@ class ZipReader:
                 return
             if not chunk and at == stop:
                 raise FormatError("has compressed data that is cut short")
-            data = self._read(at, min(_FED, stop - at)) if inflater.needs_input else b""
+            data = self._read(at, min(_INPUT_BLOCK, stop - at)) if inflater.needs_input else b""
             at += len(data)
 
 
-def _widened(values: list[int], extra: bytes) -> list[int]:
-    """The values, with those that did not fit in 32 bits taken from the Zip64 extra field."""
+def _read_zip64(values: list[int], extra: bytes) -> list[int]:
+    """Return the values, with those that did not fit in 32 bits read from the Zip64 extra field."""
     at = 0
     while at + 4 <= len(extra):
         kind, size = struct.unpack_from("<2H", extra, at)

@@ -202,7 +202,7 @@ def test_the_json_report_and_exit_codes(tmp_path):
 
 
 @given(st.lists(st.tuples(st.integers(0, 10_000), st.integers(0, 255)), min_size=1, max_size=4))
-def test_damage_is_reported_unless_the_contents_are_whole(tmp_path, changes):
+def test_corruption_is_reported_unless_the_contents_are_whole(tmp_path, changes):
     path = wheel(tmp_path)
     before, data = members(path), bytearray(path.read_bytes())
     for at, value in changes:

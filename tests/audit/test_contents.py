@@ -36,8 +36,8 @@ def test_a_large_library_stored_again(cc, tmp_path):
     [
         ({}, ""),
         ({"demo/__init__.py": None}, "has nothing but its metadata"),
-        ({"README.txt": ""}, "README.txt is at the top of site-packages, and is no module"),
-        ({"assets/a.png": ""}, "holds no module"),
+        ({"README.txt": ""}, "README.txt is at the top of site-packages, and is not a module"),
+        ({"assets/a.png": ""}, "contains no module"),
         ({"other/__init__.py": ""}, "several top-level packages: demo/, other/"),
         ({"demo/my-script.py": ""}, "no import statement can name"),
     ],

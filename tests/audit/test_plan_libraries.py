@@ -1,4 +1,4 @@
-"""The rules that hold a package's libraries and requirements against what the manifest declares."""
+"""The rules that check a package's libraries and requirements against what the manifest declares."""
 
 import pytest
 
@@ -40,7 +40,7 @@ def test_bundled_and_external_by_platform(tag, files, is_right, against_plan, tm
     assert against_plan(wheel(tmp_path, files, tag=tag)) == (set() if is_right else errors("plan-bundling"))
 
 
-def test_each_runtime_of_a_nuget_package_is_held_to_its_own_list(against_plan, tmp_path):
+def test_each_runtime_of_a_nuget_package_is_checked_against_its_own_list(against_plan, tmp_path):
     linux = {"runtimes/linux-x64/native/libgomp.so.1": "", "runtimes/linux-x64/native/libomp.so": ""}
     assert against_plan(nupkg(tmp_path, linux)) == set()
     assert against_plan(nupkg(tmp_path, {**linux, "runtimes/osx-arm64/native/libomp.dylib": ""})) == errors(

@@ -14,7 +14,7 @@ from kit import linux_only
 from kit.compilers import compile_c
 from kit.packages import MODULE, errors, found, wheel, write_zip
 from provisor.audit import members
-from provisor.audit.members import ReadOptions, wanted_prefixes
+from provisor.audit.members import ReadOptions, get_symbol_prefixes
 from provisor.audit.reading import read_artifact, read_artifacts
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.binaries import read_binary
@@ -47,10 +47,8 @@ def library(folder, section, content):
 @pytest.fixture
 def inflated(monkeypatch):
     """The names of the members that are inflated, once for each time."""
-    names, unpacked = [], ZipReader._unpacked
-    monkeypatch.setattr(
-        ZipReader, "_unpacked", lambda self, header: names.append(header.text) or unpacked(self, header)
-    )
+    names, unpacked = [], ZipReader._inflate
+    monkeypatch.setattr(ZipReader, "_inflate", lambda self, header: names.append(header.text) or unpacked(self, header))
     return names
 
 
@@ -91,12 +89,12 @@ def test_a_library_is_read_again_only_if_its_tables_were_taken_for_gpu_code(sect
     unending = container_header(2**40) + entry_header(2**39) + bytes(5 * CHUNK)
     data = library(tmp_path, section, fatbin(5 * CHUNK) if times == 1 else unending)
     member = read_artifact(wheel(tmp_path, {"demo/libgpu.so": data})).files["demo/libgpu.so"]
-    assert member.binaries == read_binary(io.BytesIO(data), wanted_prefixes())
+    assert member.binaries == read_binary(io.BytesIO(data), get_symbol_prefixes())
     assert "libm.so.6" in [need.name for need in member.binaries[0].needs]
     assert inflated.count("demo/libgpu.so") == times
 
 
-def test_a_shared_member_is_inflated_once_and_a_damaged_copy_is_still_found(tmp_path, inflated):
+def test_a_shared_member_is_inflated_once_and_a_corrupt_copy_is_still_found(tmp_path, inflated):
     paths = [wheel(tmp_path, {f"demo/{n}.bin": NOISE}, tag=f"py3{n}-none-any") for n in range(12)]
     data = bytearray(paths[5].read_bytes())
     data[len(data) // 2] ^= 1
@@ -225,16 +223,16 @@ def test_an_interrupt_ends_the_work_on_other_threads(tmp_path, monkeypatch):
 
 
 @linux_only
-def test_streaming_finds_what_reading_whole_does_in_damaged_libraries(tmp_path, monkeypatch):
-    whole, dice, damaged = library(tmp_path, ".nv_fatbin", fatbin(9000, 9000) * 2), random.Random(3), {}
+def test_streaming_finds_what_reading_whole_does_in_corrupt_libraries(tmp_path, monkeypatch):
+    whole, dice, corrupt = library(tmp_path, ".nv_fatbin", fatbin(9000, 9000) * 2), random.Random(3), {}
     headers = [at for at in range(len(whole)) if whole.startswith((b"\x50\xed\x55\xba", b"\2\0\1\1"), at)]
     for number in range(300):
         data = bytearray(whole)
         for _ in range(dice.randint(1, 3)):
             at = dice.choice([*headers, 16, len(whole) - dice.randrange(48, 1500)]) + dice.randrange(48)
             data[at] = dice.randrange(256)
-        damaged[f"lib{number}.so"] = bytes(data)
-    expected = read_artifact(path := write_zip(tmp_path / "a.zip", damaged))
+        corrupt[f"lib{number}.so"] = bytes(data)
+    expected = read_artifact(path := write_zip(tmp_path / "a.zip", corrupt))
     monkeypatch.setattr(members, "_SPOOLED_IN_MEMORY", 0)
     assert read_artifact(path) == expected
     assert 30 < sum(bool(member.binary_damage) for member in expected.members) < 270

@@ -1,4 +1,4 @@
-"""The facts about one artifact. Rules look at these, and never at the file.
+"""The facts read from one artifact. Rules inspect these, and never the file.
 
 The parsers are imported when they are first used, so that reading can start before they are loaded.
 """
@@ -46,17 +46,17 @@ class InstallPhase(Enum):
 
 @dataclass(frozen=True)
 class InstallFailure:
-    stage: InstallPhase
+    phase: InstallPhase
     member: str | None
     message: str
     is_certain: bool = True
-    """False when it may not happen to a user."""
+    """False if users may never see the failure."""
     fix: str | None = None
 
 
 @dataclass(frozen=True)
 class DependencyLibrary:
-    """A library in a dependency."""
+    """A library that one of the package's dependencies provides."""
 
     package: str
     binary: Binary
@@ -68,16 +68,16 @@ class DependencyLibraries:
     libraries: Mapping[str, Sequence[DependencyLibrary]] = field(default_factory=dict)
     """By file name and by soname, in lower case; those of required dependencies first."""
     is_complete: bool = True
-    """False when the required dependencies could not be fetched, so that a missing library proves nothing."""
-    setbacks: tuple[InstallFailure, ...] = ()
+    """False when the required dependencies could not be fetched, so a missing library may be among them."""
+    failures: tuple[InstallFailure, ...] = ()
 
     def find(self, file_name: str, target: Target) -> DependencyLibrary | None:
         return next((item for item in self.libraries.get(file_name.lower(), ()) if target.loads(item.binary)), None)
 
 
 OLDEST_MINOR = 8
-"""The oldest Python 3 that a wheel is taken to claim when its tags name none."""
-_FAR_MINOR = 40
+"""The oldest Python 3 that a wheel is assumed to support when its tags name none."""
+_MINOR_LIMIT = 40
 _EXTRA = re.compile(r'\bextra == "([^"]*)"')
 
 
@@ -109,7 +109,7 @@ class PackageMetadata:
     dependencies: tuple[tuple[str, str, str], ...] = ()
     """Each has a name, a version range and a condition. Python requirements are in `Artifact.requirements`."""
     platforms: tuple[str, ...] = ()
-    """Those that it contains, if its kind merges them."""
+    """The platforms that it contains, if its kind merges several."""
     search_terms: tuple[str, ...] = ()
 
 
@@ -127,9 +127,9 @@ class Artifact:
     """Why the archive as a whole cannot be read."""
     is_past_limit: bool = False
     planned: tuple[PlannedArtifact, ...] = ()
-    """What it is in the plan. A merged package is several cells'."""
+    """The plan's entries that it matches. A merged package matches those of several cells."""
     cells: tuple[Cell, ...] = ()
-    """The cells whose binaries it should contain, each as far as the package contains it."""
+    """The cells whose binaries it should contain, each narrowed to the part that this package contains."""
     images: tuple[InstalledBinary, ...] = ()
     views: tuple[LinkGraph, ...] = ()
     supply: DependencyLibraries | None = None
@@ -147,9 +147,9 @@ class Artifact:
 
     @property
     def first_damage(self) -> str | None:
-        """With its subject, for a message."""
-        damaged = (f"{member.path} {member.damage}" for member in self.members if member.damage)
-        return f"it {self.damage}" if self.damage else next(damaged, None)
+        """The first read error with its subject, ready to be put in a message."""
+        errors = (f"{member.path} {member.damage}" for member in self.members if member.damage)
+        return f"it {self.damage}" if self.damage else next(errors, None)
 
     def text(self, path: str) -> bytes | None:
         return self.files[path].text if path in self.files else None
@@ -173,9 +173,9 @@ class Artifact:
 
     @cached_property
     def record(self) -> dict[str, RecordRow]:
-        """Raises FormatError if RECORD cannot be parsed."""
+        """The rows of RECORD by path. Raises FormatError if it cannot be parsed."""
         rows, files = parse_record(self.text(self.dist_info("RECORD")) or b""), self.files
-        # Some Windows tools write the rows with backslashes, and installers take them.
+        # Some Windows tools write the rows with backslashes, and installers accept them.
         if not any("\\" in path for path in rows):
             return rows
         return {path if path in files else path.replace("\\", "/"): row for path, row in rows.items()}
@@ -193,7 +193,7 @@ class Artifact:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        """Those that parse."""
+        """The Requires-Dist entries that can be parsed."""
         from packaging.requirements import Requirement
 
         parsed = []
@@ -203,15 +203,14 @@ class Artifact:
         return parsed
 
     def admitted_minors(self, floor: int) -> list[int]:
-        """The minor versions of Python 3, from `floor` on, that Requires-Python lets in."""
+        """Return the minor versions of Python 3, from `floor` on, that Requires-Python allows."""
         from packaging.specifiers import SpecifierSet
 
         allowed = SpecifierSet()
         with suppress(ValueError):
             allowed = SpecifierSet(self.metadata.get("requires_python", ""))
-        return [
-            minor for minor in range(floor, _FAR_MINOR) if any(f"3.{minor}.{patch}" in allowed for patch in (0, 99))
-        ]
+        minors = range(floor, _MINOR_LIMIT)
+        return [minor for minor in minors if any(f"3.{minor}.{patch}" in allowed for patch in (0, 99))]
 
     @staticmethod
     def is_optional(requirement: Requirement) -> bool:
@@ -259,9 +258,8 @@ class Artifact:
 
     def has_dependencies(self, *, required: bool) -> bool:
         """Return whether it depends on other packages. With `required`, those of its extras do not count."""
-        return bool(self.declared.dependencies) or any(
-            not (required and self.is_optional(item)) for item in self.requirements
-        )
+        counted = (not (required and self.is_optional(item)) for item in self.requirements)
+        return bool(self.declared.dependencies) or any(counted)
 
 
 def gpu_code(member: Member, toolkit: str | None = None) -> list[GpuCode]:
@@ -278,16 +276,16 @@ def lost_code(before: Iterable[GpuCode], after: Iterable[GpuCode]) -> list[GpuCo
     return [item for item in before if (item.kind, item.architecture) not in kept]
 
 
-def code_prefixes() -> dict[str, str]:
+def get_code_prefixes() -> dict[str, str]:
     return {kind: prefix for toolkit in TOOLKITS.values() for kind, prefix in toolkit.code_prefixes.items()}
 
 
 def code_name(kind: str, architecture: str) -> str:
-    """Name device code as its compiler does, such as sm_80."""
-    return f"{code_prefixes().get(kind, kind)}_{architecture}"
+    """Return the compiler's name for a kind of device code, such as sm_80."""
+    return f"{get_code_prefixes().get(kind, kind)}_{architecture}"
 
 
-def what_takes_room(artifact: Artifact) -> str:
+def describe_size(artifact: Artifact) -> str:
     largest = sorted(artifact.members, key=lambda member: -member.stored_size)[:3]
     parts = [", ".join(f"{member.path} ({size_text(member.stored_size)})" for member in largest)]
     code: Counter[str] = Counter()

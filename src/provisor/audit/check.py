@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.findings import Checked, Finding, Report, apply_waivers, check_waivers
+from provisor.audit.findings import Checked, Checks, Finding, Report, apply_waivers, check_waivers
 from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
@@ -18,7 +18,6 @@ from provisor.planning.artifacts import match_artifacts
 from provisor.support.events import Reporter
 
 if TYPE_CHECKING:
-    from provisor.audit.findings import Checks
     from provisor.planning.model import Plan
 
 
@@ -28,9 +27,7 @@ def examine_all(
     """Read the packages and match them with the plan. `keep` names other files whose text the caller needs."""
     modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
     artifacts = read_artifacts(paths, ReadOptions(keep={*modules, *keep}), reporter)
-    return [
-        add_link_graphs(_match(artifact, plan) if plan and not artifact.damage else artifact) for artifact in artifacts
-    ]
+    return [add_link_graphs(_match(item, plan) if plan and not item.damage else item) for item in artifacts]
 
 
 def _match(artifact: Artifact, plan: Plan) -> Artifact:
@@ -46,43 +43,30 @@ def check(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Re
 
 
 def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
-
     if checks.resolve or checks.install:
         from provisor.audit.smoke_test import run_install_checks
 
         artifacts = [
-            run_install_checks(
-                artifact,
-                artifacts,
-                reporter,
-                resolve=checks.resolve,
-                install=checks.install and _is_safe(artifact),
-                tool=checks.tools.get(artifact.kind),
-            )
-            for artifact in artifacts
+            run_install_checks(item, artifacts, replace(checks, install=checks.install and _is_safe(item)), reporter)
+            for item in artifacts
         ]
 
     # Whatever another rule said of an unreadable archive would be noise.
-    everything, readable = (
-        ArtifactSet(artifacts, plan),
-        ArtifactSet([item for item in artifacts if not item.damage], plan),
-    )
+    everything = ArtifactSet(artifacts, plan)
+    readable = ArtifactSet([item for item in artifacts if not item.damage], plan)
     findings = [
-        Finding(
-            rule.id, problem.severity or rule.severity, str(artifact.path), problem.member, problem.message, problem.fix
-        )
+        Finding(rule.id, found.severity or rule.severity, str(artifact.path), found.member, found.message, found.fix)
         for rule in load_rules().values()
-        for artifact, problem in rule.check(everything if rule.id in UNREADABLE else readable)
+        for artifact, found in rule.check(everything if rule.id in UNREADABLE else readable)
     ]
     order = {str(artifact.path): index for index, artifact in enumerate(artifacts)}
     findings.sort(key=lambda item: (order[item.artifact], item.severity.rank, item.rule, item.fix))
-    standing, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
+    remaining, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
     checked = (Checked(str(item.path), item.kind, item.size, item.sha256) for item in artifacts)
-    return Report(tuple(checked), tuple(standing), checks.strict, tuple(waived))
+    return Report(tuple(checked), tuple(remaining), checks.strict, tuple(waived))
 
 
 def _is_safe(artifact: Artifact) -> bool:
-    """A package that is damaged, or would write outside its folder, is not handed to an installer."""
-
+    """Return whether an installer may be given the package: it is not corrupt, and stays inside its folder."""
     release = ArtifactSet([artifact], None)
     return not any(next(load_rules()[name].check(release), None) for name in (*UNREADABLE, "archive-path"))

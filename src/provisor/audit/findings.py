@@ -1,4 +1,4 @@
-"""What the rules report."""
+"""Findings, the report that collects them, and the waivers that accept them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Severity(StrEnum):
 
     @property
     def rank(self) -> int:
-        """The gravest first."""
+        """The sort key that puts errors first."""
         return list(Severity).index(self)
 
 
@@ -63,7 +63,7 @@ class Report:
         return not any(finding.severity in failing for finding in self.findings)
 
     def moved(self, paths: Mapping[str, str]) -> Report:
-        """The same report, for artifacts that now have other paths."""
+        """Return the same report with the artifacts' paths replaced."""
         return replace(
             self,
             artifacts=tuple(replace(item, path=paths[item.path]) for item in self.artifacts),
@@ -88,14 +88,14 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class Checks:
-    """How far to go, and what to let pass."""
+    """Which optional checks to run, and which findings to accept."""
 
     resolve: bool = False
     install: bool = False
     strict: bool = False
     waivers: tuple[Waiver, ...] = ()
     tools: Mapping[str, Path] = field(default_factory=dict)
-    """The tool to install each kind with. By default the machine's, or else one that is fetched."""
+    """The tool to install each kind with. By default an installed one, or else one that is downloaded."""
 
 
 def check_waivers(waivers: Iterable[Waiver]) -> None:
@@ -119,9 +119,9 @@ def check_waivers(waivers: Iterable[Waiver]) -> None:
 
 
 def apply_waivers(findings: Iterable[Finding], waivers: Sequence[Waiver]) -> tuple[list[Finding], list[Finding]]:
-    """The findings that stand, and those that are waived, each with its reason."""
+    """Split findings into those that remain and those that are waived, each with its reason."""
     tests = [(waiver, matcher(waiver.path)) for waiver in waivers]
-    standing, waived = [], []
+    remaining, waived = [], []
     for finding in findings:
         paths = [finding.member or "", finding.artifact.replace("\\", "/").rpartition("/")[2]]
         reasons = (
@@ -132,5 +132,5 @@ def apply_waivers(findings: Iterable[Finding], waivers: Sequence[Waiver]) -> tup
         if reason := next(reasons, None):
             waived.append(replace(finding, waiver=reason))
         else:
-            standing.append(finding)
-    return standing, waived
+            remaining.append(finding)
+    return remaining, waived

@@ -1,10 +1,10 @@
-"""What is in a package, what it runs on and what it needs: the document of `provisor inspect`."""
+"""Builds the JSON document of `provisor inspect`: a package's contents, platforms and requirements."""
 
 import re
 from typing import Any
 
-from provisor.audit.artifact import Artifact, Member, architectures_of, code_prefixes, gpu_code
-from provisor.platforms.systems import oldest_glibc_for, version_number
+from provisor.audit.artifact import Artifact, Member, architectures_of, get_code_prefixes, gpu_code
+from provisor.platforms.systems import find_oldest_glibc, version_number
 from provisor.platforms.targets import FIRST_ARM_MACOS, libc_of
 from provisor.registry import TOOLKITS
 
@@ -13,6 +13,8 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
     members = sorted(artifact.files.values(), key=lambda member: member.path)
     # Archives have no metadata but their names: name-version, and for an SDK the platform.
     named = re.match(r"(.+?)-(\d[^-]*?)(-|\.tar\.gz$|\.zip$)", artifact.path.name)
+    code = {name: [gpu_code(member, name) for member in members if member.binaries] for name in TOOLKITS}
+    labels = [graph.target.label for graph in artifact.views]
     return {
         "format": 1,
         "kind": artifact.kind,
@@ -20,21 +22,19 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
         "version": artifact.version or (named[2] if named else None),
         "size": artifact.size,
         "sha256": artifact.sha256,
-        "platforms": list(
-            artifact.wheel_name.platforms if artifact.wheel_name else (v.target.label for v in artifact.views)
-        ),
+        "platforms": list(artifact.wheel_name.platforms) if artifact.wheel_name else labels,
         "dependencies": artifact.dependency_texts,
         "files": [{"path": item.path, "size": item.size, "stored_size": item.stored_size} for item in members],
-        "binaries": [_binary(member) for member in members if member.binaries],
-        "gpus": _gpus(members),
-        "oldest": _oldest(artifact),
+        "binaries": [_describe_binary(member) for member in members if member.binaries],
+        "gpus": [row for name, item in TOOLKITS.items() for row in item.auditor.supported_gpus(code[name])],
+        "oldest": _find_oldest_versions(artifact),
     }
 
 
-def _binary(member: Member) -> dict[str, Any]:
+def _describe_binary(member: Member) -> dict[str, Any]:
     first, code = member.binaries[0], gpu_code(member)
     sizes = [{"kind": item.kind, "architecture": item.architecture, "size": item.size} for item in code]
-    gpu = {**{kind: architectures_of(code, kind) for kind in code_prefixes()}, "sizes": sizes}
+    gpu = {**{kind: architectures_of(code, kind) for kind in get_code_prefixes()}, "sizes": sizes}
     return {
         "path": member.path,
         "format": first.format,
@@ -47,37 +47,28 @@ def _binary(member: Member) -> dict[str, Any]:
     }
 
 
-def _gpus(members: list[Member]) -> list[dict[str, Any]]:
-    return [
-        row
-        for name, toolkit in TOOLKITS.items()
-        for row in toolkit.auditor.supported_gpus([gpu_code(member, name) for member in members if member.binaries])
-    ]
-
-
-def _oldest(artifact: Artifact) -> dict[str, str | None]:
-    images = [image for view in artifact.views for image in view.images] or artifact.images
-    inside = {image.name for image in images}
+def _find_oldest_versions(artifact: Artifact) -> dict[str, str | None]:
+    binaries = [item for graph in artifact.views for item in graph.images] or artifact.images
+    inside = {item.name for item in binaries}
     glibc: list[tuple[int, ...]] = []
     distribution: list[tuple[int, ...]] = []
-    for binary in (image.binary for image in images if libc_of(image.binary) == "glibc"):
+    for binary in (item.binary for item in binaries if libc_of(item.binary) == "glibc"):
         versions = {version for need in binary.needs if need.name not in inside for version in need.versions}
         glibc += [number for name in versions if name.startswith("GLIBC_") and (number := version_number(name))]
-        distribution += filter(None, [oldest_glibc_for(versions, binary.machine)])
-    # The oldest system of each processor; a universal package runs on the older of the two.
+        distribution += filter(None, [find_oldest_glibc(versions, binary.machine)])
+    # The oldest system for each architecture; a universal package runs on the older of the two.
     by_machine: dict[str, tuple[int, int]] = {}
-    for binary in (image.binary for image in images if image.binary.minimum_os):
+    for binary in (item.binary for item in binaries if item.binary.minimum_os):
         floor = FIRST_ARM_MACOS if binary.machine == "aarch64" else (0, 0)
         by_machine[binary.machine] = max(by_machine.get(binary.machine, floor), binary.minimum_os or floor)
-
-    toolkits = (toolkit.auditor.oldest_versions(artifact, images) for toolkit in TOOLKITS.values())
-
-    def dotted(version: tuple[int, ...] | None) -> str | None:
-        return ".".join(map(str, version)) if version else None
-
+    toolkits = (toolkit.auditor.oldest_versions(artifact, binaries) for toolkit in TOOLKITS.values())
     return {
-        "glibc": dotted(max(glibc, default=None)),
-        "manylinux": dotted(max(distribution, default=None)),
-        "macos": dotted(min(by_machine.values(), default=None)),
+        "glibc": _format_version(max(glibc, default=None)),
+        "manylinux": _format_version(max(distribution, default=None)),
+        "macos": _format_version(min(by_machine.values(), default=None)),
         **{name: version for versions in toolkits for name, version in versions.items()},
     }
+
+
+def _format_version(version: tuple[int, ...] | None) -> str | None:
+    return ".".join(map(str, version)) if version else None

@@ -1,10 +1,10 @@
-"""A package's binaries as each system that it claims would see them: what loads, and what it needs from outside."""
+"""Works out, for each target that a package claims, which of its binaries load and which libraries they need."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -26,11 +26,11 @@ _SCHEMES = {"platlib": _SITE, "purelib": _SITE, "scripts": "bin/", "data": "", "
 
 @dataclass(frozen=True)
 class InstalledBinary:
-    """A binary in a package. A universal file is one for each slice."""
+    """A binary in a package. A universal file has one for each slice."""
 
     member: str
     path: str
-    """Where it is once installed, from the environment's or the application's top."""
+    """Where it is once installed, relative to the root of the environment or the application."""
     binary: Binary
     is_extension: bool = False
 
@@ -40,7 +40,7 @@ class InstalledBinary:
 
     @property
     def module(self) -> str:
-        """What the builds of one extension for several Pythons or systems have in common."""
+        """The path without its suffixes, which an extension's builds for all Pythons and systems share."""
         return posixpath.join(posixpath.dirname(self.path), self.name.partition(".")[0])
 
 
@@ -52,122 +52,106 @@ class LinkEdge:
     need: Need
     found: InstalledBinary | None
     is_core: bool
-    """False when only a plugin or a program leads here."""
+    """False when only a plugin or an executable depends on it."""
 
 
 @dataclass(frozen=True)
 class LinkGraph:
-    """The package on one target."""
+    """The package's binaries and their dependencies on one target."""
 
     target: Target
     offered: tuple[InstalledBinary, ...]
-    """What the package has for this target, whether or not it fits."""
+    """The binaries that the package provides for this target, whether or not they are compatible."""
     images: tuple[InstalledBinary, ...]
-    """Those that the target can load."""
+    """The candidates that the target can load."""
     core: frozenset[str]
     """The members that an import loads: the extension modules and all that they need."""
     uses: tuple[LinkEdge, ...]
 
     @property
     def outside(self) -> list[LinkEdge]:
-        return [use for use in self.uses if use.found is None]
+        return [edge for edge in self.uses if edge.found is None]
 
 
 def installed_path(member: str) -> str:
-    """Where a wheel's member goes."""
+    """Return the path at which a wheel's member is installed."""
     match = re.match(r"[^/]+\.data/(\w+)/", member) if ".data/" in member else None
     return _SCHEMES[match[1]] + member[match.end() :] if match and match[1] in _SCHEMES else _SITE + member
 
 
 def site_path(member: str) -> str | None:
-    """A wheel member's path below site-packages, if it goes there."""
+    """Return a wheel member's path below site-packages, or None if it is installed elsewhere."""
     if ".data/" not in member:
         return member
     path = installed_path(member)
     return path.removeprefix(_SITE) if path.startswith(_SITE) else None
 
 
-def build_link_graph(
-    target: Target,
-    offered: Sequence[InstalledBinary],
-    links: Mapping[str, str],
-    is_root: Callable[[InstalledBinary], bool],
-    opened: Callable[[InstalledBinary], Iterable[Need]],
+def _build_graph(
+    artifact: Artifact, target: Target, candidates: Sequence[InstalledBinary], links: Mapping[str, str]
 ) -> LinkGraph:
-    """`is_root` says which binaries are loaded for any use of the package, and `opened` what one opens by name."""
-    images = {image.path: image for image in offered if target.loads(image.binary)}
-    fresh = Loader(target, {path: image.binary for path, image in images.items()}, links)
-    uses: dict[tuple[str, str], LinkEdge] = {}
+    cell = cell_for(artifact, target)
+    roots = _find_roots(artifact, cell, candidates)
+    opened = _find_opened(cell, target, candidates, roots) if cell else {}
+    binaries = {item.path: item for item in candidates if target.loads(item.binary)}
+    fresh = Loader(target, {path: item.binary for path, item in binaries.items()}, links)
+    edges: dict[tuple[str, str], LinkEdge] = {}
 
     def record(found: Iterable[LoadedLibrary], *, is_core: bool) -> None:
         for link in found:
-            user = images[link.user]
             core = is_core and not link.need.optional
-            use = LinkEdge(user, link.need, images[link.found] if link.found else None, core)
-            earlier = uses.setdefault((link.user, link.need.name), use)
-            # A library may be found by one way in and not by another, and then it is that other which fails.
-            if earlier.found and not use.found:
-                uses[link.user, link.need.name] = use
+            edge = LinkEdge(binaries[link.user], link.need, binaries[link.found] if link.found else None, core)
+            earlier = edges.setdefault((link.user, link.need.name), edge)
+            # A library may be found from one entry point and not from another; the failure is what counts.
+            if earlier.found and not edge.found:
+                edges[link.user, link.need.name] = edge
 
-    # Modules are imported in an order that only the package knows. Those that stand on their own go
-    # first, and what they have loaded serves the others.
-    roots = [image for image in images.values() if is_root(image)]
-    names = {image.name for image in images.values()}
+    # Modules are imported in an order that only the package knows. Those that resolve on their own go
+    # first, and the libraries that they load are available to the others.
+    names = {item.name for item in binaries.values()}
 
-    def unreached(image: InstalledBinary) -> int:
-        return sum(
-            not link.found and posixpath.basename(link.need.name) in names for link in fresh.fork().load(image.path)
-        )
+    def count_unresolved(item: InstalledBinary) -> int:
+        loaded = fresh.fork().load(item.path)
+        return sum(not link.found and posixpath.basename(link.need.name) in names for link in loaded)
 
     process = fresh.fork()
-    for image in sorted(roots, key=unreached):
-        record(process.load(image.path, opened(image)), is_core=True)
+    for item in sorted((item for item in binaries.values() if item.member in roots), key=count_unresolved):
+        record(process.load(item.path, opened.get(item.member, ())), is_core=True)
 
     # What no binary needs is opened directly. It comes before the rest, which may inherit its search path.
-    needed = {posixpath.basename(need.name).lower() for image in images.values() for need in image.binary.needs}
+    needed = {posixpath.basename(need.name).lower() for item in binaries.values() for need in item.binary.needs}
     reached = set(process.loaded)
-    for image in sorted(images.values(), key=lambda image: image.name.lower() in needed):
-        if image.path not in reached or (not is_root(image) and list(opened(image))):
-            loader = (fresh if image.binary.kind == "program" else process).fork()
-            record(loader.load(image.path, opened(image)), is_core=False)
+    for item in sorted(binaries.values(), key=lambda item: item.name.lower() in needed):
+        if item.path not in reached or (item.member not in roots and opened.get(item.member)):
+            loader = (fresh if item.binary.kind == "program" else process).fork()
+            record(loader.load(item.path, opened.get(item.member, ())), is_core=False)
             reached |= loader.loaded
-    core = frozenset(images[path].member for path in process.loaded)
-    return LinkGraph(target, tuple(offered), tuple(images.values()), core, tuple(uses.values()))
+    core = frozenset(binaries[path].member for path in process.loaded)
+    return LinkGraph(target, tuple(candidates), tuple(binaries.values()), core, tuple(edges.values()))
 
 
 _SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
-def built_for(image: InstalledBinary) -> str:
-    binary = image.binary
+def built_for(installed: InstalledBinary) -> str:
+    binary = installed.binary
     libc = " with musl" if libc_of(binary) == "musl" else ""
     return f"{_SYSTEMS.get(binary.system, binary.system)} {binary.machine}{libc}"
 
 
 def add_link_graphs(artifact: Artifact) -> Artifact:
-    artifact = replace(artifact, images=installed_binaries_of(artifact))
-    return replace(artifact, views=link_graphs_of(artifact))
-
-
-def installed_binaries_of(artifact: Artifact) -> tuple[InstalledBinary, ...]:
-    """The binaries that a loader could be given: no object files, GPU code or .NET assemblies."""
-    is_wheel = artifact.kind == "wheel"
-    return tuple(
-        InstalledBinary(
-            member.path,
-            artifact.reader.installed_path(member.path),
-            binary,
-            is_wheel and is_extension(member.name, binary),
-        )
-        for member in artifact.files.values()
+    """Add the binaries that can be loaded (no object files, GPU code or .NET assemblies) and each target's graph."""
+    reader, is_wheel = artifact.reader, artifact.kind == "wheel"
+    binaries = tuple(
+        InstalledBinary(path, reader.installed_path(path), binary, is_wheel and is_extension(member.name, binary))
+        for path, member in artifact.files.items()
         for binary in member.binaries
         if binary.kind != "object" and not binary.managed and artifact.kind != "sdist"
     )
-
-
-def link_graphs_of(artifact: Artifact) -> tuple[LinkGraph, ...]:
-    links, offers = _links(artifact), artifact.reader.binaries_by_target(artifact)
-    return tuple(_view(artifact, target, offered, links) for target, offered in offers.items())
+    artifact = replace(artifact, images=binaries)
+    links, by_target = _resolve_symlinks(artifact), reader.binaries_by_target(artifact)
+    graphs = (_build_graph(artifact, target, candidates, links) for target, candidates in by_target.items())
+    return replace(artifact, views=tuple(graphs))
 
 
 def core_libraries(cell: Cell) -> list[str]:
@@ -175,7 +159,7 @@ def core_libraries(cell: Cell) -> list[str]:
     return [name for kind in PACKAGE_KINDS.values() for name in kind.core_libraries(cell)]
 
 
-def _links(artifact: Artifact) -> dict[str, str]:
+def _resolve_symlinks(artifact: Artifact) -> dict[str, str]:
     direct = {
         member.path: posixpath.normpath(posixpath.join(posixpath.dirname(member.path), member.link))
         for member in artifact.members
@@ -187,47 +171,43 @@ def _links(artifact: Artifact) -> dict[str, str]:
 
 
 def cell_for(artifact: Artifact, target: Target) -> Cell | None:
-    machine = {"aarch64": ("aarch64", "arm64")}.get(target.machine, (target.machine,))
-    fitting = (
-        cell for cell in artifact.cells if cell.platform.system == target.system and cell.platform.machine in machine
-    )
-    return next(fitting, None)
+    machines = ("aarch64", "arm64") if target.machine == "aarch64" else (target.machine,)
+    cells = (cell for cell in artifact.cells if cell.platform.system == target.system)
+    return next((cell for cell in cells if cell.platform.machine in machines), None)
 
 
-def plugins_of(cell: Cell, images: Sequence[InstalledBinary], provider: str) -> list[InstalledBinary]:
+def plugins_of(cell: Cell, binaries: Sequence[InstalledBinary], provider: str) -> list[InstalledBinary]:
     libraries = cell.providers[provider].libraries
-    return [image for image in images if any(cell.platform.is_library(image.name, name) for name in libraries)]
+    return [item for item in binaries if any(cell.platform.is_library(item.name, name) for name in libraries)]
 
 
-def _view(artifact: Artifact, target: Target, offered: Sequence[InstalledBinary], links: dict[str, str]) -> LinkGraph:
-    cell = cell_for(artifact, target)
-    roots = {image.member for image in offered if image.is_extension}
-    opened: dict[str, list[Need]] = {}
+def _find_roots(artifact: Artifact, cell: Cell | None, candidates: Sequence[InstalledBinary]) -> set[str]:
+    """Return the members that are loaded whenever the package is used."""
+    roots = {item.member for item in candidates if item.is_extension}
     if cell:
         # With a plan, the core is known even where no extension module shows it.
         # Not in an SDK, whose users link it themselves, against libraries of their own system.
         names = core_libraries(cell) if artifact.api.is_installable else []
         roots |= {
-            image.member for image in offered if any(cell.platform.is_library(image.name, name) for name in names)
+            item.member for item in candidates if any(cell.platform.is_library(item.name, name) for name in names)
         }
-        for name in cell.providers:
-            roots -= {image.member for image in plugins_of(cell, offered, name)}
-        libraries = [image for image in offered if image.binary.kind == "library" and target.loads(image.binary)]
-        for name, provider in cell.providers.items():
-            files = [cell.filled(text) for text in provider.opens]
-            files = [text if is_shared_library(text) else cell.platform.library_file(text) for text in files]
-            suffix = cell.platform.library_file("").rpartition(".")[2]
-            # A provider that is compiled in opens them from the core.
-            users = (
-                plugins_of(cell, offered, name)
-                or sorted(
-                    libraries, key=lambda image: (image.member not in roots, -len(image.binary.gpu), image.is_extension)
-                )[:1]
-            )
-            for image in users:
-                opened.setdefault(image.member, []).extend(
-                    Need(file, optional=True) for file in files if f".{suffix}" in file
-                )
-    return build_link_graph(
-        target, offered, links, lambda image: image.member in roots, lambda image: opened.get(image.member, ())
-    )
+        roots -= {item.member for name in cell.providers for item in plugins_of(cell, candidates, name)}
+    return roots
+
+
+def _find_opened(
+    cell: Cell, target: Target, candidates: Sequence[InstalledBinary], roots: set[str]
+) -> dict[str, list[Need]]:
+    """Return the libraries that the cell's providers open by name, keyed by the member that opens them."""
+    libraries = [item for item in candidates if item.binary.kind == "library" and target.loads(item.binary)]
+    libraries.sort(key=lambda item: (item.member not in roots, -len(item.binary.gpu), item.is_extension))
+    suffix = cell.platform.library_file("").rpartition(".")[2]
+    opened: dict[str, list[Need]] = {}
+    for name, provider in cell.providers.items():
+        files = [cell.filled(text) for text in provider.opens]
+        files = [text if is_shared_library(text) else cell.platform.library_file(text) for text in files]
+        needs = [Need(file, optional=True) for file in files if f".{suffix}" in file]
+        # A provider that is compiled in opens them from the core.
+        for item in plugins_of(cell, candidates, name) or libraries[:1]:
+            opened.setdefault(item.member, []).extend(needs)
+    return opened

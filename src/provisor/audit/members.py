@@ -1,4 +1,4 @@
-"""Reads one member of an archive: its hashes, its text if that is wanted, and its facts if it is a binary."""
+"""Reads one member of an archive: its hashes, its text if that is requested, and its facts if it is a binary."""
 
 import hashlib
 import re
@@ -14,17 +14,17 @@ from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable, SkippedError, SkippingSpool, scratch_file
 from provisor.platforms import python_abi
-from provisor.platforms.systems import ever_forbidden_symbols
+from provisor.platforms.systems import list_all_forbidden_symbols
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 
-MAX_DESCRIPTION_BYTES = 64 * 1024 * 1024
+_MAX_METADATA_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
-_DESCRIPTIONS = re.compile("|".join(kind.metadata_files for kind in PACKAGE_KINDS.values() if kind.metadata_files))
+_METADATA_FILES = re.compile("|".join(kind.metadata_files for kind in PACKAGE_KINDS.values() if kind.metadata_files))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """What to keep as the bytes go by. The defaults are what the rules need."""
+    """What to keep while reading. The defaults are what the rules need."""
 
     keep: Collection[str] = ()
     """The names of files whose text stays with the member, besides those that describe the package."""
@@ -33,41 +33,43 @@ class ReadOptions:
     unhashed: Collection[tuple[int, int]] = ()
     """The sizes and CRCs of large members that need no hash."""
     take_text: Callable[[bytes, bytes], None] | None = None
-    """Gets the SHA-256 and the content of each member that has no zero byte, on any thread."""
+    """Called with the SHA-256 and the content of each member that has no zero byte, on any thread."""
     longest_text: int = 0
-    """The size past which `take_text` gets no member."""
+    """`on_text` is not called for larger members."""
 
-    def describes(self, name: str) -> bool:
-        return bool(_DESCRIPTIONS.fullmatch(name)) or name.rpartition("/")[2] in self.keep
+    def keeps_text(self, name: str) -> bool:
+        return bool(_METADATA_FILES.fullmatch(name)) or name.rpartition("/")[2] in self.keep
 
 
 def read_member(
-    entry: Entry, name: str, algorithm: str, wanted: ReadOptions, advance: Callable[[float], None]
+    entry: Entry, name: str, algorithm: str, options: ReadOptions, advance: Callable[[float], None]
 ) -> Member:
-    """`advance` is told of the stored bytes that are done."""
-    is_kept = wanted.describes(name)
+    """Read one entry. `advance` is called with each number of stored bytes that is done."""
+    is_kept = options.keeps_text(name)
     try:
-        if is_kept and entry.size > MAX_DESCRIPTION_BYTES:
-            raise FormatError(f"is past the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB for a metadata file")
-        if entry.size > _SPOOLED_IN_MEMORY and not is_kept and entry.size > wanted.longest_text:
-            return _streamed(entry, name, algorithm, wanted, advance)
+        if is_kept and entry.size > _MAX_METADATA_BYTES:
+            raise FormatError(f"exceeds the limit of {_MAX_METADATA_BYTES >> 20} MiB for a metadata file")
+        if entry.size > _SPOOLED_IN_MEMORY and not is_kept and entry.size > options.longest_text:
+            return _read_streamed(entry, name, algorithm, options, advance)
         content = b"".join(entry.chunks())
     except FormatError as error:
         return Member(name, entry.size, entry.stored_size, damage=str(error))
     digests = {"sha256": hashlib.sha256(content).digest()}
     if algorithm not in digests:
         digests[algorithm] = hashlib.new(algorithm, content).digest()
-    if wanted.take_text and entry.size <= wanted.longest_text and b"\0" not in content:
-        wanted.take_text(digests["sha256"], content)
+    if options.take_text and entry.size <= options.longest_text and b"\0" not in content:
+        options.take_text(digests["sha256"], content)
     advance(entry.stored_size)
     text = content if is_kept else None
     member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, (), None, entry.is_folder)
-    return _with_binaries(member, BytesIO(content), wanted) if is_binary(content[:4096]) else member
+    return _add_binaries(member, BytesIO(content), options) if is_binary(content[:4096]) else member
 
 
-def _streamed(entry: Entry, name: str, algorithm: str, wanted: ReadOptions, advance: Callable[[float], None]) -> Member:
-    """A binary is spooled as it goes by, since what says where to look in it may come last."""
-    needs_no_hash = wanted.unhashed and entry.locate and (entry.size, entry.locate().crc) in wanted.unhashed
+def _read_streamed(
+    entry: Entry, name: str, algorithm: str, options: ReadOptions, advance: Callable[[float], None]
+) -> Member:
+    """Read a large member in chunks. A binary is spooled, since the tables that index it may come last."""
+    needs_no_hash = options.unhashed and entry.locate and (entry.size, entry.locate().crc) in options.unhashed
     hashes = {kind: hashlib.new(kind) for kind in (() if needs_no_hash else {"sha256", algorithm})}
     spool: BinaryIO | SkippingSpool | None = None
     with ExitStack() as stack:
@@ -83,52 +85,47 @@ def _streamed(entry: Entry, name: str, algorithm: str, wanted: ReadOptions, adva
         digests = {kind: running.digest() for kind, running in hashes.items()}
         member = Member(name, entry.size, entry.stored_size, digests, link=entry.link, is_folder=entry.is_folder)
         with suppress(SkippedError):
-            return _with_binaries(member, spool, wanted) if spool else member
-    # What looked like GPU code held something else, so the member is read once more, and kept whole.
+            return _add_binaries(member, spool, options) if spool else member
+    # What looked like GPU code was something else, so the member is read once more, and kept whole.
     with scratch_file() as whole:
         for chunk in entry.chunks():
             whole.write(chunk)
             advance(0)
-        return _with_binaries(member, whole, wanted)
+        return _add_binaries(member, whole, options)
 
 
-def _with_binaries(member: Member, content: Seekable, wanted: ReadOptions) -> Member:
+def _add_binaries(member: Member, content: Seekable, options: ReadOptions) -> Member:
     try:
-        return replace(member, binaries=read_binary(content, ("",) if wanted.every_symbol else wanted_prefixes()))
+        return replace(member, binaries=read_binary(content, ("",) if options.every_symbol else get_symbol_prefixes()))
     except FormatError as error:
         member = replace(member, binary_damage=str(error))
-    if wanted.every_symbol:
+    if options.every_symbol:
         # It may be only the symbols that are too many.
         with suppress(FormatError):
             return replace(member, binaries=read_binary(content))
     return member
 
 
-_CXX_RUNTIME = {
-    # What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
-    "libstdc++": (
-        r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)",
-        (
-            "_ZNSt8ios_base4InitC1Ev",
-            "_ZSt9terminatev",
-            "_ZSt20__throw_length_errorPKc",
-            "__gxx_personality_v0",
-            "__cxa_begin_catch",
-        ),
-    ),
-}
+# What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
+_CXX_FILES = r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)"
+_CXX_SYMBOLS = (
+    "_ZNSt8ios_base4InitC1Ev",
+    "_ZSt9terminatev",
+    "_ZSt20__throw_length_errorPKc",
+    "__gxx_personality_v0",
+    "__cxa_begin_catch",
+)
 
 
-def static_runtimes() -> dict[str, tuple[str, tuple[str, ...]]]:
+def get_static_runtimes() -> dict[str, tuple[str, tuple[str, ...]]]:
     """Return the runtimes that a binary may contain a static copy of."""
-    return _CXX_RUNTIME | {
-        name: facts for toolkit in TOOLKITS.values() for name, facts in toolkit.static_runtimes.items()
-    }
+    gpu = {name: facts for toolkit in TOOLKITS.values() for name, facts in toolkit.static_runtimes.items()}
+    return {"libstdc++": (_CXX_FILES, _CXX_SYMBOLS), **gpu}
 
 
 @cache
-def wanted_prefixes() -> tuple[str, ...]:
+def get_symbol_prefixes() -> tuple[str, ...]:
     """Return the prefixes of the symbols that rules use. No others are kept, so a huge library costs no memory."""
-    runtimes = (symbol for _, symbols in static_runtimes().values() for symbol in symbols)
+    runtimes = (symbol for _, symbols in get_static_runtimes().values() for symbol in symbols)
     drivers = (prefix for toolkit in TOOLKITS.values() for prefix in toolkit.driver_symbols)
-    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *ever_forbidden_symbols())
+    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *list_all_forbidden_symbols())

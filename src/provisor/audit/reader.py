@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from provisor.audit.artifact import PackageMetadata
-from provisor.platforms.targets import own_target
+from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure, PackageMetadata
+from provisor.platforms.targets import Target, infer_target
 from provisor.support.files import matcher
 
 if TYPE_CHECKING:
-    from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure
     from provisor.audit.link_graph import InstalledBinary
     from provisor.audit.registry import Problem
     from provisor.planning.artifacts import PackageId, PlannedArtifact
     from provisor.planning.model import Cell
-    from provisor.platforms.targets import Target
     from provisor.support.process import Runner
 
 
@@ -26,7 +24,7 @@ class InstallJob:
     """What `--resolve` and `--install` work with, for one package."""
 
     release: Sequence[Artifact]
-    """The packages that ship with it, and so are not yet on an index."""
+    """The packages that are released with it, and so are not yet on an index."""
     scratch: Path
     runner: Runner
     will_install: bool
@@ -39,7 +37,7 @@ class Installer(Protocol):
         """Fetch the package's dependencies, and list their libraries."""
 
     def install(self) -> Iterable[InstallFailure]:
-        """Install the package in a clean place, and load its binaries."""
+        """Install the package in a clean environment, and load its binaries."""
 
 
 class PackageReader:
@@ -84,15 +82,15 @@ class PackageReader:
         return member
 
     def binaries_by_target(self, artifact: Artifact) -> dict[Target, list[InstalledBinary]]:
-        """Return each system that the package claims, with the binaries that it offers to that system."""
-        offered: dict[Target, list[InstalledBinary]] = {}
-        for image in artifact.images:
-            if target := self.target_of(image):
-                offered.setdefault(target, []).append(image)
-        return offered
+        """Return each system that the package claims, with the binaries that it provides for that system."""
+        by_target: dict[Target, list[InstalledBinary]] = {}
+        for installed in artifact.images:
+            if target := self.target_of(installed):
+                by_target.setdefault(target, []).append(installed)
+        return by_target
 
-    def target_of(self, image: InstalledBinary) -> Target | None:
-        return own_target(image.binary)
+    def target_of(self, installed: InstalledBinary) -> Target | None:
+        return infer_target(installed.binary)
 
     def files_of(self, artifact: Artifact, cell: Cell) -> list[str]:
         """Return the members that came from this cell."""

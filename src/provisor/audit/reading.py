@@ -5,9 +5,9 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,49 +26,49 @@ from provisor.support.events import Reporter
 from provisor.support.files import display
 
 Result = TypeVar("Result")
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
 class WorkerPool:
-    """Runs tasks and counts their bytes.
+    """Runs tasks on several threads and reports their progress in bytes. Inflating and hashing release the GIL.
 
-    The thread that makes it is one of the crew, and takes tasks whenever it would wait. Were there more threads than
-    cores, the longest task would have to share its core. Only that thread speaks to the reporter.
+    The thread that creates it is one of the workers, and runs tasks whenever it would wait: with more threads than
+    cores, the longest task would have to share its core. Only that thread calls the reporter.
     """
 
     def __init__(self, reporter: Reporter, total: int, threads: int | None = None) -> None:
-        others = (threads or min(usable_cpus(), _MOST_THREADS)) - 1
+        others = (threads or min(usable_cpus(), _MAX_THREADS)) - 1
         self._pool = ThreadPoolExecutor(others) if others else None
         self._tasks: deque[tuple[str, Callable[[], Any], Future[Any]]] = deque()
         self._reporter, self._total, self._owner = reporter, total, get_ident()
-        self._done, self._lock, self._is_over = 0.0, Lock(), False
+        self._done, self._lock, self._is_closed = 0.0, Lock(), False
         self._label, self._next_report = "", 0.0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_over = True
+        self._is_closed = True
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
     def start(self, label: str, task: Callable[[], Result]) -> Callable[[], Result]:
-        """Returns the function that waits for the task's result."""
+        """Queue a task, and return a function that waits for its result."""
         future: Future[Result] = Future()
         self._tasks.append((label, task, future))
         if self._pool:
-            self._pool.submit(self._take_one)
+            self._pool.submit(self._run_next)
 
         def result() -> Result:
             while not future.done():
-                if not self._take_one() and not wait([future], _SECONDS_BETWEEN_REPORTS).done:
+                if not self._run_next() and not wait([future], _SECONDS_BETWEEN_REPORTS).done:
                     self.report(label)
             return future.result()
 
         return result
 
-    def _take_one(self) -> bool:
+    def _run_next(self) -> bool:
         try:
             label, task, future = self._tasks.popleft()
         except IndexError:
@@ -84,8 +84,8 @@ class WorkerPool:
         return True
 
     def advance(self, size: float) -> None:
-        """Tasks call this often, and it ends them after an error or Ctrl-C."""
-        if self._is_over:
+        """Count bytes as done. Tasks call this often, so it also cancels them after an error or Ctrl-C."""
+        if self._is_closed:
             raise CancelledError
         with self._lock:
             self._done += size
@@ -97,39 +97,28 @@ class WorkerPool:
         self._reporter.progress(min(int(self._done), self._total), self._total, f"bytes of {label}")
 
 
-RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {
-    "md5",
-    "sha1",
-    "sha224",
-    "sha3_224",
-    "shake_128",
-    "shake_256",
-}
+RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {"md5", "sha1", "sha224", "sha3_224", "shake_128", "shake_256"}
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-_WORTH_A_THREAD = CHUNK // 4
+_MIN_SIZE_FOR_THREAD = CHUNK // 4
 _MEMBERS_BETWEEN_REPORTS = 500
 _OPEN_AT_ONCE = 8
 
 
 def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
-    """`keep` has the names of other files whose text the rules will want."""
+    """Read one artifact. `keep` names other files whose text the caller needs."""
     return read_artifacts([path], ReadOptions(keep=keep), Reporter())[0]
 
 
 def read_artifacts(
-    paths: Sequence[Path],
-    wanted: ReadOptions,
-    reporter: Reporter,
-    *,
-    threads: int | None = None,
+    paths: Sequence[Path], options: ReadOptions, reporter: Reporter, *, threads: int | None = None
 ) -> list[Artifact]:
-    """Large members go to other threads. Small ones stay on this one, since Python's own work is most of theirs."""
+    """Read artifacts. Large members go to other threads; small ones, which mostly need the GIL, stay on this one."""
     total = 0
     for path in paths:
         if kind_of(path) is None:
             suffixes = ", ".join(suffix for suffix in kinds_by_suffix() if suffix.startswith("."))
             raise UsageError(f"{display(path)} is not a package. Give files that end in {suffixes}, or a folder.")
-        with _opened(path) as file:
+        with _open(path) as file:
             total += file.seek(0, os.SEEK_END)
     artifacts: list[Artifact] = []
     started: deque[tuple[BinaryIO, Callable[[], Artifact]]] = deque()
@@ -139,10 +128,10 @@ def read_artifacts(
         artifacts.append(finish())
         file.close()
 
-    with ExitStack() as files, WorkerPool(reporter, total, threads) as crew:
-        run = _Run(wanted, crew)
+    with ExitStack() as files, WorkerPool(reporter, total, threads) as pool:
+        run = _ArtifactReader(options, pool)
         for path in paths:
-            file = files.enter_context(_opened(path))
+            file = files.enter_context(_open(path))
             started.append((file, run.start(path, file)))
             if len(started) == _OPEN_AT_ONCE:
                 finish_one()
@@ -151,39 +140,40 @@ def read_artifacts(
     return artifacts
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _open(path: Path) -> BinaryIO:
     try:
-        file = path.open("rb", buffering=CHUNK // 32)
+        return path.open("rb", buffering=CHUNK // 32)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise UsageError(f"cannot read {display(path)}: {error.strerror}. Check the path.") from None
-    with file:
-        yield file
 
 
-class _Run:
-    """Each method that starts some work returns the function that waits for its result."""
+class _ArtifactReader:
+    """Reads the artifacts of one run. Each `start` method returns a function that waits for its result."""
 
-    def __init__(self, wanted: ReadOptions, crew: WorkerPool) -> None:
-        self._wanted, self._crew = wanted, crew
-        self._firsts: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
+    def __init__(self, options: ReadOptions, pool: WorkerPool) -> None:
+        self._options, self._pool = options, pool
+        self._first_copies: dict[object, tuple[Path, int, Callable[[], Member]]] = {}
 
     def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
-        bare = Artifact(path, kind_of(path) or "", file.seek(0, os.SEEK_END), "", ())
+        artifact = Artifact(path, kind_of(path) or "", file.seek(0, os.SEEK_END), "", ())
         is_tar = path.name.lower().endswith(".tar.gz")
-        filled = self._crew.start(path.name, partial(self._tar, bare, file)) if is_tar else self._zip(bare, file)
-        sha256 = self._crew.start(path.name, partial(self._hash, path)) if self._wanted.archive_hash else str
-        return lambda: replace(filled(), sha256=sha256())
+        read = (
+            self._pool.start(path.name, partial(self._read_tar, artifact, file))
+            if is_tar
+            else self._start_zip(artifact, file)
+        )
+        sha256 = self._pool.start(path.name, partial(self._hash, path)) if self._options.archive_hash else str
+        return lambda: replace(read(), sha256=sha256())
 
     def _hash(self, path: Path) -> str:
         digest, buffer = hashlib.sha256(), memoryview(bytearray(CHUNK))
         with path.open("rb", buffering=0) as file:
             while size := file.readinto(buffer):
                 digest.update(buffer[:size])
-                self._crew.advance(0)
+                self._pool.advance(0)
         return digest.hexdigest()
 
-    def _tar(self, bare: Artifact, file: BinaryIO) -> Artifact:
+    def _read_tar(self, artifact: Artifact, file: BinaryIO) -> Artifact:
         from provisor.formats.tar_reader import tar_entries
 
         position = 0
@@ -191,77 +181,81 @@ class _Run:
         def advance(_: float) -> None:
             nonlocal position
             before, position = position, file.tell()
-            self._crew.advance(position - before)
+            self._pool.advance(position - before)
 
         try:
-            members = [read_member(entry, entry.name, "sha256", self._wanted, advance) for entry in tar_entries(file)]
+            members = [read_member(entry, entry.name, "sha256", self._options, advance) for entry in tar_entries(file)]
         except FormatError as error:
-            return _unreadable(bare, error)
-        return _filled(bare, members)
+            return _mark_unreadable(artifact, error)
+        return _add_members(artifact, members)
 
-    def _zip(self, bare: Artifact, file: BinaryIO) -> Callable[[], Artifact]:
+    def _start_zip(self, artifact: Artifact, file: BinaryIO) -> Callable[[], Artifact]:
         try:
             reader = ZipReader(file)
         except FormatError as error:
-            return partial(_unreadable, bare, error)
-        entries, wanted, crew, label = reader.entries, self._wanted, self._crew, bare.path.name
-        names = [bare.reader.member_name(entry.name) for entry in entries]
+            return partial(_mark_unreadable, artifact, error)
+        entries, options, pool, label = reader.entries, self._options, self._pool, artifact.path.name
+        names = [artifact.reader.member_name(entry.name) for entry in entries]
         # RECORD comes first, to learn which hash each member needs.
         records = {
-            index: read_member(entries[index], name, "sha256", wanted, crew.advance)
+            index: read_member(entries[index], name, "sha256", options, pool.advance)
             for index, name in enumerate(names)
             if name.endswith("/RECORD") and _RECORD.fullmatch(name)
         }
-        algorithms = _other_algorithms([member.text or b"" for member in records.values()])
-        large = [index for index, entry in enumerate(entries) if entry.size >= _WORTH_A_THREAD and index not in records]
+        algorithms = _find_other_algorithms([member.text or b"" for member in records.values()])
+        large = [
+            index for index, entry in enumerate(entries) if entry.size >= _MIN_SIZE_FOR_THREAD and index not in records
+        ]
         waiting = {
-            index: self._large(bare.path, entries[index], names[index], algorithms.get(names[index], "sha256"))
+            index: self._start_large(
+                artifact.path, entries[index], names[index], algorithms.get(names[index], "sha256")
+            )
             for index in sorted(large, key=lambda index: -entries[index].size)
         }
 
         def finish() -> Artifact:
-            # An entry is let go once it is read, so that the members take its place in memory.
+            # An entry is released once it is read, so that the members take its place in memory.
             entries.reverse()
             small = []
             for index, name in enumerate(names):
                 entry = entries.pop()
                 if index not in records and index not in waiting:
-                    small.append(read_member(entry, name, algorithms.get(name, "sha256"), wanted, crew.advance))
+                    small.append(read_member(entry, name, algorithms.get(name, "sha256"), options, pool.advance))
                 if not index % _MEMBERS_BETWEEN_REPORTS:
-                    crew.report(label)
+                    pool.report(label)
             others, rest = records | {index: result() for index, result in waiting.items()}, iter(small)
             members = [others.get(index) or next(rest) for index in range(len(names))]
-            return replace(_filled(bare, members), archive_warnings=tuple(reader.archive_warnings))
+            return replace(_add_members(artifact, members), archive_warnings=tuple(reader.archive_warnings))
 
         return finish
 
-    def _large(self, path: Path, entry: Entry, name: str, algorithm: str) -> Callable[[], Member]:
-        """A release's packages often hold one library, and comparing its stored bytes is cheaper than inflating."""
-        crew = self._crew
-        read = partial(read_member, entry, name, algorithm, self._wanted, crew.advance)
+    def _start_large(self, path: Path, entry: Entry, name: str, algorithm: str) -> Callable[[], Member]:
+        """Start on a large member. Packages often share a library, and comparing is cheaper than inflating again."""
+        pool = self._pool
+        read = partial(read_member, entry, name, algorithm, self._options, pool.advance)
         try:
             stored = entry.locate() if entry.locate else None
         except FormatError:
             stored = None
-        if stored is None or self._wanted.describes(name):
-            return crew.start(path.name, read)
+        if stored is None or self._options.keeps_text(name):
+            return pool.start(path.name, read)
         key = (stored.method, stored.crc, entry.size, entry.stored_size, algorithm)
-        if key not in self._firsts:
-            self._firsts[key] = (path, stored.offset, crew.start(path.name, read))
-            return self._firsts[key][2]
-        first_path, first_offset, first = self._firsts[key]
+        if key not in self._first_copies:
+            self._first_copies[key] = (path, stored.offset, pool.start(path.name, read))
+            return self._first_copies[key][2]
+        first_path, first_offset, first = self._first_copies[key]
 
         def read_if_other() -> Member | None:
-            if not _are_same(first_path, first_offset, path, stored.offset, entry.stored_size):
+            if not _has_same_bytes(first_path, first_offset, path, stored.offset, entry.stored_size):
                 return read()
-            crew.advance(entry.stored_size)
+            pool.advance(entry.stored_size)
             return None
 
-        other = crew.start(path.name, read_if_other)
+        other = pool.start(path.name, read_if_other)
         return lambda: other() or replace(first(), path=name, is_folder=entry.is_folder)
 
 
-def _are_same(path: Path, offset: int, other_path: Path, other_offset: int, size: int) -> bool:
+def _has_same_bytes(path: Path, offset: int, other_path: Path, other_offset: int, size: int) -> bool:
     with path.open("rb") as one, other_path.open("rb") as other:
         one.seek(offset)
         other.seek(other_offset)
@@ -269,8 +263,8 @@ def _are_same(path: Path, offset: int, other_path: Path, other_offset: int, size
         return all(one.read(step) == other.read(step) for step in steps)
 
 
-def _other_algorithms(records: Sequence[bytes]) -> Mapping[str, str]:
-    """The members that RECORD hashes with something other than SHA-256."""
+def _find_other_algorithms(records: Sequence[bytes]) -> Mapping[str, str]:
+    """Return the algorithm of each member that RECORD hashes with something other than SHA-256."""
     others = RECORD_ALGORITHMS - {"sha256"}
     found: dict[str, str] = {}
     for text in records:
@@ -280,15 +274,15 @@ def _other_algorithms(records: Sequence[bytes]) -> Mapping[str, str]:
     return found
 
 
-def _unreadable(bare: Artifact, error: FormatError) -> Artifact:
-    return replace(bare, damage=str(error), is_past_limit=isinstance(error, LimitError))
+def _mark_unreadable(artifact: Artifact, error: FormatError) -> Artifact:
+    return replace(artifact, damage=str(error), is_past_limit=isinstance(error, LimitError))
 
 
-def _filled(bare: Artifact, members: Sequence[Member]) -> Artifact:
+def _add_members(artifact: Artifact, members: Sequence[Member]) -> Artifact:
     files = [member for member in members if member.damage or not member.is_folder]
     folders = [member.path for member in members if member.is_folder and not member.damage]
-    if bare.kind == "symbols":
+    if artifact.kind == "symbols":
         # Debug information comes in the shape of a binary, and is never loaded.
         files = [replace(member, binaries=(), binary_damage=None) for member in files]
-    is_sdist = bare.kind == "sdk" and any(re.fullmatch("[^/]+/PKG-INFO", member.path) for member in files)
-    return replace(bare, kind="sdist" if is_sdist else bare.kind, members=tuple(files), folders=tuple(folders))
+    is_sdist = artifact.kind == "sdk" and any(re.fullmatch("[^/]+/PKG-INFO", member.path) for member in files)
+    return replace(artifact, kind="sdist" if is_sdist else artifact.kind, members=tuple(files), folders=tuple(folders))

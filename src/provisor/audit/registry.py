@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 class Problem:
     member: str | None
     message: str
-    """Goes on from the member's name, or from the artifact's."""
+    """The rest of a sentence that starts with the member's name, or with the artifact's."""
     fix: str
     severity: Severity | None = None
-    """Set where the circumstances change the rule's own."""
+    """Overrides the rule's default severity."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ ArtifactCheck = TypeVar("ArtifactCheck", bound=Callable[[Artifact], Iterator[Pro
 
 @dataclass(frozen=True)
 class RuleInfo:
-    """A kind of finding."""
+    """The id, default severity and explanation of a kind of finding."""
 
     id: str
     severity: Severity
@@ -61,19 +61,17 @@ class Rule(RuleInfo):
 RULES: dict[str, Rule] = {}
 BINARY_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.has_binaries)
 INSTALLABLE_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.is_installable)
-
-
 REBUILD = "Correct it in the project, and build the package again."
 DO_NOT_RENAME = "Do not rename a package; build it again under the name and version that it should have."
 
 
-def listed(items: Sequence[str], most: int = 5) -> str:
-    """For a message: the first few, and how many more there are."""
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+def listed(items: Sequence[str], limit: int = 5) -> str:
+    """Join the first few items for a message, and say how many more there are."""
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
 
 
 def release_rule(identifier: str, severity: Severity) -> Callable[[ReleaseCheck], ReleaseCheck]:
-    """Registers a rule that looks at several artifacts, or at the plan."""
+    """Register a rule that checks several artifacts together, or checks them against the plan."""
 
     def register(check: ReleaseCheck) -> ReleaseCheck:
         RULES[identifier] = Rule(identifier, severity, inspect.getdoc(check) or "", check)
@@ -83,7 +81,7 @@ def release_rule(identifier: str, severity: Severity) -> Callable[[ReleaseCheck]
 
 
 def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[ArtifactCheck], ArtifactCheck]:
-    """Registers a rule that looks at one artifact at a time: of these kinds, or of any."""
+    """Register a rule that checks one artifact at a time. With no `kinds`, it applies to every kind."""
 
     def register(check: ArtifactCheck) -> ArtifactCheck:
         def over_each(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:

@@ -1,4 +1,4 @@
-"""A report as SARIF 2.1.0, which code-scanning services read."""
+"""Converts a report to SARIF 2.1.0, which code-scanning services read."""
 
 import hashlib
 from pathlib import Path
@@ -28,38 +28,33 @@ def to_sarif(report: Report) -> dict[str, Any]:
         ],
     }
     artifacts = [
-        {"location": {"uri": _uri(item.path)}, "length": item.size, "hashes": {"sha-256": item.sha256}}
+        {"location": {"uri": _to_uri(item.path)}, "length": item.size, "hashes": {"sha-256": item.sha256}}
         for item in report.artifacts
     ]
     return {
         "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
         "version": "2.1.0",
-        "runs": [{"tool": {"driver": driver}, "artifacts": artifacts, "results": list(map(_result, findings))}],
+        "runs": [{"tool": {"driver": driver}, "artifacts": artifacts, "results": list(map(_to_result, findings))}],
     }
 
 
-def _uri(path: str) -> str:
+def _to_uri(path: str) -> str:
     return Path(path).as_uri() if Path(path).is_absolute() else quote(Path(path).as_posix(), errors="replace")
 
 
-def _result(finding: Finding) -> dict[str, Any]:
+def _to_result(finding: Finding) -> dict[str, Any]:
     location: dict[str, Any] = {
-        "physicalLocation": {"artifactLocation": {"uri": _uri(finding.artifact)}, "region": {"startLine": 1}}
+        "physicalLocation": {"artifactLocation": {"uri": _to_uri(finding.artifact)}, "region": {"startLine": 1}}
     }
     if finding.member:
         location["logicalLocations"] = [{"fullyQualifiedName": finding.member, "kind": "member"}]
     identity = "\0".join([finding.rule, Path(finding.artifact).name, finding.sentence]).encode(errors="replace")
-    # In SARIF's text, braces hold placeholders and square brackets hold links.
-    text = (
-        f"{finding.sentence} {finding.fix}".replace("{", "{{")
-        .replace("}", "}}")
-        .replace("[", "\\[")
-        .replace("]", "\\]")
-    )
+    # In SARIF's text, braces mark placeholders and square brackets mark links.
+    escapes = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]"})
     return {
         "ruleId": finding.rule,
         "level": finding.severity.value,
-        "message": {"text": text},
+        "message": {"text": f"{finding.sentence} {finding.fix}".translate(escapes)},
         "locations": [location],
         "partialFingerprints": {"provisor/v1": hashlib.sha256(identity).hexdigest()},
         **({"suppressions": [{"kind": "external", "justification": finding.waiver}]} if finding.waiver else {}),

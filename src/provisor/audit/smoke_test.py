@@ -1,4 +1,4 @@
-"""Adds to an artifact's facts what `--resolve` and `--install` find."""
+"""Runs `--resolve` and `--install`, and provides what each package kind's installer needs to load binaries."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.audit.artifact import Artifact, DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
+from provisor.audit.findings import Checks
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
 from provisor.audit.reader import InstallJob
 from provisor.formats.archive import FormatError
@@ -21,51 +22,41 @@ from provisor.support.files import cache_dir
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
 
+LOAD_SECONDS = 300
 
-def run_install_checks(
-    artifact: Artifact,
-    release: Sequence[Artifact],
-    reporter: Reporter,
-    *,
-    resolve: bool,
-    install: bool,
-    tool: Path | None,
-) -> Artifact:
+
+def run_install_checks(artifact: Artifact, release: Sequence[Artifact], checks: Checks, reporter: Reporter) -> Artifact:
     """Return the artifact with the results of `--resolve` and `--install` added."""
     if not (artifact.api.is_installable and artifact.name):
         return artifact
     # In the cache, since gigabytes of GPU libraries would fill a /tmp that is in memory.
     (cache_dir() / "trials").mkdir(parents=True, exist_ok=True)
     with in_use(), TemporaryDirectory(dir=cache_dir() / "trials", ignore_cleanup_errors=True) as folder:
-        installer = artifact.reader.installer(
-            artifact, InstallJob(release, Path(folder), Runner(reporter), install, tool)
-        )
-        if resolve:
+        job = InstallJob(release, Path(folder), Runner(reporter), checks.install, checks.tools.get(artifact.kind))
+        installer = artifact.reader.installer(artifact, job)
+        if checks.resolve:
             with reporter.step(f"Resolve {artifact.name}"):
-                artifact = replace(artifact, supply=installer.resolve() if installer else DependencyLibraries())
-        if install and installer:
+                libraries = installer.resolve() if installer else DependencyLibraries()
+                artifact = replace(artifact, supply=libraries)
+        if checks.install and installer:
             with reporter.step(f"Install {artifact.name}"):
                 artifact = replace(artifact, trial=tuple(installer.install()))
     return artifact
 
 
-LOAD_SECONDS = 300
-
-
-def stub_driver(view: LinkGraph | None, folder: Path) -> dict[str, str]:
+def stub_driver(graph: LinkGraph | None, folder: Path) -> dict[str, str]:
     """Return an environment in which the GPU drivers are stubs, and the caller's own search path is gone."""
     folder.mkdir(parents=True, exist_ok=True)
-    if view and view.target.system == "linux" and can_stub(view.target.machine):
+    if graph and graph.target.system == "linux" and can_stub(graph.target.machine):
         for toolkit in TOOLKITS.values():
-            toolkit.auditor.write_stub_driver(view, folder)
+            toolkit.auditor.write_stub_driver(graph, folder)
     return {"LD_LIBRARY_PATH": str(folder), "DYLD_LIBRARY_PATH": str(folder)}
 
 
-def needs_real_driver(image: InstalledBinary, view: LinkGraph) -> bool:
-    """The stub is an ELF file, so on Windows nothing stands in for the driver."""
-    return view.target.system != "linux" and any(
-        is_driver_component(need.name) for need in image.binary.needs if not need.optional
-    )
+def needs_real_driver(item: InstalledBinary, graph: LinkGraph) -> bool:
+    """Return whether a binary needs a GPU driver that cannot be stubbed; the stub is an ELF file."""
+    required = (need.name for need in item.binary.needs if not need.optional)
+    return graph.target.system != "linux" and any(map(is_driver_component, required))
 
 
 def missing_library(message: str) -> str | None:
@@ -76,13 +67,13 @@ def missing_library(message: str) -> str | None:
 
 
 def load_setback(
-    artifact: Artifact, image: InstalledBinary, is_core: bool, message: str, *, crashed: bool, scratch: Sequence[Path]
+    artifact: Artifact, item: InstalledBinary, is_core: bool, message: str, *, crashed: bool, scratch: Sequence[Path]
 ) -> InstallFailure:
     for folder in scratch:
         message = message.replace(f"{folder}/", "")
     missing = missing_library(message)
     is_planned = any(
-        cell.platform.is_library(image.name, library)
+        cell.platform.is_library(item.name, library)
         for cell in artifact.cells
         for provider in cell.providers.values()
         for library in provider.libraries
@@ -92,10 +83,9 @@ def load_setback(
         is_certain, fix = False, "Depend on the vendor's package for it, or tell users to install it."
     else:
         is_certain = is_core or is_planned or not (missing or crashed)
-    stage = InstallPhase.IMPORT if is_core and artifact.kind == "wheel" else InstallPhase.PLUGIN
-    return InstallFailure(
-        stage, image.member, f"cannot be loaded: {' '.join(message.split()).rstrip('.')}", is_certain, fix
-    )
+    phase = InstallPhase.IMPORT if is_core and artifact.kind == "wheel" else InstallPhase.PLUGIN
+    reason = " ".join(message.split()).rstrip(".")
+    return InstallFailure(phase, item.member, f"cannot be loaded: {reason}", is_certain, fix)
 
 
 def add_libraries(

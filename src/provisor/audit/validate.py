@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from provisor.audit.check import check, examine_all
 from provisor.audit.findings import Checks, Report
 from provisor.planning.artifacts import kind_of
+from provisor.platforms.table import PLATFORMS
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
@@ -31,11 +32,11 @@ def validate(
     waivers: Iterable[Waiver] = (),
     reporter: Reporter | None = None,
 ) -> Report:
-    """Checks packages, and folders of them. With a manifest or a project, also against its plan.
+    """Check packages, and folders of them. With a manifest or a project, also check them against its plan.
 
     `resolve` downloads their dependencies, and `install` runs their code.
     """
-    files = _packages([paths] if isinstance(paths, str | Path) else paths)
+    files = _find_packages([paths] if isinstance(paths, str | Path) else paths)
     plan = None
     if manifest or project:
         from provisor.manifest.loader import load_manifest
@@ -43,31 +44,28 @@ def validate(
 
         folder = Path(project) if project else find_project_folder(Path(manifest or ""))
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
-        plan, waivers = _plan(folder, loaded), (*loaded.waivers, *waivers)
+        plan, waivers = _plan_all_platforms(folder, loaded), (*loaded.waivers, *waivers)
     checks = Checks(resolve=resolve, install=install, strict=strict, waivers=tuple(waivers))
     return check(files, plan, checks, reporter or Reporter())
 
 
 def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
-    """What is in a package, what it runs on and what it needs, as `provisor inspect --json` prints it."""
+    """Describe a package's contents, platforms and requirements, as `provisor inspect --json` prints them."""
     from provisor.audit.inspection import describe_artifact
 
     (artifact,) = examine_all([Path(path)], None, reporter or Reporter())
-    if damage := artifact.first_damage:
-        raise WorkError(f"cannot inspect {display(artifact.path)}: {damage}. `provisor validate` says more.")
+    if error := artifact.first_damage:
+        raise WorkError(f"cannot inspect {display(artifact.path)}: {error}. `provisor validate` says more.")
     return describe_artifact(artifact)
 
 
-def _packages(paths: Iterable[Path | str]) -> list[Path]:
+def _find_packages(paths: Iterable[Path | str]) -> list[Path]:
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         found = [path]
         if path.is_dir():
-            found = [
-                item
-                for item in sorted(path.iterdir())
-                if kind_of(item) and not item.name.startswith(".") and item.is_file()
-            ]
+            visible = sorted(item for item in path.iterdir() if not item.name.startswith("."))
+            found = [item for item in visible if kind_of(item) and item.is_file()]
             if not found:
                 raise UsageError(f"{display(path)} contains no package. Check the path.")
         elif not path.exists():
@@ -79,14 +77,12 @@ def _packages(paths: Iterable[Path | str]) -> list[Path]:
     return list(files.values())
 
 
-def _plan(folder: Path, manifest: Manifest) -> Plan:
-    """For every platform, since the packages may have been built on any host."""
+def _plan_all_platforms(folder: Path, manifest: Manifest) -> Plan:
+    """Plan for every platform, since the packages may have been built on any host."""
     from provisor.planning.matrix import plan_all
     from provisor.planning.model import PlanOptions, Selection
-    from provisor.platforms.table import PLATFORMS
     from provisor.project.context import gather_context
 
     manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
-    return plan_all(
-        manifest, Selection(), gather_context(folder, manifest.project, None), PlanOptions(kinds=PACKAGE_KINDS)
-    )
+    context = gather_context(folder, manifest.project, None)
+    return plan_all(manifest, Selection(), context, PlanOptions(kinds=PACKAGE_KINDS))

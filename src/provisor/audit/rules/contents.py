@@ -1,11 +1,11 @@
-"""Rules about which files a package holds, what they are called, and how large it is."""
+"""Rules about a package's files, their names and sizes, and the package's own metadata."""
 
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-from provisor.audit.artifact import Artifact, Member, what_takes_room
+from provisor.audit.artifact import Artifact, Member, describe_size
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import site_path
 from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
@@ -39,13 +39,13 @@ _SYNONYMS = [
 ]
 
 
-def _library(artifact: Artifact) -> dict[str, Member]:
-    """What a wheel puts on Python's path."""
+def _find_site_members(artifact: Artifact) -> dict[str, Member]:
+    """Return the members that a wheel puts on Python's path, keyed by their path below site-packages."""
     paths = ((site_path(member.path), member) for member in artifact.members)
     return {path: member for path, member in paths if path and ".dist-info/" not in path}
 
 
-def _twins(artifact: Artifact) -> Iterator[list[Member]]:
+def _find_duplicates(artifact: Artifact) -> Iterator[list[Member]]:
     by_content: dict[bytes, list[Member]] = {}
     for member in artifact.files.values():
         if member.size >= _LARGE and "sha256" in member.digests:
@@ -53,11 +53,10 @@ def _twins(artifact: Artifact) -> Iterator[list[Member]]:
     return (members for members in by_content.values() if len(members) > 1)
 
 
-def _are_links(members: list[Member]) -> bool:
-    """Whether these are one library under its version links' names."""
-    return bool(members[0].binaries) and len(
-        {(posixpath.dirname(item.path), item.name.partition(".")[0]) for item in members}
-    ) < len(members)
+def _are_version_links(members: list[Member]) -> bool:
+    """Return whether the members are copies of one library under the names of its version symlinks."""
+    stems = {(posixpath.dirname(item.path), item.name.partition(".")[0]) for item in members}
+    return bool(members[0].binaries) and len(stems) < len(members)
 
 
 @rule("stray-file", Severity.WARNING, *BINARY_KINDS)
@@ -70,39 +69,34 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
         for path in filter(re.compile(pattern).search, own):
             yield Problem(path[1:], f"is {what}", "Leave it out of the package.")
     if artifact.kind == "wheel":
-        tops = {
-            path.partition("/")[0].removesuffix(".py"): member for path, member in reversed(_library(artifact).items())
-        }
+        members = reversed(_find_site_members(artifact).items())
+        tops = {path.partition("/")[0].removesuffix(".py"): member for path, member in members}
         for top in sorted((_COMMON_NAMES | {"__init__"}) & tops.keys() - {escaped(artifact.name or "")}):
-            yield Problem(
-                tops[top].path,
-                f'puts "{top}" at the top of site-packages, where it collides with other packages',
-                "Move it inside the package, or leave it out.",
-            )
-    for first, *others in filter(_are_links, _twins(artifact)):
-        message = (
-            f"is stored again as {listed([other.name for other in others])}, at {size_text(first.stored_size)} each"
-        )
+            message = f'puts "{top}" at the top of site-packages, where it collides with other packages'
+            yield Problem(tops[top].path, message, "Move it inside the package, or leave it out.")
+    for first, *others in filter(_are_version_links, _find_duplicates(artifact)):
+        names = listed([other.name for other in others])
+        message = f"is stored again as {names}, at {size_text(first.stored_size)} each"
         yield Problem(first.path, message, "Keep one name; a zip has no symbolic links.")
 
 
 @rule("duplicate-content", Severity.NOTE, *BINARY_KINDS)
 def large_files_are_stored_once(artifact: Artifact) -> Iterator[Problem]:
     """A file of 100 kB or more is in the package under several paths."""
-    for first, *others in (members for members in _twins(artifact) if not _are_links(members)):
-        yield Problem(
-            first.path,
-            f"has the same {size_text(first.size)} as {listed([other.path for other in others])}",
-            "Keep one copy.",
-        )
+    for first, *others in (members for members in _find_duplicates(artifact) if not _are_version_links(members)):
+        message = f"has the same {size_text(first.size)} as {listed([other.path for other in others])}"
+        yield Problem(first.path, message, "Keep one copy.")
 
 
 @rule("wheel-layout", Severity.NOTE, "wheel")
 def modules_are_where_python_looks(artifact: Artifact) -> Iterator[Problem]:
-    """Signs that a wheel was packed from the wrong folder: it has no files or no modules; it has a file that is no
-    module, a folder with no module, or several packages at the top; a module's path is no valid name; or binaries are
-    in `purelib`. Each can be meant, as in a wheel that only has dependencies."""
-    library, fix = _library(artifact), "If that is not meant, correct the list of packages or the install folder."
+    """Signs that a wheel was packed from the wrong folder: it has no files or no modules; it has a file that is not
+    a module, a folder with no module, or several packages at the top; a module's path is not a valid name; or binaries
+    are in `purelib`. Each can be intended, as in a wheel that only has dependencies."""
+    library, fix = (
+        _find_site_members(artifact),
+        "If that is not meant, correct the list of packages or the install folder.",
+    )
     if not library:
         has_other = any(".dist-info/" not in path for path in artifact.files)
         yield Problem(None, "puts nothing on Python's path" if has_other else "has nothing but its metadata", fix)
@@ -112,24 +106,13 @@ def modules_are_where_python_looks(artifact: Artifact) -> Iterator[Problem]:
     for top in sorted(tops - with_modules):
         # Repair tools' folders have a dot in their names so that nothing imports them.
         if not top.endswith((".pth", ".libs/", ".dylibs/", ".scripts/")):
-            yield Problem(
-                top,
-                "is at the top of site-packages, and " + ("holds no module" if top.endswith("/") else "is no module"),
-                fix,
-            )
-    if (
-        len(
-            public := sorted(
-                top for top in with_modules if not top.startswith("_") and "." not in top.removesuffix(".py")
-            )
-        )
-        > 1
-    ):
+            what = "contains no module" if top.endswith("/") else "is not a module"
+            yield Problem(top, f"is at the top of site-packages, and {what}", fix)
+    public = sorted(top for top in with_modules if not top.startswith("_") and "." not in top.removesuffix(".py"))
+    if len(public) > 1:
         yield Problem(None, f"has several top-level packages: {listed(public)}", fix)
-    unreachable = [
-        path for path in modules if path.endswith(".py") and not all(map(str.isidentifier, path[:-3].split("/")))
-    ]
-    if unreachable:
+    sources = (path for path in modules if path.endswith(".py"))
+    if unreachable := [path for path in sources if not all(map(str.isidentifier, path[:-3].split("/")))]:
         yield Problem(None, f"has modules that no import statement can name: {listed(unreachable)}", fix)
     for member in artifact.binaries:
         if re.match(r"[^/]+\.data/purelib/", member.path):
@@ -141,7 +124,7 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
     """Two paths differ only by case, so one is lost on Windows and macOS; or a path is too long or has a name that
     Windows refuses. These are notes in a package for Linux alone. Spaces, characters outside ASCII, and two
     spellings of one extension (`.yml` and `.yaml`) are always notes."""
-    is_linux = bool(artifact.views) and all(view.target.system == "linux" for view in artifact.views)
+    is_linux = bool(artifact.views) and all(graph.target.system == "linux" for graph in artifact.views)
     severity, fix = Severity.NOTE if is_linux else None, "Rename it."
     folded: dict[str, str] = {}
     for path in artifact.files:
@@ -156,27 +139,19 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
         ("characters outside ASCII", [path for path in artifact.files if not path.isascii()]),
     ):
         if paths:
-            yield Problem(
-                None,
-                f"has paths with {what}: {listed(paths, 3)}",
-                "Rename them if tools trip over them.",
-                Severity.NOTE,
-            )
+            fix = "Rename them if tools trip over them."
+            yield Problem(None, f"has paths with {what}: {listed(paths, 3)}", fix, Severity.NOTE)
     suffixes = Counter(path.rpartition(".")[2] for path in artifact.files)
     for used in (sorted(group & suffixes.keys()) for group in _SYNONYMS):
         if len(used) > 1:
-            yield Problem(
-                None,
-                f"has both .{' and .'.join(used)} files",
-                "Use one spelling, so that a pattern finds them all.",
-                Severity.NOTE,
-            )
+            fix = "Use one spelling, so that a pattern finds them all."
+            yield Problem(None, f"has both .{' and .'.join(used)} files", fix, Severity.NOTE)
 
 
 @rule("size-limit", Severity.WARNING)
 def package_is_small_enough(artifact: Artifact) -> Iterator[Problem]:
-    """The file is past 100 MiB for PyPI or 250 MB for nuget.org. Past `max-size`, `max-unpacked-size` or `max-files`
-    in the manifest it is an error. It names what takes the room. More than 2,000 files is a note."""
+    """The file exceeds 100 MiB for PyPI or 250 MB for nuget.org. Over `max-size`, `max-unpacked-size` or `max-files`
+    in the manifest it is an error. It names the largest members. More than 2,000 files is a note."""
     fix = "Strip the binaries, build fewer GPU architectures, or split the package; `provisor inspect` has the sizes."
     unpacked, count = sum(member.size for member in artifact.members), len(artifact.members)
     settings = artifact.api.settings(artifact.cells[0].settings) if artifact.cells else None
@@ -188,21 +163,20 @@ def package_is_small_enough(artifact: Artifact) -> Iterator[Problem]:
     ]
     for verb, size, whose, bound, severity in bounds:
         if bound and size > int(bound):
-            message = f"{verb} {size_text(size)}, past {whose} {size_text(int(bound))}. {what_takes_room(artifact)}"
+            message = f"{verb} {size_text(size)}, past {whose} {size_text(int(bound))}. {describe_size(artifact)}"
             yield Problem(None, message, fix, severity)
     budget = int(settings.max_files) if settings and settings.max_files else None
     if count > (budget or _MANY_FILES):
         folder, most = Counter("/".join(path.split("/")[:-1][:2]) for path in artifact.files).most_common(1)[0]
-        message = f"has {count:,} files, {most:,} of them in {folder or 'its top folder'}" + (
-            f", past the manifest's {budget:,}" if budget else ""
-        )
+        message = f"has {count:,} files, {most:,} of them in {folder or 'its top folder'}"
+        message += f", past the manifest's {budget:,}" if budget else ""
         yield Problem(None, message, "Leave out what users do not need.", Severity.ERROR if budget else Severity.NOTE)
 
 
 @rule("name-mismatch", Severity.ERROR, *INSTALLABLE_KINDS)
 def names_agree(artifact: Artifact) -> Iterator[Problem]:
     """The file name, the `.dist-info` folder and `METADATA` (or the nuspec) disagree on the name or the
-    version, after normalising. It comes of renaming a package after it was built."""
+    version, after normalising. The usual cause is renaming a package after it was built."""
     return artifact.reader.check_names(artifact)
 
 

@@ -1,52 +1,41 @@
-"""What `provisor release` finds in a folder as a whole. The checks are its own; here they are explained."""
+"""The ids and explanations of the findings that `provisor release` reports about a release folder as a whole."""
 
 from provisor.audit.findings import Severity
 from provisor.audit.registry import RuleInfo, load_rules
 
 CHANGE_PREFIX = "diff-"
 _ERRORS = {
-    "release-missing": "A package that the plan calls for, or a file of `release.extra-files`, is not in the release's "
+    "release-missing": "A package that the plan requires, or a file of `release.extra-files`, is not in the release's "
     "folder. For a managed package that is not `required`, it is a warning.",
     "release-unexpected": "A file in the release's folder has another version or is not in the plan. It is most often "
     "what an earlier build left. Files in a subfolder get a warning.",
-    "release-duplicate": "Two files fill one place in the plan, such as a `linux` and a `manylinux` wheel.",
-    "release-sdist": "The source distribution does not build a whole wheel, so an install from source would fail.",
-    "release-signing": "The signing command failed or spoiled a package, or a detached signature is lost.",
+    "release-duplicate": "Two files match one planned artifact, such as a `linux` and a `manylinux` wheel.",
+    "release-sdist": "The source distribution does not build a complete wheel, so an install from source would fail.",
+    "release-signing": "The signing command failed or corrupted a package, or a detached signature is missing.",
 }
 _CHANGES = {
     "package": "A package of the previous release is gone",
     "platform": "A platform of the previous release is gone",
-    "python": "A Python that the previous release served is no longer served",
-    "architecture": "A GPU that the previous release served has lost its code",
+    "python": "A Python that the previous release supported is no longer supported",
+    "architecture": "A GPU that the previous release supported has lost its code",
     "floor": "The release needs a newer system than the previous one did",
     "library": "A library of the previous release is gone, or has another soname",
     "symbol": "A library no longer exports a symbol that it did in the previous release",
     "dependency": "Users must provide something that they did not need for the previous release",
     "size": "A package has grown by more than `release.max-growth`",
 }
-FOLDER_RULES = {
-    topic.id: topic
-    for topic in (
-        *(RuleInfo(name, Severity.ERROR, text) for name, text in _ERRORS.items()),
-        RuleInfo(
-            "release-commit",
-            Severity.WARNING,
-            "A wheel or the source distribution says that it was built from another commit than the project's.",
-        ),
-        *(
-            RuleInfo(
-                CHANGE_PREFIX + kind,
-                Severity.NOTE,
-                f"{text}. It is an error if `release.fail-on` has `{kind}`, and `release.accept` lets it pass.",
-            )
-            for kind, text in _CHANGES.items()
-        ),
-    )
-}
+_OTHER_COMMIT = "A wheel or the source distribution says that it was built from another commit than the project's."
+_CHANGE_NOTE = "{}. It is an error if `release.fail-on` has `{}`, and `release.accept` lets it pass."
+_RULES = (
+    *(RuleInfo(name, Severity.ERROR, text) for name, text in _ERRORS.items()),
+    RuleInfo("release-commit", Severity.WARNING, _OTHER_COMMIT),
+    *(RuleInfo(CHANGE_PREFIX + key, Severity.NOTE, _CHANGE_NOTE.format(text, key)) for key, text in _CHANGES.items()),
+)
+FOLDER_RULES = {rule.id: rule for rule in _RULES}
 
 
 def all_rules() -> dict[str, RuleInfo]:
-    """Every id that a finding can have."""
+    """Return every rule that a finding can name, sorted by id."""
     return dict(sorted({**load_rules(), **FOLDER_RULES}.items()))
 
 

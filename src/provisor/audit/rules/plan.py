@@ -1,11 +1,8 @@
-"""Rules that hold artifacts against the manifest's plan."""
-
-from __future__ import annotations
+"""Rules that check artifacts against the manifest's plan."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -14,79 +11,75 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import core_libraries
 from provisor.audit.registry import ArtifactSet, Problem, release_rule
-from provisor.planning.requirements import bundled, is_external, names
+from provisor.manifest.model import BASE_PROVIDER
+from provisor.planning.model import Cell
+from provisor.planning.requirements import bundled, is_external, names, owner_of, required
 from provisor.planning.versions import try_version, with_dev
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.files import matcher
 
-if TYPE_CHECKING:
-    from provisor.planning.model import Cell
 
-
-def _each(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
+def _iter_cells(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
     return ((artifact, cell) for artifact in release.artifacts for cell in artifact.cells)
 
 
-def _holding(paths: list[str], cell: Cell, library: str) -> list[str]:
+def _find_library(paths: list[str], cell: Cell, library: str) -> list[str]:
     return [path for path in paths if cell.platform.is_library(path.rpartition("/")[2], library)]
 
 
 @release_rule("plan-missing", Severity.ERROR)
 def planned_files_are_there(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a provider's library, or a file that the manifest requires, is not in the package."""
-    for artifact, cell in _each(release):
+    for artifact, cell in _iter_cells(release):
         settings = artifact.api.settings(cell.settings)
         fix = f"Check that CMake installs it, and that `components` and `exclude` under `{artifact.kind}` let it in."
         owners = {library: f'provider "{name}"' for name, item in cell.providers.items() for library in item.libraries}
         owners |= dict.fromkeys(artifact.api.core_libraries(cell), f"{artifact.kind}.libraries")
         own = artifact.reader.files_of(artifact, cell)
-        lacking = {
-            cell.platform.library_file(name): owner for name, owner in owners.items() if not _holding(own, cell, name)
+        missing = {
+            cell.platform.library_file(name): owner
+            for name, owner in owners.items()
+            if not _find_library(own, cell, name)
         }
         for name, provider in cell.providers.items():
-            lacking |= {
-                text: f'provider "{name}"'
-                for text in provider.files
-                if not artifact.reader.match_installed(own, cell, text)
-            }
+            absent = (text for text in provider.files if not artifact.reader.match_installed(own, cell, text))
+            missing |= dict.fromkeys(absent, f'provider "{name}"')
         paths = [path if artifact.api.is_installable else path.partition("/")[2] for path in artifact.files]
-        lacking |= {
-            text: f"{artifact.kind}.require" for text in settings.require if not any(map(matcher([text]), paths))
-        }
-        for what, owner in lacking.items():
+        absent = (text for text in settings.require if not any(map(matcher([text]), paths)))
+        missing |= dict.fromkeys(absent, f"{artifact.kind}.require")
+        for what, owner in missing.items():
             yield artifact, Problem(None, f"lacks {what}, which {owner} calls for", fix)
 
 
 @release_rule("plan-unexpected", Severity.ERROR)
 def other_providers_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a provider's library is in a flavor that does not have the provider."""
-    for artifact, cell in _each(release):
-        allowed = {
-            *core_libraries(cell),
-            *(name for item in cell.providers.values() for name in item.libraries),
-        }
+    for artifact, cell in _iter_cells(release):
+        allowed = {*core_libraries(cell), *(name for item in cell.providers.values() for name in item.libraries)}
         for name, provider in cell.absent_providers.items():
             for library in sorted(set(provider.libraries) - allowed):
-                for path in _holding(artifact.reader.files_of(artifact, cell), cell, library):
+                for path in _find_library(artifact.reader.files_of(artifact, cell), cell, library):
                     message = f'belongs to provider "{name}", which flavor "{cell.flavor}" does not have'
                     fix = "Build it only when the provider's defines are set, and remove any copy among the sources."
                     yield artifact, Problem(path, message, fix)
 
 
 @release_rule("plan-bundling", Severity.ERROR)
-def packages_carry_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
-    """With a manifest: an installable package lacks a library in `repair.bundled`, or carries one in
+def packages_bundle_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
+    """With a manifest: an installable package lacks a library in `repair.bundled`, or contains one in
     `repair.external`. A second copy of OpenMP in one process, for one, crashes it."""
-    for artifact, cell in _each(release):
-        own = artifact.reader.files_of(artifact, cell) if artifact.api.is_installable else None
-        for library in bundled(cell) if own is not None else ():
-            if not any(names(library, path, cell.platform) for path in own or ()):
+    for artifact, cell in _iter_cells(release):
+        if not artifact.api.is_installable:
+            continue
+        own = artifact.reader.files_of(artifact, cell)
+        for library in bundled(cell):
+            if not any(names(library, path, cell.platform) for path in own):
                 message = f"lacks {library}, which repair.bundled lists for {cell.platform.name}"
                 yield artifact, Problem(None, message, "Build it with Provisor, or repair it without excluding that.")
-        for path in own or ():
+        for path in own:
             if is_shared_library(path) and is_external(cell, path):
-                message = f"is carried, and the manifest leaves it to the user's system on {cell.platform.name}"
+                message = f"is bundled, but the manifest leaves it to the user's system on {cell.platform.name}"
                 yield artifact, Problem(path, message, "Keep it out of CMake's install rules and of any other repair.")
 
 
@@ -94,19 +87,14 @@ def packages_carry_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Arti
 def other_providers_requirements_stay_out(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     """With a manifest: a wheel requires a provider's run-time library, such as NCCL, and its flavor does not have
     the provider or list that in its own `dependencies`."""
-    for artifact, cell in _each(release):
-        # These load the manifest's model, which a check without a manifest can spare itself.
-        from packaging.requirements import Requirement
+    for artifact, cell in _iter_cells(release):
+        from packaging.requirements import Requirement  # Slow to import, and needed only with a manifest.
 
-        from provisor.manifest.model import BASE_PROVIDER
-        from provisor.planning.requirements import owner_of, required
-
-        # A plugin's wheel is held against that provider alone, though it needs what the providers under it do.
+        # A plugin's wheel is checked against its provider alone, though it needs what the providers under it do.
         if artifact.kind != "wheel" or not release.plan or (cell.split and BASE_PROVIDER not in cell.providers):
             continue
-        planned = {
-            canonicalize_name(Requirement(text).name) for text in required(cell, release.plan.project.dependencies)
-        }
+        texts = required(cell, release.plan.project.dependencies)
+        planned = {canonicalize_name(Requirement(text).name) for text in texts}
         for item in artifact.requirements:
             is_planned = artifact.is_optional(item) or canonicalize_name(item.name) in planned
             if not is_planned and (owner := owner_of(cell, str(item))):
@@ -125,7 +113,7 @@ def packages_are_in_the_plan(release: ArtifactSet) -> Iterator[tuple[Artifact, P
             yield artifact, Problem(None, f'is "{artifact.name}", which no flavor ships', fix)
 
 
-def _claims(artifact: Artifact) -> Iterator[tuple[str | None, str, Version | None]]:
+def _iter_versions(artifact: Artifact) -> Iterator[tuple[str | None, str, Version | None]]:
     """Yield each place where the artifact states its version: the member, the text and the parsed version."""
     for planned in artifact.planned[:1] if artifact.api.has_binaries else ():
         if text := artifact.api.stated_version(planned, artifact.id):
@@ -144,15 +132,15 @@ def versions_agree(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     not all have one version, or it is neither the project's version nor a nightly of it."""
     if release.plan is None:
         return
-    claims = [(artifact, *claim) for artifact in release.artifacts for claim in _claims(artifact)]
+    claims = [(artifact, *claim) for artifact in release.artifacts for claim in _iter_versions(artifact)]
     context = release.plan.context
     planned = context.version
 
-    def fits(version: Version) -> bool:
+    def is_expected(version: Version) -> bool:
         is_nightly = version.dev is not None and with_dev(version, None) == with_dev(planned, None)
         return version == planned or is_nightly or not context.has_version
 
-    votes = Counter(version for *_, version in claims if version and fits(version))
+    votes = Counter(version for *_, version in claims if version and is_expected(version))
     agreed = max(votes, key=lambda version: (votes[version], version == planned), default=planned)
     for artifact, member, text, version in claims:
         if version != agreed:

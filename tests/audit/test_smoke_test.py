@@ -49,7 +49,7 @@ def dependency(cc, tmp_path, monkeypatch):
         ('demo-dep; extra == "fast"', errors("library-missing")),
     ],
 )
-def test_resolve_proves_libraries_and_versions(requires, expected, dependency, cc, tmp_path):
+def test_resolve_checks_libraries_and_versions(requires, expected, dependency, cc, tmp_path):
     dependency("1.0", "DEP_1")
     module = cc("ext.so", source=CALLS_F + MODULE, needs=[dependency("2.0", "DEP_2")])
     wheel(tmp_path / "index", name="demo-meta", metadata="Requires-Dist: demo-dep>=2")
@@ -66,7 +66,7 @@ def test_a_plugin_may_take_its_library_from_an_extra(dependency, cc, tmp_path):
     assert (found(path), found(path, resolve=True)) == (warnings("library-missing"), set())
 
 
-def test_a_dependency_that_cannot_be_had(tmp_path):
+def test_a_dependency_that_cannot_be_resolved(tmp_path):
     assert found(wheel(tmp_path, metadata="Requires-Dist: six>=999"), resolve=True) == errors("requires-unresolvable")
     assert found(wheel(tmp_path, metadata="Requires-Dist: six"), resolve=True) == set()
 

@@ -1,4 +1,4 @@
-"""The loader's account of the driver, against a stand-in for libcuda.so.1."""
+"""How the loader reports the state of the GPU driver, against a mock libcuda.so.1."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Merging NuGet packages that other programs wrote."""
+"""Merging NuGet packages that other tools wrote."""
 
 import struct
 
@@ -9,7 +9,7 @@ from kit import members
 from kit.packages import nupkg
 
 
-def pair(folder, local_offset, value):
+def patched_pair(folder, local_offset, value):
     """Two platforms' packages, in whose headers one 16-bit field is set to `value`."""
     for rid in ("linux-x64", "win-x64"):
         path = nupkg(folder / rid, {f"runtimes/{rid}/native/library": rid})
@@ -22,14 +22,14 @@ def pair(folder, local_offset, value):
 
 
 @pytest.mark.parametrize("date", [0, 0xFFFF])
-def test_a_date_that_is_none_will_do(tmp_path, date):
-    (merged,) = provisor.merge(pair(tmp_path, 12, date), tmp_path / "out")
+def test_an_invalid_date_is_accepted(tmp_path, date):
+    (merged,) = provisor.merge(patched_pair(tmp_path, 12, date), tmp_path / "out")
     assert members(merged)["runtimes/win-x64/native/library"] == b"win-x64"
 
 
 @pytest.mark.parametrize(
     ("offset", "value"), [(4, 99), (6, 1), (8, 9), (14, 0)], ids=["version", "encrypted", "method", "crc"]
 )
-def test_what_cannot_be_read_is_named(tmp_path, offset, value):
-    with pytest.raises(provisor.ProvisorError, match=r"linux-x64.Demo\.1\.0\.0\.nupkg is damaged"):
-        provisor.merge(pair(tmp_path, offset, value), tmp_path / "out")
+def test_an_unreadable_package_is_named(tmp_path, offset, value):
+    with pytest.raises(provisor.ProvisorError, match=r"linux-x64.Demo\.1\.0\.0\.nupkg is corrupt"):
+        provisor.merge(patched_pair(tmp_path, offset, value), tmp_path / "out")

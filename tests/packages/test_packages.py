@@ -1,4 +1,4 @@
-"""The packers, on small projects, judged by pip, auditwheel and NuGet's own reader."""
+"""The packers, on small projects, checked with pip, auditwheel and NuGet's own reader."""
 
 import json
 import sys
@@ -263,9 +263,9 @@ def test_each_python_gets_a_wheel_that_it_can_load(abi, tags, tmp_path):
     provisor("build", project, "--wheel", *(f"--python={path}" for path in pythons.values()))
     assert ["-".join(path.name.split("-")[2:4]) for path in sorted((project / "dist").iterdir())] == tags
     assert only(project, "build/*/*/build.log").read_text().count("Building C object CMakeFiles/demo.dir") == 1
-    for version, program in pythons.items():
+    for version, executable in pythons.items():
         python = clean_python(
-            tmp_path / version, "--no-index", "--find-links", project / "dist", "demo", python=program
+            tmp_path / version, "--no-index", "--find-links", project / "dist", "demo", python=executable
         )
         built_with = evaluate(python, "import demo.ext; print(demo.ext.__doc__)")
         assert built_with.startswith("3.12" if abi == "abi3" else version)

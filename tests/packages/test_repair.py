@@ -46,7 +46,7 @@ def test_a_library_that_stages_share_is_patched_once(tmp_path):
     assert "soname: [liba.so]" in run("readelf", "-d", as_plugin).stdout
 
 
-def test_patchelfs_own_words_are_passed_on(tmp_path):
+def test_patchelfs_error_is_passed_on(tmp_path):
     from provisor.repair.auditwheel_adapter import patch
 
     with pytest.raises(WorkError, match=r"could not change liba\.so.*\n.*ELF"):

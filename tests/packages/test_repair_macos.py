@@ -19,12 +19,12 @@ SYSTEM = "/usr/lib/libSystem.B.dylib"
 
 @pytest.fixture
 def tools(tmp_path, monkeypatch):
-    programs = downloads.from_conda_forge("cctools_impl_osx-arm64", "sigtool-codesign") / "bin"
+    bin_dir = downloads.from_conda_forge("cctools_impl_osx-arm64", "sigtool-codesign") / "bin"
     folder = tmp_path / "tools"
     folder.mkdir()
     for name in ("install_name_tool", "codesign_allocate"):
-        (folder / name).symlink_to(next(programs.glob(f"*-{name}")))
-    (folder / "codesign").symlink_to(programs / "sigtool-codesign")
+        (folder / name).symlink_to(next(bin_dir.glob(f"*-{name}")))
+    (folder / "codesign").symlink_to(bin_dir / "sigtool-codesign")
     monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
@@ -105,13 +105,13 @@ def test_plans_one_edit_and_one_signature_for_each_file(chain):
         inner: f"-id @rpath/{inner[10:]}",
     }
     assert reporter.lines == [
-        f"{program} {chain}/stage-scratch/{name}"
+        f"{command} {chain}/stage-scratch/{name}"
         for name, options in edits.items()
-        for program in (f"install_name_tool {options}", "codesign --force --sign -")
+        for command in (f"install_name_tool {options}", "codesign --force --sign -")
     ]
 
 
-def test_the_wheel_stands_alone_is_signed_and_has_the_tag_that_it_needs(chain, tools):
+def test_the_wheel_is_self_contained_and_signed_and_has_the_tag_that_it_needs(chain, tools):
     before = snapshot(chain / "stage"), snapshot(chain / "sdk")
     assert packages.found(
         packages.wheel(chain, {str(k): v for k, v in before[0].items()}, tag="py3-none-macosx_11_0_arm64")
@@ -145,7 +145,7 @@ def test_a_nuget_package_is_one_folder(chain, tools):
     assert packages.said("library-missing", packages.nupkg(chain, result.files)) == ""
 
 
-def test_what_is_right_already_needs_no_tool(tmp_path):
+def test_correct_binaries_need_no_tool(tmp_path):
     core = dylib(tmp_path / "stage/demo/libcore.dylib", machine="x86_64", macos="10.15")
     dylib(tmp_path / "stage/demo/ext.so", core, rpaths=["@loader_path"], machine="x86_64", macos="10.13")
     result = repaired(tmp_path, machine="x86_64")

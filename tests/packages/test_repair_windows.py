@@ -191,7 +191,7 @@ def test_a_nuget_package_is_one_folder(chain):
     assert [name.rpartition("/")[0] for name in result.files] == [native] * 3
 
 
-def test_passes_over_a_file_for_another_system(tmp_path):
+def test_skips_a_file_for_another_system(tmp_path):
     dll(tmp_path / "stage/ext.pyd", "helper.dll")
     compilers.compile_c(tmp_path / "sdk/lib/helper.dll", "int f(void) { return 1; }")
     compilers.compile_c(tmp_path / "sdk/bin/helper.dll", "int f(void) { return 1; }", "aarch64-windows-gnu")

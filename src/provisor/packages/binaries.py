@@ -1,4 +1,4 @@
-"""Repairs a package's binaries in their platform's way, and says what platform they are then good for."""
+"""Prepares a package's binaries: bundles their libraries, fixes search paths, signs them and computes wheel tags."""
 
 import mmap
 import os
@@ -28,10 +28,12 @@ from provisor.support.process import Command, Runner
 
 _ALIASES = {"2.17": "manylinux2014"}
 _MAGICS = (b"\x7fELF", b"MZ\x90\x00", b"!<ar")
+_SEARCH_VARIABLES = {"linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH", "windows": "PATH"}
+_SYSTEM_FOLDERS = ("/usr/local/lib", "/usr/lib/{}-linux-gnu", "/usr/lib64", "/usr/lib")
 
 
 def repair_binaries(
-    product: PackContext,
+    context: PackContext,
     stage: Stage,
     files: Mapping[str, Path],
     bundle_into: str,
@@ -41,11 +43,11 @@ def repair_binaries(
     untouched: Sequence[Path] = (),
     core_wheel_files: Mapping[str, Path] | None = None,
 ) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """The files, repaired and signed, and their wheel platform tags.
+    """Repair and sign the files, and return them with their wheel platform tags.
 
-    `in_site` says that other wheels will be beside them, and `core_wheel_files` has those of this release.
+    `in_site` means that they are installed beside other wheels. `core_wheel_files` has those from this release.
     """
-    cell = product.cell
+    cell = context.cell
     plain_tag = cell.platform.wheel_tag(cell.macos_target)
     staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
     search = [*sorted(staged), *stage.link_dirs]
@@ -58,43 +60,41 @@ def repair_binaries(
             bundle_into=bundle_into,
             # On Linux the copies are named by content, and serve every Python.
             scratch=scratch.with_name("patched") if cell.platform.system == "linux" else scratch,
-            runner=Runner(product.reporter),
-            external=external_patterns(product, in_site=in_site),
+            runner=Runner(context.reporter),
+            external=external_patterns(context, in_site=in_site),
             search=search,
             in_site=in_site,
             core_wheel_files=core_wheel_files or {},
-            dependency_libraries=[
-                library for libraries in product.runtime.values() for library in libraries if in_site
-            ],
+            dependency_libraries=[item for items in context.runtime.values() for item in items if in_site],
             untouched=untouched,
-            templates=product.templates,
+            templates=context.templates,
         )
         result: Repaired = import_module(f"provisor.repair.{BINARY_FORMATS[cell.platform.system]}").repair(request)
         return result
 
     repaired = repair(files)
-    if not core_wheel_files and (more := left_to_bundle(product, repaired.files, search, bundle_into)):
+    if not core_wheel_files and (more := _find_unbundled(context, repaired.files, search, bundle_into)):
         repaired = repair({**files, **more})
         repaired = replace(repaired, bundled=(*repaired.bundled, *map(posixpath.basename, more)))
-    repaired = replace(repaired, files=with_paths_to_opened(product, repaired.files, scratch, in_site=in_site))
+    repaired = replace(repaired, files=_add_dlopen_paths(context, repaired.files, scratch, in_site=in_site))
     if repaired.bundled:
-        product.reporter.note(f"Bundled {', '.join(repaired.bundled)}")
+        context.reporter.note(f"Bundled {', '.join(repaired.bundled)}")
     tags = repaired.tags or (plain_tag,)
     if cell.glibc:
-        warn_of_paths(product, repaired.files)
-        tags = _promised(cell.glibc, cell.platform.machine, repaired.tags)
+        warn_about_local_paths(context, repaired.files)
+        tags = _glibc_tags(cell.glibc, cell.platform.machine, repaired.tags)
     elif cell.platform.system == "macos":
         tags = (max(plain_tag, *tags, key=lambda tag: [int(part) for part in tag.split("_")[1:3]]),)
     elif cell.platform.system == "linux" and in_site and repaired.tags == (plain_tag,):
-        product.reporter.warn(
+        context.reporter.warn(
             f"no manylinux policy fits these binaries, so the wheel is tagged {plain_tag}, which PyPI refuses. "
             "Build with --portable, and with no -march flag."
         )
-    return sign_binaries(product, repaired.files, scratch.parent), tags
+    return sign_binaries(context, repaired.files, scratch.parent), tags
 
 
-def _promised(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ...]:
-    """The tag is the manifest's even where an older would fit, so that a release's file names are known beforehand."""
+def _glibc_tags(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ...]:
+    """Return the tags of the manifest's glibc, even where an older tag fits, so that file names are predictable."""
     floors = [tuple(map(int, tag.split("_")[1:3])) for tag in fitting if tag.startswith("manylinux_")]
     if fitting and not (floors and floors[0] <= tuple(map(int, glibc.split(".")))):
         raise WorkError(
@@ -105,27 +105,27 @@ def _promised(glibc: str, machine: str, fitting: Sequence[str]) -> tuple[str, ..
     return (f"{_ALIASES[glibc]}_{machine}", tag) if glibc in _ALIASES else (tag,)
 
 
-def warn_of_paths(product: PackContext, files: Mapping[str, Path]) -> None:
-    """The compiler leaves none. One that is here was put there by the project, as a define or a generated file."""
-    # Each costs a pass over every library, so one that lies in another is left to that one.
-    own = dict.fromkeys([product.folder, *product.outputs, cache_dir()])
+def warn_about_local_paths(context: PackContext, files: Mapping[str, Path]) -> None:
+    """Warn of local paths in binaries. The compiler leaves none, so they come from a define or a generated file."""
+    # Each costs a pass over every library, so skip a folder that is inside another.
+    own = dict.fromkeys([context.folder, *context.outputs, cache_dir()])
     folders = [os.fsencode(folder) + b"/" for folder in own if own.keys().isdisjoint(folder.parents)]
     for name, path in files.items():
         with path.open("rb") as file:
             if file.read(4) not in _MAGICS:
                 continue
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                for at in (at for folder in folders for at in _starts(content, folder)):
+                for at in (at for folder in folders for at in _find_path_starts(content, folder)):
                     text = content[at : at + 200].partition(b"\0")[0].decode(errors="replace")
-                    product.reporter.warn(
-                        f"{name} holds this machine's path {text!r}, so another checkout gives other bytes. "
+                    context.reporter.warn(
+                        f"{name} contains this machine's path {text!r}, so the build is not reproducible. "
                         "Find the define or the generated source that has it."
                     )
                     break
 
 
-def _starts(content: mmap.mmap, folder: bytes) -> Iterator[int]:
-    """A project in /src is not named by third_party/src/file.c."""
+def _find_path_starts(content: mmap.mmap, folder: bytes) -> Iterator[int]:
+    """Yield the offsets of paths that start with `folder`. For /src, third_party/src/file.c does not count."""
     at = content.find(folder)
     while at >= 0:
         if not re.fullmatch(rb"[\w.]", content[at - 1 : at]) or content[at - 2 : at] in (b"-I", b"-L"):
@@ -133,20 +133,17 @@ def _starts(content: mmap.mmap, folder: bytes) -> Iterator[int]:
         at = content.find(folder, at + 1)
 
 
-_SEARCH_VARIABLES = {"linux": "LD_LIBRARY_PATH", "macos": "DYLD_LIBRARY_PATH", "windows": "PATH"}
-
-
-def left_to_bundle(
-    product: PackContext, files: Mapping[str, Path], search: Sequence[Path], into: str
+def _find_unbundled(
+    context: PackContext, files: Mapping[str, Path], search: Sequence[Path], into: str
 ) -> dict[str, Path]:
-    """What `repair.bundled` lists and `files` lack. Each keeps the name that it is opened by."""
-    platform = product.cell.platform
+    """Find the libraries that `repair.bundled` lists and `files` lacks. Each keeps the name that it is opened by."""
+    platform = context.cell.platform
     found: dict[str, Path] = {}
     target = target_of(platform.system, platform.machine)
-    for library in bundled(product.cell):
+    for library in bundled(context.cell):
         if any(names(library, name, platform) for name in files):
             continue
-        for folder in _folders(product, search):
+        for folder in _search_folders(context, search):
             paths = [path for path in sorted(folder.iterdir()) if names(library, path.name, platform)]
             binaries = {path: binary for path in paths if (binary := read_for(path, target))}
             found |= {
@@ -157,36 +154,34 @@ def left_to_bundle(
                 break
         else:
             raise PrerequisiteError(
-                f'"{library}" is to be bundled on {platform.name}, and nothing links it and no folder has it. '
+                f'"{library}" is listed in repair.bundled for {platform.name}, but is not linked and was not found. '
                 "Add it to `native`, or list it for other platforms only.",
                 origin(library),
             )
     return found
 
 
-def _folders(product: PackContext, search: Sequence[Path]) -> Iterator[Path]:
-    cell = product.cell
+def _search_folders(context: PackContext, search: Sequence[Path]) -> Iterator[Path]:
+    cell = context.cell
     folders = [*search, *(folder.with_name("bin") for folder in search if cell.platform.system == "windows")]
     folders += map(Path, filter(None, os.environ.get(_SEARCH_VARIABLES[cell.platform.system], "").split(os.pathsep)))
     if cell.platform.system == "linux" and not cell.glibc:
-        folders += map(
-            Path, ("/usr/local/lib", f"/usr/lib/{cell.platform.machine}-linux-gnu", "/usr/lib64", "/usr/lib")
-        )
+        folders += (Path(folder.format(cell.platform.machine)) for folder in _SYSTEM_FOLDERS)
     return filter(Path.is_dir, dict.fromkeys(folders))
 
 
-def with_paths_to_opened(
-    product: PackContext, files: Mapping[str, Path], scratch: Path, *, in_site: bool
+def _add_dlopen_paths(
+    context: PackContext, files: Mapping[str, Path], scratch: Path, *, in_site: bool
 ) -> dict[str, Path]:
-    """On Linux, a binary that names a library in `opens` gets the folder where a wheel, or this package, has it."""
-    cell, changed = product.cell, dict(files)
+    """On Linux, extend the search path of each binary that names a library in `opens` with that library's folder."""
+    cell, changed = context.cell, dict(files)
     opened = [cell.filled(text) for provider in cell.providers.values() for text in provider.opens]
-    places = {
-        item.file: item.folder for items in product.runtime.values() for item in items if item.folder and in_site
+    locations = {
+        item.file: item.folder for items in context.runtime.values() for item in items if item.folder and in_site
     } | {posixpath.basename(name): posixpath.dirname(name) or "." for name in files if opened}
     folders = {
         file.partition(".so")[0].encode() + b".so": folder
-        for file, folder in places.items()
+        for file, folder in locations.items()
         if any(names(text, file, cell.platform) for text in opened)
     }
     if not folders or cell.platform.system != "linux":
@@ -198,28 +193,26 @@ def with_paths_to_opened(
             continue
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             own = posixpath.basename(name).encode()
-            wanted = [
-                folder for stem, folder in folders.items() if not own.startswith(stem) and content.find(stem) >= 0
-            ]
+            stems = [stem for stem in folders if not own.startswith(stem) and content.find(stem) >= 0]
         here = posixpath.dirname(name) or "."
-        entries = [f"$ORIGIN/{posixpath.relpath(folder, here)}".removesuffix("/.") for folder in wanted]
+        entries = [f"$ORIGIN/{posixpath.relpath(folders[stem], here)}".removesuffix("/.") for stem in stems]
         if not set(entries) <= set(linkage.search_path):
             changed[name] = writable_copy(path, scratch / name)
             auditwheel.patch(changed[name], None, {}, list(dict.fromkeys([*linkage.search_path, *entries])))
     return changed
 
 
-def sign_binaries(product: PackContext, files: Mapping[str, Path], folder: Path) -> dict[str, Path]:
-    """`folder` keeps what has been signed, so a library that several packages share is signed once."""
-    settings, result = product.cell.settings.sign, dict(files)
+def sign_binaries(context: PackContext, files: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """Run `sign.binaries` on copies of the binaries. They are cached in `folder`, so a shared one is signed once."""
+    settings, result = context.cell.settings.sign, dict(files)
     for name, path in files.items() if settings.binaries else ():
-        if not _is_loaded(path):
+        if not _is_loadable(path):
             continue
         copy = folder / "signed" / fingerprint_of(path).hex()[:16] / Path(name).name
         if not copy.exists():
-            command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=product.folder)
-            outcome = Runner(product.reporter).run(command)
-            if not outcome.ok or not _is_loaded(copy):
+            command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=context.folder)
+            outcome = Runner(context.reporter).run(command)
+            if not outcome.ok or not _is_loadable(copy):
                 cause = f"{outcome.ending}:\n{outcome.tail}\n" if not outcome.ok else "left no binary there. "
                 raise WorkError(
                     f"signing {name} {cause}The command must sign {{file}} in place.", settings.origins["binaries"]
@@ -228,7 +221,7 @@ def sign_binaries(product: PackContext, files: Mapping[str, Path], folder: Path)
     return result
 
 
-def _is_loaded(path: Path) -> bool:
+def _is_loadable(path: Path) -> bool:
     with suppress(FormatError, OSError), path.open("rb") as file:
         return any(binary.kind != "object" for binary in read_binary(file))
     return False

@@ -1,8 +1,10 @@
-"""What every packer knows about the thing that it packs."""
+"""The inputs that every packer receives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from packaging.version import Version
 
 from provisor.formats.writing import DEFAULT_TIMESTAMP
 from provisor.manifest.model import Manifest
@@ -19,20 +21,30 @@ from provisor.toolchains.pythons import Python
 
 @dataclass(frozen=True, kw_only=True)
 class PackContext:
+    """The project and the cell that are being packed."""
+
     project: Project
     folder: Path
     """The project's source folder."""
     outputs: tuple[Path, ...]
-    """The folders that Provisor writes, which may lie among the sources and are none of them."""
+    """Provisor's output folders. They may be inside the source folder, but are never packed as sources."""
     context: Context
     cell: Cell
     runtime: Mapping[str, Sequence[RuntimeLibrary]]
-    """For each provider, the libraries that it adds to what must be there at run time."""
+    """For each provider, the libraries that it needs at run time."""
     templates: Templates
     reporter: Reporter
     links_own_runtime: bool = False
-    """The compiler's C++ library is linked into the binaries."""
+    """Whether the compiler's C++ library is linked statically into the binaries."""
     materials: Sequence[Material] = ()
+
+    @property
+    def version(self) -> Version:
+        return self.context.version
+
+    @property
+    def commit(self) -> str | None:
+        return self.context.commit
 
     @property
     def timestamp(self) -> int:
@@ -41,7 +53,7 @@ class PackContext:
 
 @dataclass(frozen=True, kw_only=True)
 class PackJob:
-    """What one cell's build, in one configuration, gives its packers."""
+    """The results of one cell's build in one configuration, and where to write its packages."""
 
     folder: Path
     """Where the packages go. Scratch folders may be made in it and beside it."""

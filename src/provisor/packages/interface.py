@@ -13,18 +13,16 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.model import Contents
-from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact
+from provisor.manifest.model import CellSettings, Contents, Manifest, Tools
+from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.planning.versions import try_version
 
 if TYPE_CHECKING:
     from provisor.audit.reader import PackageReader
-    from provisor.manifest.model import CellSettings, Manifest, Tools
     from provisor.manifest.project import Project
     from provisor.manifest.publishing import Destinations
     from provisor.manifest.toolkits import ToolkitVersion
     from provisor.packages.context import PackContext, PackJob
-    from provisor.planning.artifacts import Requiredness
     from provisor.planning.model import Cell
     from provisor.platforms.table import Platform
     from provisor.publishing.delivery import Destination
@@ -68,7 +66,7 @@ class PackageTool(ABC):
 
     @abstractmethod
     def need(self, cell: Cell) -> Requiredness:
-        """Return whether packing the cell needs it, uses it if it can be had, or does without it."""
+        """Return whether packing the cell requires the tool, uses it if it is available, or does not use it."""
 
     @abstractmethod
     def find(self) -> Program | None: ...
@@ -97,7 +95,7 @@ class PackageRepository(ABC):
         """Return the ecosystem's destinations among those chosen. Relative folders start at `base`."""
 
     def list_versions(self, name: str, feed: str, downloader: Downloader) -> dict[str, Callable[[], Path]]:
-        """Return the function that fetches each version on a feed, by the version's normal spelling."""
+        """Return the function that fetches each version on a feed, by normalized version."""
         return {}
 
     def normalize_version(self, text: str) -> str:
@@ -113,6 +111,8 @@ class PackageKind(ABC):
     name: str
     title: str
     """What messages call one, such as "wheel"."""
+    label: str | None = None
+    """What the release report calls one, if not `name`."""
     suffixes: tuple[str, ...]
     flag_help: str | None = None
     """None for a kind that has no flag, and accompanies the others."""
@@ -156,8 +156,6 @@ class PackageKind(ABC):
 
     @property
     def section(self) -> type[Contents]:
-        from provisor.manifest.model import Contents
-
         return Contents
 
     def settings(self, settings: CellSettings) -> Contents:
@@ -194,9 +192,8 @@ class PackageKind(ABC):
         self, artifacts: Sequence[PlannedArtifact], present: Sequence[PackageId]
     ) -> Iterable[ExpectedFile]:
         """Return the files that a release must contain for the kind's artifacts, given those that it has."""
-        return [
-            self.expect_file(planned, self.name, f"the {self.title} {self.file_name(planned)}") for planned in artifacts
-        ]
+        label = self.label or self.name
+        return [self.expect_file(item, label, f"the {self.title} {self.file_name(item)}") for item in artifacts]
 
     def expect_file(self, planned: PlannedArtifact, label: str, description: str) -> ExpectedFile:
         file = self.file_name(planned)

@@ -1,7 +1,7 @@
-"""Core metadata, by way of the PyPA's own implementation."""
+"""Writes Python's core metadata, using the PyPA's pyproject-metadata."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,11 @@ from provisor.support.errors import UsageError
 from provisor.support.files import read_text
 
 _README_TYPES = {".md": "text/markdown", ".markdown": "text/markdown", ".rst": "text/x-rst"}
-_OLDEST_METADATA = "2.4"  # The first with License-File.
+_MIN_METADATA_VERSION = "2.4"  # The first with License-File.
 
 
 def _readme_document(project: Project, folder: Path) -> Document | None:
-    written = project.readme
-    if written is None:
+    if (written := project.readme) is None:
         written = next((name for name in ("README.md", "README.rst") if (folder / name).is_file()), None)
     return Document(file=written) if isinstance(written, str) else written
 
@@ -37,8 +36,8 @@ def readme_file(project: Project, folder: Path) -> str | None:
     return document.file if document else None
 
 
-def readme(project: Project, folder: Path) -> tuple[str, str] | None:
-    """The long description and its media type."""
+def read_readme(project: Project, folder: Path) -> tuple[str, str] | None:
+    """Return the long description and its media type."""
     document = _readme_document(project, folder)
     if document is None:
         return None
@@ -67,14 +66,16 @@ def core_metadata(
     extras: Mapping[str, Sequence[str]],
     dynamic: Sequence[str] = (),
 ) -> bytes:
-    """The METADATA file. `extras` add to the project's own. In an sdist, a wheel may differ in the `dynamic` fields."""
-    table = {key: _plain(value) for key, value in given(project) if value is not None}
-    for key in ("dynamic", "license-files", "readme"):
-        table.pop(key, None)
+    """Return the METADATA file. `extras` add to the project's own; `dynamic` lists an sdist's Dynamic fields."""
+    table = {
+        key: value
+        for key, value in _to_plain_data(project).items()
+        if key not in ("dynamic", "license-files", "readme")
+    }
     table |= {"name": str(name), "version": str(version)}
     if project.description:
         table["description"] = " ".join(project.description.split())
-    if (found := readme(project, folder)) and found[0]:
+    if (found := read_readme(project, folder)) and found[0]:
         table["readme"] = {"text": str(found[0]), "content-type": str(found[1])}
     if expression := license_expression(project):
         table["license"] = expression
@@ -83,15 +84,15 @@ def core_metadata(
     merged: dict[str, list[str]] = {}
     for extra, requirements in (*project.optional_dependencies.items(), *extras.items()):
         merged.setdefault(canonicalize_name(extra), []).extend(map(str, requirements))
-    table["optional-dependencies"] = {extra: list(dict.fromkeys(texts)) for extra, texts in merged.items()}
-    table["dependencies"] = project.dependencies
-    for key in ("dependencies", "optional-dependencies"):
-        table[key] = _renamed(table[key], project.name, name)
+    table["dependencies"] = _rename_self_references(project.dependencies, project.name, name)
+    table["optional-dependencies"] = {
+        extra: _rename_self_references(dict.fromkeys(texts), project.name, name) for extra, texts in merged.items()
+    }
 
     try:
         with warnings.catch_warnings(action="ignore"):
             metadata = StandardMetadata.from_pyproject({"project": table}, folder)
-            metadata.metadata_version = max(metadata.auto_metadata_version, _OLDEST_METADATA)
+            metadata.metadata_version = max(metadata.auto_metadata_version, _MIN_METADATA_VERSION)
             message = metadata.as_rfc822()
     except ConfigurationError as error:
         field = (error.key or "").removeprefix("project.").partition(".")[0].partition("[")[0].replace("-", "_")
@@ -103,8 +104,8 @@ def core_metadata(
     return message.as_bytes()
 
 
-def described(folder: Path, project: Project, name: WheelName, metadata: bytes) -> dict[str, Source]:
-    """What every wheel's .dist-info holds, by its paths in the wheel."""
+def common_dist_info(folder: Path, project: Project, name: WheelName, metadata: bytes) -> dict[str, Source]:
+    """Return the .dist-info files that every wheel has, by their paths in the wheel."""
     lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}"]
     lines += [f"Root-Is-Purelib: {str(name.platforms == ('any',)).lower()}", *(f"Tag: {tag}" for tag in name.tags)]
     files: dict[str, Source] = {
@@ -124,10 +125,8 @@ def entry_points(project: Project) -> bytes:
     ).encode()
 
 
-def _renamed(requirements: Any, project: str, name: str) -> Any:
-    """An extra that names the project's other extras must name this flavor, or it would install another."""
-    if isinstance(requirements, dict):
-        return {extra: _renamed(texts, project, name) for extra, texts in requirements.items()}
+def _rename_self_references(requirements: Iterable[str], project: str, name: str) -> list[str]:
+    """Point references to the project's own extras at this flavor, or they would install another flavor."""
     parsed = [Requirement(text) for text in requirements]
     for requirement in parsed:
         if requirement.extras and canonicalize_name(requirement.name) == canonicalize_name(project):
@@ -135,9 +134,9 @@ def _renamed(requirements: Any, project: str, name: str) -> Any:
     return [str(requirement) for requirement in parsed]
 
 
-def _plain(value: object) -> Any:
+def _to_plain_data(value: object) -> Any:
     if isinstance(value, Section):
-        return {key: _plain(item) for key, item in given(value) if item is not None}
+        return {key: _to_plain_data(item) for key, item in given(value) if item is not None}
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else str(value)
+        return {str(key): _to_plain_data(item) for key, item in value.items()}
+    return [_to_plain_data(item) for item in value] if isinstance(value, tuple) else str(value)

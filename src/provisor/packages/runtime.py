@@ -1,4 +1,4 @@
-"""What a package needs at run time and does not carry: its extras, and what repair must leave outside."""
+"""A package's external run-time dependencies: its extras, and the libraries that repair must not bundle."""
 
 import glob
 from dataclasses import replace
@@ -13,13 +13,15 @@ from provisor.platforms.systems import RuntimeLibrary
 from provisor.registry import TOOLKITS
 
 
-def external_patterns(product: PackContext, *, in_site: bool = True) -> list[str]:
+def external_patterns(context: PackContext, *, in_site: bool = True) -> list[str]:
     """Return globs for the libraries that are never bundled: GPU vendors', the manifest's and other wheels'."""
-    supplied = [library for items in product.runtime.values() for library in items if library.requirement and in_site]
-    cell = product.cell
+    from_wheels = [
+        library for items in context.runtime.values() for library in items if library.requirement and in_site
+    ]
+    cell = context.cell
     usual = [
         *(pattern for toolkit in TOOLKITS.values() for pattern in toolkit.library_patterns()),
-        *(glob.escape(library.file.partition(".so")[0]) + "*" for library in supplied),
+        *(glob.escape(library.file.partition(".so")[0]) + "*" for library in from_wheels),
     ]
     bundled_names = [name for library in bundled(cell) for name in globs(library, cell.platform)]
     return [
@@ -28,50 +30,39 @@ def external_patterns(product: PackContext, *, in_site: bool = True) -> list[str
     ]
 
 
-def _with_requirements(product: PackContext, provider: str) -> tuple[str, ...]:
-    return with_required([provider], product.cell.providers)
-
-
-def outside_libraries(product: PackContext, provider: str) -> list[RuntimeLibrary]:
-    """What this provider, and those that it requires, need from outside the package, in the order to load."""
-    patterns = external_patterns(product)
+def external_libraries(context: PackContext, provider: str) -> list[RuntimeLibrary]:
+    """Return the external libraries of a provider and of the providers that it requires, in load order."""
+    patterns = external_patterns(context)
     return [
         library
-        for name in _with_requirements(product, provider)
-        for library in product.runtime.get(name, ())
-        if any(fnmatchcase(library.file, pattern) for pattern in patterns) or product.cell.platform.system != "linux"
-        if not is_bundled(product.cell, library.file)
+        for name in with_required([provider], context.cell.providers)
+        for library in context.runtime.get(name, ())
+        if any(fnmatchcase(library.file, pattern) for pattern in patterns) or context.cell.platform.system != "linux"
+        if not is_bundled(context.cell, library.file)
     ]
 
 
-def _needs(product: PackContext, provider: str) -> list[str]:
-    cell = product.cell
-    return [
-        *(library.requirement for library in outside_libraries(product, provider) if library.requirement),
-        *(
-            cell.filled(text)
-            for name in _with_requirements(product, provider)
-            for text in cell.providers[name].dependencies
-        ),
-    ]
+def _provider_requirements(context: PackContext, provider: str) -> list[str]:
+    cell = context.cell
+    runtime = [library.requirement for library in external_libraries(context, provider) if library.requirement]
+    providers = [cell.providers[name] for name in with_required([provider], cell.providers)]
+    return runtime + [cell.filled(text) for item in providers for text in item.dependencies]
 
 
-def extras(product: PackContext) -> dict[str, list[str]]:
-    """An extra for each provider that needs anything, on any of the wheel's platforms, with all that it needs."""
-    cell = product.cell
-    own = {provider: _needs(product, provider) for provider in cell.providers}
+def extras(context: PackContext) -> dict[str, list[str]]:
+    """Return an extra for each provider that has requirements on any of the wheel's platforms."""
+    cell = context.cell
+    own = {provider: _provider_requirements(context, provider) for provider in cell.providers}
     names = dict.fromkeys([*own, *(name for name in cell.marked if name != requirements.REQUIRED)])
     return {name: texts for name in names if (texts := requirements.marked(cell, name, own.get(name, ())))}
 
 
-def required(product: PackContext) -> list[str]:
-    """What the providers need that are neither plugins nor GPU providers: without it, the core would not load."""
-    cell = product.cell
-    return [text for name in cell.providers if requirements.is_core(cell, name) for text in _needs(product, name)]
+def with_core_needs(context: PackContext) -> Project:
+    """Return the project, plus the requirements of the providers that are neither plugins nor GPU providers.
 
-
-def with_core_needs(product: PackContext) -> Project:
-    project = product.project
-    return replace(
-        project, dependencies=tuple(requirements.required(product.cell, project.dependencies, required(product)))
-    )
+    The core library would not load without them.
+    """
+    cell, project = context.cell, context.project
+    core = [name for name in cell.providers if requirements.is_core(cell, name)]
+    needed = [text for name in core for text in _provider_requirements(context, name)]
+    return replace(project, dependencies=tuple(requirements.required(cell, project.dependencies, needed)))

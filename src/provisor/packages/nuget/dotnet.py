@@ -16,8 +16,8 @@ from provisor.toolchains.build_tools import Program, find_program
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import CONDA, PackageRequest
 
-# Without the last, it does not start on a machine that lacks ICU.
-QUIET = {"DOTNET_NOLOGO": "1", "DOTNET_CLI_TELEMETRY_OPTOUT": "1", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+# Without the last variable, dotnet does not start on a machine that lacks ICU.
+DOTNET_ENV = {"DOTNET_NOLOGO": "1", "DOTNET_CLI_TELEMETRY_OPTOUT": "1", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
 
 
 class DotnetTool(PackageTool):
@@ -30,9 +30,9 @@ class DotnetTool(PackageTool):
 
     def find(self) -> Program | None:
         folders = (os.environ.get("DOTNET_ROOT"), os.environ.get("PATH"), str(Path.home() / ".dotnet"))
-        programs = filter(None, (shutil.which("dotnet", path=folder) for folder in folders if folder))
+        paths = filter(None, (shutil.which("dotnet", path=folder) for folder in folders if folder))
         # `--artifacts-path`, which keeps the build out of the source tree, came with 8.
-        return next(filter(None, (find_program(program, ">=8") for program in programs)), None)
+        return next(filter(None, (find_program(path, ">=8") for path in paths)), None)
 
     def request(self, settings: Tools, host: str) -> PackageRequest:
         major = settings.dotnet

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, cast
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from provisor.manifest.model import BASE_PROVIDER, CellSettings, Contents
 from provisor.packages.interface import PackageKind, PackageRepository, PackageTool, Packer
-from provisor.packages.nuget.nupkg import NuGetId, from_nuget, normal_version, nuget_version, part_id
-from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact
+from provisor.packages.nuget.nupkg import NuGetId, from_nuget, normalize_version, nuget_version, part_id
+from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.registry import PACKAGE_KINDS, Lazy
 
 if TYPE_CHECKING:
     from provisor.audit.reader import PackageReader
-    from provisor.manifest.model import CellSettings, Contents
     from provisor.manifest.project import Project
     from provisor.manifest.toolkits import ToolkitVersion
     from provisor.packages.nuget.settings import NuGet
-    from provisor.planning.artifacts import Requiredness
     from provisor.planning.model import Cell
 
 
@@ -63,8 +62,6 @@ class NuGetKind(PackageKind):
     def package_names(
         self, project: str, settings: CellSettings, flavor: str, own: str | None, label: ToolkitVersion | None
     ) -> dict[str, str]:
-        from provisor.manifest.model import BASE_PROVIDER
-
         section = nuget_settings(settings)
         base = section.id or project
         words = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", flavor))
@@ -108,7 +105,7 @@ class NuGetKind(PackageKind):
             found.kind == self.name
             and found.name.lower() in map(str.lower, self.published_names(planned))
             and self.has_platform(planned, found)
-            and normal_version(found.version) == normal_version(nuget_version(planned.version))
+            and normalize_version(found.version) == normalize_version(nuget_version(planned.version))
         )
 
     def identify(self, file: str) -> PackageId:
@@ -116,7 +113,7 @@ class NuGetKind(PackageKind):
         return PackageId(file=file, kind=self.name, name=name, version=version)
 
     def parse_version(self, text: str) -> Version | None:
-        return from_nuget(normal_version(text) or "")
+        return from_nuget(normalize_version(text) or "")
 
     def stated_version(self, planned: PlannedArtifact, found: PackageId) -> str:
         return found.version
@@ -128,7 +125,7 @@ class NuGetKind(PackageKind):
         return _rid(planned) in found.platforms if planned.has_binaries else not found.platforms
 
     def is_test_input(self, planned: PlannedArtifact, found: PackageId) -> bool:
-        """A package that was divided depends on the part for every system."""
+        """Accept the package and all of its parts, since a divided package depends on the part for every system."""
         parts = [part_id(planned.name, Platform(name).rid) for name in PLATFORMS if planned.has_binaries]
         return found.name in (planned.name, *parts)
 

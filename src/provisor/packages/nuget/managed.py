@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from provisor.manifest.values import origin
 from provisor.packages.binaries import sign_binaries
 from provisor.packages.context import PackContext, PackJob
-from provisor.packages.nuget.dotnet import QUIET
+from provisor.packages.nuget.dotnet import DOTNET_ENV
 from provisor.packages.nuget.kind import nuget_settings
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec
 from provisor.packages.nuget.nuspec import semver, write_package
@@ -20,33 +20,33 @@ from provisor.support.process import Command, Runner
 from provisor.support.templates import msbuild_escape
 
 
-def managed_project(product: PackContext, managed: Managed) -> Path:
-    path = product.folder / managed.project
+def find_managed_project(context: PackContext, managed: Managed) -> Path:
+    path = context.folder / managed.project
     if not path.is_file():
         raise UsageError(f"there is no {display(path)}. Give the path of the .csproj file.", origin(managed.project))
     return path
 
 
-def _pack_command(product: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
-    version = semver(product)
+def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
+    version = semver(context)
     properties = {
         "Version": version,
         "PackageVersion": version,
         "PackageOutputPath": work / "packed",
         "ContinuousIntegrationBuild": "true",
-        "PathMap": f"{work}=/_/obj,{product.folder}=/_/src",
+        "PathMap": f"{work}=/_/obj,{context.folder}=/_/src",
     }
     return Command(
         [
-            *(dotnet, "pack", managed_project(product, managed), "--artifacts-path", work / "artifacts"),
+            *(dotnet, "pack", find_managed_project(context, managed), "--artifacts-path", work / "artifacts"),
             *("--configuration", "Debug" if config == "Debug" else "Release", "--disable-build-servers"),
             *(f"-p:{name}={msbuild_escape(value)}" for name, value in properties.items()),
         ],
-        QUIET,
+        DOTNET_ENV,
     )
 
 
-def _pack(product: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
+def _pack(context: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
     packed = empty_folder(work / "packed")
     outcome = runner.run(command)
     packages = sorted(packed.glob("*.nupkg"), key=lambda path: len(path.name))
@@ -59,21 +59,21 @@ def _pack(product: PackContext, command: Command, work: Path, folder: Path, runn
         nuspec = parse_nuspec(archive.read(next(name for name in names if name.endswith(".nuspec"))))
         unpacked = empty_folder(work / "unpacked")
         paths = {unquote(name): Path(archive.extract(name, unpacked)) for name in names if not is_packaging_part(name)}
-    files = sign_binaries(product, paths, folder)
-    return write_package(product, product.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)
+    files = sign_binaries(context, paths, folder)
+    return write_package(context, context.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)
 
 
-def build_managed(product: PackContext, job: PackJob) -> list[Path]:
-    managed, dotnet = nuget_settings(product.cell.settings).managed, job.tools.get("nuget")
+def build_managed(context: PackContext, job: PackJob) -> list[Path]:
+    managed, dotnet = nuget_settings(context.cell.settings).managed, job.tools.get("nuget")
     if managed is None or dotnet is None:
-        product.reporter.note(
-            f"Skipping the optional {product.cell.managed_id}: there is no dotnet, and none can be fetched."
+        context.reporter.note(
+            f"Skipping the optional {context.cell.managed_id}: there is no dotnet, and none can be fetched."
         )
         return []
     work = job.folder.with_name("managed")
-    command = _pack_command(product, managed, dotnet, job.config, work)
-    with product.reporter.step("Pack the managed package"):
+    command = _pack_command(context, managed, dotnet, job.config, work)
+    with context.reporter.step("Pack the managed package"):
         if job.runner.dry_run:
             job.runner.run(command)
             return []
-        return [_pack(product, command, work, job.folder, job.runner)]
+        return [_pack(context, command, work, job.folder, job.runner)]

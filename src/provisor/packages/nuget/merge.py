@@ -15,7 +15,7 @@ from provisor.formats.archive import FormatError
 from provisor.formats.writing import Source
 from provisor.formats.zip_reader import ZipReader
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec, part_id, write_nupkg
-from provisor.packages.nuget.nuspec import HEADERS, build_files
+from provisor.packages.nuget.nuspec import HEADERS, render_msbuild_files
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, empty_folder, size_text
@@ -33,10 +33,7 @@ class _Package:
     nuspec: bytes
     files: Mapping[str, Path]
     timestamp: int
-
-    @property
-    def rids(self) -> list[str]:
-        return _rids(self.files)
+    rids: list[str]
 
 
 def _rids(files: Mapping[str, object]) -> list[str]:
@@ -49,13 +46,13 @@ def merge_platforms(
     """Merge packages of one name into `folder`. A result larger than `limit` is divided by operating system."""
     with reporter.step(f"Merge {paths[0].name}"):
         scratch = empty_folder(folder / "unpacked")
-        packages = [_unpacked(path, scratch / str(index), reporter) for index, path in enumerate(paths)]
+        packages = [_unpack(path, scratch / str(index), reporter) for index, path in enumerate(paths)]
         merged = _merge(sorted(packages, key=lambda item: item.rids), folder, templates, limit, reporter)
         shutil.rmtree(scratch)
     return merged
 
 
-def _unpacked(path: Path, scratch: Path, reporter: Reporter) -> _Package:
+def _unpack(path: Path, scratch: Path, reporter: Reporter) -> _Package:
     scratch.mkdir()
     files = {}
     try:
@@ -63,28 +60,28 @@ def _unpacked(path: Path, scratch: Path, reporter: Reporter) -> _Package:
         with zipfile.ZipFile(path) as listing, path.open("rb") as file:
             infos = {info.orig_filename: info for info in listing.infolist()}
             members = [entry for entry in ZipReader(file).entries if not entry.is_folder]
-            described = next(entry for entry in members if re.fullmatch(r"[^/]*\.nuspec", entry.name))
+            nuspec_entry = next(entry for entry in members if re.fullmatch(r"[^/]*\.nuspec", entry.name))
             members = [entry for entry in members if not is_packaging_part(entry.name)]
             done, total = 0, sum(entry.size for entry in members)
             for index, entry in enumerate(members):
-                # Under a number, since a member's name is not to be trusted with a path.
+                # Stored under a number, since a member's name is not safe to use as a path.
                 copy = files[unquote(entry.name)] = scratch / str(index)
                 with copy.open("wb") as target:
                     for chunk in entry.chunks():
                         done += target.write(chunk)
                         reporter.progress(done, total, f"bytes of {display(path)}")
                 copy.chmod(0o755 if infos[entry.name].external_attr >> 16 & 0o100 else 0o644)
-            text = b"".join(described.chunks())
+            text = b"".join(nuspec_entry.chunks())
             nuspec = parse_nuspec(text)
             if not re.fullmatch(r"\w[\w.+-]*", nuspec.id + nuspec.version):
                 raise FormatError("has no id or no version")
     except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError, FormatError, StopIteration):
-        raise WorkError(f"{display(path)} is damaged. `provisor validate` says how; build it again.") from None
+        raise WorkError(f"{display(path)} is corrupt. `provisor validate` has the details; build it again.") from None
     if ".signature.p7s" in files:
         raise WorkError(f"{display(path)} is signed, and merging would break that. Merge first, and sign the result.")
-    year, month, *rest = infos[described.name].date_time
+    year, month, *rest = infos[nuspec_entry.name].date_time
     timestamp = calendar.timegm((year, min(max(month, 1), 12), *rest))  # Some writers leave the date at zero.
-    return _Package(path, nuspec.id, nuspec.version, text, files, timestamp)
+    return _Package(path, nuspec.id, nuspec.version, text, files, timestamp, _rids(files))
 
 
 def _merge(
@@ -92,7 +89,7 @@ def _merge(
 ) -> list[Path]:
     first = packages[0]
     if not any(package.rids for package in packages):
-        return [first.path]  # A managed package, which every platform's build makes and any one's will do.
+        return [first.path]  # A managed package, which every platform builds. Any copy is accepted.
     if not first.rids:
         raise WorkError(
             f"{display(first.path)} has no native libraries, and {display(packages[-1].path)} has. "
@@ -100,14 +97,14 @@ def _merge(
         )
 
     def write(identifier: str, parts: Sequence[_Package]) -> Path:
-        files = _union(parts)
+        files = _combine_files(parts)
         rids = _rids(files)
-        members: dict[str, Source] = {**files, **build_files(templates, identifier, rids, files)}
+        members: dict[str, Source] = {**files, **render_msbuild_files(templates, identifier, rids, files)}
         if "README.md" in parts[0].files:
             listed = ", ".join(f"`{rid}`" for rid in rids).encode()
             own = ", ".join(f"`{rid}`" for rid in parts[0].rids).encode()
             members["README.md"] = parts[0].files["README.md"].read_bytes().replace(own, listed, 1)
-        members[f"{identifier}.nuspec"] = _edited(parts[0], identifier, [])
+        members[f"{identifier}.nuspec"] = _edit_nuspec(parts[0], identifier, [])
         return write_nupkg(folder, identifier, first.version, members, first.timestamp, reporter=reporter)
 
     systems: dict[str, list[_Package]] = {}
@@ -116,20 +113,24 @@ def _merge(
     whole = write(first.id, packages)
     if whole.stat().st_size <= limit or len(systems) < 2:
         return [whole]
-    reporter.note(f"{first.id} is past {size_text(limit)}, so it depends on {', '.join(systems)}")
+    reporter.note(f"{first.id} is larger than {size_text(limit)}, so it depends on {', '.join(systems)}")
     parts = [write(identifier, own) for identifier, own in systems.items()]
     with zipfile.ZipFile(whole) as archive:
-        page = {name: archive.read(name) for name in archive.namelist() if name == "README.md"}
-    papers = {name: path for name, path in first.files.items() if not name.startswith(("runtimes/", "build"))}
-    members: dict[str, Source] = {**papers, **page, f"{first.id}.nuspec": _edited(first, first.id, list(systems))}
+        readme = {name: archive.read(name) for name in archive.namelist() if name == "README.md"}
+    documents = {name: path for name, path in first.files.items() if not name.startswith(("runtimes/", "build"))}
+    members: dict[str, Source] = {
+        **documents,
+        **readme,
+        f"{first.id}.nuspec": _edit_nuspec(first, first.id, list(systems)),
+    }
     return [write_nupkg(folder, first.id, first.version, members, first.timestamp), *parts]
 
 
-def _union(packages: Sequence[_Package]) -> dict[str, Path]:
-    """A header that differs between platforms is kept for each. Of other shared files, the first's stands."""
+def _combine_files(packages: Sequence[_Package]) -> dict[str, Path]:
+    """Combine the packages' files. A header that differs is kept for each platform; otherwise the first wins."""
 
-    def same(one: Path, other: Path) -> bool:
-        # git gives a Windows checkout other line ends.
+    def is_same_text(one: Path, other: Path) -> bool:
+        # git changes the line endings in a Windows checkout.
         return one.read_bytes().replace(b"\r\n", b"\n") == other.read_bytes().replace(b"\r\n", b"\n")
 
     files: dict[str, Path] = {}
@@ -144,7 +145,7 @@ def _union(packages: Sequence[_Package]) -> dict[str, Path]:
                     f"{display(owners[name].path)} and {display(package.path)} both have {match[1]}, and their "
                     f"{name} differ. Remove the one that an earlier build left."
                 )
-            elif name.startswith(HEADERS) and not same(files[name], path):
+            elif name.startswith(HEADERS) and not is_same_text(files[name], path):
                 differing.add(name)
     for name in differing:
         del files[name]
@@ -154,8 +155,8 @@ def _union(packages: Sequence[_Package]) -> dict[str, Path]:
     return files
 
 
-def _edited(package: _Package, identifier: str, parts: Sequence[str]) -> bytes:
-    """The nuspec under another id, or with dependencies on `parts` of just its version."""
+def _edit_nuspec(package: _Package, identifier: str, parts: Sequence[str]) -> bytes:
+    """Return the nuspec with another id, or with dependencies on exactly its own version of `parts`."""
     if identifier == package.id and not parts:
         return package.nuspec
     document = minidom.parseString(package.nuspec)

@@ -1,6 +1,4 @@
-"""The NuGet package format: a zip under the Open Packaging Conventions, with a .nuspec at its top."""
-
-from __future__ import annotations
+"""The NuGet package format (a zip under the Open Packaging Conventions), its versions and runtime identifiers."""
 
 import re
 from collections.abc import Mapping
@@ -23,14 +21,35 @@ if TYPE_CHECKING:
 
 
 _LABELS = {"a": "alpha", "b": "beta", "rc": "rc"}
+# NuGet stores each number in an Int32, and compares a label that does not fit as text.
+_MAX_NUMBER = 2**31 - 1
+_LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
+_VERSION = re.compile(
+    rf"(\d{{1,10}}(?:\.\d{{1,10}}){{0,3}})(-{_LABEL}(?:\.{_LABEL})*)?(\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?", re.ASCII
+)
+_OPC = "http://schemas.openxmlformats.org/package/2006"
+# The names in RuntimeIdentifierGraph.json of the .NET 8 SDK, and those that later SDKs added.
+_RID = re.compile(
+    r"(?P<os>any|base|unix|aot|win(7|8|81|10)?|osx|linux(-musl|-bionic)?|android|ios(simulator)?|tvos(simulator)?"
+    r"|maccatalyst|browser|wasi|freebsd|openbsd|haiku|illumos|omnios|openindiana|smartos|solaris|tizen|openharmony"
+    r"|(?P<distribution>alpine|arch|centos|debian|exherbo|fedora|gentoo|linuxmint|manjaro|miraclelinux|ol|opensuse"
+    r"|rhel|rocky|sles|ubuntu))(\.\d+)*"
+    r"(-(?P<machine>x86|x64|arm|arm64|armel|armv6|s390x|ppc64le|riscv64|loongarch64|mips64|wasm))?(-aot)?"
+)
+_RID_MACHINES = {
+    "x86": "i686",
+    "x64": "x86_64",
+    "arm64": "aarch64",
+    "arm": "armv7l",
+    "armel": "armv7l",
+    "armv6": "armv7l",
+}
 
-
-# NuGet holds each number in an Int32, and compares a label that does not fit as text.
-_LARGEST_NUMBER = 2**31 - 1
+NuGetId = Annotated[str, matching_scalar(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
 
 
 def nuget_version(version: Version, where: Location | None = None) -> str:
-    """The SemVer 2 version that sorts among its kind as `version` does among PEP 440 versions.
+    """Convert a PEP 440 version to a SemVer 2 version that sorts in the same order.
 
     SemVer sorts labels by alphabet, which would put dev after alpha and beta. It sorts a number before
     any word, though, so a dev version's label starts with 0. A dev version of rc2 follows rc1.
@@ -49,9 +68,9 @@ def nuget_version(version: Version, where: Location | None = None) -> str:
     if version.local:
         raise refuse('NuGet ignores what follows "+"', "Use a dev version instead")
     if len(release) > 4:
-        raise refuse("NuGet takes four numbers at most", "Drop the others")
-    if max(*release, version.dev or 0, version.pre[1] if version.pre else 0) > _LARGEST_NUMBER:
-        raise refuse(f"NuGet's numbers end at {_LARGEST_NUMBER}", "Use a shorter number or nightly pattern")
+        raise refuse("NuGet allows four numbers at most", "Drop the others")
+    if max(*release, version.dev or 0, version.pre[1] if version.pre else 0) > _MAX_NUMBER:
+        raise refuse(f"NuGet's numbers end at {_MAX_NUMBER}", "Use a shorter number or nightly pattern")
 
     label = ""
     if version.pre and version.dev is not None:
@@ -67,7 +86,7 @@ def nuget_version(version: Version, where: Location | None = None) -> str:
 
 
 def from_nuget(text: str) -> Version | None:
-    """The version that `nuget_version` maps to `text`, if there is one."""
+    """Return the PEP 440 version that converts to this NuGet version, if there is one."""
     match = re.fullmatch(r"(\d+(?:\.\d+)*)(?:-(?:(alpha|beta|rc)\.(\d+)|0(?=\.dev))(?:\.dev\.(\d+))?)?", text)
     if not match:
         return None
@@ -76,34 +95,19 @@ def from_nuget(text: str) -> Version | None:
     return Version(release + pre + (f".dev{dev}" if dev else ""))
 
 
-_LABEL = r"(?:0|[1-9]\d*|\d*[A-Za-z-][0-9A-Za-z-]*)"
-
-
-_VERSION = re.compile(
-    rf"(\d{{1,10}}(?:\.\d{{1,10}}){{0,3}})(-{_LABEL}(?:\.{_LABEL})*)?(\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?",
-    re.ASCII,
-)
-
-
-def normal_version(text: str) -> str | None:
-    """The spelling by which NuGet compares versions, or None for one that it cannot parse."""
+def normalize_version(text: str) -> str | None:
+    """Return the normalized form by which NuGet compares versions, or None if it cannot parse the text."""
     match = _VERSION.fullmatch(text.strip())
     numbers = [*map(int, match[1].split(".")), 0, 0, 0][:4] if match else []
-    if not match or max(numbers) >= 2**31:
+    if not match or max(numbers) > _MAX_NUMBER:
         return None
     return ".".join(map(str, numbers if numbers[3] else numbers[:3])) + (match[2] or "").lower()
 
 
 def part_id(identifier: str, rid: str) -> str:
-    """The package of one operating system's libraries, when all of them are too large for one."""
+    """Return the id of the package for one operating system, for when all together are too large for one package."""
     system = rid.partition("-")[0]
     return f"{identifier}.{ {'win': 'Windows', 'osx': 'MacOS'}.get(system, system.capitalize()) }"
-
-
-NuGetId = Annotated[str, matching_scalar(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
-
-
-_OPC = "http://schemas.openxmlformats.org/package/2006"
 
 
 @dataclass(frozen=True)
@@ -120,11 +124,11 @@ class Nuspec:
     authors: str
     tags: str
     groups: Mapping[str, tuple[Dependency, ...]]
-    """Dependencies by target framework; "" stands for every framework."""
+    """Dependencies by target framework; "" means every framework."""
 
 
 def is_packaging_part(name: str) -> bool:
-    """Whether a member describes the package, and is not among its files."""
+    """Return whether a member describes the package, and is not one of its files."""
     return bool(re.fullmatch(r"_rels/.*|package/.*|\[Content_Types\]\.xml|[^/]*\.nuspec", name))
 
 
@@ -139,31 +143,27 @@ def parse_nuspec(data: bytes) -> Nuspec:
         raise FormatError("has no <metadata>")
 
     def dependencies(parent: ElementTree.Element) -> tuple[Dependency, ...]:
-        return tuple(
-            Dependency(item.get("id", ""), item.get("version", "")) for item in parent.findall("{*}dependency")
-        )
+        items = parent.findall("{*}dependency")
+        return tuple(Dependency(item.get("id", ""), item.get("version", "")) for item in items)
 
     groups = {}
     for listing in metadata.findall("{*}dependencies"):
         groups = {group.get("targetFramework", ""): dependencies(group) for group in listing.findall("{*}group")}
         groups = groups or {"": dependencies(listing)}
-    fields = (
-        metadata.findtext(f"{{*}}{name}", "").strip() for name in ("id", "version", "description", "authors", "tags")
-    )
-    identifier, version, description, authors, tags = fields
-    return Nuspec(identifier, version, description, authors, tags, groups)
+    names = ("id", "version", "description", "authors", "tags")
+    return Nuspec(**{name: metadata.findtext(f"{{*}}{name}", "").strip() for name in names}, groups=groups)
 
 
 def write_nupkg(
     folder: Path,
     identifier: str,
     version: str,
-    members: Mapping[str, Source],
+    members: Mapping[str, "Source"],
     timestamp: int,
     *,
     reporter: Reporter | None = None,
 ) -> Path:
-    """`members` has the .nuspec; the two parts that the packaging conventions ask for are added here."""
+    """Write a package of `members`, which include the .nuspec, and of the two parts that the conventions require."""
     from provisor.formats.writing import write_zip
 
     # NuGet unescapes each name as a URI.
@@ -188,32 +188,12 @@ def write_nupkg(
     return path
 
 
-# The names in RuntimeIdentifierGraph.json of the .NET 8 SDK, and those that later SDKs added.
-_RID = re.compile(
-    r"(?P<os>any|base|unix|aot|win(7|8|81|10)?|osx|linux(-musl|-bionic)?|android|ios(simulator)?|tvos(simulator)?"
-    r"|maccatalyst|browser|wasi|freebsd|openbsd|haiku|illumos|omnios|openindiana|smartos|solaris|tizen|openharmony"
-    r"|(?P<distribution>alpine|arch|centos|debian|exherbo|fedora|gentoo|linuxmint|manjaro|miraclelinux|ol|opensuse"
-    r"|rhel|rocky|sles|ubuntu))(\.\d+)*"
-    r"(-(?P<machine>x86|x64|arm|arm64|armel|armv6|s390x|ppc64le|riscv64|loongarch64|mips64|wasm))?(-aot)?"
-)
-
-
-_RID_MACHINES = {
-    "x86": "i686",
-    "x64": "x86_64",
-    "arm64": "aarch64",
-    "arm": "armv7l",
-    "armel": "armv7l",
-    "armv6": "armv7l",
-}
-
-
 def is_rid(text: str) -> bool:
     return bool(_RID.fullmatch(text))
 
 
 def rid_target(rid: str) -> Target | None:
-    """None for an identifier that names no processor, or a system other than Linux, Windows and macOS."""
+    """Return a runtime's target, or None if it names no architecture or is not Linux, Windows or macOS."""
     match = _RID.fullmatch(rid)
     if not match or not match["machine"]:
         return None

@@ -1,4 +1,4 @@
-"""What every NuGet package has: the nuspec, a README and the licence."""
+"""Writes the files that NuGet packages share: the nuspec, a README, the licence and the MSBuild imports."""
 
 import posixpath
 import re
@@ -8,33 +8,34 @@ from pathlib import Path
 from provisor.formats.writing import Source
 from provisor.manifest.project import Document
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import license_expression, readme
+from provisor.packages.metadata import license_expression, read_readme
 from provisor.packages.nuget.nupkg import Dependency, nuget_version, write_nupkg
 from provisor.project.contents import license_files
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
 from provisor.support.templates import Templates
 
-_LONGEST_ID = 100
+HEADERS = "build/native/include/"
+_MAX_ID_LENGTH = 100
 
 
-def semver(product: PackContext) -> str:
-    return nuget_version(product.context.version, product.project.origins.get("version"))
+def semver(context: PackContext) -> str:
+    return nuget_version(context.version, context.project.origins.get("version"))
 
 
-def check_nuspec(product: PackContext) -> None:
-    """Raises now what packing would raise after a long compile."""
-    semver(product)
-    license_expression(product.project)
-    license_files(product.folder, product.project)
-    readme(product.project, product.folder)
-    identifier = product.cell.nuget_id
-    if len(identifier) > _LONGEST_ID or not re.fullmatch(r"\w+([.-]\w+)*", identifier):
-        raise UsageError(f'"{identifier}" is not a NuGet id of up to {_LONGEST_ID} characters. Set nuget.id.')
+def check_nuspec(context: PackContext) -> None:
+    """Raise now the errors that packing would raise after a long compile."""
+    semver(context)
+    license_expression(context.project)
+    license_files(context.folder, context.project)
+    read_readme(context.project, context.folder)
+    identifier = context.cell.nuget_id
+    if len(identifier) > _MAX_ID_LENGTH or not re.fullmatch(r"\w+([.-]\w+)*", identifier):
+        raise UsageError(f'"{identifier}" is not a NuGet id of up to {_MAX_ID_LENGTH} characters. Set nuget.id.')
 
 
 def write_package(
-    product: PackContext,
+    context: PackContext,
     identifier: str,
     files: Mapping[str, Source],
     groups: Mapping[str, Sequence[Dependency]],
@@ -42,13 +43,13 @@ def write_package(
     *,
     native: bool,
 ) -> Path:
-    project, cell, version = product.project, product.cell, semver(product)
-    licenses: dict[str, Source] = {**license_files(product.folder, project)}
+    project, cell, version = context.project, context.cell, semver(context)
+    licenses: dict[str, Source] = {**license_files(context.folder, project)}
     if not licenses and isinstance(project.license, Document) and project.license.text:
         licenses["LICENSE"] = project.license.text.encode()
     expression = license_expression(project)
     license_file = None
-    # nuget.org takes only SPDX's own names in an expression, and only .txt and .md as a licence file.
+    # nuget.org accepts only SPDX's own names in an expression, and only .txt and .md as a licence file.
     if licenses and (expression is None or "LicenseRef-" in expression):
         license_file = next(iter(licenses))
         if not license_file.endswith((".txt", ".md")):
@@ -60,17 +61,17 @@ def write_package(
     urls = {re.sub(r"\W", "", label).lower(): url for label, url in project.urls.items()}
     people = [person.name or person.email for person in project.authors or project.maintainers]
     description = (project.description or project.name).strip()
-    long_description = readme(project, product.folder)
-    page = product.templates.render(
+    long_description = read_readme(project, context.folder)
+    page = context.templates.render(
         "README.md",
         id=identifier,
-        description=_markdown_text(description),
+        description=_escape_markdown(description),
         rid=cell.platform.rid if native else None,
-        providers={name: _markdown_text(item.description) for name, item in cell.providers.items()},
+        providers={name: _escape_markdown(item.description) for name, item in cell.providers.items()},
         needs=[
             name
             for toolkit in TOOLKITS.values()
-            for libraries in product.runtime.values()
+            for libraries in context.runtime.values()
             for library in libraries
             if (name := toolkit.library_name(library.file))
         ],
@@ -78,7 +79,7 @@ def write_package(
         managed_id=cell.managed_id,
         readme=long_description[0].strip() if long_description and "markdown" in long_description[1] else None,
     )
-    nuspec = product.templates.render(
+    nuspec = context.templates.render(
         "package.nuspec",
         id=identifier,
         version=version,
@@ -88,7 +89,7 @@ def write_package(
         license_file=license_file,
         homepage=urls.get("homepage"),
         repository=urls.get("repository") or urls.get("source") or urls.get("sourcecode"),
-        commit=product.context.commit,
+        commit=context.commit,
         tags=[
             *(word.replace(" ", "-") for word in project.keywords),
             *(["native"] if native else []),
@@ -97,21 +98,21 @@ def write_package(
         groups=groups,
     )
     members = {**licenses, **files, "README.md": page, f"{identifier}.nuspec": nuspec}
-    return write_nupkg(folder, identifier, version, members, product.timestamp, reporter=product.reporter)
+    return write_nupkg(folder, identifier, version, members, context.timestamp, reporter=context.reporter)
 
 
-def _markdown_text(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&|#])", r"\\\1", " ".join(text.split()))
 
 
-HEADERS = "build/native/include/"
-
-
-def build_files(
+def render_msbuild_files(
     templates: Templates, identifier: str, rids: Sequence[str], members: Collection[str]
 ) -> dict[str, bytes]:
-    """The props and the targets. C++ and .NET Framework projects, which need them, are mostly for 64-bit Windows."""
-    usual = next((rid for rid in rids if rid == "win-x64"), rids[0])
+    """Render the .props and .targets files.
+
+    The default runtime is win-x64, since the C++ and .NET Framework projects that need them mostly target it.
+    """
+    default = "win-x64" if "win-x64" in rids else rids[0]
     imports = {
         rid: sorted(posixpath.basename(name) for name in members if name.startswith(f"build/native/lib/{rid}/"))
         for rid in rids
@@ -119,9 +120,9 @@ def build_files(
     values = {
         "id": identifier,
         "prefix": re.sub(r"\W|^(?=\d)", "_", identifier),
-        "rid": usual,
-        "other_rids": [rid for rid in rids if rid != usual],
-        "import_libraries": imports[usual],
+        "rid": default,
+        "other_rids": [rid for rid in rids if rid != default],
+        "import_libraries": imports[default],
         "imports_by_rid": imports,
         "has_own_headers": any(name.startswith("build/native/platforms/") for name in members),
     }

@@ -11,10 +11,10 @@ from provisor.packages.binaries import repair_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
 from provisor.packages.nuget.kind import nuget_settings
-from provisor.packages.nuget.managed import build_managed, managed_project
+from provisor.packages.nuget.managed import build_managed, find_managed_project
 from provisor.packages.nuget.merge import merge_platforms
 from provisor.packages.nuget.nupkg import Dependency
-from provisor.packages.nuget.nuspec import HEADERS, build_files, check_nuspec, semver, write_package
+from provisor.packages.nuget.nuspec import HEADERS, check_nuspec, render_msbuild_files, semver, write_package
 from provisor.packages.nuget.settings import NuGet
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import Stage, components_of
@@ -31,7 +31,7 @@ class NuGetPacker(Packer):
         check_nuspec(context)
         _source_headers(context)
         if managed := nuget_settings(context.cell.settings).managed:
-            managed_project(context, managed)
+            find_managed_project(context, managed)
 
     def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
         return _source_headers(context).values()
@@ -48,8 +48,8 @@ class NuGetPacker(Packer):
         return merge_platforms(paths, folder, templates, int(cast(NuGet, settings).split_above), reporter)
 
 
-def _pack_native(product: PackContext, stage: Stage, folder: Path) -> Path:
-    cell = product.cell
+def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
+    cell = context.cell
     settings, identifier = nuget_settings(cell.settings), cell.nuget_id
     native = f"runtimes/{cell.platform.rid}/native"
     components = components_of(settings.components, cell.providers)
@@ -58,38 +58,33 @@ def _pack_native(product: PackContext, stage: Stage, folder: Path) -> Path:
 
     # .NET copies this folder's files into one place, so they are laid out that way here.
     is_extra = matcher([pattern for provider in cell.providers.values() for pattern in provider.files])
-    chosen = [*_libraries(product, staged), *(path for name, path in installed.items() if is_extra(name))]
+    chosen = [*_find_libraries(context, staged), *(path for name, path in installed.items() if is_extra(name))]
     files = without(settings.exclude, {f"{native}/{path.name}": path for path in chosen})
-    files, _ = repair_binaries(product, stage, files, native, folder / "repair", in_site=False)
+    files, _ = repair_binaries(context, stage, files, native, folder / "repair", in_site=False)
 
     headers = {HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
-    members: dict[str, Source] = {**files, **without(settings.exclude, headers | _source_headers(product))}
+    members: dict[str, Source] = {**files, **without(settings.exclude, headers | _source_headers(context))}
     core = {f"{prefix}{library}.lib".lower() for library in settings.libraries for prefix in ("", "lib")}
-    imports = {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
-    members |= imports
-
-    members |= build_files(product.templates, identifier, [cell.platform.rid], members)
+    members |= {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
+    members |= render_msbuild_files(context.templates, identifier, [cell.platform.rid], members)
     groups = {}
     if cell.managed_id and settings.managed and settings.managed.required:
-        groups[""] = [Dependency(cell.managed_id, f"[{semver(product)}]")]
-    return write_package(product, identifier, members, groups, folder, native=True)
+        groups[""] = [Dependency(cell.managed_id, f"[{semver(context)}]")]
+    return write_package(context, identifier, members, groups, folder, native=True)
 
 
-def _libraries(product: PackContext, staged: Mapping[str, Path]) -> list[Path]:
-    """Finds the libraries by name, wherever they were installed."""
-    cell = product.cell
+def _find_libraries(context: PackContext, staged: Mapping[str, Path]) -> list[Path]:
+    """Return the package's shared libraries, found by name wherever they were installed."""
+    cell = context.cell
     shared = [path for path in staged.values() if is_shared_library(path.name)]
     if not shared:
         raise WorkError(
             "CMake installed no shared library for the NuGet package. Add an install(TARGETS) rule for one."
         )
-    if not nuget_settings(cell.settings).libraries:
+    if not (core := nuget_settings(cell.settings).libraries):
         return shared
     chosen = []
-    for library in (
-        *nuget_settings(cell.settings).libraries,
-        *(n for p in cell.providers.values() for n in p.libraries),
-    ):
+    for library in (*core, *(name for provider in cell.providers.values() for name in provider.libraries)):
         found = [path for path in shared if cell.platform.is_library(path.name, library)]
         if not found:
             names = sorted({path.name.removeprefix("lib").partition(".")[0] for path in shared})
@@ -102,9 +97,9 @@ def _libraries(product: PackContext, staged: Mapping[str, Path]) -> list[Path]:
     return chosen
 
 
-def _source_headers(product: PackContext) -> dict[str, Path]:
+def _source_headers(context: PackContext) -> dict[str, Path]:
     return {
         HEADERS + name.removeprefix("include/"): file
-        for path in nuget_settings(product.cell.settings).headers
-        for name, file in source_files(product.folder / path, path).items()
+        for path in nuget_settings(context.cell.settings).headers
+        for name, file in source_files(context.folder / path, path).items()
     }

@@ -17,34 +17,13 @@ from provisor.audit.reader import Installer, InstallJob, PackageReader
 from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
 from provisor.formats.archive import FormatError
 from provisor.formats.zip_reader import ZipReader
-from provisor.packages.nuget.nupkg import Nuspec, normal_version, parse_nuspec, part_id, rid_target
+from provisor.packages.nuget.nupkg import Nuspec, normalize_version, parse_nuspec, part_id, rid_target
 from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.targets import Target
 from provisor.support.files import matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
-
-
-def _nuspec_problems(artifact: Artifact) -> Iterator[Problem]:
-    if len(nuspec_paths(artifact)) != 1:
-        count = len(nuspec_paths(artifact)) or "no"
-        yield Problem(None, f"has {count} .nuspec files at its top", "Give it exactly one, named <id>.nuspec.")
-        return
-    path = nuspec_paths(artifact)[0]
-    if (text := artifact.text(path)) is None:
-        return
-    try:
-        nuspec = parse_nuspec(text)
-    except FormatError as error:
-        yield Problem(path, str(error), REBUILD)
-        return
-    for field in ("id", "version", "description", "authors"):
-        if not getattr(nuspec, field):
-            # A restore needs the first two; nuget.org wants all four.
-            yield Problem(path, f"has no <{field}>", REBUILD, None if field in ("id", "version") else Severity.WARNING)
-    if nuspec.id and not (len(nuspec.id) <= 100 and re.fullmatch(r"\w+([.-]\w+)*", nuspec.id)):
-        yield Problem(path, f'has the id "{nuspec.id}", which NuGet does not allow', REBUILD)
 
 
 _MAX_NUSPEC = 1024 * 1024
@@ -62,7 +41,6 @@ def _read_nuspec(artifact: Artifact) -> Nuspec | None:
 
 class NuGetReader(PackageReader):
     rule_modules = ("provisor.packages.nuget.rules",)
-    check_metadata = staticmethod(_nuspec_problems)
 
     def member_name(self, stored: str) -> str:
         return unquote(stored)
@@ -79,35 +57,50 @@ class NuGetReader(PackageReader):
         return found
 
     def read_metadata(self, artifact: Artifact) -> PackageMetadata:
-        folders = {
-            path.split("/")[1]
-            for path in artifact.files
-            if path.lower().startswith("runtimes/") and path.count("/") > 1
-        }
-        platforms = tuple(sorted(folders))
+        paths = (path for path in artifact.files if path.lower().startswith("runtimes/") and path.count("/") > 1)
+        platforms = tuple(sorted({path.split("/")[1] for path in paths}))
         if (nuspec := _read_nuspec(artifact)) is None:
             return PackageMetadata(platforms=platforms)
-        needs = tuple(
-            (item.id, item.version, framework) for framework, group in nuspec.groups.items() for item in group
-        )
+        needs = tuple((item.id, item.version, target) for target, group in nuspec.groups.items() for item in group)
         return PackageMetadata(nuspec.id, nuspec.version, needs, platforms, (nuspec.description, nuspec.tags))
 
     def metadata_fields(self, artifact: Artifact) -> Iterator[tuple[str, str]]:
         if artifact.name is None:
             return
-        for element in ElementTree.fromstring(artifact.text(nuspec_paths(artifact)[0]) or b"").iterfind(
-            "{*}metadata/*"
-        ):
+        root = ElementTree.fromstring(artifact.text(nuspec_paths(artifact)[0]) or b"")
+        for element in root.iterfind("{*}metadata/*"):
             words = [(element.text or "").strip(), *(f"{name}={value}" for name, value in element.attrib.items())]
             if any(words):
                 yield element.tag.rpartition("}")[2], " ".join(words)
-        yield from (("runtime", view.target.label) for view in artifact.views)
+        yield from (("runtime", graph.target.label) for graph in artifact.views)
+
+    def check_metadata(self, artifact: Artifact) -> Iterator[Problem]:
+        if len(paths := nuspec_paths(artifact)) != 1:
+            count = len(paths) or "no"
+            yield Problem(None, f"has {count} .nuspec files at its top", "Give it exactly one, named <id>.nuspec.")
+            return
+        if (text := artifact.text(path := paths[0])) is None:
+            return
+        try:
+            nuspec = parse_nuspec(text)
+        except FormatError as error:
+            yield Problem(path, str(error), REBUILD)
+            return
+        for field in ("id", "version", "description", "authors"):
+            if not getattr(nuspec, field):
+                # A restore needs the first two; nuget.org requires all four.
+                severity = None if field in ("id", "version") else Severity.WARNING
+                yield Problem(path, f"has no <{field}>", REBUILD, severity)
+        if nuspec.id and not (len(nuspec.id) <= 100 and re.fullmatch(r"\w+([.-]\w+)*", nuspec.id)):
+            yield Problem(path, f'has the id "{nuspec.id}", which NuGet does not allow', REBUILD)
 
     def check_names(self, artifact: Artifact) -> Iterator[Problem]:
-        if version := normal_version(artifact.version or ""):
+        if version := normalize_version(artifact.version or ""):
             start = f"{artifact.name}.".lower()
             stem = artifact.path.name.lower().removesuffix(".nupkg").removesuffix(".symbols")
-            if f"{stem}." != start and not (stem.startswith(start) and normal_version(stem[len(start) :]) == version):
+            if f"{stem}." != start and not (
+                stem.startswith(start) and normalize_version(stem[len(start) :]) == version
+            ):
                 message = f"says {artifact.name} {artifact.version}, and the file name does not"
                 yield Problem(nuspec_paths(artifact)[0], message, DO_NOT_RENAME)
 
@@ -126,8 +119,8 @@ class NuGetReader(PackageReader):
         # The .NET SDK copies a runtime's native files into one folder.
         return f"{rid}/{posixpath.basename(member)}" if (rid := self.platform_of(member)) else member
 
-    def target_of(self, image: InstalledBinary) -> Target | None:
-        return rid_target(self.platform_of(image.member) or "")
+    def target_of(self, binary: InstalledBinary) -> Target | None:
+        return rid_target(self.platform_of(binary.member) or "")
 
     def files_of(self, artifact: Artifact, cell: "Cell") -> list[str]:
         return [path for path in artifact.files if path.startswith(f"runtimes/{cell.platform.rid}/")]
@@ -144,10 +137,5 @@ class NuGetReader(PackageReader):
 
     def installer(self, artifact: Artifact, job: InstallJob) -> Installer | None:
         from provisor.packages.nuget.consumer import Consumer
-        from provisor.packages.nuget.dotnet import DotnetTool
 
-        if not (job.will_install or artifact.has_dependencies(required=True)):
-            return None
-        return Consumer(
-            artifact, job.release, job.scratch, job.runner, job.tool or DotnetTool().find_or_fetch(job.runner)
-        )
+        return Consumer(artifact, job) if job.will_install or artifact.has_dependencies(required=True) else None

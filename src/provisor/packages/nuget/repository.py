@@ -21,7 +21,7 @@ from provisor.manifest.publishing import (
     is_url,
 )
 from provisor.packages.interface import PackageRepository
-from provisor.packages.nuget.nupkg import normal_version, parse_nuspec
+from provisor.packages.nuget.nupkg import normalize_version, parse_nuspec
 from provisor.publishing.delivery import Destination, Presence, destination_folder
 from provisor.publishing.packages import PublishFile, RegistryMetadata, read_metadata_file
 from provisor.publishing.transport import (
@@ -43,14 +43,23 @@ from provisor.support.locks import cache_entry, locked
 from provisor.support.templates import Templates
 from provisor.support.urls import same_host, without_secrets
 
+_SIGNATURE = ".signature.p7s"
+_CREDENTIALS_HINT = (
+    f"Set {NUGET_API_KEY} to a key that may push this package, and {NUGET_USERNAME} and {NUGET_PASSWORD} if the feed "
+    'needs a login. Trusted publishing needs --nuget-user, and "id-token: write" on GitHub or `id_tokens` on GitLab.'
+)
+NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
+
 
 class NuGetFolder:
+    """A folder that NuGet restores from: flat, or with a subfolder for each id and version."""
+
     kind = "nuget-feed"
     takes: tuple[str, ...] = ("nuget",)
 
     def __init__(self, folder: Path, reporter: Reporter) -> None:
         self.place, self._folder, self._reporter = display(folder), folder, reporter
-        # NuGet reads a folder in one way only, so one flat package would hide all the nested ones.
+        # NuGet reads a folder as either flat or nested, so one flat package would hide all the nested ones.
         self._is_nested = any(folder.glob("*/*/*.nupkg")) and not any(folder.glob("*.nupkg"))
 
     def _path(self, package: PublishFile) -> Path:
@@ -67,7 +76,7 @@ class NuGetFolder:
             return Presence.ABSENT
         if sha256_of(path) != package.sha256:
             return Presence.OTHER
-        return Presence.ABSENT if self._is_nested and not _mark(path).is_file() else Presence.SAME
+        return Presence.ABSENT if self._is_nested and not _hash_file(path).is_file() else Presence.SAME
 
     def sign_in(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -81,26 +90,21 @@ class NuGetFolder:
                 with replacing(path.with_name(f"{package.name}.nuspec")) as partial:
                     partial.write_bytes(package.metadata)
                 with path.open("rb") as file:
-                    write_text(_mark(path), base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode())
+                    write_text(
+                        _hash_file(path), base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode()
+                    )
         return True
 
     def finish(self) -> None:
         pass
 
 
-def _mark(path: Path) -> Path:
-    """The file by which NuGet knows that a nested package is whole."""
+def _hash_file(path: Path) -> Path:
+    """Return the path of the hash file, by which NuGet knows that a nested package is complete."""
     return path.with_name(f"{path.name}.sha512")
 
 
-_SIGNATURE = ".signature.p7s"
-_CREDENTIALS = (
-    f"Set {NUGET_API_KEY} to a key that may push this package, and {NUGET_USERNAME} and {NUGET_PASSWORD} if the feed "
-    'needs a login. Trusted publishing needs --nuget-user, and "id-token: write" on GitHub or `id_tokens` on GitLab.'
-)
-
-
-def _contents(path: Path) -> list[tuple[str, bytes]]:
+def _hash_members(path: Path) -> list[tuple[str, bytes]]:
     contents = []
     with path.open("rb") as file:
         for entry in ZipReader(file).entries:
@@ -112,11 +116,11 @@ def _contents(path: Path) -> list[tuple[str, bytes]]:
 
 
 def is_same_package(served: Path, package: PublishFile) -> bool:
-    """nuget.org signs what it is given, so a signed copy is compared by everything but its signature."""
+    """Return whether a feed's copy is this package, ignoring the signature that nuget.org adds."""
     if sha256_of(served) == package.sha256:
         return True
     try:
-        theirs, ours = _contents(served), _contents(package.path)
+        theirs, ours = _hash_members(served), _hash_members(package.path)
     except FormatError:
         return False
     unsigned = [item for item in theirs if item[0] != _SIGNATURE]
@@ -124,6 +128,8 @@ def is_same_package(served: Path, package: PublishFile) -> bool:
 
 
 class NuGetFeed:
+    """A server of the V3 API: https://learn.microsoft.com/nuget/api/overview."""
+
     kind = "nuget-feed"
     takes: tuple[str, ...] = ("nuget",)
 
@@ -131,70 +137,67 @@ class NuGetFeed:
         self.place, self._session = url, session
         self._own_key, password = session.secret(variable(NUGET_API_KEY)), variable(NUGET_PASSWORD)
         self._login = session.basic(variable(NUGET_USERNAME) or "provisor", password) if password else {}
-        self._traded_key = RefreshingToken(
-            lambda: nuget_key(session, self._resources[NUGET_PUSH], user) if user else None
+        self._exchanged_key = RefreshingToken(
+            lambda: _request_api_key(session, self._resources[NUGET_PUSH], user) if user else None
         )
 
     @cached_property
     def _resources(self) -> dict[str, str]:
-        answer = self._session.get(self.place, self._login)
-        if not answer.ok:
-            raise self._session.refusal(answer, "read the feed's service index", _CREDENTIALS)
-        found = nuget_resources(answer.content, answer.url)
-        if lacking := [kind for kind in (NUGET_PUSH, NUGET_CONTENT) if kind not in found]:
+        response = self._session.get(self.place, self._login)
+        if not response.ok:
+            raise self._session.refusal(response, "read the feed's service index", _CREDENTIALS_HINT)
+        found = _parse_resources(response.content, response.url)
+        if missing := [kind for kind in (NUGET_PUSH, NUGET_CONTENT) if kind not in found]:
             raise UsageError(
-                f"{self.place} offers no {lacking[0]}. Give the URL of a feed that takes uploads, "
+                f"{self.place} offers no {missing[0]}. Give the URL of a feed that accepts uploads, "
                 "such as https://api.nuget.org/v3/index.json."
             )
         return found
 
-    def _reading(self, url: str) -> Headers:
+    def _read_headers(self, url: str) -> Headers:
         return self._login if same_host(url, self.place) else {}
 
-    def _writing(self) -> Headers:
-        key = self._own_key or self._traded_key()
-        return {**self._reading(self._resources[NUGET_PUSH]), **({"X-NuGet-ApiKey": key} if key else {})}
+    def _write_headers(self) -> Headers:
+        key = self._own_key or self._exchanged_key()
+        return {**self._read_headers(self._resources[NUGET_PUSH]), **({"X-NuGet-ApiKey": key} if key else {})}
 
     def find(self, package: PublishFile) -> Presence:
         name, version = quote(package.name), package.version
         url = f"{self._resources[NUGET_CONTENT].rstrip('/')}/{name}/{version}/{name}.{version}.nupkg"
         with TemporaryDirectory(prefix="provisor-") as scratch:
             served = Path(scratch, "served.nupkg")
-            answer = self._session.get(url, self._reading(url), into=served)
-            if answer.status == 404:
+            response = self._session.get(url, self._read_headers(url), into=served)
+            if response.status == 404:
                 return Presence.ABSENT
-            if answer.status != 200:
-                raise self._session.refusal(answer, f"see whether the feed has {package.file}", _CREDENTIALS)
+            if response.status != 200:
+                raise self._session.refusal(response, f"see whether the feed has {package.file}", _CREDENTIALS_HINT)
             return Presence.SAME if is_same_package(served, package) else Presence.OTHER
 
     def sign_in(self) -> None:
-        # Other feeds may take packages from anyone.
-        if not self._writing() and urlsplit(self.place).hostname == "api.nuget.org":
-            raise PrerequisiteError(f"there are no credentials for {self.place}. {_CREDENTIALS}")
+        # Other feeds may accept packages from anyone.
+        if not self._write_headers() and urlsplit(self.place).hostname == "api.nuget.org":
+            raise PrerequisiteError(f"there are no credentials for {self.place}. {_CREDENTIALS_HINT}")
 
     def put(self, package: PublishFile) -> bool:
         # The official client adds the slash, and nuget.org asks other clients for this header.
-        answer = self._session.send(
+        response = self._session.send(
             "PUT",
             self._resources[NUGET_PUSH].rstrip("/") + "/",
-            lambda: {"X-NuGet-Protocol-Version": "4.1.0", **self._writing()},
+            lambda: {"X-NuGet-Protocol-Version": "4.1.0", **self._write_headers()},
             form_body((), "package", package, self._session.reporter),
         )
-        if not answer.ok and answer.status != 409:
-            raise self._session.refusal(answer, f"push {package.file}", _CREDENTIALS)
-        if warning := answer.headers.get("X-NuGet-Warning"):
+        if not response.ok and response.status != 409:
+            raise self._session.refusal(response, f"push {package.file}", _CREDENTIALS_HINT)
+        if warning := response.headers.get("X-NuGet-Warning"):
             self._session.reporter.warn(f"{package.file}: {self._session.quoted(warning)}")
-        return answer.ok
+        return response.ok
 
     def finish(self) -> None:
         pass
 
 
-NUGET_PUSH, NUGET_CONTENT = "PackagePublish/2.0.0", "PackageBaseAddress/3.0.0"
-
-
-def nuget_resources(index: bytes, base: str) -> dict[str, str]:
-    """The first URL of each type of resource. What is no service index has none."""
+def _parse_resources(index: bytes, base: str) -> dict[str, str]:
+    """Return the first URL of each resource type in a service index, or nothing if the index is invalid."""
     found: dict[str, str] = {}
     try:
         for item in json.loads(index)["resources"]:
@@ -207,55 +210,29 @@ def nuget_resources(index: bytes, base: str) -> dict[str, str]:
     return found
 
 
-def nuget_key(session: Session, push_url: str, user: str) -> str | None:
-    """nuget.org's exchange, as its NuGet/login action does it: /api/v2/token lies beside /api/v2/package."""
+def _request_api_key(session: Session, push_url: str, user: str) -> str | None:
+    """Exchange the CI job's identity for an API key, as NuGet/login does: /api/v2/token is beside /api/v2/package."""
     identity = request_identity_token(session, urljoin(push_url, "/").rstrip("/"), NUGET_ID_TOKEN)
     if identity is None:
         return None
     body = json_body({"username": user, "tokenType": "ApiKey"})
-    answer = session.send("POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body)
-    return granted_token(
-        session, answer, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.'
+    response = session.send(
+        "POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body
     )
-
-
-def _list_versions(name: str, feed: str, downloader: Downloader) -> dict[str, Callable[[], Path]]:
-    """What fetches each version, by its normal spelling."""
-    lower = name.lower()
-    if (folder := local_path(feed)) is not None:
-        if not folder.is_dir():
-            raise UsageError(f"the feed {feed} is not a folder or a URL. Check the path.")
-        paths = [*folder.glob("*.nupkg"), *folder.glob(f"{lower}/*/*.nupkg")]
-        packages = [parse_filename(path.name, path.absolute) for path in paths]
-        return {normal_version(item.version) or "": item.fetch for item in packages if item.name.lower() == lower}
-    try:
-        base = nuget_resources(*(downloader.page(feed, "application/json") or (b"", feed)))[NUGET_CONTENT].rstrip("/")
-        if not re.match("https?://", base):
-            raise ValueError
-        listing = downloader.page(f"{base}/{lower}/index.json", "application/json")
-        versions = list(filter(None, map(normal_version, json.loads(listing[0])["versions"] if listing else ())))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise PrerequisiteError(
-            f"{without_secrets(feed)} is not a NuGet V3 feed. Give the address of its index.json."
-        ) from None
-    return {
-        version: partial(
-            downloader.file, f"{base}/{lower}/{version}/{lower}.{version}.nupkg", f"{name}.{version}.nupkg"
-        )
-        for version in versions
-    }
+    return granted_token(
+        session, response, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.'
+    )
 
 
 class NuGetRepository(PackageRepository):
     default_feed = "https://api.nuget.org/v3/index.json"
-    list_versions = staticmethod(_list_versions)
 
     def read_metadata(self, path: Path, kind: str) -> RegistryMetadata:
         text = read_metadata_file(path, r"[^/]+\.nuspec")
         nuspec = parse_nuspec(text)
         needs = frozenset(item.id.lower() for group in nuspec.groups.values() for item in group)
         return RegistryMetadata(
-            name=nuspec.id.lower(), version=normal_version(nuspec.version) or "", metadata=text, needs=needs
+            name=nuspec.id.lower(), version=normalize_version(nuspec.version) or "", metadata=text, needs=needs
         )
 
     def destinations(
@@ -266,5 +243,29 @@ class NuGetRepository(PackageRepository):
         elif chosen.nuget_feed:
             yield NuGetFolder(destination_folder(base, chosen.nuget_feed), session.reporter)
 
+    def list_versions(self, name: str, feed: str, downloader: Downloader) -> dict[str, Callable[[], Path]]:
+        lower = name.lower()
+        if (folder := local_path(feed)) is not None:
+            if not folder.is_dir():
+                raise UsageError(f"the feed {feed} is not a folder or a URL. Check the path.")
+            paths = [*folder.glob("*.nupkg"), *folder.glob(f"{lower}/*/*.nupkg")]
+            packages = [parse_filename(path.name, path.absolute) for path in paths]
+            return {
+                normalize_version(item.version) or "": item.fetch for item in packages if item.name.lower() == lower
+            }
+        try:
+            index = downloader.page(feed, "application/json") or (b"", feed)
+            base = _parse_resources(*index)[NUGET_CONTENT].rstrip("/")
+            if not re.match("https?://", base):
+                raise ValueError
+            listing = downloader.page(f"{base}/{lower}/index.json", "application/json")
+            versions = list(filter(None, map(normalize_version, json.loads(listing[0])["versions"] if listing else ())))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise PrerequisiteError(
+                f"{without_secrets(feed)} is not a NuGet V3 feed. Give the address of its index.json."
+            ) from None
+        urls = {version: f"{base}/{lower}/{version}/{lower}.{version}.nupkg" for version in versions}
+        return {version: partial(downloader.file, url, f"{name}.{version}.nupkg") for version, url in urls.items()}
+
     def normalize_version(self, text: str) -> str:
-        return normal_version(text) or text
+        return normalize_version(text) or text

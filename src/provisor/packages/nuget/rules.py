@@ -7,7 +7,7 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import built_for
 from provisor.audit.registry import Problem, listed, rule
-from provisor.packages.nuget.nupkg import is_rid, normal_version
+from provisor.packages.nuget.nupkg import is_rid, normalize_version
 from provisor.packages.nuget.reader import nuspec_paths
 
 _RID_WORDS = {
@@ -26,26 +26,19 @@ _IMPORTED = re.compile(
 
 @rule("nuget-rid", Severity.ERROR, "nuget")
 def runtime_folders_are_right(artifact: Artifact) -> Iterator[Problem]:
-    """A folder under `runtimes/` is no runtime identifier, such as `linux-aarch64`, so .NET never looks in it;
-    or a library in one is for another system or processor than the folder names."""
+    """A folder under `runtimes/` is not a runtime identifier, such as `linux-aarch64`, so .NET never looks in it;
+    or a library in one is for another system or architecture than the folder names."""
     for folder in (folder for folder in artifact.declared.platforms if not is_rid(folder)):
         guess = "-".join(_RID_WORDS.get(word, word) for word in folder.lower().split("-"))
-        fix = (
-            f"Name it {guess}."
-            if is_rid(guess)
-            else "Name it as .NET does, such as linux-x64, linux-arm64, win-x64 or osx-arm64."
-        )
-        yield Problem(f"runtimes/{folder}/", "is not a runtime identifier", fix)
-    for view in artifact.views:
-        usable = {image.member for image in view.images}
-        for image in {image.member: image for image in view.offered if image.member not in usable}.values():
-            severity = Severity.WARNING if image.binary.kind == "program" else None
-            yield Problem(
-                image.member,
-                f"is built for {built_for(image)}, and is under {view.target.label}",
-                "Move it to its own runtime's folder, or build it for this one.",
-                severity,
-            )
+        name = guess if is_rid(guess) else "as .NET does, such as linux-x64, linux-arm64, win-x64 or osx-arm64"
+        yield Problem(f"runtimes/{folder}/", "is not a runtime identifier", f"Name it {name}.")
+    for graph in artifact.views:
+        usable = {binary.member for binary in graph.images}
+        for binary in {binary.member: binary for binary in graph.offered if binary.member not in usable}.values():
+            severity = Severity.WARNING if binary.binary.kind == "program" else None
+            message = f"is built for {built_for(binary)}, and is under {graph.target.label}"
+            fix = "Move it to its own runtime's folder, or build it for this one."
+            yield Problem(binary.member, message, fix, severity)
 
 
 @rule("nuget-collision", Severity.ERROR, "nuget")
@@ -58,9 +51,8 @@ def native_files_have_their_own_names(artifact: Artifact) -> Iterator[Problem]:
             by_name.setdefault((rid, member.name if "linux" in rid else member.name.lower()), []).append(member.path)
     for first, *others in by_name.values():
         if others:
-            yield Problem(
-                first, f"has the same name as {listed(others)}", "Rename one, or copy the folder from a .targets file."
-            )
+            message = f"has the same name as {listed(others)}"
+            yield Problem(first, message, "Rename one, or copy the folder from a .targets file.")
 
 
 @rule("nuget-props", Severity.WARNING, "nuget")
@@ -84,10 +76,8 @@ def build_files_are_imported(artifact: Artifact) -> Iterator[Problem]:
 @rule("nuget-version", Severity.ERROR, "nuget")
 def nuget_can_parse_the_version(artifact: Artifact) -> Iterator[Problem]:
     """The version is not one that NuGet can parse, such as the PEP 440 spelling `1.2.0.dev3`."""
-    if artifact.version and normal_version(artifact.version) is None:
+    if artifact.version and normalize_version(artifact.version) is None:
         message = f'has the version "{artifact.version}", which NuGet cannot parse'
         yield Problem(
-            nuspec_paths(artifact)[0],
-            message,
-            "Write up to four numbers and a label after a dash: 1.2.0-rc.3.",
+            nuspec_paths(artifact)[0], message, "Write up to four numbers and a label after a dash: 1.2.0-rc.3."
         )

@@ -2,7 +2,6 @@
 
 from dataclasses import MISSING, dataclass
 
-from provisor.manifest.interpolation import Defines as Defines
 from provisor.manifest.model import Contents
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import Bytes, LibraryName, SourcePath
@@ -14,8 +13,7 @@ class Managed(Section):
     project: SourcePath = key(MISSING, "The `.csproj` file.")
     id: NuGetId | None = key(None, "By default, `<id>.Managed`.")
     required: bool = key(
-        False,
-        "If true, the native packages depend on it. If false, it is skipped where there is no `dotnet`.",
+        False, "If true, the native packages depend on it. If false, it is skipped where there is no `dotnet`."
     )
 
 
@@ -26,5 +24,5 @@ class NuGet(Contents):
         (), "The core's libraries; providers add theirs. By default, every installed shared library."
     )
     headers: tuple[SourcePath, ...] = key((), "Headers or folders of them, besides the installed `include/`.")
-    split_above: Bytes = key("250000000", "The size past which merged platforms become one package for each system.")
+    split_above: Bytes = key("250000000", "The size above which merged platforms become one package for each system.")
     managed: Managed | None = key(None, "A .NET project to pack beside the native packages.")

@@ -1,22 +1,15 @@
 """The project's one source distribution, which serves every flavor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from provisor.formats.wheel import escaped
+from provisor.manifest.model import Manifest
 from provisor.packages.interface import PackageKind, PackageRepository, Packer
-from provisor.planning.artifacts import PlannedArtifact
+from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.registry import Lazy
-
-if TYPE_CHECKING:
-    from provisor.manifest.model import Manifest
-    from provisor.planning.artifacts import ExpectedFile, PackageId, Requiredness
-
 
 _FIX = "Make it with `provisor build --sdist`, or release without one by setting release.sdist to false."
 

@@ -49,15 +49,15 @@ def pack_sdist(
     outputs: Collection[Path],
     reporter: Reporter,
 ) -> Path:
-    """Whatever the manifest in use is called, it is provisor.yaml in the archive."""
+    """Write the sdist into `into`. The manifest is stored as provisor.yaml, whatever its own name."""
     project, settings = manifest.project, manifest.sdist
     check_paths_are_inside(folder, manifest)
     files = without(settings.exclude, project_files(folder, settings.include, outputs))
     files |= license_files(folder, project)
     for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
         files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
-    left = without(settings.exclude, untracked_files(folder, outputs))
-    if names := sorted(name for name, path in left.items() if name not in files and path != manifest_file):
+    untracked = without(settings.exclude, untracked_files(folder, outputs))
+    if names := sorted(name for name, path in untracked.items() if name not in files and path != manifest_file):
         more = f" and {len(names) - 3} more" if names[3:] else ""
         reporter.warn(
             f"git does not track {', '.join(names[:3])}{more}, which the sdist leaves out. `git add` adds them."
@@ -77,7 +77,7 @@ def pack_sdist(
 
 
 def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
-    """A copy of the project's folder must be enough to build from."""
+    """Raise if the manifest names a path outside the project's folder, since a copy of it must be buildable."""
     named = [manifest.templates, *_metadata_files(folder, manifest)]
     for settings in (manifest, *manifest.overrides):
         wheel = settings.wheel
@@ -90,7 +90,7 @@ def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
         if Path(text).is_absolute() or not Path(os.path.normpath(folder / text)).is_relative_to(folder):
             raise UsageError(
                 f'"{text}" would not be there in a copy of the project\'s folder. '
-                "Give a path inside it, or make a folder above it the project.",
+                "Use a path inside it, or make a parent folder the project.",
                 origin(text),
             )
 

@@ -1,11 +1,11 @@
 """Packs the plain archives: the install prefix for C and C++ users, and the debug symbols."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from provisor.formats.writing import write_tar, write_zip
-from provisor.packages.binaries import sign_binaries, warn_of_paths
+from provisor.packages.binaries import sign_binaries, warn_about_local_paths
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
 from provisor.planning.artifacts import PlannedArtifact
@@ -27,59 +27,49 @@ class SdkPacker(Packer):
 class SymbolsPacker(Packer):
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
         with context.reporter.step("Pack the debug symbols"):
-            return [_pack_symbols(context, job.stages, job.folder)]
+            # Each Python's stage has the core's symbols, and those of its own extension.
+            roots = [stage.root / SYMBOLS for stage in job.stages]
+            files = {path.relative_to(root).as_posix(): path for root in roots for path in walk_files(root)}
+            if not files:
+                raise WorkError(
+                    "CMake installed no shared library, module or executable to keep symbols of. Turn `symbols` off."
+                )
+            top = f"{context.cell.sdk_stem(context.version)}-symbols"
+            return [_write_archive(context, files, job.folder, top, sign=False)]
 
 
-def _pack_sdk(product: PackContext, stage: Stage, folder: Path) -> Path:
-    cell = product.cell
+def _pack_sdk(context: PackContext, stage: Stage, folder: Path) -> Path:
+    cell = context.cell
     settings = PACKAGE_KINDS["sdk"].settings(cell.settings)
     installed = stage.files(components_of(settings.components, cell.providers), stage.prefix)
     files = without([*_PYTHON_FILES, *settings.exclude], installed)
     if not files:
         raise WorkError("CMake installed nothing for the SDK archive. Add install() rules for libraries and headers.")
     if not any(name.lower().endswith("config.cmake") for name in files):
-        product.reporter.warn(
+        context.reporter.warn(
             "the SDK archive has no <Name>Config.cmake, so find_package will not find it. "
             "Install one, for instance with provisor_install_package()."
         )
     if cell.glibc:
-        warn_of_paths(product, files)
-    top = cell.sdk_stem(product.context.version)
-    files = license_files(product.folder, product.project) | files
-    return _write(product, {f"{top}/{name}": path for name, path in files.items()}, folder, top)
+        warn_about_local_paths(context, files)
+    files = license_files(context.folder, context.project) | files
+    return _write_archive(context, files, folder, cell.sdk_stem(context.version), sign=True)
 
 
-def _pack_symbols(product: PackContext, stages: Iterable[Stage], folder: Path) -> Path:
-    """Each Python's stage has the core's symbols, and those of its own extension."""
-    top = f"{product.cell.sdk_stem(product.context.version)}-symbols"
-    roots = [stage.root / SYMBOLS for stage in stages]
-    members = {f"{top}/{path.relative_to(root).as_posix()}": path for root in roots for path in walk_files(root)}
-    if not members:
-        raise WorkError("CMake installed no shared library, module or program to keep symbols of. Turn `symbols` off.")
-    return _write(product, members, folder, top, is_signed=False)
-
-
-def _write(
-    product: PackContext, members: Mapping[str, Path], folder: Path, top: str, *, is_signed: bool = True
-) -> Path:
-    def finished(files: Mapping[str, Path]) -> Mapping[str, Path]:
-        return sign_binaries(product, files, folder) if is_signed else files
-
-    if product.cell.platform.system == "windows":
-        write_zip(folder / f"{top}.zip", finished(members), product.timestamp, reporter=product.reporter)
-        return folder / f"{top}.zip"
-
+def _write_archive(context: PackContext, files: Mapping[str, Path], folder: Path, top: str, *, sign: bool) -> Path:
+    """Write the files under `top`: as a zip on Windows, and elsewhere as a tar that keeps symbolic links."""
+    is_zip = context.cell.platform.system == "windows"
+    members = {f"{top}/{name}": path for name, path in files.items()}
     real = {path.resolve(): name for name, path in members.items() if not path.is_symlink()}
     links = {
         name: posixpath.relpath(real[path.resolve()], posixpath.dirname(name))
         for name, path in members.items()
-        if path.is_symlink() and path.resolve() in real
+        if not is_zip and path.is_symlink() and path.resolve() in real
     }
-    write_tar(
-        folder / f"{top}.tar.gz",
-        finished({n: p for n, p in members.items() if n not in links}),
-        links,
-        product.timestamp,
-        reporter=product.reporter,
-    )
-    return folder / f"{top}.tar.gz"
+    members = {name: path for name, path in members.items() if name not in links}
+    members = sign_binaries(context, members, folder) if sign else members
+    if is_zip:
+        write_zip(archive := folder / f"{top}.zip", members, context.timestamp, reporter=context.reporter)
+    else:
+        write_tar(archive := folder / f"{top}.tar.gz", members, links, context.timestamp, reporter=context.reporter)
+    return archive

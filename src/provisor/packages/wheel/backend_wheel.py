@@ -1,4 +1,4 @@
-"""Makes the wheel that a project's own backend built into something to pack: its metadata and a stage."""
+"""Converts a wheel that the project's own backend built into metadata and a stage, so that it can be packed."""
 
 import os
 import shutil
@@ -20,30 +20,31 @@ from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, components_of
 from provisor.planning.versions import with_dev
 from provisor.support.errors import Location, UsageError, WorkError
 
-_OURS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
-_SAME = ("requires_python", "keywords", "classifiers", "import_names", "import_namespaces")
+_REGENERATED_FILES = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
+_COPIED_FIELDS = ("requires_python", "keywords", "classifiers", "import_names", "import_namespaces")
 
 
-def import_backend_wheel(product: PackContext, built: Stage, native: Stage) -> tuple[Project, Stage]:
-    """What the manifest says of the project wins over the backend's metadata."""
-    cell = product.cell
-    wheel, info = cell.settings.wheel, built.root / "metadata"
+def import_backend_wheel(context: PackContext, built: Stage, native: Stage) -> tuple[Project, Stage]:
+    """Return the project and the stage of a backend's wheel. The manifest overrides the backend's metadata."""
+    wheel, info = context.cell.settings.wheel, built.root / "metadata"
     where = wheel.origins["backend"]
     if not (info / "METADATA").is_file():
         raise WorkError("the backend's wheel has no METADATA. Check that the backend builds wheels.", where)
     fields = parse_email((info / "METADATA").read_bytes())[0]
-    _check_identity(product, fields, where)
+    _check_identity(context, fields, where)
     source = wheel.backend.source if wheel.backend else "."
-    theirs = _project(fields, info / "entry_points.txt", product.folder, source, where)
-    files = {path for path in built.by_component[EVERYTHING] if not (path.parent == info and path.name in _OURS)}
-    files |= _from_cmake(product, native, built.root)
-    project = replace(merge(theirs, product.project), name=product.project.name)
+    from_backend = _read_project(fields, info / "entry_points.txt", context.folder, source, where)
+    files = {
+        path for path in built.by_component[EVERYTHING] if not (path.parent == info and path.name in _REGENERATED_FILES)
+    }
+    files |= _add_cmake_files(context, native, built.root)
+    project = replace(merge(from_backend, context.project), name=context.project.name)
     return project, replace(built, by_component={EVERYTHING: frozenset(files)}, is_from_backend=True)
 
 
-def _from_cmake(product: PackContext, native: Stage, root: Path) -> set[Path]:
-    """Plugins, which nothing links, and the components that the manifest lists. Repair brings the rest."""
-    cell, wheel = product.cell, product.cell.settings.wheel
+def _add_cmake_files(context: PackContext, native: Stage, root: Path) -> set[Path]:
+    """Add CMake's plugins, which nothing links, and the listed components to `root`. Repair bundles the rest."""
+    cell, wheel = context.cell, context.cell.settings.wheel
     plugins = [library for provider in cell.providers.values() for library in provider.libraries]
     chosen = native.files(components_of(wheel.components, cell.providers), native.root) if wheel.components else {}
     for name, path in native.files([EVERYTHING], native.root / PLATLIB).items():
@@ -52,7 +53,7 @@ def _from_cmake(product: PackContext, native: Stage, root: Path) -> set[Path]:
     for name, path in chosen.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).unlink(missing_ok=True)
-        # Links to one library must stay so, or the wheel would hold it once for each.
+        # Links to one library must stay links, or the wheel would contain a copy for each.
         if os.name == "posix":
             (root / name).symlink_to(path.resolve())
         else:
@@ -60,67 +61,70 @@ def _from_cmake(product: PackContext, native: Stage, root: Path) -> set[Path]:
     return {root / name for name in chosen}
 
 
-def _check_identity(product: PackContext, fields: RawMetadata, where: Location) -> None:
-    name, version, project = fields.get("name", ""), fields.get("version", ""), product.project
+def _check_identity(context: PackContext, fields: RawMetadata, where: Location) -> None:
+    name, version, project = fields.get("name", ""), fields.get("version", ""), context.project
     if "name" not in project.origins and canonicalize_name(name) != canonicalize_name(project.name):
-        raise UsageError(f'the backend builds "{name}". Give the manifest "project: {{name: {name}}}".', where)
+        raise UsageError(f'the backend builds "{name}". Add "project: {{name: {name}}}" to the manifest.', where)
     try:
-        is_same = with_dev(Version(version), None) == with_dev(product.context.version, None)
+        is_same = with_dev(Version(version), None) == with_dev(context.version, None)
     except InvalidVersion:
         is_same = False
-    if not is_same and not product.context.has_version:
+    if not is_same and not context.context.has_version:
         raise UsageError(
             f"the backend builds version {version}, and the plan cannot know that. "
             "Point project.version at the file that has it.",
             where,
         )
     if not is_same:
-        product.reporter.warn(f"the backend builds version {version}, which is packed as {product.context.version}.")
+        context.reporter.warn(f"the backend builds version {version}, which is packed as {context.version}.")
 
 
-def _project(fields: RawMetadata, entry_points: Path, folder: Path, source: str, where: Location) -> Project:
-    values: dict[str, Any] = {name: _frozen(value) for name, value in fields.items() if name in _SAME}
-    urls = {
-        "Homepage": fields.get("home_page"),
-        "Download": fields.get("download_url"),
-        **fields.get("project_urls", {}),
+def _read_project(fields: RawMetadata, entry_points: Path, folder: Path, source: str, where: Location) -> Project:
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in fields.items()
+        if name in _COPIED_FIELDS
     }
+    groups = read_entry_points(entry_points)
+    urls = {"Homepage": fields.get("home_page"), "Download": fields.get("download_url")}
+    urls |= fields.get("project_urls", {})
     values |= {
         "description": fields.get("summary"),
         "urls": {label: url for label, url in urls.items() if url},
-        "authors": _people(fields.get("author"), fields.get("author_email")),
-        "maintainers": _people(fields.get("maintainer"), fields.get("maintainer_email")),
-        "license": fields.get("license_expression") or _given(Document, where, text=fields.get("license")),
-        **_requirements(fields),
-        **_entry_points(entry_points),
+        "authors": _parse_people(fields.get("author"), fields.get("author_email")),
+        "maintainers": _parse_people(fields.get("maintainer"), fields.get("maintainer_email")),
+        "license": fields.get("license_expression") or _make_section(Document, where, text=fields.get("license")),
+        **_split_requirements(fields),
+        "scripts": groups.pop("console_scripts", {}),
+        "gui_scripts": groups.pop("gui_scripts", {}),
+        "entry_points": groups,
     }
     if text := fields.get("description"):
         values["readme"] = Document(text=text, content_type=fields.get("description_content_type", "text/x-rst"))
     licences = [os.path.normpath(f"{source}/{name}").replace(os.sep, "/") for name in fields.get("license_files", ())]
     values["license_files"] = tuple(name for name in licences if (folder / name).is_file())
-    project: Project = _given(Project, where, **values) or Project()
+    project: Project = _make_section(Project, where, **values) or Project()
     return project
 
 
-def _given(section: type, where: Location, **values: object) -> Any:
+def _make_section(section: type, where: Location, **values: object) -> Any:
     values = {name: value for name, value in values.items() if value}
     return section(origins=dict.fromkeys(values, where), **values) if values else None
 
 
-def _frozen(value: object) -> object:
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _people(names: str | None, addresses: str | None) -> tuple[Person, ...]:
+def _parse_people(names: str | None, addresses: str | None) -> tuple[Person, ...]:
     pairs = getaddresses([addresses]) if addresses else []
     if names and len(pairs) == 1 and not pairs[0][0]:
         names, pairs = "", [(names, pairs[0][1])]
     pairs = [(names or "", ""), *pairs]
-    return tuple(filter(None, (_given(Person, Location(""), name=name, email=email) for name, email in pairs)))
+    return tuple(filter(None, (_make_section(Person, Location(""), name=name, email=email) for name, email in pairs)))
 
 
-def _requirements(fields: RawMetadata) -> dict[str, object]:
-    """A requirement whose marker is too tangled to take the extra out of stays as it is, which means the same."""
+def _split_requirements(fields: RawMetadata) -> dict[str, object]:
+    """Split Requires-Dist into dependencies and extras.
+
+    A requirement whose marker is too complex to take the extra out of stays as it is, which means the same.
+    """
     extras: dict[str, list[str]] = {name: [] for name in fields.get("provides_extra", ())}
     required = []
     for text in fields.get("requires_dist", ()):
@@ -133,16 +137,5 @@ def _requirements(fields: RawMetadata) -> dict[str, object]:
             extras[extra].append(f"{requirement} ; {rest.removesuffix(' and ')}" if rest else str(requirement))
         else:
             required.append(text)
-    return {
-        "dependencies": tuple(required),
-        "optional_dependencies": {name: tuple(texts) for name, texts in extras.items()},
-    }
-
-
-def _entry_points(path: Path) -> dict[str, object]:
-    groups = read_entry_points(path)
-    return {
-        "scripts": groups.pop("console_scripts", {}),
-        "gui_scripts": groups.pop("gui_scripts", {}),
-        "entry_points": groups,
-    }
+    optional = {name: tuple(texts) for name, texts in extras.items()}
+    return {"dependencies": tuple(required), "optional_dependencies": optional}

@@ -16,54 +16,43 @@ from provisor.formats.wheel import SBOM_MEMBER, WheelName
 from provisor.formats.writing import Source
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import core_metadata, described, entry_points, license_expression
+from provisor.packages.metadata import common_dist_info, core_metadata, entry_points, license_expression
 from provisor.support.about import __version__
 from provisor.support.files import sha256_of
 from provisor.toolchains.materials import Material
 
 
-def sbom(
-    product: PackContext,
+def render_sbom(
+    context: PackContext,
     name: WheelName,
     bundled: Mapping[str, Path],
     tools: Mapping[str, str],
-    hashes: Mapping[str, str] | None = None,
+    hashes: Mapping[str, str],
 ) -> bytes:
-    """It has nothing of the clock or the machine, so the wheel's bytes stay the same.
+    """Return the wheel's SBOM. It depends on neither the clock nor the machine, so the wheel stays reproducible.
 
     `hashes` has the SHA-256 of members that have been read already.
     """
     purl = f"pkg:pypi/{canonicalize_name(name.name)}@{quote(name.version, safe='')}?file_name={quote(name.file)}"
-    own: dict[str, object] = {
-        "type": "library",
-        "bom-ref": purl,
-        "name": name.name,
-        "version": name.version,
-        "purl": purl,
-    }
-    if expression := license_expression(product.project):
+    own = _component(purl, name.name, version=name.version, purl=purl)
+    if expression := license_expression(context.project):
         own["licenses"] = [{"expression": expression}]
-    if commit := product.context.commit:
+    if commit := context.commit:
         own["pedigree"] = {"commits": [{"uid": commit}]}
     components = [
-        _carried(member, (hashes or {}).get(member) or sha256_of(path)) for member, path in sorted(bundled.items())
+        _bundled_component(member, hashes.get(member) or sha256_of(path)) for member, path in sorted(bundled.items())
     ]
-    if product.links_own_runtime and "g++" in tools:
+    if context.links_own_runtime and "g++" in tools:
+        note = "Linked statically into the binaries that use it"
+        licenses = [{"expression": "GPL-3.0-only WITH GCC-exception-3.1"}]
         components.append(
-            {
-                "type": "library",
-                "bom-ref": "libstdc++",
-                "name": "libstdc++",
-                "version": tools["g++"],
-                "description": "Linked statically into the binaries that use it",
-                "licenses": [{"expression": "GPL-3.0-only WITH GCC-exception-3.1"}],
-            }
+            _component("libstdc++", "libstdc++", version=tools["g++"], description=note, licenses=licenses)
         )
-    components += map(_built_against, product.materials)
-    built_with = {"provisor": __version__, **tools, **({"glibc": product.cell.glibc} if product.cell.glibc else {})}
+    components += map(_material_component, context.materials)
+    built_with = {"provisor": __version__, **tools, **({"glibc": context.cell.glibc} if context.cell.glibc else {})}
     document = {
         "metadata": {
-            "timestamp": datetime.fromtimestamp(product.timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "timestamp": datetime.fromtimestamp(context.timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             "tools": {"components": [{"type": "application", "name": n, "version": v} for n, v in built_with.items()]},
             "component": own,
         },
@@ -75,44 +64,38 @@ def sbom(
     return json.dumps(head | document, indent=2).encode() + b"\n"
 
 
-def _built_against(material: Material) -> dict[str, object]:
-    facts: dict[str, object] = {
-        "type": "library",
-        "bom-ref": material.purl,
-        "name": material.name,
-        "purl": material.purl,
-    }
+def _component(ref: str, name: str, **fields: object) -> dict[str, object]:
+    return {"type": "library", "bom-ref": ref, "name": name, **fields}
+
+
+def _material_component(material: Material) -> dict[str, object]:
+    component = _component(material.purl, material.name, purl=material.purl)
     if material.version:
-        facts["version"] = material.version
+        component["version"] = material.version
     if material.sha256:
-        facts["hashes"] = [{"alg": "SHA-256", "content": material.sha256}]
+        component["hashes"] = [{"alg": "SHA-256", "content": material.sha256}]
     if material.license:
         try:
-            facts["licenses"] = [{"expression": canonicalize_license_expression(material.license)}]
+            component["licenses"] = [{"expression": canonicalize_license_expression(material.license)}]
         except InvalidLicenseExpression:
-            facts["licenses"] = [{"license": {"name": material.license}}]
-    return facts
+            component["licenses"] = [{"license": {"name": material.license}}]
+    return component
 
 
-def _carried(member: str, digest: str) -> dict[str, object]:
+def _bundled_component(member: str, digest: str) -> dict[str, object]:
     stem, _, rest = posixpath.basename(member).partition(".")
     version = re.search(r"\d+(\.\d+)*", rest)
-    return {
-        "type": "library",
-        "bom-ref": member,
-        "name": re.sub(r"-[0-9a-f]{8}$", "", stem),
-        **({"version": version[0]} if version else {}),
-        "hashes": [{"alg": "SHA-256", "content": digest}],
-        "evidence": {"occurrences": [{"location": member}]},
-    }
+    component = _component(member, re.sub(r"-[0-9a-f]{8}$", "", stem), **({"version": version[0]} if version else {}))
+    hashes = [{"alg": "SHA-256", "content": digest}]
+    return component | {"hashes": hashes, "evidence": {"occurrences": [{"location": member}]}}
 
 
-def dist_info(
-    product: PackContext, project: Project, name: WheelName, own_extras: Mapping[str, Sequence[str]], materials: bytes
+def render_dist_info(
+    context: PackContext, project: Project, name: WheelName, extras: Mapping[str, Sequence[str]], sbom: bytes
 ) -> dict[str, Source]:
-    metadata = core_metadata(project, product.folder, name.name, product.context.version, own_extras)
-    files = {SBOM_MEMBER: materials}
+    metadata = core_metadata(project, context.folder, name.name, context.version, extras)
+    files = common_dist_info(context.folder, project, name, metadata)
+    files[f"{name.stem}.dist-info/{SBOM_MEMBER}"] = sbom
     if points := entry_points(project):
-        files["entry_points.txt"] = points
-    own = {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
-    return {**described(product.folder, project, name, metadata), **own}
+        files[f"{name.stem}.dist-info/entry_points.txt"] = points
+    return files

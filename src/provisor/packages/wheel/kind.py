@@ -58,14 +58,8 @@ class WheelKind(PackageKind):
         cell, alias = planned.scope, planned.details
         common = super().describe(planned, project) | {"requires_python": project.requires_python}
         if isinstance(alias, Alias):
-            requires = [f"{alias.target}=={planned.version}"]
-            return common | {
-                "abi": "none",
-                "pythons": [],
-                "platform_tag": "any",
-                "requires": requires,
-                "alias_of": alias.target,
-            }
+            pure = {"abi": "none", "pythons": [], "platform_tag": "any"}
+            return common | pure | {"requires": [f"{alias.target}=={planned.version}"], "alias_of": alias.target}
         wheel = cell.settings.wheel
         # A backend's own list is known only once it has run.
         is_known = not (planned.details or (wheel.backend and cell.dependencies is None and not project.dependencies))
@@ -77,7 +71,7 @@ class WheelKind(PackageKind):
         }
 
     def file_name(self, planned: PlannedArtifact) -> str:
-        """Only an alias has a file name that is known beforehand."""
+        """Return an alias's file name. The names of other wheels are not known before they are built."""
         return f"{escaped(planned.name)}-{planned.version}-py3-none-any.whl"
 
     def expected_files(

@@ -1,4 +1,4 @@
-"""Packs a wheel from a stage and the project's Python packages."""
+"""Packs a cell's wheels: its main wheel, the plugin wheels of the split layout, and aliases."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,18 +14,18 @@ from provisor.manifest.project import Document
 from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
-from provisor.packages.metadata import core_metadata, described
+from provisor.packages.metadata import common_dist_info, core_metadata
 from provisor.packages.runtime import extras, with_core_needs
-from provisor.packages.wheel.dist_info import dist_info, sbom
+from provisor.packages.wheel.dist_info import render_dist_info, render_sbom
 from provisor.packages.wheel.site import (
-    added_files,
+    collect_added_files,
+    collect_site_files,
+    describe_driver,
+    describe_provider,
     dll_folders,
-    driver_facts,
-    generated_modules,
-    named_for_target,
-    provider_facts,
-    site_files,
-    staged,
+    generate_modules,
+    rename_for_target,
+    staged_files,
     wheel_components,
 )
 from provisor.planning.artifacts import PlannedArtifact
@@ -47,7 +47,7 @@ def python_tags(abi: str, listed: tuple[str, ...], python: Python) -> tuple[str,
 class WheelPacker(Packer):
     def check(self, planned: PlannedArtifact, context: PackContext) -> None:
         if isinstance(planned.details, Alias):
-            alias_metadata(context, planned.details)
+            render_alias_metadata(context, planned.details)
         else:
             python_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
             core_metadata(context.project, context.folder, planned.name, planned.version, {})
@@ -59,90 +59,84 @@ class WheelPacker(Packer):
         settings = context.cell.settings.wheel
         # Excluded files are left in, since matching them costs an import and they can only cause a needless packing.
         sources = python_packages(context.folder, settings.packages, context.project.name, litter=())
-        return [*sources.values(), *added_files(context.folder, settings.files).values()]
+        return [*sources.values(), *collect_added_files(context.folder, settings.files).values()]
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> Iterator[Path]:
         step, details = context.reporter.step, planned.details
-        described = replace(context, project=next((project for project, _ in job.wheels.values()), context.project))
+        first = replace(context, project=next((project for project, _ in job.wheels.values()), context.project))
         if isinstance(details, Alias):
             with step(f"Pack {planned.name}"):
-                yield pack_alias(described, details, job.folder)
+                yield pack_alias(first, details, job.folder)
         elif isinstance(details, PluginWheel):
             with step(f"Pack {planned.name}"):
-                yield pack_plugin_wheel(described, job.stages[0], details, job.folder)
+                yield pack_plugin_wheel(first, job.stages[0], details, job.folder)
         else:
             for python, (project, stage) in job.wheels.items():
                 with step(f"Pack the wheel for {python.name}" if len(job.wheels) > 1 else "Pack the wheel"):
                     yield pack_wheel(replace(context, project=project), planned, stage, python, job.folder)
 
 
-def pack_wheel(product: PackContext, planned: PlannedArtifact, stage: Stage, python: Python, folder: Path) -> Path:
-    cell, version = product.cell, product.context.version
-    settings = cell.settings.wheel
+def pack_wheel(context: PackContext, planned: PlannedArtifact, stage: Stage, python: Python, folder: Path) -> Path:
+    cell, version, settings = context.cell, context.version, context.cell.settings.wheel
     components = wheel_components(cell, stage)
-    stem = f"{escaped(cell.wheel_name)}-{version}"
+    prefix = escaped(cell.wheel_name)
+    stem = f"{prefix}-{version}"
 
     if not stage.files(components, stage.root):
         raise WorkError(
             "CMake installed nothing for the wheel. Add install() rules for the project's targets"
             + (", or correct wheel.components." if EVERYTHING not in components else ".")
         )
-    site = named_for_target(product, site_files(product, stage)[None], python)
-    scripts = staged(product, stage, "scripts", f"{stem}.data/scripts/")
-    data = staged(product, stage, "data", f"{stem}.data/data/")
+    site = rename_for_target(context, collect_site_files(context, stage)[None], python)
+    scripts = staged_files(context, stage, "scripts", f"{stem}.data/scripts/")
+    data = staged_files(context, stage, "data", f"{stem}.data/data/")
     members: dict[str, Source] = {
-        **sign_binaries(product, data, folder),
-        **staged(product, stage, "headers", f"{stem}.data/headers/"),
+        **sign_binaries(context, data, folder),
+        **staged_files(context, stage, "headers", f"{stem}.data/headers/"),
+        **staged_files(context, stage, "metadata", f"{stem}.dist-info/"),
     }
-    members |= staged(product, stage, "metadata", f"{stem}.dist-info/")
     members.pop(f"{stem}.dist-info/RECORD", None)
-    product = replace(product, cell=planned.scope)
+    context = replace(context, cell=planned.scope)
     for script, path in scripts.items():
         if is_elf_file(path):
             # No relative path leads from the scripts folder to the libraries on every installation.
-            program = f"{escaped(cell.wheel_name)}.scripts/{path.name}"
-            site[program], members[script] = (
-                path,
-                b"#!python\n" + product.templates.render("launcher.py", program=program),
-            )
+            executable = f"{prefix}.scripts/{path.name}"
+            site[executable] = path
+            members[script] = b"#!python\n" + context.templates.render("launcher.py", program=executable)
         else:
-            members[script] = _with_portable_shebang(path)
+            members[script] = _rewrite_shebang(path)
 
     own = set(site)
     site, platforms = repair_binaries(
-        product,
-        stage,
-        site,
-        f"{escaped(cell.wheel_name)}.libs",
-        folder / "repair",
-        in_site=True,
-        untouched=list(data.values()),
+        context, stage, site, f"{prefix}.libs", folder / "repair", in_site=True, untouched=list(data.values())
     )
-    members |= {**site, **generated_modules(product, site)}
+    members |= {**site, **generate_modules(context, site)}
 
     python_tag, abi_tag = python_tags(settings.abi, settings.floors, python)
     name = WheelName(cell.wheel_name, str(version), (python_tag,), (abi_tag,), platforms)
     offered = {plugin.extra: [f"{plugin.name}=={version}"] for plugin in (cell.split.offered if cell.split else ())}
 
     def describe(hashes: Mapping[str, str]) -> dict[str, Source]:
-        materials = sbom(product, name, {member: site[member] for member in site.keys() - own}, stage.tools, hashes)
-        return dist_info(product, with_core_needs(product), name, extras(product) | offered, materials)
+        document = render_sbom(
+            context, name, {member: site[member] for member in site.keys() - own}, stage.tools, hashes
+        )
+        return render_dist_info(context, with_core_needs(context), name, extras(context) | offered, document)
 
-    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)
+    return write_wheel(folder, name, members, context.timestamp, reporter=context.reporter, describe=describe)
 
 
-def _with_portable_shebang(script: Path) -> Source:
-    """An installer turns `#!python` into the path of the user's own Python."""
+def _rewrite_shebang(script: Path) -> Source:
+    """Replace a Python shebang with `#!python`, which an installer turns into the path of the user's Python."""
     with script.open("rb") as file:
         first = file.readline(4096)
         return b"#!python\n" + file.read() if first.startswith(b"#!") and b"python" in first else script
 
 
-def alias_metadata(product: PackContext, alias: Alias) -> bytes:
-    """Each of the target's extras is passed on to it."""
-    version, project = product.context.version, product.project
-    offered = [plugin.extra for plugin in (product.cell.split.offered if product.cell.split else ())]
-    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or extras(product))))
+def render_alias_metadata(context: PackContext, alias: Alias) -> bytes:
+    """Return the METADATA of an alias, which requires its target and forwards each of the target's extras."""
+    version, project = context.version, context.project
+    offered = [plugin.extra for plugin in (context.cell.split.offered if context.cell.split else ())]
+    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or extras(context))))
     text = f"This package holds nothing of its own. It installs `{alias.target}`.\n"
     project = replace(
         project,
@@ -153,50 +147,41 @@ def alias_metadata(product: PackContext, alias: Alias) -> bytes:
         import_names=None,
         import_namespaces=None,
     )
-    passed_on = {str(name): [f"{alias.target}[{name}]=={version}"] for name in names}
-    return core_metadata(project, product.folder, alias.name, version, passed_on)
+    forwarded = {str(name): [f"{alias.target}[{name}]=={version}"] for name in names}
+    return core_metadata(project, context.folder, alias.name, version, forwarded)
 
 
-def pack_alias(product: PackContext, alias: Alias, folder: Path) -> Path:
-    name = WheelName(alias.name, str(product.context.version), ("py3",), ("none",), ("any",))
-    members = described(product.folder, product.project, name, alias_metadata(product, alias))
-    return write_wheel(folder, name, members, product.timestamp)
+def pack_alias(context: PackContext, alias: Alias, folder: Path) -> Path:
+    name = WheelName(alias.name, str(context.version), ("py3",), ("none",), ("any",))
+    members = common_dist_info(context.folder, context.project, name, render_alias_metadata(context, alias))
+    return write_wheel(folder, name, members, context.timestamp)
 
 
-def pack_plugin_wheel(
-    product: PackContext,
-    stage: Stage,
-    plugin: PluginWheel,
-    folder: Path,
-) -> Path:
-    cell, version, top = product.cell, product.context.version, plugin_folder(plugin)
-    parts = site_files(product, stage)
+def pack_plugin_wheel(context: PackContext, stage: Stage, plugin: PluginWheel, folder: Path) -> Path:
+    """Pack one provider's plugins as a wheel of their own, which serves every Python."""
+    cell, version, top = context.cell, context.version, plugin_folder(plugin)
+    parts = collect_site_files(context, stage)
     providers = with_required([plugin.provider], cell.providers)
     needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
     core_wheel_files = {name: path for other in needed for name, path in parts[other].items()}
+    own_files, libs = parts[plugin], f"{escaped(plugin.name)}.libs"
     files, platforms = repair_binaries(
-        product,
-        stage,
-        parts[plugin],
-        f"{escaped(plugin.name)}.libs",
-        folder / "repair",
-        in_site=True,
-        core_wheel_files=core_wheel_files,
+        context, stage, own_files, libs, folder / "repair", in_site=True, core_wheel_files=core_wheel_files
     )
 
-    facts = provider_facts(product, plugin.provider, top, files) | {
+    facts = describe_provider(context, plugin.provider, top, files) | {
         "extra": plugin.extra,
         "version": str(version),
-        "driver": driver_facts(cell) if plugin.toolkit else None,
+        "driver": describe_driver(cell) if plugin.toolkit else None,
         "dll_folders": dll_folders(top, files),
         "after": [other.provider for other in needed if other],
     }
     own = [f"{other.name if other else cell.wheel_name}=={version}" for other in needed]
     project = replace(
-        product.project,
+        context.project,
         description=f"The {plugin.provider} provider of {cell.wheel_name}"
         + (f", for {plugin.toolkit}" if plugin.toolkit else ""),
-        dependencies=(*own, *extras(product).get(plugin.provider, ())),
+        dependencies=(*own, *extras(context).get(plugin.provider, ())),
         optional_dependencies={},
         scripts={},
         gui_scripts={},
@@ -208,7 +193,7 @@ def pack_plugin_wheel(
     members: dict[str, Source] = {**files, f"{top}/provider.json": json.dumps(facts, indent=2).encode()}
 
     def describe(hashes: Mapping[str, str]) -> dict[str, Source]:
-        bundled = {member: files[member] for member in files.keys() - parts[plugin].keys()}
-        return dist_info(product, project, name, {}, sbom(product, name, bundled, stage.tools, hashes))
+        bundled = {member: files[member] for member in files.keys() - own_files.keys()}
+        return render_dist_info(context, project, name, {}, render_sbom(context, name, bundled, stage.tools, hashes))
 
-    return write_wheel(folder, name, members, product.timestamp, reporter=product.reporter, describe=describe)
+    return write_wheel(folder, name, members, context.timestamp, reporter=context.reporter, describe=describe)

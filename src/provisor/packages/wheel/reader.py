@@ -31,44 +31,7 @@ def _identity(name: str, version: str) -> tuple[str, str]:
     return canonicalize_name(name), canonicalize_version(version.replace("_", "-"))
 
 
-def _wheel_problems(artifact: Artifact) -> Iterator[Problem]:
-    if len(artifact.dist_infos) > 1:
-        yield Problem(None, f"has several .dist-info folders: {', '.join(artifact.dist_infos)}", "Keep only its own.")
-    metadata_path, wheel_path = artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")
-    for path in (metadata_path, wheel_path):
-        if path not in artifact.files:
-            yield Problem(path, "is not in the wheel", "Build the wheel with a PEP 517 backend.")
-    if (text := artifact.text(wheel_path)) is not None:
-        version = str(BytesHeaderParser().parsebytes(text).get("Wheel-Version", "")).strip()
-        if not re.fullmatch(r"1(\.\d+)*", version):
-            yield Problem(wheel_path, f'has Wheel-Version "{version}", and installers read 1.x', REBUILD)
-    yield from _script_problems(artifact)
-    if artifact.text(metadata_path) is None:
-        return
-    raw = artifact.metadata
-    required: dict[str, tuple[str | None, Callable[[str], object]]] = {
-        "Metadata-Version": (raw.get("metadata_version"), Version),
-        "Name": (raw.get("name"), lambda name: canonicalize_name(name, validate=True)),
-        "Version": (raw.get("version"), Version),
-    }
-    fields = [
-        *((field, value, parse) for field, (value, parse) in required.items()),
-        ("Requires-Python", raw.get("requires_python", ""), SpecifierSet),
-        *(("Requires-Dist", value, Requirement) for value in raw.get("requires_dist", ())),
-    ]
-    for field, value, parse in fields:
-        try:
-            if value is None:
-                yield Problem(metadata_path, f"needs exactly one {field}", REBUILD)
-            else:
-                parse(value)
-        except (ValueError, RecursionError):
-            # pip installs in spite of a Requires-Python that it cannot read.
-            severity = Severity.WARNING if field == "Requires-Python" else None
-            yield Problem(metadata_path, f'has a {field} that does not parse: "{value}"', REBUILD, severity)
-
-
-def _script_problems(artifact: Artifact) -> Iterator[Problem]:
+def _check_scripts(artifact: Artifact) -> Iterator[Problem]:
     path, group = artifact.dist_info("entry_points.txt"), ""
     for line in map(str.strip, (artifact.text(path) or b"").decode(errors="replace").splitlines()):
         if line.startswith("["):
@@ -80,11 +43,44 @@ def _script_problems(artifact: Artifact) -> Iterator[Problem]:
 class WheelReader(PackageReader):
     rule_modules = tuple(f"provisor.packages.wheel.rules.{name}" for name in ("record", "tags", "upload"))
     installed_path = staticmethod(installed_path)
-    check_metadata = staticmethod(_wheel_problems)
 
     def read_metadata(self, artifact: Artifact) -> PackageMetadata:
         name, version = (named.name, named.version) if (named := artifact.wheel_name) else (None, None)
         return PackageMetadata(artifact.metadata.get("name") or name, artifact.metadata.get("version") or version)
+
+    def check_metadata(self, artifact: Artifact) -> Iterator[Problem]:
+        if len(artifact.dist_infos) > 1:
+            folders = ", ".join(artifact.dist_infos)
+            yield Problem(None, f"has several .dist-info folders: {folders}", "Keep only its own.")
+        metadata_path, wheel_path = artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")
+        for path in (metadata_path, wheel_path):
+            if path not in artifact.files:
+                yield Problem(path, "is not in the wheel", "Build the wheel with a PEP 517 backend.")
+        if (text := artifact.text(wheel_path)) is not None:
+            version = str(BytesHeaderParser().parsebytes(text).get("Wheel-Version", "")).strip()
+            if not re.fullmatch(r"1(\.\d+)*", version):
+                yield Problem(wheel_path, f'has Wheel-Version "{version}", and installers read 1.x', REBUILD)
+        yield from _check_scripts(artifact)
+        if artifact.text(metadata_path) is None:
+            return
+        raw = artifact.metadata
+        fields: list[tuple[str, str | None, Callable[[str], object]]] = [
+            ("Metadata-Version", raw.get("metadata_version"), Version),
+            ("Name", raw.get("name"), lambda name: canonicalize_name(name, validate=True)),
+            ("Version", raw.get("version"), Version),
+            ("Requires-Python", raw.get("requires_python", ""), SpecifierSet),
+            *(("Requires-Dist", value, Requirement) for value in raw.get("requires_dist", ())),
+        ]
+        for field, value, parse in fields:
+            try:
+                if value is None:
+                    yield Problem(metadata_path, f"needs exactly one {field}", REBUILD)
+                else:
+                    parse(value)
+            except (ValueError, RecursionError):
+                # pip ignores a Requires-Python that it cannot parse.
+                severity = Severity.WARNING if field == "Requires-Python" else None
+                yield Problem(metadata_path, f'has a {field} that does not parse: "{value}"', REBUILD, severity)
 
     def check_names(self, artifact: Artifact) -> Iterator[Problem]:
         try:
@@ -92,10 +88,8 @@ class WheelReader(PackageReader):
         except FormatError as error:
             yield Problem(None, str(error), DO_NOT_RENAME)
             return
-        fields = artifact.metadata
-        claims = {
-            artifact.dist_info("METADATA"): (fields.get("name", named.name), fields.get("version", named.version))
-        }
+        raw = artifact.metadata
+        claims = {artifact.dist_info("METADATA"): (raw.get("name", named.name), raw.get("version", named.version))}
         for folder in artifact.dist_infos[:1]:
             name, _, version = folder.removesuffix(".dist-info").rpartition("-")
             claims[folder] = (name, version)

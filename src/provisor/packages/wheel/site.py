@@ -1,4 +1,4 @@
-"""The files that a cell's wheels put into site-packages, and which wheel each goes in."""
+"""Collects the files that a cell's wheels install into site-packages, and generates the modules that are added."""
 
 import posixpath
 import re
@@ -7,12 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from provisor.formats.wheel import escaped
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
-from provisor.packages.runtime import extras, outside_libraries
+from provisor.packages.runtime import external_libraries, extras
 from provisor.planning.model import Cell, PluginWheel
 from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
@@ -28,23 +27,22 @@ def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
     return components_of(() if stage.is_from_backend else cell.settings.wheel.components, cell.providers)
 
 
-def staged(product: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
-    cell = product.cell
-    settings = cell.settings.wheel
-    files = stage.files(wheel_components(cell, stage), stage.root / tree)
-    return without(["__pycache__/", *settings.exclude], {into + name: path for name, path in files.items()})
+def staged_files(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
+    files = stage.files(wheel_components(context.cell, stage), stage.root / tree)
+    excluded = ["__pycache__/", *context.cell.settings.wheel.exclude]
+    return without(excluded, {into + name: path for name, path in files.items()})
 
 
-def site_files(product: PackContext, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
-    """The core wheel's under None. In the split layout, each plugin's are moved to its own folder."""
-    cell, settings = product.cell, product.cell.settings.wheel
+def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
+    """Return each wheel's files, with the core's under None. In the split layout, each plugin gets its own folder."""
+    cell, settings = context.cell, context.cell.settings.wheel
     packages = settings.packages or () if stage.is_from_backend else settings.packages
-    sources = python_packages(product.folder, packages, product.project.name)
-    sources = without(settings.exclude, sources | added_files(product.folder, settings.files))
-    inner = [output for output in product.outputs if not product.folder.is_relative_to(output)]
+    sources = python_packages(context.folder, packages, context.project.name)
+    sources = without(settings.exclude, sources | collect_added_files(context.folder, settings.files))
+    inner = [output for output in context.outputs if not context.folder.is_relative_to(output)]
     # What CMake installs wins over a stale copy among the sources.
     core = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}
-    core |= staged(product, stage, PLATLIB)
+    core |= staged_files(context, stage, PLATLIB)
     parts: dict[PluginWheel | None, dict[str, Path]] = {None: core}
     for plugin in cell.split.plugins if cell.split else ():
         provider, parts[plugin] = cell.providers[plugin.provider], {}
@@ -57,35 +55,28 @@ def site_files(product: PackContext, stage: Stage) -> dict[PluginWheel | None, d
     return parts
 
 
-def named_for_target(product: PackContext, files: dict[str, Path], python: Python) -> dict[str, Path]:
-    """In a cross build, CMake asks this machine's Python what to call an extension module."""
-    platform = product.cell.platform
-    if platform.name == product.context.host:
+def rename_for_target(context: PackContext, files: dict[str, Path], python: Python) -> dict[str, Path]:
+    """Rename cross-built extension modules for the target, since CMake takes their suffix from the host's Python."""
+    platform = context.cell.platform
+    if platform.name == context.context.host:
         return files
     suffix = ".pyd" if platform.system == "windows" else ".so"
     own = re.compile(rf"\.({re.escape(python.soabi)}|abi3)\.(so|pyd|dll)$")
 
-    def ending(match: re.Match[str]) -> str:
+    def target_suffix(match: re.Match[str]) -> str:
         if match[1] == "abi3":
             return suffix if platform.system == "windows" else f".abi3{suffix}"
         return f".{platform.soabi(python.name)}{suffix}"
 
-    return {own.sub(ending, name): path for name, path in files.items()}
+    return {own.sub(target_suffix, name): path for name, path in files.items()}
 
 
-def added_files(folder: Path, files: Mapping[str, str]) -> dict[str, Path]:
-    """A file takes the name that it is given, and a folder's contents go below that name."""
+def collect_added_files(folder: Path, files: Mapping[str, str]) -> dict[str, Path]:
+    """Return the files of `wheel.files`. A file takes the target name, and a folder's contents go below it."""
     return {
         _file_name(PurePosixPath(target, name.partition("/")[2]), target): path
         for target, source in files.items()
         for name, path in source_files(folder / source, source).items()
-    }
-
-
-def generated_files(texts: Mapping[str, str], version: Version) -> dict[str, bytes]:
-    return {
-        _file_name(PurePosixPath(name), name): text.replace("{version}", str(version)).encode()
-        for name, text in texts.items()
     }
 
 
@@ -95,57 +86,61 @@ def _file_name(path: PurePosixPath, written: str) -> str:
     return path.as_posix()
 
 
-def generated_modules(product: PackContext, members: Collection[str]) -> dict[str, bytes]:
-    """The files of `wheel.generate`, and Provisor's two modules."""
-    written = generated_files(product.cell.settings.wheel.generate, product.context.version)
-    return written | _own_modules(product, [*members, *written])
+def generate_modules(context: PackContext, members: Collection[str]) -> dict[str, bytes]:
+    """Return the files of `wheel.generate`, and the build-info and loader modules."""
+    written = {
+        _file_name(PurePosixPath(name), name): text.replace("{version}", str(context.version)).encode()
+        for name, text in context.cell.settings.wheel.generate.items()
+    }
+    return written | _render_own_modules(context, [*members, *written])
 
 
-def _own_modules(product: PackContext, members: Collection[str]) -> dict[str, bytes]:
-    """They go into the first of the wheel's packages. A wheel with no package gets neither."""
+def _render_own_modules(context: PackContext, members: Collection[str]) -> dict[str, bytes]:
+    """Render the build-info and loader modules into the wheel's first package, if it has one."""
     packages = [name.removesuffix("/__init__.py") for name in members if name.endswith("/__init__.py")]
     if not packages:
         return {}
     package = min(packages, key=lambda name: name.count("/"))
-    settings, modules = product.cell.settings.wheel, {}
-    for key, module, render in (
-        ("build-info", settings.build_info, _build_info),
-        ("loader", settings.loader, _loader),
-    ):
+    settings, modules = context.cell.settings.wheel, {}
+    for key, module in (("build-info", settings.build_info), ("loader", settings.loader)):
         if not module:
             continue
         path = f"{package}/{module.replace('.', '/')}.py"
         if path in members and origin(module) is None:
-            product.reporter.note(f"Keeping the project's own {path}. To get Provisor's too, give wheel.{key} a name.")
+            context.reporter.note(f"Keeping the project's own {path}. To get Provisor's too, give wheel.{key} a name.")
             continue
         if path in members or path in modules:
             raise UsageError(
-                f"{path} is in the wheel already, and Provisor would write over it. "
+                f"{path} is in the wheel already, and Provisor would overwrite it. "
                 f"Set wheel.{key} to another name, or to false.",
                 origin(module),
             )
-        modules[path] = render(product, posixpath.dirname(path), members)
+        modules[path] = (
+            _render_loader(context, posixpath.dirname(path), members)
+            if key == "loader"
+            else _render_build_info(context)
+        )
     return modules
 
 
-def _build_info(product: PackContext, folder: str, members: Collection[str]) -> bytes:
-    cell = product.cell
-    return product.templates.render(
+def _render_build_info(context: PackContext) -> bytes:
+    cell = context.cell
+    return context.templates.render(
         "build_info.py",
-        version=str(product.context.version),
+        version=str(context.version),
         distribution=str(cell.wheel_name),
         flavor=str(cell.flavor),
         platform=str(cell.platform.name),
         providers=tuple(map(str, cell.providers)),
         **cell.toolkit_versions,
         architectures=tuple(map(str, cell.architectures)),
-        commit=product.context.commit,
+        commit=context.commit,
     )
 
 
-def provider_facts(product: PackContext, name: str, folder: str, members: Collection[str]) -> dict[str, object]:
-    """What the loader knows of one provider. Paths start at `folder`."""
-    cell = product.cell
+def describe_provider(context: PackContext, name: str, folder: str, members: Collection[str]) -> dict[str, object]:
+    """Return what the loader needs to know about one provider, with paths relative to `folder`."""
+    cell = context.cell
     return {
         "plugins": [
             posixpath.relpath(member, folder)
@@ -155,9 +150,9 @@ def provider_facts(product: PackContext, name: str, folder: str, members: Collec
         ],
         "libraries": [
             (library.file, library.requirement and Requirement(library.requirement).name)
-            for library in outside_libraries(product, name)
+            for library in external_libraries(context, name)
         ],
-        "extra": canonicalize_name(name) if name in extras(product) else None,
+        "extra": canonicalize_name(name) if name in extras(context) else None,
         **{own: own == cell.toolkit_name and uses_toolkit(cell, name) for own in TOOLKITS},
     }
 
@@ -167,26 +162,23 @@ def dll_folders(folder: str, members: Collection[str]) -> list[str]:
     return sorted(posixpath.relpath(path, folder) for path in found)
 
 
-def driver_facts(cell: Cell) -> dict[str, object] | None:
+def describe_driver(cell: Cell) -> dict[str, object] | None:
     return cell.toolkit.api.loader_facts(cell.toolkit.version, cell.platform) if cell.toolkit else None
 
 
-def _loader(product: PackContext, folder: str, members: Collection[str]) -> bytes:
-    cell = product.cell
+def _render_loader(context: PackContext, folder: str, members: Collection[str]) -> bytes:
+    cell = context.cell
     offered: dict[str, list[tuple[str, str]]] = {}
-    for plugin in sorted(
-        cell.split.offered if cell.split else (),
-        key=lambda item: (int(item.toolkit.major) if item.toolkit else 0, item.extra),
-        reverse=True,
-    ):
+    plugins = cell.split.offered if cell.split else ()
+    for plugin in sorted(plugins, key=lambda p: (int(p.toolkit.major) if p.toolkit else 0, p.extra), reverse=True):
         offered.setdefault(str(plugin.provider), []).append((plugin.extra, plugin_folder(plugin)))
-    return product.templates.render(
+    return context.templates.render(
         "loader.py",
         distribution=str(cell.wheel_name),
-        version=str(product.context.version),
-        providers={str(name): provider_facts(product, name, folder, members) for name in cell.providers},
+        version=str(context.version),
+        providers={str(name): describe_provider(context, name, folder, members) for name in cell.providers},
         dll_folders=dll_folders(folder, members),
-        driver=driver_facts(cell),
+        driver=describe_driver(cell),
         offered=offered,
         site=posixpath.relpath(".", folder),
         flavor_names=tuple(dict.fromkeys(map(escaped, cell.flavor_names))),

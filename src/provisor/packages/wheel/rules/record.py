@@ -1,4 +1,4 @@
-"""Rules that hold a wheel against its RECORD."""
+"""Rules that check a wheel against its RECORD."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from provisor.formats.wheel import encode_digest
 _REPACK = "Change files before the wheel is packed, or write RECORD again with `wheel pack`."
 
 
-def _unhashed(artifact: Artifact) -> set[str]:
+def _unhashed_paths(artifact: Artifact) -> set[str]:
     return {artifact.dist_info(name) for name in ("RECORD", "RECORD.jws", "RECORD.p7s")}
 
 
@@ -30,9 +30,9 @@ def record_lists_every_member(artifact: Artifact) -> Iterator[Problem]:
     except FormatError as error:
         yield Problem(record, str(error), _REPACK)
         return
-    for path in sorted(artifact.files.keys() - rows.keys() - _unhashed(artifact)):
+    for path in sorted(artifact.files.keys() - rows.keys() - _unhashed_paths(artifact)):
         yield Problem(path, "is not listed in RECORD", _REPACK)
-    for path in sorted(rows.keys() - artifact.files.keys() - _unhashed(artifact)):
+    for path in sorted(rows.keys() - artifact.files.keys() - _unhashed_paths(artifact)):
         if not path.endswith("/") and f"{path}/" not in artifact.folders:
             yield Problem(path, "is listed in RECORD but is not in the wheel", _REPACK)
 
@@ -45,18 +45,15 @@ def members_match_their_hashes(artifact: Artifact) -> Iterator[Problem]:
         rows = artifact.record
     except FormatError:
         return
-    exempt = _unhashed(artifact)
+    exempt = _unhashed_paths(artifact)
     for member in artifact.members:
         row = rows.get(member.path)
         if row is None or member.damage or member.path in exempt:
             continue
         digest = member.digests.get(row.algorithm)
         if row.algorithm not in RECORD_ALGORITHMS or digest is None:
-            yield Problem(
-                member.path,
-                f"has {f'a {row.algorithm}' if row.algorithm else 'no'} hash in RECORD; SHA-256 or better is required",
-                _REPACK,
-            )
+            found = f"a {row.algorithm}" if row.algorithm else "no"
+            yield Problem(member.path, f"has {found} hash in RECORD; SHA-256 or better is required", _REPACK)
         elif row.digest.replace("+", "-").replace("/", "_") != encode_digest(digest):
             if row.digest == digest.hex():
                 message = "has its hash in hexadecimal in RECORD, not in URL-safe base64"

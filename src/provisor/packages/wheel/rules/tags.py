@@ -1,4 +1,4 @@
-"""Rules that hold a wheel's binaries against what its tags promise."""
+"""Rules that check a wheel's binaries against its platform, Python and ABI tags."""
 
 from collections.abc import Iterator, Sequence
 from email.parser import BytesHeaderParser
@@ -12,63 +12,61 @@ from provisor.platforms.python_abi import Interpreter
 from provisor.platforms.systems import forbidden_symbols, is_system_library, is_too_new, version_number
 from provisor.platforms.targets import libc_of
 
+_REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
 
-def _stranded(view: LinkGraph) -> list[InstalledBinary]:
-    """What the wheel cannot work without and the target cannot load.
 
-    That is an extension with no build that fits, or a library that the core needs. Where there is no
-    extension, it is the libraries and commands, unless one of them fits.
+def _find_unloadable(graph: LinkGraph) -> list[InstalledBinary]:
+    """Return the binaries that the wheel cannot work without and that the target cannot load.
+
+    These are extensions with no compatible build, and libraries that the core needs. In a wheel with no
+    extension, they are the libraries and commands, unless one of them is compatible.
     """
-    served = {image.module for image in view.images}
-    unfit = [image for image in view.offered if image.module not in served]
-    if any(image.is_extension for image in view.offered):
-        needed = {use.need.name.rpartition("/")[2].lower() for use in view.outside if use.is_core}
-        # Beside extensions that fit, one for another system is luggage; one for another processor is a mistake.
-        has_own = any(image.is_extension for image in view.images)
+    loadable = {binary.module for binary in graph.images}
+    unloadable = [binary for binary in graph.offered if binary.module not in loadable]
+    if any(binary.is_extension for binary in graph.offered):
+        needed = {edge.need.name.rpartition("/")[2].lower() for edge in graph.outside if edge.is_core}
+        # Beside compatible extensions, one for another system is just unused; one for another CPU is a mistake.
+        has_own = any(binary.is_extension for binary in graph.images)
         extensions = [
-            image for image in unfit if image.is_extension and (view.target.has_format(image.binary) or not has_own)
+            binary
+            for binary in unloadable
+            if binary.is_extension and (graph.target.has_format(binary.binary) or not has_own)
         ]
-        return [*extensions, *(image for image in unfit if image.name.lower() in needed)]
-    vital = [image for image in unfit if image.binary.kind == "library" or image.path.startswith("bin/")]
-    return [] if view.images else vital
+        return [*extensions, *(binary for binary in unloadable if binary.name.lower() in needed)]
+    essential = [binary for binary in unloadable if binary.binary.kind == "library" or binary.path.startswith("bin/")]
+    return [] if graph.images else essential
 
 
-def _by_cause(artifact: Artifact) -> Iterator[tuple[str, LinkGraph, InstalledBinary]]:
-    for view in artifact.views:
-        for image in {image.member: image for image in _stranded(view)}.values():
-            if view.target.has_machine(image.binary):
-                yield "libc", view, image
-            elif "universal2" in view.target.label and view.target.has_format(image.binary):
-                yield "slice", view, image
+def _unloadable_by_cause(artifact: Artifact) -> Iterator[tuple[str, LinkGraph, InstalledBinary]]:
+    for graph in artifact.views:
+        for binary in {binary.member: binary for binary in _find_unloadable(graph)}.values():
+            if graph.target.has_machine(binary.binary):
+                yield "libc", graph, binary
+            elif "universal2" in graph.target.label and graph.target.has_format(binary.binary):
+                yield "slice", graph, binary
             else:
-                yield "machine", view, image
+                yield "machine", graph, binary
 
 
 @rule("tag-pure", Severity.ERROR, "wheel")
 def pure_wheels_have_no_extension(artifact: Artifact) -> Iterator[Problem]:
-    """A wheel whose platform tag is `any` holds an extension module. Installers put it on every system, and
+    """A wheel whose platform tag is `any` contains an extension module. Installers put it on every system, and
     it imports on one."""
     if artifact.wheel_name and "any" in artifact.wheel_name.platforms:
-        for image in artifact.images:
-            if image.is_extension:
-                yield Problem(
-                    image.member,
-                    "is an extension module, in a wheel for any platform",
-                    "Give the wheel platform tags, and build one for each platform.",
-                )
+        for binary in artifact.images:
+            if binary.is_extension:
+                message = "is an extension module, in a wheel for any platform"
+                yield Problem(binary.member, message, "Give the wheel platform tags, and build one for each platform.")
 
 
 @rule("tag-arch", Severity.ERROR, "wheel")
-def binaries_are_for_the_tagged_processor(artifact: Artifact) -> Iterator[Problem]:
-    """An extension module, or a library that the wheel cannot work without, is for another processor or
-    system than the platform tag names. It comes of cross-compiling with the host's compiler."""
-    for cause, view, image in _by_cause(artifact):
+def binaries_are_for_the_tagged_architecture(artifact: Artifact) -> Iterator[Problem]:
+    """An extension module, or a library that the wheel cannot work without, is for another architecture or
+    system than the platform tag names. The usual cause is cross-compiling with the host's compiler."""
+    for cause, graph, binary in _unloadable_by_cause(artifact):
         if cause == "machine":
-            yield Problem(
-                image.member,
-                f"is built for {built_for(image)}, and the tag is {view.target.label}",
-                "Build it with the target's compiler, or correct the tag.",
-            )
+            message = f"is built for {built_for(binary)}, and the tag is {graph.target.label}"
+            yield Problem(binary.member, message, "Build it with the target's compiler, or correct the tag.")
 
 
 @rule("tag-glibc", Severity.ERROR, "wheel")
@@ -76,27 +74,21 @@ def binaries_run_on_the_tagged_libc(artifact: Artifact) -> Iterator[Problem]:
     """A binary needs a newer `GLIBC`, `GLIBCXX`, `CXXABI` or other symbol version than the oldest system
     of its manylinux tag has, or needs glibc under a musllinux tag or the reverse. Versions that are needed
     from libraries in the package do not count."""
-    fix = "Build on an older system, or against an older sysroot, or raise the tag."
-    for cause, view, image in _by_cause(artifact):
+    for cause, graph, binary in _unloadable_by_cause(artifact):
         if cause == "libc":
-            yield Problem(
-                image.member,
-                f"needs {libc_of(image.binary)}, and {view.target.label} has {view.target.libc}",
-                "Build it on the system that the tag names.",
-            )
-    for view in artifact.views:
+            message = f"needs {libc_of(binary.binary)}, and {graph.target.label} has {graph.target.libc}"
+            yield Problem(binary.member, message, "Build it on the system that the tag names.")
+    for graph in artifact.views:
         newest: dict[str, dict[str, str]] = {}
-        for use in view.outside:
-            versions = use.need.versions if is_system_library(use.need.name, view.target) else ()
-            for version in (item for item in versions if is_too_new(item, view.target)):
-                families, family = newest.setdefault(use.user.member, {}), version.partition("_")[0]
-                families[family] = max(
-                    version, families.get(family, version), key=lambda name: version_number(name) or ()
-                )
+        for edge in graph.outside:
+            versions = edge.need.versions if is_system_library(edge.need.name, graph.target) else ()
+            for version in (item for item in versions if is_too_new(item, graph.target)):
+                families, family = newest.setdefault(edge.user.member, {}), version.partition("_")[0]
+                known = families.get(family, version)
+                families[family] = max(version, known, key=lambda name: version_number(name) or ())
         for member, families in newest.items():
-            yield Problem(
-                member, f"needs {', '.join(sorted(families.values()))}, which {view.target.label} does not have", fix
-            )
+            message = f"needs {', '.join(sorted(families.values()))}, which {graph.target.label} does not have"
+            yield Problem(member, message, "Build on an older system, or against an older sysroot, or raise the tag.")
 
 
 @rule("tag-macos", Severity.ERROR, "wheel")
@@ -104,21 +96,19 @@ def binaries_run_on_the_tagged_macos(artifact: Artifact) -> Iterator[Problem]:
     """A Mach-O file's minimum system is later than the tag's, or a `universal2` wheel has only one slice of
     it. No arm64 system is older than 11.0, whatever the tag. From 11 on a tag cannot name a minor version, so
     a later minor of the tag's own major is a warning."""
-    for cause, view, image in _by_cause(artifact):
+    for cause, graph, binary in _unloadable_by_cause(artifact):
         if cause == "slice":
-            yield Problem(
-                image.member,
-                f"has no {view.target.machine} slice, and the tag is {view.target.label}",
-                'Build with CMAKE_OSX_ARCHITECTURES="x86_64;arm64", or tag the wheel for one processor.',
-            )
-    for view in artifact.views:
-        for image in view.images:
-            claimed, needed = view.target.oldest, image.binary.minimum_os
+            message = f"has no {graph.target.machine} slice, and the tag is {graph.target.label}"
+            fix = 'Build with CMAKE_OSX_ARCHITECTURES="x86_64;arm64", or tag the wheel for one architecture.'
+            yield Problem(binary.member, message, fix)
+    for graph in artifact.views:
+        for binary in graph.images:
+            claimed, needed = graph.target.oldest, binary.binary.minimum_os
             if claimed and needed and needed > claimed:
                 yield Problem(
-                    image.member,
-                    f"needs macOS {needed[0]}.{needed[1]} on {image.binary.machine}, "
-                    f"and the tag is {view.target.label}",
+                    binary.member,
+                    f"needs macOS {needed[0]}.{needed[1]} on {binary.binary.machine}, "
+                    f"and the tag is {graph.target.label}",
                     "Build it, and what it bundles, with a lower MACOSX_DEPLOYMENT_TARGET, or raise the tag.",
                     Severity.WARNING if needed[0] == claimed[0] >= 11 else None,
                 )
@@ -127,53 +117,41 @@ def binaries_run_on_the_tagged_macos(artifact: Artifact) -> Iterator[Problem]:
 @rule("foreign-binary", Severity.WARNING, "wheel")
 def every_binary_can_be_used(artifact: Artifact) -> Iterator[Problem]:
     """A binary that no system under the wheel's tags can load, and that the wheel works without: a `.dylib`
-    in a Linux wheel, or a helper program for another processor."""
-    accounted = {image.member for view in artifact.views for image in (*view.images, *_stranded(view))}
-    for image in artifact.images if artifact.views else ():
-        if image.member not in accounted:
-            accounted.add(image.member)
-            yield Problem(
-                image.member,
-                f"is built for {built_for(image)}, which the tags do not cover",
-                "Leave it out of this wheel.",
-            )
-    for view in artifact.views:
-        own = {image.member for image in (*view.images, *_stranded(view))}
-        partial = {image.member for other in artifact.views for image in other.images} - own
-        for member in sorted(partial) if view.target.system == "macos" and _all_macos(artifact.views) else ():
-            yield Problem(member, f"has no {view.target.machine} slice", "Build it for both processors.")
-
-
-def _all_macos(views: Sequence[LinkGraph]) -> bool:
-    return all(view.target.system == "macos" for view in views)
+    in a Linux wheel, or a helper executable for another architecture."""
+    accounted = {binary.member for graph in artifact.views for binary in (*graph.images, *_find_unloadable(graph))}
+    for binary in artifact.images if artifact.views else ():
+        if binary.member not in accounted:
+            accounted.add(binary.member)
+            message = f"is built for {built_for(binary)}, which the tags do not cover"
+            yield Problem(binary.member, message, "Leave it out of this wheel.")
+    is_macos_only = all(graph.target.system == "macos" for graph in artifact.views)
+    for graph in artifact.views if is_macos_only else ():
+        own = {binary.member for binary in (*graph.images, *_find_unloadable(graph))}
+        partial = {binary.member for other in artifact.views for binary in other.images} - own
+        for member in sorted(partial):
+            yield Problem(member, f"has no {graph.target.machine} slice", "Build it for both architectures.")
 
 
 @rule("tag-cpu-level", Severity.WARNING, "wheel")
 def binaries_run_on_any_x86_64(artifact: Artifact) -> Iterator[Problem]:
     """A binary is marked as needing x86-64-v2 or later, which no platform tag can say. glibc refuses to load
-    it on an older processor."""
-    for image in (image for view in artifact.views for image in view.images):
-        if image.binary.isa_level > 1:
-            yield Problem(
-                image.member,
-                f"needs x86-64-v{image.binary.isa_level}",
-                "Build it, and what it bundles, with -march=x86-64.",
-            )
+    it on an older CPU."""
+    for binary in (binary for graph in artifact.views for binary in graph.images):
+        if binary.binary.isa_level > 1:
+            message = f"needs x86-64-v{binary.binary.isa_level}"
+            yield Problem(binary.member, message, "Build it, and what it bundles, with -march=x86-64.")
 
 
 @rule("tag-symbol", Severity.WARNING, "wheel")
 def symbols_exist_on_every_distribution(artifact: Artifact) -> Iterator[Problem]:
     """A binary uses a symbol that manylinux forbids, since only some distributions export it: zlib's private
     functions, for instance, or `PyFPE_jbuf`."""
-    for view in artifact.views:
-        for use in view.outside:
-            forbidden = forbidden_symbols(use.need.name, view.target) | {"PyFPE_jbuf"}
-            if used := sorted(use.user.binary.imports & forbidden):
-                yield Problem(
-                    use.user.member,
-                    f"uses {', '.join(used)}, which {view.target.label} forbids",
-                    "Use the library's public functions, or bundle it.",
-                )
+    for graph in artifact.views:
+        for edge in graph.outside:
+            forbidden = forbidden_symbols(edge.need.name, graph.target) | {"PyFPE_jbuf"}
+            if used := sorted(edge.user.binary.imports & forbidden):
+                message = f"uses {', '.join(used)}, which {graph.target.label} forbids"
+                yield Problem(edge.user.member, message, "Use the library's public functions, or bundle it.")
 
 
 @rule("tag-mismatch", Severity.WARNING, "wheel")
@@ -184,26 +162,17 @@ def wheel_file_has_the_names_tags(artifact: Artifact) -> Iterator[Problem]:
     if text and artifact.wheel_name:
         listed = {str(tag).strip() for tag in BytesHeaderParser().parsebytes(text).get_all("Tag", [])}
         if listed != set(artifact.wheel_name.tags):
-            yield Problem(
-                artifact.dist_info("WHEEL"),
-                f"has the tags {', '.join(sorted(listed)) or '(none)'}, which are not the file name's",
-                "Retag it with `wheel tags`.",
-            )
+            message = f"has the tags {', '.join(sorted(listed)) or '(none)'}, which are not the file name's"
+            yield Problem(artifact.dist_info("WHEEL"), message, "Retag it with `wheel tags`.")
 
 
 @rule("tag-local", Severity.NOTE, "wheel")
 def linux_tags_say_which_linux(artifact: Artifact) -> Iterator[Problem]:
-    """A plain `linux_*` tag promises nothing about other machines, and PyPI refuses it."""
+    """A plain `linux_*` tag guarantees nothing about other machines, and PyPI refuses it."""
     for tag in artifact.wheel_name.platforms if artifact.wheel_name else ():
         if tag.startswith("linux_") and tag not in ("linux_armv6l", "linux_armv7l"):
-            yield Problem(
-                None,
-                f"has the tag {tag}, which PyPI refuses",
-                "Repair it into a manylinux or musllinux wheel before it is published.",
-            )
-
-
-_REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
+            message = f"has the tag {tag}, which PyPI refuses"
+            yield Problem(None, message, "Repair it into a manylinux or musllinux wheel before it is published.")
 
 
 @rule("tag-abi", Severity.ERROR, "wheel")
@@ -216,62 +185,61 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
     tag = f"{'.'.join(name.pythons)}-{'.'.join(name.abis)}"
     exact = set(filter(None, map(python_abi.interpreter_of_tag, name.abis)))
     minors, is_stable = name.minors, name.is_stable_abi
-    for view in artifact.views:
+    for graph in artifact.views:
         modules: dict[str, list[InstalledBinary]] = {}
-        for image in view.images:
-            if image.is_extension:
-                modules.setdefault(image.module, []).append(image)
+        for binary in graph.images:
+            if binary.is_extension:
+                modules.setdefault(binary.module, []).append(binary)
         for builds in modules.values():
             if exact:
-                yield from _against(builds, sorted(exact, key=str), tag)
+                yield from _check_interpreters(builds, sorted(exact, key=str), tag)
             elif is_stable or name.abis == ("none",):
-                claimed = (
-                    minors if minors and not is_stable else artifact.admitted_minors(min(minors, default=OLDEST_MINOR))
+                oldest = min(minors, default=OLDEST_MINOR)
+                claimed = minors if minors and not is_stable else artifact.admitted_minors(oldest)
+                yield from _check_interpreters(
+                    builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable
                 )
-                yield from _against(builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable)
-            for image in builds:
-                if not python_abi.interpreters_of(image.name, image.binary) and (is_stable or ".abi3." in image.name):
-                    yield from _unstable_symbols(image, view, min(minors, default=None), is_stable)
+            for binary in builds:
+                if not python_abi.interpreters_of(binary.name, binary.binary) and (
+                    is_stable or ".abi3." in binary.name
+                ):
+                    yield from _check_stable_abi(binary, graph, min(minors, default=None), is_stable)
 
 
-def _against(
+def _check_interpreters(
     builds: Sequence[InstalledBinary], claimed: Sequence[Interpreter], tag: str, *, open_ended: bool = False
 ) -> Iterator[Problem]:
-    def serves(image: InstalledBinary, python: Interpreter) -> bool:
-        if python_abi.is_for_another_implementation(image.name):
+    def loads_in(binary: InstalledBinary, python: Interpreter) -> bool:
+        if python_abi.is_for_another_implementation(binary.name):
             return open_ended
-        is_stable = ".abi3." in image.name
-        return python_abi.interpreters_of(image.name, image.binary) <= {python} and not (
-            is_stable and python.free_threaded
-        )
+        lacks_abi = ".abi3." in binary.name and python.free_threaded
+        return python_abi.interpreters_of(binary.name, binary.binary) <= {python} and not lacks_abi
 
-    unserved = [python for python in claimed if not any(serves(image, python) for image in builds)]
+    unsupported = [python for python in claimed if not any(loads_in(binary, python) for binary in builds)]
     # setuptools names a ctypes library like a module; only one with an entry point is ever imported.
-    is_imported = any(name.startswith(python_abi.ENTRY_POINTS) for image in builds for name in image.binary.exports)
-    if unserved and (is_imported or not open_ended):
-        own = sorted(
-            {str(python) for image in builds for python in python_abi.interpreters_of(image.name, image.binary)}
-        )
-        message = f"is for {listed(own) or 'another ABI'}, and a {tag} wheel is installed on {unserved[0]} too"
-        # A wheel with a build for each of several Pythons works on those, and may well not mean the others.
+    is_imported = any(name.startswith(python_abi.ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
+    if unsupported and (is_imported or not open_ended):
+        own = {str(python) for binary in builds for python in python_abi.interpreters_of(binary.name, binary.binary)}
+        message = f"is for {listed(sorted(own)) or 'another ABI'}, and a {tag} wheel is installed on {unsupported[0]}"
+        # A wheel with a build for each of several Pythons works on those, and is probably not meant for the others.
         severity = Severity.WARNING if open_ended and len(builds) > 1 else None
-        yield Problem(
-            builds[0].member, message.removesuffix(" too" * (len(unserved) == len(claimed))), _REBUILD, severity
-        )
+        yield Problem(builds[0].member, message + " too" * (len(unsupported) < len(claimed)), _REBUILD, severity)
 
 
-def _unstable_symbols(
-    image: InstalledBinary, view: LinkGraph, floor: int | None, is_claimed: bool
+def _check_stable_abi(
+    binary: InstalledBinary, graph: LinkGraph, floor: int | None, is_claimed: bool
 ) -> Iterator[Problem]:
     stable = python_abi.stable_symbols()
-    own = {name for other in view.images for name in other.binary.exports}
-    used = {name for name in image.binary.imports - own if name.startswith(python_abi.SYMBOL_PREFIXES)}
+    own = {name for other in graph.images for name in other.binary.exports}
+    used = {name for name in binary.binary.imports - own if name.startswith(python_abi.SYMBOL_PREFIXES)}
     fix = "Compile with Py_LIMITED_API set to the tag's version, or tag the wheel for one Python."
     if outside := sorted(used - stable.keys()):
         # Another package's library may export names that only look like Python's.
-        borrows = any(use.user is image and not is_system_library(use.need.name, view.target) for use in view.outside)
-        severity = None if is_claimed and not borrows else Severity.WARNING
-        yield Problem(image.member, f"uses {listed(outside)}, outside the stable ABI", fix, severity)
+        links_outside = any(
+            edge.user is binary and not is_system_library(edge.need.name, graph.target) for edge in graph.outside
+        )
+        severity = None if is_claimed and not links_outside else Severity.WARNING
+        yield Problem(binary.member, f"uses {listed(outside)}, outside the stable ABI", fix, severity)
     if floor and (later := sorted(f"{name} (3.{stable[name]})" for name in used if stable.get(name, 0) > floor)):
         message = f"uses {listed(later)}, which the stable ABI of 3.{floor} does not have"
-        yield Problem(image.member, message, fix, None if is_claimed else Severity.WARNING)
+        yield Problem(binary.member, message, fix, None if is_claimed else Severity.WARNING)

@@ -1,4 +1,4 @@
-"""Rules about what PyPI will say to a wheel that installs well enough."""
+"""Rules about publishing wheels: metadata that PyPI refuses, and conflicts between the wheels of a release."""
 
 import io
 import re
@@ -15,12 +15,12 @@ from provisor.audit.findings import Severity
 from provisor.audit.link_graph import installed_path
 from provisor.audit.registry import ArtifactSet, Problem, listed, release_rule, rule
 
-_LONGEST_SUMMARY = 512
-_LONGEST_RENDERED = 1_000_000
+_MAX_SUMMARY = 512
+_MAX_RENDERED = 1_000_000
 
 
 @rule("metadata-index", Severity.WARNING, "wheel")
-def pypi_takes_the_metadata(artifact: Artifact) -> Iterator[Problem]:
+def pypi_accepts_the_metadata(artifact: Artifact) -> Iterator[Problem]:
     """The wheel installs, but PyPI refuses its metadata: a field is not valid for its metadata version, the summary
     is too long, a requirement is a URL, the version has a local part, or a `License-File` is not in the wheel."""
     path, raw = artifact.dist_info("METADATA"), artifact.metadata
@@ -39,8 +39,8 @@ def pypi_takes_the_metadata(artifact: Artifact) -> Iterator[Problem]:
             # setuptools wrote License-File for years before 2.4 had it, and PyPI lets that pass.
             if not (getattr(error, "field", "") == "license-file" and "introduced in" in str(error)):
                 yield Problem(path, f"is not valid: {error}", fix)
-    if len(raw.get("summary", "")) > _LONGEST_SUMMARY:
-        yield Problem(path, f"has a summary of more than {_LONGEST_SUMMARY} characters", fix)
+    if len(raw.get("summary", "")) > _MAX_SUMMARY:
+        yield Problem(path, f"has a summary of more than {_MAX_SUMMARY} characters", fix)
     if "+" in raw.get("version", ""):
         yield Problem(path, "has a local version, which PyPI refuses", fix, Severity.NOTE)
     for requirement in artifact.requirements:
@@ -64,28 +64,23 @@ def description_renders(artifact: Artifact) -> Iterator[Problem]:
         yield Problem(path, "has no long description", "Give the project a `readme`.", Severity.NOTE)
         return
     if kind is None:
-        yield Problem(
-            path,
-            "does not say its description's format, so reStructuredText is assumed",
-            "Give the `readme` a content type.",
-            Severity.NOTE,
-        )
-    if "x-rst" in (kind or "x-rst").lower() and len(text) < _LONGEST_RENDERED and (fault := _markup_fault(text)):
-        yield Problem(
-            path, f"has a description that does not render: {fault}", "Correct the markup, or its content type."
-        )
+        message = "does not state its description's format, so reStructuredText is assumed"
+        yield Problem(path, message, "Give the `readme` a content type.", Severity.NOTE)
+    if "x-rst" in (kind or "x-rst").lower() and len(text) < _MAX_RENDERED and (error := _find_rst_error(text)):
+        message = f"has a description that does not render: {error}"
+        yield Problem(path, message, "Correct the markup, or its content type.")
 
 
 @lru_cache(maxsize=64)
-def _markup_fault(text: str) -> str | None:
-    """A release's wheels have one description, and it is rendered once."""
+def _find_rst_error(text: str) -> str | None:
+    """Return the first reStructuredText error, if any. Cached, since a release's wheels share one description."""
     from readme_renderer import rst
 
-    complaints = io.StringIO()
+    errors = io.StringIO()
     with suppress(RecursionError):
-        if rst.render(text, stream=complaints) is not None:
+        if rst.render(text, stream=errors) is not None:
             return None
-    first = complaints.getvalue().partition("\n")[0].replace("<string>:", "line ").rstrip(".")
+    first = errors.getvalue().partition("\n")[0].replace("<string>:", "line ").rstrip(".")
     return first or "it is nested too deeply"
 
 
@@ -107,19 +102,13 @@ def wheels_of_one_version_require_the_same(release: ArtifactSet) -> Iterator[tup
             other = first.setdefault(canonicalize_version(wheel.version or ""), wheel)
             if different := sorted(map(str, set(wheel.requirements) ^ set(other.requirements))):
                 message = f"and that of {other.path.name} differ in {listed(different)}"
-                yield (
-                    wheel,
-                    Problem(
-                        wheel.dist_info("METADATA"),
-                        message,
-                        "Give every wheel the same list, with environment markers.",
-                    ),
-                )
+                fix = "Give every wheel the same list, with environment markers."
+                yield wheel, Problem(wheel.dist_info("METADATA"), message, fix)
 
 
-def _can_meet(first: Artifact, second: Artifact) -> bool:
-    """Whether one environment could have both."""
-    systems = [{(view.target.system, view.target.machine) for view in wheel.views} for wheel in (first, second)]
+def _can_coexist(first: Artifact, second: Artifact) -> bool:
+    """Return whether one environment could install both wheels."""
+    systems = [{(graph.target.system, graph.target.machine) for graph in wheel.views} for wheel in (first, second)]
     abis = [
         {abi for abi in wheel.wheel_name.abis if abi.startswith("cp")} if wheel.wheel_name else set()
         for wheel in (first, second)
@@ -129,30 +118,20 @@ def _can_meet(first: Artifact, second: Artifact) -> bool:
 
 @release_rule("release-overlap", Severity.WARNING)
 def distributions_have_their_own_files(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
-    """Two distributions install the same file, so one writes over the other, and removing either breaks both.
+    """Two distributions install the same file, so one overwrites the other, and removing either breaks both.
     It is a note for the flavors of one manifest, which are meant to be installed one at a time."""
     by_name = _wheels_by_name(release)
-    paths = {
-        wheel.path: set(map(installed_path, wheel.files))
-        for wheels in by_name.values()
-        for wheel in wheels
-        if len(by_name) > 1
-    }
+    if len(by_name) < 2:
+        return
+    paths = {wheel.path: set(map(installed_path, wheel.files)) for wheels in by_name.values() for wheel in wheels}
     for ours, theirs in combinations(by_name.values(), 2):
-        pairs = ((one, other) for one in ours for other in theirs if _can_meet(one, other))
+        pairs = ((one, other) for one in ours for other in theirs if _can_coexist(one, other))
         for one, other in (pair for pair in pairs if paths[pair[0].path] & paths[pair[1].path]):
             shared = paths[one.path] & paths[other.path]
             example = next(path for path in sorted(other.files) if installed_path(path) in shared)
-            are_flavors = bool(one.cells and other.cells)
-            yield (
-                other,
-                Problem(
-                    example,
-                    f"is one of {len(shared)} of its {len(other.files)} files that {one.name} installs too",
-                    "Tell users to install one flavor at a time."
-                    if are_flavors
-                    else "Move the shared files to one package that both depend on.",
-                    Severity.NOTE if are_flavors else None,
-                ),
-            )
-            break  # Once for each two distributions, however many wheels they have.
+            message = f"is one of {len(shared)} of its {len(other.files)} files that {one.name} installs too"
+            if one.cells and other.cells:
+                yield other, Problem(example, message, "Tell users to install one flavor at a time.", Severity.NOTE)
+            else:
+                yield other, Problem(example, message, "Move the shared files to one package that both depend on.")
+            break  # Once for each pair of distributions, however many wheels they have.

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from provisor.audit import smoke_test
 from provisor.audit.artifact import OLDEST_MINOR, Artifact, DependencyLibraries, InstallFailure, InstallPhase
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, site_path
 from provisor.audit.reader import InstallJob
-from provisor.formats.wheel import escaped
+from provisor.formats.wheel import WheelName, escaped
 from provisor.packages.wheel.smoke_test.resolve import (
-    complaint,
     lacks_only_wheels,
     native_extras,
+    parse_uv_error,
     python_minors,
     resolve_wheel,
 )
@@ -36,63 +36,43 @@ _PYTHONS_TRIED = 6
 
 class WheelInstaller:
     def __init__(self, artifact: Artifact, job: InstallJob) -> None:
-        folders = dict.fromkeys(other.path.absolute().parent for other in job.release if other.kind == "wheel")
-        self._arguments = (artifact, list(folders), job.scratch, job.runner)
+        self._artifact, self._job = artifact, job
+        self._find_links = [*dict.fromkeys(item.path.absolute().parent for item in job.release if item.kind == "wheel")]
 
     def resolve(self) -> DependencyLibraries:
-        return resolve_wheel(*self._arguments)
+        return resolve_wheel(self._artifact, self._find_links, self._job.scratch, self._job.runner)
 
     def install(self) -> list[InstallFailure]:
-        return _install_and_load(*self._arguments)
+        artifact, scratch, runner = self._artifact, self._job.scratch, self._job.runner
+        if (name := artifact.wheel_name) is None:
+            return []
+        if not {"any", *platform_tags()} & set(name.platforms):
+            message = f"is for {name.platforms[0]}, so it was not installed on this machine"
+            return [InstallFailure(InstallPhase.SKIPPED, None, message)]
+        if (python := _find_python_for(artifact, name)) is None:
+            message = f"is for {name.pythons[0]}-{name.abis[0]}, and no such Python was found to install it in"
+            fix = "Install that Python, for example with `uv python install`."
+            return [InstallFailure(InstallPhase.SKIPPED, None, message, fix=fix)]
+
+        environment = environment_at(scratch / "env", python.name)
+        executable = environment.program("python")
+        make_environment(str(python.executable), environment.root, runner)
+        failures = []
+        for extra in (None, *native_extras(artifact)):
+            requirement = f"{name.name}{f'[{extra}]' if extra else ''} @ {artifact.path.absolute().as_uri()}"
+            command = uv_install("--python", executable, "--", requirement, find_links=self._find_links, cwd=scratch)
+            if not (outcome := runner.run(command)).ok:
+                reason = parse_uv_error(outcome)
+                what = f'does not install with the extra "{extra}"' if extra else "does not install"
+                is_certain = extra is None and not lacks_only_wheels(reason)
+                failures.append(InstallFailure(InstallPhase.INSTALL, None, f"{what}: {reason}", is_certain))
+                if extra is None:
+                    return failures
+        return [*failures, *_load_everything(artifact, python, executable, environment.site, scratch, runner)]
 
 
-def _install_and_load(
-    artifact: Artifact, beside: Sequence[Path], scratch: Path, runner: Runner
-) -> list[InstallFailure]:
-    name = artifact.wheel_name
-    if name is None:
-        return []
-    if not {"any", *platform_tags()} & set(name.platforms):
-        return [
-            InstallFailure(
-                InstallPhase.SKIPPED, None, f"is for {name.platforms[0]}, so it was not installed on this machine"
-            )
-        ]
-    python = _python_for(artifact)
-    if python is None:
-        message = f"is for {name.pythons[0]}-{name.abis[0]}, and no such Python was found to install it in"
-        return [
-            InstallFailure(
-                InstallPhase.SKIPPED, None, message, fix="Install that Python, for one with `uv python install`."
-            )
-        ]
-
-    environment = environment_at(scratch / "env", python.name)
-    program = environment.program("python")
-    make_environment(str(python.executable), environment.root, runner)
-    setbacks = []
-    for extra in (None, *native_extras(artifact)):
-        requirement = f"{name.name}{f'[{extra}]' if extra else ''} @ {artifact.path.absolute().as_uri()}"
-        command = uv_install("--python", program, "--", requirement, find_links=beside, cwd=scratch)
-        outcome = runner.run(command)
-        if not outcome.ok:
-            reason = complaint(outcome)
-            what = f'does not install with the extra "{extra}"' if extra else "does not install"
-            setbacks.append(
-                InstallFailure(
-                    InstallPhase.INSTALL, None, f"{what}: {reason}", extra is None and not lacks_only_wheels(reason)
-                )
-            )
-            if extra is None:
-                return setbacks
-    machine = {"arm64": "aarch64", "amd64": "x86_64"}.get(platform.machine().lower(), platform.machine())
-    view = next((view for view in artifact.views if view.target.machine == machine), None)
-    return [*setbacks, *_load_everything(artifact, view, python, program, environment.site, scratch, runner)]
-
-
-def _python_for(artifact: Artifact) -> Python | None:
-    name = artifact.wheel_name
-    if name is None or not any(tag.startswith(("cp3", "py3")) for tag in name.pythons):
+def _find_python_for(artifact: Artifact, name: WheelName) -> Python | None:
+    if not any(tag.startswith(("cp3", "py3")) for tag in name.pythons):
         return None
     threading = "t" * all(abi.endswith("t") for abi in name.abis)
     for minor in python_minors(artifact)[:_PYTHONS_TRIED]:
@@ -102,9 +82,9 @@ def _python_for(artifact: Artifact) -> Python | None:
     return None
 
 
-def _top_modules(artifact: Artifact) -> dict[str, str]:
-    """The outermost packages and modules, looking through namespace packages, each with its member."""
-    extensions = {image.member for image in artifact.images if image.is_extension}
+def _find_top_modules(artifact: Artifact) -> dict[str, str]:
+    """Return the member of each outermost package and module, looking through namespace packages."""
+    extensions = {binary.member for binary in artifact.images if binary.is_extension}
     paths = {path: member for member in artifact.files if (path := site_path(member))}
     modules = {}
     for path, member in paths.items():
@@ -120,83 +100,70 @@ def _top_modules(artifact: Artifact) -> dict[str, str]:
 
 
 def _load_everything(
-    artifact: Artifact, view: LinkGraph | None, python: Python, program: Path, site: Path, scratch: Path, runner: Runner
+    artifact: Artifact, python: Python, executable: Path, site: Path, scratch: Path, runner: Runner
 ) -> Iterator[InstallFailure]:
-    modules = _top_modules(artifact)
-    libraries = [
-        image for image in (view.images if view else ()) if image.binary.kind == "library" and site_path(image.member)
-    ]
-    needed = {use.found.member for use in (view.uses if view else ()) if use.found}
+    machine = {"arm64": "aarch64", "amd64": "x86_64"}.get(platform.machine().lower(), platform.machine())
+    graph = next((graph for graph in artifact.views if graph.target.machine == machine), None)
+    modules = _find_top_modules(artifact)
+    loadable = graph.images if graph else ()
+    libraries = [binary for binary in loadable if binary.binary.kind == "library" and site_path(binary.member)]
+    needed = {edge.found.member for edge in (graph.uses if graph else ()) if edge.found}
     # What another binary needs is loaded through that one, with the search path that it then inherits.
-    images = [
-        image
-        for image in libraries
-        if (image.is_extension or image.member not in needed) and not _is_for_other_python(image, python)
-    ]
-    for image in [image for image in images if view and smoke_test.needs_real_driver(image, view)]:
-        images.remove(image)
-        yield InstallFailure(
-            InstallPhase.SKIPPED, image.member, "needs the NVIDIA driver, which has no stub on this system"
-        )
-    images.sort(key=lambda image: not image.is_extension)
+    roots = [binary for binary in libraries if binary.is_extension or binary.member not in needed]
+    interpreter = Interpreter(python.minor, python.free_threaded)
+    binaries = [binary for binary in roots if interpreters_of(binary.name, binary.binary) <= {interpreter}]
+    for binary in [binary for binary in binaries if graph and smoke_test.needs_real_driver(binary, graph)]:
+        binaries.remove(binary)
+        reason = "needs the NVIDIA driver, which has no stub on this system"
+        yield InstallFailure(InstallPhase.SKIPPED, binary.member, reason)
+    binaries.sort(key=lambda binary: not binary.is_extension)
 
     installed = {
         path.name: str(path) for path in site.rglob("*") if ".so" in path.name or path.suffix in (".dll", ".dylib")
     }
     imports = [{"module": name} for name in modules]
     opens: list[dict[str, Any]] = [
-        {"path": site_path(image.member), "helpers": _helpers(image, view, installed)} for image in images
+        {"path": site_path(binary.member), "helpers": _preload_paths(binary, graph, installed)} for binary in binaries
     ]
-    env = smoke_test.stub_driver(view, scratch / "driver")
-    probe = Command([program, "-I", Path(__file__).with_name("probe.py")], env, scratch)
+    env = smoke_test.stub_driver(graph, scratch / "driver")
+    probe = Command([executable, "-I", Path(__file__).with_name("probe.py"), "jobs.json", "results.json"], env, scratch)
     results = _run_jobs(imports, opens, probe, runner)
-    # A host may lend its plugins symbols that they do not link: try those again with every library's in reach.
-    lenders = [site_path(image.member) for image in libraries]
-    for index, (image, job) in enumerate(zip(images, opens, strict=True), len(imports)):
-        lacks_symbol = "symbol" in (results[index][0] or "") and not image.is_extension
-        if (
-            lacks_symbol
-            and not _run_jobs(imports, [{**job, "helpers": [*job["helpers"], *lenders]}], probe, runner)[-1][0]
-        ):
+    # A plugin may use symbols of its host that it does not link, so retry it with every library loaded globally.
+    all_paths = [site_path(binary.member) for binary in libraries]
+    for index, (binary, job) in enumerate(zip(binaries, opens, strict=True), len(imports)):
+        lacks_symbol = "symbol" in (results[index][0] or "") and not binary.is_extension
+        retry = {**job, "helpers": [*job["helpers"], *all_paths]}
+        if lacks_symbol and not _run_jobs(imports, [retry], probe, runner)[-1][0]:
             results[index] = (None, False)
 
     main = escaped(artifact.name or "")
     for (module, member), (message, _) in zip(modules.items(), results, strict=False):
         if message:
             missing = smoke_test.missing_library(message) or ""
-            # Beside the package that bears the wheel's name, another may be a script or an optional part.
+            # Beside the package that has the wheel's name, another may be a script or an optional part.
             is_main = module.lower() == main or main not in map(str.lower, modules)
             text = " ".join(message.replace(f"{site}{os.sep}", "").split()).rstrip(".")
-            yield InstallFailure(
-                InstallPhase.IMPORT,
-                member,
-                f"fails on `import {module}`: {text}",
-                is_main and not is_vendor_library(missing),
-            )
-    for image, (message, crashed) in zip(images, results[len(imports) :], strict=True):
+            is_certain = is_main and not is_vendor_library(missing)
+            yield InstallFailure(InstallPhase.IMPORT, member, f"fails on `import {module}`: {text}", is_certain)
+    for binary, (message, crashed) in zip(binaries, results[len(imports) :], strict=True):
         if message:
-            yield smoke_test.load_setback(artifact, image, image.is_extension, message, crashed=crashed, scratch=[site])
+            yield smoke_test.load_setback(
+                artifact, binary, binary.is_extension, message, crashed=crashed, scratch=[site]
+            )
 
 
-def _is_for_other_python(image: InstalledBinary, python: Python) -> bool:
-    return not interpreters_of(image.name, image.binary) <= {Interpreter(python.minor, python.free_threaded)}
-
-
-def _helpers(image: InstalledBinary, view: LinkGraph | None, installed: dict[str, str]) -> list[str]:
-    """The installed libraries that a plugin needs by name. An extension module must find its own."""
-    if image.is_extension or view is None:
+def _preload_paths(binary: InstalledBinary, graph: LinkGraph | None, installed: dict[str, str]) -> list[str]:
+    """Return the installed libraries that a plugin needs by name. An extension module must find its own."""
+    if binary.is_extension or graph is None:
         return []
-    names = [use.need.name.rpartition("/")[2] for use in view.outside if use.user is image or not use.is_core]
+    names = [edge.need.name.rpartition("/")[2] for edge in graph.outside if edge.user is binary or not edge.is_core]
     return [installed[name] for name in dict.fromkeys(names) if name in installed]
 
 
 def _run_jobs(
-    imports: list[dict[str, str]],
-    opens: list[dict[str, Any]],
-    probe: Command,
-    runner: Runner,
+    imports: list[dict[str, str]], opens: list[dict[str, Any]], probe: Command, runner: Runner
 ) -> list[tuple[str | None, bool]]:
-    """For each job, what went wrong and whether it was a crash. After a crash the rest go on in a new process."""
+    """Return each job's error and whether it crashed. After a crash, the rest continue in a new process."""
     folder = probe.cwd or Path()
     jobs: list[dict[str, Any]] = [*imports, *opens]
     results: list[tuple[str | None, bool]] = []
@@ -205,9 +172,7 @@ def _run_jobs(
         order = [*redone, *jobs[len(results) :]]
         (folder / "jobs.json").write_text(json.dumps(order), encoding="utf-8")
         (folder / "results.json").write_text("", encoding="utf-8")
-        outcome = runner.run(
-            Command([*probe.args, "jobs.json", "results.json"], probe.env, folder), timeout=smoke_test.LOAD_SECONDS
-        )
+        outcome = runner.run(probe, timeout=smoke_test.LOAD_SECONDS)
         lines = (folder / "results.json").read_text(encoding="utf-8").splitlines()[len(redone) :]
         results += [(json.loads(line), False) for line in lines]
         if len(results) < len(jobs):

@@ -1,4 +1,4 @@
-"""Run by the Python that a wheel was installed for: does jobs, and writes what came of each as it goes.
+"""Imports modules and opens libraries in the Python that a wheel was installed for, writing each result as it goes.
 
 It is started by its path, in an environment without Provisor, on any Python from 3.8.
 """
@@ -40,7 +40,7 @@ def main() -> None:
                 results.write(json.dumps(f"{type(error).__name__}: {error}") + "\n")
             else:
                 results.write("null\n")
-    # What a library does as the process ends is no part of loading it.
+    # Skip the libraries' exit handlers, which are not part of loading them.
     os._exit(0)
 
 

@@ -24,7 +24,7 @@ from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Outcome, Runner
 from provisor.toolchains.environments import uv_install
 
-# The newest of each system that uv can name, so that no dependency is passed over for its age.
+# The newest of each system that uv can name, so that no dependency is skipped for needing a newer one.
 _UV_PLATFORMS = {
     ("linux", "glibc"): "{}-manylinux_2_40",
     ("linux", "musl"): "{}-unknown-linux-musl",
@@ -32,29 +32,25 @@ _UV_PLATFORMS = {
     ("windows", None): "{}-pc-windows-msvc",
 }
 _NEWEST_MACOS = {"MACOSX_DEPLOYMENT_TARGET": "26.0"}
+_HOST_ERRORS = "Failed to fetch|error sending request|dns error|[Nn]etwork (was|connectivity is) disabled|No space left"
 
 
 def python_minors(artifact: Artifact) -> list[int]:
-    """The minor versions of Python 3 that the wheel installs on, the nearest to the running one first."""
+    """Return the minor versions of Python 3 that the wheel installs on, the nearest to the running one first."""
     name = artifact.wheel_name
     tagged = name.minors if name else []
-    minors = (
-        tagged
-        if name and tagged and not name.is_stable_abi
-        else artifact.admitted_minors(min(tagged, default=OLDEST_MINOR))
-    )
+    is_exact = name and tagged and not name.is_stable_abi
+    minors = tagged if is_exact else artifact.admitted_minors(min(tagged, default=OLDEST_MINOR))
     running = sys.version_info.minor
     return sorted(minors or [running], key=lambda minor: (abs(minor - running), -minor))
 
 
-def complaint(outcome: Outcome) -> str:
-    """uv's reason, as one line. Raises if the trouble is the connection and not the package."""
+def parse_uv_error(outcome: Outcome) -> str:
+    """Return uv's error as one line. Raise if the cause is the connection or the disk, and not the package."""
     lines = [line.strip(" \t×╰├│─▶") for line in outcome.tail.splitlines()]  # noqa: RUF001
     start = next((index for index, line in enumerate(lines) if re.match("error|No solution|Failed", line)), 0)
     text = " ".join(" ".join(lines[start:]).split()).removeprefix("error: ").rstrip(".")
-    if re.search(
-        r"Failed to fetch|error sending request|dns error|[Nn]etwork (was|connectivity is) disabled|No space left", text
-    ):
+    if re.search(_HOST_ERRORS, text):
         raise PrerequisiteError(f"could not fetch dependencies: {text}. Check the connection, or set UV_DEFAULT_INDEX.")
     return text
 
@@ -65,49 +61,42 @@ def lacks_only_wheels(reason: str) -> bool:
     )
 
 
-def resolve_wheel(artifact: Artifact, beside: Sequence[Path], scratch: Path, runner: Runner) -> DependencyLibraries:
-    """`beside` has folders of wheels that are released with this one, and so not yet on the index."""
-    targets: list[Target | None] = [view.target for view in artifact.views] or [None]
+def resolve_wheel(artifact: Artifact, find_links: Sequence[Path], scratch: Path, runner: Runner) -> DependencyLibraries:
+    """Fetch the dependencies and list their libraries. `find_links` has the release's wheels, which no index has."""
+    targets: list[Target | None] = [graph.target for graph in artifact.views] or [None]
     libraries: dict[str, list[DependencyLibrary]] = {}
-    setbacks: list[InstallFailure] = []
+    failures: list[InstallFailure] = []
     by_url = [item.name for item in artifact.requirements if item.url and not artifact.is_optional(item)]
     if by_url:
         message = f"requires {', '.join(by_url)} by URL, which is not fetched, since it may have to be built"
-        setbacks.append(InstallFailure(InstallPhase.SKIPPED, None, message, fix="Require it by name, from an index."))
+        failures.append(InstallFailure(InstallPhase.SKIPPED, None, message, fix="Require it by name, from an index."))
     is_complete = not by_url
-    needed, native = outside_names(artifact), native_extras(artifact)
+    needed, native = _external_names(artifact), native_extras(artifact)
     for number, target in enumerate(targets if artifact.requirements else ()):
         platform = _uv_platform(target) if target else []
         if platform is None:
             message = f"is for {target.label if target else ''}, for which dependencies cannot be fetched"
-            return DependencyLibraries(
-                {},
-                False,
-                (InstallFailure(InstallPhase.SKIPPED, None, message, fix="Check them with pip on that platform."),),
-            )
-        # Extras are fetched only while something is still wanted, and those meant for native code first.
+            failure = InstallFailure(InstallPhase.SKIPPED, None, message, fix="Check them with pip on that platform.")
+            return DependencyLibraries({}, False, (failure,))
+        # Extras are fetched only while a library is still missing, and those meant for native code first.
         for extra in (None, *native, *(name for name in artifact.extras if name not in native)):
-            wanted = [name for name in needed if target and not DependencyLibraries(libraries).find(name, target)]
-            if extra and not any(extra in native or not is_vendor_library(name) for name in wanted):
+            missing = [name for name in needed if target and not DependencyLibraries(libraries).find(name, target)]
+            if extra and not any(extra in native or not is_vendor_library(name) for name in missing):
                 continue
             site = scratch / f"site-{number}-{len(list(scratch.iterdir()))}"
-            reason = _fetch(artifact, extra, platform, beside, site, runner)
+            reason = _fetch(artifact, extra, platform, find_links, site, runner)
             if reason:
                 what = f'the extra "{extra}"' if extra else "its dependencies"
                 certain = extra is None and not lacks_only_wheels(reason)
-                setbacks.append(InstallFailure(InstallPhase.RESOLVE, None, f"cannot get {what}: {reason}", certain))
+                failures.append(InstallFailure(InstallPhase.RESOLVE, None, f"cannot get {what}: {reason}", certain))
                 if extra is None:
                     is_complete = False
                     break
             for package in distributions(path=[str(site)]):
                 if package.name != artifact.name:
-                    add_libraries(
-                        libraries,
-                        f"{package.name} {package.version}",
-                        (site / path for path in package.files or ()),
-                        extra,
-                    )
-    return DependencyLibraries(libraries, is_complete, tuple(setbacks))
+                    files = (site / path for path in package.files or ())
+                    add_libraries(libraries, f"{package.name} {package.version}", files, extra)
+    return DependencyLibraries(libraries, is_complete, tuple(failures))
 
 
 def _uv_platform(target: Target) -> list[str] | None:
@@ -117,13 +106,12 @@ def _uv_platform(target: Target) -> list[str] | None:
 
 
 def _fetch(
-    artifact: Artifact, extra: str | None, platform: list[str], beside: Sequence[Path], site: Path, runner: Runner
+    artifact: Artifact, extra: str | None, platform: list[str], find_links: Sequence[Path], site: Path, runner: Runner
 ) -> str | None:
-    """Returns why it could not."""
-    # The requirements as they stand, with the extra's marker made true, so that uv judges the other markers.
-    chosen = [item for item in artifact.requirements if not artifact.is_optional(item)] + list(
-        artifact.extras.get(extra or "", ())
-    )
+    """Install the requirements, with one extra's, into `site`. Return the error if that fails."""
+    # Make the extra's marker true, and leave the other markers for uv to evaluate.
+    chosen = [item for item in artifact.requirements if not artifact.is_optional(item)]
+    chosen += artifact.extras.get(extra or "", ())
     texts = [re.sub(r'extra == "[^"]*"', 'os_name != ""', str(item)) for item in chosen if not item.url]
     if not texts:
         site.mkdir()
@@ -132,18 +120,20 @@ def _fetch(
         *("--python", sys.executable, "--target", site, "--only-binary", ":all:"),
         *("--python-version", f"3.{python_minors(artifact)[0]}", *platform),
     ]
-    outcome = runner.run(uv_install(*arguments, "--", *texts, find_links=beside, cwd=site.parent, env=_NEWEST_MACOS))
-    return None if outcome.ok else complaint(outcome)
+    outcome = runner.run(
+        uv_install(*arguments, "--", *texts, find_links=find_links, cwd=site.parent, env=_NEWEST_MACOS)
+    )
+    return None if outcome.ok else parse_uv_error(outcome)
 
 
-def outside_names(artifact: Artifact) -> set[str]:
-    """The libraries that it needs and that neither it, the system nor a GPU driver has."""
-    inside = {image.name for image in artifact.images}
+def _external_names(artifact: Artifact) -> set[str]:
+    """Return the libraries that the wheel needs and that neither it, the system nor a GPU driver provides."""
+    inside = {binary.name for binary in artifact.images}
     names = {
-        use.need.name.rpartition("/")[2]
-        for view in artifact.views
-        for use in view.outside
-        if not is_system_library(use.need.name, view.target)
+        edge.need.name.rpartition("/")[2]
+        for graph in artifact.views
+        for edge in graph.outside
+        if not is_system_library(edge.need.name, graph.target)
     }
     return {name for name in names - inside if not is_driver_component(name)}
 
@@ -153,7 +143,7 @@ def native_extras(artifact: Artifact) -> list[str]:
     providers = {canonicalize_name(name) for cell in artifact.cells for name in cell.providers}
     is_mixed = {extra: False for extra in artifact.extras if extra in providers}
     for toolkit in TOOLKITS.values():
-        for extra, wheels in toolkit.auditor.runtime_extras(artifact, outside_names(artifact)).items():
+        for extra, wheels in toolkit.auditor.runtime_extras(artifact, _external_names(artifact)).items():
             is_mixed.setdefault(extra, wheels < len(artifact.extras[extra]))
     # An extra such as "all" would install much else, so it is tried only when there is no leaner one.
     return sorted(extra for extra, mixed in is_mixed.items() if mixed == min(is_mixed.values()))

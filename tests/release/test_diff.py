@@ -14,7 +14,7 @@ from kit.compilers import compile_c, compile_cuda
 from kit.downloads import from_pypi
 from kit.packages import LINUX, nupkg, wheel
 from provisor.release.diff.command import diff
-from provisor.release.diff.contents import unified
+from provisor.release.diff.contents import unified_diff
 
 TICO = [
     ("tico-0.2.0-py3-none-any.whl", "d1e1dfac959a9bfca90923e1fe0973e0ce0ff0e93649789f8585ce7752759174"),
@@ -28,7 +28,7 @@ def risks(old, new, **options):
     return {(risk.kind, *risk.subjects) for risk in diff(old, new, max_growth="9999%", **options).risks}
 
 
-def test_tico_is_told_as_git_tells_it_and_the_diffs_apply(tmp_path):
+def test_tico_is_reported_as_git_reports_it_and_the_diffs_apply(tmp_path):
     wheels = [from_pypi(*pin) for pin in TICO]
     for path, side in zip(wheels, "ab", strict=True):
         with zipfile.ZipFile(path) as archive:
@@ -63,7 +63,9 @@ LINES = st.lists(
 @linux_only
 def test_any_text_diff_applies(tmp_path_factory, old, new, name):
     before, after = ("".join(lines).encode() for lines in (old, [*new, "changed"]))
-    folder = write(tmp_path_factory.mktemp("patch"), {name: before, "p": unified(before, after, name, name).encode()})
+    folder = write(
+        tmp_path_factory.mktemp("patch"), {name: before, "p": unified_diff(before, after, name, name).encode()}
+    )
     run("git", "apply", "p", cwd=folder)
     assert (folder / name).read_bytes() == after
 
@@ -71,7 +73,7 @@ def test_any_text_diff_applies(tmp_path_factory, old, new, name):
 def test_a_long_text_with_many_changes_is_quick_and_tight():
     old, new = ("".join(f"{n},{n % 3 * side}\n" for n in range(60_000)).encode() for side in (0, 1))
     start = time.process_time()
-    lines = unified(old, new, "f", "f").splitlines()[2:]
+    lines = unified_diff(old, new, "f", "f").splitlines()[2:]
     assert time.process_time() - start < 10
     assert sum(line[0] == "-" for line in lines) == 40_000
 
@@ -171,7 +173,7 @@ def test_a_library_is_followed_across_its_name_and_a_bundled_one_is_private(tmp_
 
 
 @linux_only
-def test_a_raised_floor_and_a_new_need(tmp_path):
+def test_a_raised_minimum_and_a_new_dependency(tmp_path):
     outside = compile_c(tmp_path / "libother.so", "int other(void) { return 0; }")
     plain = "#include <unistd.h>\nint f(void) { return getpid(); }"
     later = "#include <unistd.h>\nint other(void); int gettid(void); int f(void) { return gettid() + other(); }"
@@ -189,7 +191,7 @@ def test_a_raised_floor_and_a_new_need(tmp_path):
 
 
 @linux_only
-def test_lost_architectures_are_told_with_the_gpus_that_they_served(tmp_path, cuda):
+def test_lost_architectures_are_reported_with_the_affected_gpus(tmp_path, cuda):
     def build(version, *codes):
         library = compile_cuda(tmp_path / "libdemo.so", cuda, *(f"-gencode=arch=compute_{code}" for code in codes))
         return wheel(tmp_path, {"demo/libdemo.so": library}, version=version, tag=f"py3-none-{LINUX}")

@@ -17,7 +17,7 @@ INDEX = Index(
 )
 
 
-def test_an_index_is_read_back_and_later_fields_are_passed_over(tmp_path):
+def test_an_index_is_read_back_and_later_fields_are_ignored(tmp_path):
     path = write_index(tmp_path, INDEX)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"later": 1}))
     assert read_index(tmp_path) == INDEX
@@ -34,7 +34,7 @@ def test_an_index_is_read_back_and_later_fields_are_passed_over(tmp_path):
         ('"artifacts": [', '"artifacts": [3,', "not an object"),
     ],
 )
-def test_a_damaged_index_is_refused(tmp_path, old, new, said):
+def test_a_corrupt_index_is_refused(tmp_path, old, new, said):
     path = write_index(tmp_path, INDEX)
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(UsageError, match=said):

@@ -1,4 +1,4 @@
-"""Publishing to servers. PyPI and nuget.org are doubles here; twine and dotnet say what a client must send."""
+"""Publishing to servers. PyPI and nuget.org are mocks here; twine and dotnet say what a client must send."""
 
 import io
 import json
@@ -165,7 +165,7 @@ def test_a_403_that_names_a_wait_is_retried(dist, registry, publish, waits):
 @pytest.mark.parametrize(
     ("reply", "tries", "said"),
     [
-        ((500, "", {}), 3, "goes on where it stopped"),
+        ((500, "", {}), 3, "resumes where it stopped"),
         ((429, "", {"Retry-After": 86400}), 1, "asks for a wait of 86400 s"),
         ((400, "<html><b>Bad\x1b\n::error::classifier</b>", {}), 1, "400 Bad Request: Bad ::error::classifier."),
         ((307, "", {"Location": "/elsewhere?key=1"}), 1, "307, pointing to /elsewhere. Check the URL."),
@@ -185,7 +185,7 @@ def test_a_fault_of_the_disk_is_not_blamed_on_the_server(into, said, waits, tmp_
     assert waits == []
 
 
-def test_an_upload_whose_answer_was_lost_is_compared(dist, registry, publish):
+def test_an_upload_whose_response_was_lost_is_compared(dist, registry, publish):
     def lose(request):
         registry.accept(request)
 
@@ -223,7 +223,7 @@ def test_secrets_are_used_and_never_shown(dist, registry, publish, monkeypatch):
     for name in ("TWINE_PASSWORD", "NUGET_API_KEY"):
         monkeypatch.setenv(name, "wrong-secret")
         said = publish(*registry.flags, code=3)
-        assert "***" in said  # The double repeats the headers.
+        assert "***" in said  # The mock repeats the headers.
         assert "-secret" not in said
         assert basic("__token__", "wrong-secret")[6:] not in said
         monkeypatch.setenv(name, "right-secret\n")

@@ -120,7 +120,7 @@ def test_an_incomplete_sdist_fails(tmp_path, left_out, said):
         ("{}", ["cp312-cp312"]),
     ],
 )
-def test_each_wheel_of_the_plan_is_demanded(tmp_path, settings, tags):
+def test_each_wheel_of_the_plan_is_required(tmp_path, settings, tags):
     project = by_hand(
         tmp_path, f"wheel: {settings}\n", [f"{tag}-{where}" for tag in tags for where in (LINUX, "win_amd64")]
     )
@@ -130,7 +130,7 @@ def test_each_wheel_of_the_plan_is_demanded(tmp_path, settings, tags):
     assert "wheel of demo for windows-x86_64" in error
 
 
-def test_what_is_stale_doubled_or_unplanned_is_refused(tmp_path):
+def test_what_is_stale_duplicated_or_unplanned_is_refused(tmp_path):
     project = by_hand(tmp_path, tags=[*TAGS, "py3-none-manylinux_2_28_x86_64", "py3-none-win_arm64"])
     wheel(project / "dist", version="0.9", tag=TAGS[0])
     write(project / "dist", {"notes.txt": "", ".gitignore": "*"})
@@ -140,7 +140,7 @@ def test_what_is_stale_doubled_or_unplanned_is_refused(tmp_path):
         assert words in found
 
 
-def test_cells_that_are_excluded_or_not_selected_are_not_demanded(tmp_path):
+def test_cells_that_are_excluded_or_not_selected_are_not_required(tmp_path):
     project = by_hand(
         tmp_path, "wheel: {abi: none}\nci: {exclude: {platform: windows-*, pipeline: nightly}}\n", TAGS[:1]
     )
@@ -248,12 +248,12 @@ def test_a_nightly(tmp_path):
     assert (found["ok"], found["nightly"], found["version"]) == (True, True, "1.0.dev20261225")
 
 
-def test_the_manifest_says_which_changes_fail_and_which_are_meant(tmp_path):
+def test_the_manifest_says_which_changes_fail_and_which_are_accepted(tmp_path):
     for tag in (*TAGS, "py3-none-macosx_11_0_arm64"):
         wheel(tmp_path / "last", version="0.9", tag=tag)
     assert errors(by_hand(tmp_path, settings="previous: last, fail-on: [symbol]")) == []
     (error,) = errors(by_hand(tmp_path, settings="previous: last, fail-on: [platform]"))
-    assert "no longer serves macos-aarch64" in error
+    assert "no longer supports macos-aarch64" in error
     assert errors(tmp_path, previous="none") == []
     provisor("release", "--accept", "platform:linux-*=Gone", cwd=tmp_path, code=1)
     assert "waived diff-platform (1): Gone" in provisor("release", "--accept", "platform=Gone", cwd=tmp_path).stdout
@@ -264,7 +264,7 @@ def test_the_manifest_says_which_changes_fail_and_which_are_meant(tmp_path):
     assert not read_index(tmp_path / "dist").ok
 
 
-def test_a_damaged_package_or_index_is_reported(tmp_path):
+def test_a_corrupt_package_or_index_is_reported(tmp_path):
     project = by_hand(tmp_path, settings="previous: last")
     wheel(tmp_path / "last", version="0.9", tag=TAGS[1])
     write(project / "dist", {"release.json": "{", f"demo-1.0-{TAGS[1]}.whl": "junk"})
@@ -337,7 +337,7 @@ def test_a_signer_that_goes_wrong_leaves_the_package_alone(tmp_path, mode, said)
         ("sign: {packages: [gpg]}\n", "", "provisor.yaml:5:19: sign.packages does not name"),
         ("", "fail-on: [symbols]", 'Did you mean "symbol"'),
         ("", "max-growth: 20", 'Write it as "20%"'),
-        ("", "previous: dist", "this very folder"),
+        ("", "previous: dist", "the folder being checked"),
     ],
 )
 def test_a_wrong_manifest(tmp_path, manifest, settings, said):

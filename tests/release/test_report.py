@@ -14,7 +14,7 @@ from kit.browser import find_with_text, firefox, select
 from kit.compilers import THREE_GPUS, compile_cuda
 from kit.packages import LINUX, wheel
 from kit.registries import file_server
-from provisor.release.report.packages import squarified
+from provisor.release.report.packages import squarify
 
 pytestmark = linux_only
 MARKUP = '"><img src=x onerror=alert(1)><script>alert(2)<script>'
@@ -166,7 +166,7 @@ def test_a_project_may_replace_a_template(tmp_path):
 @given(st.lists(st.integers(1, 10**10), min_size=1, max_size=30))
 def test_rectangles_have_their_share_and_never_overlap(sizes):
     sizes.sort(reverse=True)
-    boxes = list(squarified(sizes, 3, 1))
+    boxes = list(squarify(sizes, 3, 1))
     assert [w * h / 3 for *_, w, h in boxes] == pytest.approx([size / sum(sizes) for size in sizes])
     assert all(x + w < 3.000001 and y + h < 1.000001 for x, y, w, h in boxes)
     for (x, y, w, h), (u, v, s, t) in combinations(boxes, 2):

@@ -1,4 +1,4 @@
-"""Looks at every destination first, and then sends each what it lacks."""
+"""Checks every destination first, and then uploads to each the packages that it lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,16 +28,16 @@ class Destination(Protocol):
     takes: tuple[str, ...]
 
     def find(self, package: PublishFile) -> Presence:
-        """Changes nothing, and asks for no token."""
+        """Return whether the destination has the package, without changing anything or requesting a token."""
 
     def sign_in(self) -> None:
-        """Gets what `put` will need, or raises."""
+        """Get the credentials that `put` needs, or raise."""
 
     def put(self, package: PublishFile) -> bool:
-        """False if it turns out to have a file of that name."""
+        """Upload a package. Return False if the destination already has a file of that name."""
 
     def finish(self) -> None:
-        """Called even when nothing was put, since the run before may have been killed."""
+        """Finish publishing. This is called even if nothing was uploaded, since an earlier run may have been killed."""
 
 
 @dataclass(frozen=True)
@@ -54,22 +54,22 @@ class Delivery:
 def deliver(
     packages: Sequence[PublishFile], destinations: Sequence[Destination], session: Session, *, dry_run: bool
 ) -> list[Delivery]:
-    """Nothing is sent anywhere if a destination has another file under one of the names."""
+    """Upload the missing packages, or none at all if any destination has a different file under one of the names."""
     reporter = session.reporter
     with reporter.step("See what is there"):
-        surveys = [
+        checked = [
             (target, [(package, target.find(package)) for package in packages if package.kind in target.takes])
             for target in destinations
         ]
-    if clashes := [(target, item) for target, found in surveys for item, state in found if state is Presence.OTHER]:
-        raise _clash(clashes)
-    for target, found in surveys:
+    if conflicts := [(target, item) for target, found in checked for item, state in found if state is Presence.OTHER]:
+        raise _conflict_error(conflicts)
+    for target, found in checked:
         if not found:
             reporter.warn(f"the release has no package for {target.place}.")
         elif not dry_run and any(presence is Presence.ABSENT for _, presence in found):
             target.sign_in()
     deliveries = []
-    for target, found in surveys:
+    for target, found in checked:
         for package, presence in found:
             state: State = "present" if presence is Presence.SAME else "pending"
             if state == "pending" and not dry_run:
@@ -84,18 +84,18 @@ def deliver(
 def _put(target: Destination, package: PublishFile, session: Session) -> bool:
     if target.put(package):
         return True
-    # An earlier try arrived though its answer was lost, or the registry has not listed an earlier run's upload yet.
+    # An earlier attempt arrived but its response was lost, or the registry does not list an earlier upload yet.
     for attempt in count():
         if (presence := target.find(package)) is not Presence.ABSENT:
             break
         session.pause(attempt, f"{target.place} says that it has {package.file}, but does not show it to compare")
     if presence is Presence.OTHER:
-        raise _clash([(target, package)])
+        raise _conflict_error([(target, package)])
     return False
 
 
-def _clash(clashes: Sequence[tuple[Destination, PublishFile]]) -> WorkError:
-    lines = "".join(f"\n  {package.file} at {target.place}" for target, package in clashes)
+def _conflict_error(conflicts: Sequence[tuple[Destination, PublishFile]]) -> WorkError:
+    lines = "".join(f"\n  {package.file} at {target.place}" for target, package in conflicts)
     return WorkError(
         f"these files are published already, with another hash:{lines}\n"
         "A published file is never replaced. Raise the version, or publish the folder that those came from."

@@ -1,12 +1,11 @@
-"""`provisor docs`."""
+"""`provisor docs`: build the documentation and commit it to the pages branch."""
 
 import re
 import shutil
 import sys
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.publishing import PAGES_TOKEN, Docs
@@ -15,31 +14,18 @@ from provisor.planning.model import Context
 from provisor.planning.versions import try_version
 from provisor.project.context import gather_context
 from provisor.project.loading import project_templates
-from provisor.publishing.pages import MAIN, Edition, Repository, pages_in, update
+from provisor.publishing.pages import MAIN, DocsBuild, DocsResult, Repository, update_branch
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import display
+from provisor.support.files import display, walk_files
 from provisor.support.process import Command, Runner, prepended
 from provisor.toolchains.environments import environment_at
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PYPI, PackageRequest
 
-
-@dataclass(frozen=True)
-class DocsResult:
-    branch: str
-    folder: str
-    """`main`, or the version."""
-    dry_run: bool = False
-    commit: str | None = None
-    committed: bool = False
-    pushed: bool = False
-    versions: tuple[str, ...] = ()
-    stable: str | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return {"format": 1, **asdict(self), "versions": list(self.versions)}
+# Sphinx's cache, which differs from run to run, and what git cannot store.
+_NOT_PAGES = {".doctrees", ".buildinfo.bak", ".git"}
 
 
 def docs(
@@ -52,7 +38,7 @@ def docs(
     dry_run: bool = False,
     reporter: Reporter | None = None,
 ) -> DocsResult:
-    """Builds the documentation and commits it to the pages branch.
+    """Build the documentation and commit it to the pages branch.
 
     It goes under the version if the commit has that version's tag or `release` is set, and otherwise under `main`.
     """
@@ -69,7 +55,7 @@ def docs(
             'Write it as [sphinx-build, docs, "{out}"].',
             settings.origins.get("command") or loaded.origins.get("docs"),
         )
-    # A shallow clone may lack the tag that gives the version, and `main` can do without.
+    # A shallow clone may lack the tag that defines the version, and `main` can do without.
     is_versioned = not nightly or any("{version}" in word for word in settings.words)
     context = gather_context(source, loaded.project if is_versioned else replace(loaded.project, version="0"), None)
     if release and not context.has_version:
@@ -83,36 +69,33 @@ def docs(
         _build(settings, source, out, context, Runner(reporter, dry_run=dry_run))
         if dry_run:
             return DocsResult(settings.branch, folder, dry_run=True)
-        if not (files := pages_in(out)):
+        if not (files := [path for path in walk_files(out) if _NOT_PAGES.isdisjoint(path.relative_to(out).parts)]):
             raise WorkError("the command wrote nothing into {out}. Check its arguments.", settings.origins["command"])
         templates = project_templates(source, loaded)
         with reporter.step(f"Update {settings.branch}"):
-            edition = Edition(loaded.project.name or "", folder, repository.store_files(out, files), context.commit)
-            done = update(repository, edition, settings.branch, remote, templates, reporter, push=push)
-    return DocsResult(settings.branch, folder, **asdict(done))
+            build = DocsBuild(loaded.project.name or "", folder, repository.store_files(out, files), context.commit)
+            return update_branch(repository, build, settings.branch, remote, templates, reporter, push=push)
 
 
 def _check_branch(repository: Repository, settings: Docs, *, push: bool) -> str | None:
-    """The remote, if the repository has it."""
+    """Raise if the pages branch cannot be updated. Return the remote, if the repository has it."""
     if repository.is_checked_out(settings.branch):
         raise UsageError(
             f"the branch {settings.branch} is checked out, and a commit would change it under its work tree. "
             "Switch that to another branch, or set docs.branch.",
             origin(settings.branch),
         )
-    if repository.ask("remote", "get-url", settings.remote):
+    if repository.capture("remote", "get-url", settings.remote):
         return settings.remote
     if push:
-        raise UsageError(
-            f'there is no git remote "{settings.remote}" to push to. Add it, or set docs.remote.',
-            origin(settings.remote),
-        )
+        message = f'there is no git remote "{settings.remote}" to push to. Add it, or set docs.remote.'
+        raise UsageError(message, origin(settings.remote))
     return None
 
 
 def _is_tagged(repository: Repository, context: Context) -> bool:
-    """The version file alone cannot tell a release from the commits that follow it."""
-    tags = (repository.ask("tag", "--points-at", "HEAD") or "").split()
+    """Return whether HEAD has the version's tag. A version file cannot tell a release from later commits."""
+    tags = (repository.capture("tag", "--points-at", "HEAD") or "").split()
     tagged = [try_version(tag[start.start() :]) for tag in tags for start in re.finditer(r"(?<![\d.])\d", tag)]
     return context.version in tagged and context.has_version and not context.version.is_devrelease
 
@@ -121,27 +104,26 @@ def _build(settings: Docs, source: Path, out: Path, context: Context, runner: Ru
     where, folder = settings.origins["command"], source / settings.directory
     if not folder.is_dir():
         raise UsageError(f"{display(folder)} is not a folder. Check the path.", origin(settings.directory))
-    # The same commit gives the same pages on any day, and the sources get no __pycache__.
-    env = {"PYTHONDONTWRITEBYTECODE": "1"} | (
-        {"SOURCE_DATE_EPOCH": str(context.timestamp)} if context.timestamp else {}
-    )
+    # The same commit produces the same pages on any day, and the sources get no __pycache__.
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    env |= {"SOURCE_DATE_EPOCH": str(context.timestamp)} if context.timestamp else {}
     if settings.requires:
         python, specs = "{}.{}".format(*sys.version_info), tuple(sorted(settings.requires))
         base = getattr(sys, "_base_executable", sys.executable)
-        want = PackageRequest(
+        request = PackageRequest(
             "docs requirements", PYPI, context.host, specs, python, where=origin(specs[0]), interpreter=base
         )
         fetcher = Fetcher(context.host, runner)
-        fetcher.fetch([want])
-        env |= prepended("PATH", [environment_at(fetcher.folder(want), python).scripts])
+        fetcher.fetch([request])
+        env |= prepended("PATH", [environment_at(fetcher.folder(request), python).scripts])
     values = {"out": str(out), "version": str(context.version)}
-    program, *words = (re.sub(r"\{(out|version)\}", lambda match: values[match[1]], word) for word in settings.words)
+    executable, *args = (re.sub(r"\{(out|version)\}", lambda match: values[match[1]], word) for word in settings.words)
     # Windows would not look in the PATH that the command is given.
-    found = shutil.which(folder / program if "/" in program else program, path=env.get("PATH"))
+    found = shutil.which(folder / executable if "/" in executable else executable, path=env.get("PATH"))
     if not found and not runner.dry_run:
-        raise PrerequisiteError(f'there is no program "{program}". Add its package to docs.requires.', where)
+        raise PrerequisiteError(f'there is no executable "{executable}". Add its package to docs.requires.', where)
     out.mkdir()
     with runner.reporter.step("Build the documentation"):
-        outcome = runner.run(Command([program if runner.dry_run else found or program, *words], env, folder))
+        outcome = runner.run(Command([executable if runner.dry_run else found or executable, *args], env, folder))
         if not outcome.ok:
             raise WorkError(f"the command {outcome.ending}, so nothing is committed:\n{outcome.tail}", where)

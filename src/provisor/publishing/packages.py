@@ -27,13 +27,13 @@ class RegistryMetadata:
     """What a registry needs to know of a package."""
 
     name: str
-    """As its registry compares names."""
+    """The name, normalized as its registry compares names."""
     version: str
     metadata: bytes
     """The file that describes it, such as METADATA."""
     needs: frozenset[str]
     offers: frozenset[str] = frozenset()
-    """What only its extras need."""
+    """The packages that only its extras need."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class PublishFile(RegistryMetadata):
         return self.path.name
 
     def chunks(self) -> Iterator[bytes]:
-        """The file's bytes. It raises in place of the last if they are no longer those that were checked."""
+        """Yield the file's bytes. Raise instead of yielding the last chunk if the file changed after the check."""
         digest, left = hashlib.sha256(), self.size
         with self.path.open("rb") as file:
             while left:
@@ -61,22 +61,22 @@ class PublishFile(RegistryMetadata):
                 yield chunk
 
     def copy_to(self, target: Path) -> None:
-        """The caller holds the folder's lock, so a partial copy there is one that a killed run left."""
+        """Copy the file into a folder that the caller has locked, so any partial copy there is from a killed run."""
         for stale in target.parent.glob(".*.partial"):
             stale.unlink(missing_ok=True)
         with replacing(target) as partial, partial.open("wb") as file:
             file.writelines(self.chunks())
 
 
-def checked_packages(folder: Path, index: Index) -> list[PublishFile]:
-    """Refuses a folder that is not, byte for byte, one that passed."""
+def read_checked_packages(folder: Path, index: Index) -> list[PublishFile]:
+    """Return a folder's packages in upload order. Raise unless it is, byte for byte, one that passed."""
     if not index.ok:
         raise WorkError(
             f"the release in {display(folder)} did not pass its checks, so nothing is published. "
             "Correct what `provisor release` reports, and run it again."
         )
     listed = {item.file for item in index.artifacts}
-    faults = [
+    problems = [
         f"{path.name} is not listed"
         for path in sorted(folder.iterdir())
         if kind_of(path) and path.is_file() and path.name not in listed and not path.name.startswith(".")
@@ -84,37 +84,28 @@ def checked_packages(folder: Path, index: Index) -> list[PublishFile]:
     for item in index.artifacts:
         path = folder / item.file
         if not path.is_file():
-            faults.append(f"{item.file} is missing")
+            problems.append(f"{item.file} is missing")
         elif path.stat().st_size != item.size or sha256_of(path) != item.sha256:
-            faults.append(f"{item.file} has changed")
-    if faults:
-        lines = "".join(f"\n  {ascii(fault)[1:-1]}" for fault in faults)
+            problems.append(f"{item.file} has changed")
+    if problems:
+        lines = "".join(f"\n  {ascii(problem)[1:-1]}" for problem in problems)
         raise WorkError(
             f"{display(folder)} differs from its {INDEX_FILE}, so nothing is published:{lines}\n{CHECK_AGAIN}"
         )
     owners = {name: kind.repository for name, kind in PACKAGE_KINDS.items()}
-    return [
-        package
-        for repository in repositories()
-        for package in in_order(
-            [
-                _read(folder / item.file, item, repository)
-                for item in index.artifacts
-                if owners.get(item.kind) is repository
-            ]
-        )
-    ]
+    packages = []
+    for repository in list_repositories():
+        own = [item for item in index.artifacts if owners.get(item.kind) is repository]
+        packages += sort_for_upload([_read(folder / item.file, item, repository) for item in own])
+    return packages
 
 
 def _read(path: Path, item: IndexedFile, repository: "PackageRepository") -> PublishFile:
     try:
         found = repository.read_metadata(path, item.kind)
-        # Both become parts of paths, URLs and headers.
-        if not (
-            re.fullmatch(r"\w[\w.-]*", found.name)
-            and found.version
-            and re.fullmatch(r"\w[\w.+!-]*", path.name, re.ASCII)
-        ):
+        # Both names become parts of paths, URLs and headers.
+        is_safe = re.fullmatch(r"\w[\w.-]*", found.name) and re.fullmatch(r"\w[\w.+!-]*", path.name, re.ASCII)
+        if not (is_safe and found.version):
             raise FormatError("has no name and version that a registry accepts")
     except (FormatError, InvalidRequirement) as error:
         raise WorkError(f"cannot publish {display(path)}: {error}. {CHECK_AGAIN}") from None
@@ -128,14 +119,14 @@ def read_metadata_file(path: Path, pattern: str) -> bytes:
         return next((b"".join(entry.chunks()) for entry in entries if re.fullmatch(pattern, entry.name)), b"")
 
 
-def repositories() -> "list[PackageRepository]":
+def list_repositories() -> "list[PackageRepository]":
     return list(dict.fromkeys(kind.repository for kind in PACKAGE_KINDS.values() if kind.repository))
 
 
-def in_order(packages: Sequence[PublishFile]) -> list[PublishFile]:
-    """Dependencies first. In a circle an extra gives way: a core offers its plugin, and the plugin needs the core.
+def sort_for_upload(packages: Sequence[PublishFile]) -> list[PublishFile]:
+    """Sort packages with dependencies first, and an sdist after its wheels so that pip does not compile it.
 
-    A project's sdist follows its wheels, or pip would compile it in the meantime.
+    A cycle is broken at an extra: a core package has its plugin as an extra, and the plugin requires the core.
     """
     waiting: dict[str, list[PublishFile]] = {}
     for package in sorted(packages, key=lambda item: (item.name, item.kind, item.file)):

@@ -1,4 +1,4 @@
-"""The pages branch: a folder for each version of the documentation, `stable`, and the list of them."""
+"""Updates the pages branch, which has a folder for each version of the documentation, `stable`, and a list of them."""
 
 import base64
 import json
@@ -7,18 +7,19 @@ import random
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from provisor.planning.versions import try_version
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import display, walk_files
+from provisor.support.files import display
 from provisor.support.process import Command, Outcome, Runner, capture_output
 from provisor.support.templates import Templates
-from provisor.toolchains.mirrors import without_secrets
+from provisor.support.urls import without_secrets
 
 _ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _FOLDER, _FILE = "40000", "100644"
@@ -42,39 +43,39 @@ Tree = dict[str, TreeEntry]
 
 class Repository:
     def __init__(self, folder: Path, scratch: Path, token: str = "") -> None:
-        """`token` is offered to a remote that is reached over HTTP."""
+        """Open the git repository in `folder`. `token` is sent to a remote that is reached over HTTP."""
         self._folder, self._scratch, self._token = folder, scratch, token
         if capture_output("git", "rev-parse", "--git-dir", cwd=folder) is None:
             raise UsageError(f"git finds no repository in {display(folder)}. Run this in a clone of the project.")
 
-    def _run(self, *words: str | Path, env: Mapping[str, str] | None = None) -> tuple[Outcome, list[str]]:
+    def _run(self, *args: str | Path, env: Mapping[str, str] | None = None) -> tuple[Outcome, list[str]]:
         lines: list[str] = []
-        return Runner(Reporter()).run(Command(["git", *words], env or {}, self._folder), lines.append), lines
+        return Runner(Reporter()).run(Command(["git", *args], env or {}, self._folder), lines.append), lines
 
-    def _lines(self, *words: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
-        outcome, lines = self._run(*words, env=env)
+    def _read_lines(self, *args: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
+        outcome, lines = self._run(*args, env=env)
         if not outcome.ok:
-            raise WorkError(f"git {outcome.ending}:\n{self._said(outcome)}\nCheck the repository, and run again.")
+            raise WorkError(f"git {outcome.ending}:\n{self._redact(outcome)}\nCheck the repository, and run again.")
         return lines
 
-    def _ids(self, *words: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
-        return [line for line in self._lines(*words, env=env) if re.fullmatch(_ID, line)]
+    def _read_ids(self, *args: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
+        return [line for line in self._read_lines(*args, env=env) if re.fullmatch(_ID, line)]
 
-    def _said(self, outcome: Outcome) -> str:
+    def _redact(self, outcome: Outcome) -> str:
         return without_secrets(outcome.tail.replace(self._token, "***") if self._token else outcome.tail)
 
-    def ask(self, *words: str) -> str | None:
-        return capture_output("git", *words, cwd=self._folder)
+    def capture(self, *args: str) -> str | None:
+        return capture_output("git", *args, cwd=self._folder)
 
-    def tip(self, ref: str) -> str | None:
-        return self.ask("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+    def find_tip(self, ref: str) -> str | None:
+        return self.capture("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
 
     def is_checked_out(self, branch: str) -> bool:
-        return f"branch refs/heads/{branch}" in self._lines("worktree", "list", "--porcelain")
+        return f"branch refs/heads/{branch}" in self._read_lines("worktree", "list", "--porcelain")
 
-    def tree(self, commit: str | None) -> Tree:
-        """The entries at its top."""
-        lines = self._lines("-c", "core.quotePath=true", "ls-tree", "--full-tree", commit) if commit else []
+    def read_tree(self, commit: str | None) -> Tree:
+        """Return a commit's top-level entries."""
+        lines = self._read_lines("-c", "core.quotePath=true", "ls-tree", "--full-tree", commit) if commit else []
         matches = filter(None, (re.fullmatch(rf'0?(\d+) \w+ ({_ID})\t"?(.*?)"?', line) for line in lines))
         return {
             os.fsdecode(match[3].encode().decode("unicode_escape").encode("latin-1")): TreeEntry(match[1], match[2])
@@ -83,21 +84,20 @@ class Repository:
 
     def store(self, data: bytes, kind: str = "blob") -> TreeEntry:
         (path := self._scratch / "object").write_bytes(data)
-        return TreeEntry(
-            _FILE if kind == "blob" else _FOLDER, *self._ids("hash-object", "-w", "--no-filters", "-t", kind, path)
-        )
+        ids = self._read_ids("hash-object", "-w", "--no-filters", "-t", kind, path)
+        return TreeEntry(_FILE if kind == "blob" else _FOLDER, *ids)
 
     def store_tree(self, tree: Tree) -> TreeEntry:
-        """`git mktree` reads only standard input, so the object is put together here."""
+        """Store a tree object. It is assembled here, since `git mktree` reads only standard input."""
         names = sorted(tree, key=lambda name: os.fsencode(name) + b"/" * tree[name].is_folder)
         rows = (b"%s %s\0%s" % (tree[n].mode.encode(), os.fsencode(n), bytes.fromhex(tree[n].id)) for n in names)
         return self.store(b"".join(rows), "tree")
 
     def store_files(self, root: Path, files: Sequence[Path]) -> TreeEntry:
-        """Byte for byte: no ignore rule, line-end setting or filter applies."""
+        """Store files byte for byte: no ignore rule, line-ending setting or filter applies."""
         ids: list[str] = []
         for start in range(0, len(files), _FILES_AT_ONCE):
-            ids += self._ids("hash-object", "-w", "--no-filters", "--", *files[start : start + _FILES_AT_ONCE])
+            ids += self._read_ids("hash-object", "-w", "--no-filters", "--", *files[start : start + _FILES_AT_ONCE])
         trees: dict[Path, Tree] = {parent: {} for file in files for parent in file.relative_to(root).parents}
         for file, blob in zip(files, ids, strict=True):
             trees[file.relative_to(root).parent][file.name] = TreeEntry(_FILE, blob)
@@ -106,20 +106,20 @@ class Repository:
         return self.store_tree(trees[Path()])
 
     def commit(self, tree: Tree, parents: Sequence[str], message: str) -> str:
-        """A CI machine seldom has a name and an address configured."""
+        """Commit a tree, with a default identity since a CI machine seldom has one configured."""
         env: dict[str, str] = {}
         for role in ("AUTHOR", "COMMITTER"):
-            if self.ask("var", f"GIT_{role}_IDENT") is None:
+            if self.capture("var", f"GIT_{role}_IDENT") is None:
                 env |= {f"GIT_{role}_NAME": "Provisor", f"GIT_{role}_EMAIL": "provisor@localhost"}
         links = [word for parent in parents for word in ("-p", parent)]
-        return self._ids("commit-tree", *links, "-m", message, self.store_tree(tree).id, env=env)[0]
+        return self._read_ids("commit-tree", *links, "-m", message, self.store_tree(tree).id, env=env)[0]
 
     def move(self, branch: str, commit: str, expected: str | None) -> None:
-        self._lines("update-ref", "-m", "provisor docs", f"refs/heads/{branch}", commit, expected or "")
+        self._read_lines("update-ref", "-m", "provisor docs", f"refs/heads/{branch}", commit, expected or "")
 
-    def _talk(self, remote: str, *words: str) -> Outcome:
-        """The token travels in the environment, where neither a log nor a list of processes shows it."""
-        url = self.ask("remote", "get-url", *(["--push"] if words[0] == "push" else []), remote) or ""
+    def _run_remote(self, remote: str, *args: str) -> Outcome:
+        """Run git against a remote, with the token in the environment so that no log or process list shows it."""
+        url = self.capture("remote", "get-url", *(["--push"] if args[0] == "push" else []), remote) or ""
         settings = {}
         if self._token and re.match("https?://", url):
             first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
@@ -130,41 +130,39 @@ class Repository:
                 settings[f"GIT_CONFIG_VALUE_{number}"] = value
             settings["GIT_CONFIG_COUNT"] = str(first + 2)
         with with_environment(settings):
-            return self._run(*words)[0]
+            return self._run(*args)[0]
 
     def fetch(self, remote: str, branch: str) -> str | None:
-        """The remote's tip of the branch, or None if it has no such branch."""
+        """Fetch a branch and return its tip, or None if the remote has no such branch."""
         ref, tracking = f"refs/heads/{branch}", f"refs/remotes/{remote}/{branch}"
-        outcome = self._talk(remote, "ls-remote", "--exit-code", remote, ref)
+        outcome = self._run_remote(remote, "ls-remote", "--exit-code", remote, ref)
         if outcome.code == _NO_SUCH_REF:
             return None
         if outcome.ok:
             # A whole clone must stay whole, and a local branch needs the history that joins it to the remote's.
-            is_shallow = self.ask("rev-parse", "--is-shallow-repository") == "true"
-            depth = ["--depth=1"] if is_shallow and not self.tip(ref) else []
+            is_shallow = self.capture("rev-parse", "--is-shallow-repository") == "true"
+            depth = ["--depth=1"] if is_shallow and not self.find_tip(ref) else []
             options = ["--quiet", "--no-tags", "--no-recurse-submodules", *depth]
-            outcome = self._talk(remote, "fetch", *options, remote, f"+{ref}:{tracking}")
+            outcome = self._run_remote(remote, "fetch", *options, remote, f"+{ref}:{tracking}")
         if not outcome.ok:
-            raise WorkError(f"cannot fetch {branch} from {remote}:\n{self._said(outcome)}\nCheck the remote.")
-        return self.tip(tracking)
+            raise WorkError(f"cannot fetch {branch} from {remote}:\n{self._redact(outcome)}\nCheck the remote.")
+        return self.find_tip(tracking)
 
     def push(self, remote: str, branch: str, commit: str) -> str | None:
-        """Never by force. It returns what git said if it failed."""
+        """Push a commit, never by force. Return git's output if it failed."""
         options = ["--quiet", "--no-follow-tags", "--recurse-submodules=no"]
-        outcome = self._talk(remote, "push", *options, remote, f"{commit}:refs/heads/{branch}")
-        return None if outcome.ok else self._said(outcome)
+        outcome = self._run_remote(remote, "push", *options, remote, f"{commit}:refs/heads/{branch}")
+        return None if outcome.ok else self._redact(outcome)
 
 
 MAIN, STABLE = "main", "stable"
 _DERIVED = (STABLE, "versions.json", "versions.html", "index.html")
 _OWN_PAGE = '<meta name="generator" content="provisor docs">'
-# Sphinx's cache, which differs from run to run, and what git cannot store.
-_NOT_PAGES = {".doctrees", ".buildinfo.bak", ".git"}
-_PUSHES = 8
+_MAX_PUSHES = 8
 
 
 @dataclass(frozen=True)
-class Edition:
+class DocsBuild:
     """One build of the documentation, and where it belongs."""
 
     project: str
@@ -174,30 +172,33 @@ class Edition:
 
 
 @dataclass(frozen=True)
-class Update:
-    commit: str
-    committed: bool
-    pushed: bool
-    versions: tuple[str, ...]
-    stable: str | None
+class DocsResult:
+    branch: str
+    folder: str
+    """`main`, or the version."""
+    dry_run: bool = False
+    commit: str | None = None
+    committed: bool = False
+    pushed: bool = False
+    versions: tuple[str, ...] = ()
+    stable: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": 1, **asdict(self), "versions": list(self.versions)}
 
 
-def pages_in(out: Path) -> list[Path]:
-    return [path for path in walk_files(out) if _NOT_PAGES.isdisjoint(path.relative_to(out).parts)]
-
-
-def _versions(tree: Tree) -> tuple[list[str], str | None]:
-    """The folders that are versions, the newest first, and the one of them that is stable."""
+def _list_versions(tree: Tree) -> tuple[list[str], str | None]:
+    """Return the version folders, newest first, and the stable one."""
     numbered = {name: version for name, entry in tree.items() if entry.is_folder and (version := try_version(name))}
     names = sorted(numbered, key=lambda name: (numbered[name], name), reverse=True)
     stable = next((name for name in names if not numbered[name].is_prerelease), None)
     return [MAIN] * (MAIN in tree) + names, stable
 
 
-def _with_edition(repository: Repository, tree: Tree, edition: Edition, templates: Templates) -> Tree:
+def _add_build(repository: Repository, tree: Tree, build: DocsBuild, templates: Templates) -> Tree:
     # Without .nojekyll, GitHub Pages leaves out folders such as Sphinx's _static.
-    tree = {".nojekyll": repository.store(b""), **tree, edition.folder: edition.content}
-    names, stable = _versions(tree)
+    tree = {".nojekyll": repository.store(b""), **tree, build.folder: build.content}
+    names, stable = _list_versions(tree)
     if stable:
         tree[STABLE] = tree[stable]  # A copy, since not every host follows links. git stores it once.
     versions = [
@@ -206,23 +207,23 @@ def _with_edition(repository: Repository, tree: Tree, edition: Edition, template
     ]
     tree["versions.json"] = repository.store((json.dumps(versions, indent=2) + "\n").encode())
     for name, forward in (("versions.html", None), ("index.html", f"{quote(STABLE if stable else names[0])}/")):
-        if name not in tree or _OWN_PAGE in (repository.ask("cat-file", "blob", tree[name].id) or ""):
-            page = templates.render("versions.html", name=edition.project, versions=versions, forward=forward)
+        if name not in tree or _OWN_PAGE in (repository.capture("cat-file", "blob", tree[name].id) or ""):
+            page = templates.render("versions.html", name=build.project, versions=versions, forward=forward)
             tree[name] = repository.store(page)
     return tree
 
 
-def _starting_point(
+def _find_base(
     repository: Repository, branch: str, ours: str | None, theirs: str | None, folder: str
 ) -> tuple[list[str], Tree]:
-    """The parents and their tree. Where both sides have new commits, each top-level entry follows its changer."""
+    """Return the next commit's parents and their tree, merging top-level entries if both sides have changed."""
     if not (ours and theirs):
-        return list(filter(None, [ours or theirs])), repository.tree(ours or theirs)
-    common = repository.ask("merge-base", ours, theirs)
+        return list(filter(None, [ours or theirs])), repository.read_tree(ours or theirs)
+    common = repository.capture("merge-base", ours, theirs)
     if common in (ours, theirs):
         later = theirs if common == ours else ours
-        return [later], repository.tree(later)
-    before, local, merged = map(repository.tree, (common, ours, theirs))
+        return [later], repository.read_tree(later)
+    before, local, merged = map(repository.read_tree, (common, ours, theirs))
     for name in sorted(before.keys() | local.keys()):
         if local.get(name) in (before.get(name), merged.get(name)):
             continue
@@ -237,42 +238,42 @@ def _starting_point(
     return [theirs, ours], merged
 
 
-def update(
+def update_branch(
     repository: Repository,
-    edition: Edition,
+    build: DocsBuild,
     branch: str,
     remote: str | None,
     templates: Templates,
     reporter: Reporter,
     *,
     push: bool,
-) -> Update:
-    """The local branch moves last, so a push that fails leaves nothing to undo."""
-    message = f"Update the documentation of {edition.project} {edition.folder}"
-    message += f"\n\nBuilt from {edition.source_commit}." if edition.source_commit else ""
-    ours, theirs = repository.tip(f"refs/heads/{branch}"), None
+) -> DocsResult:
+    """Commit a build and optionally push it. The local branch moves last, so a failed push leaves nothing to undo."""
+    message = f"Update the documentation of {build.project} {build.folder}"
+    message += f"\n\nBuilt from {build.source_commit}." if build.source_commit else ""
+    ours, theirs = repository.find_tip(f"refs/heads/{branch}"), None
     try:
         theirs = repository.fetch(remote, branch) if remote else None
     except WorkError:
         if push:
             raise
         reporter.warn(f"{remote} cannot be reached, so its {branch} is taken as it was last fetched.")
-        theirs = repository.tip(f"refs/remotes/{remote}/{branch}")
-    for attempt in range(1, _PUSHES + 1):
-        parents, old = _starting_point(repository, branch, ours, theirs, edition.folder)
-        tree = _with_edition(repository, old, edition, templates)
+        theirs = repository.find_tip(f"refs/remotes/{remote}/{branch}")
+    for attempt in range(1, _MAX_PUSHES + 1):
+        parents, old = _find_base(repository, branch, ours, theirs, build.folder)
+        tree = _add_build(repository, old, build, templates)
         committed = tree != old or len(parents) > 1
         commit = repository.commit(tree, parents, message) if committed else parents[0]
         pushed = push and commit != theirs
-        if not (pushed and remote and (refusal := repository.push(remote, branch, commit)) is not None):
+        if not (pushed and remote and (failure := repository.push(remote, branch, commit)) is not None):
             break
-        time.sleep(random.uniform(0, attempt / 2))  # Or the jobs that lost would meet again.
+        time.sleep(random.uniform(0, attempt / 2))  # Jitter, or the jobs that lost the race would collide again.
         before, theirs = theirs, repository.fetch(remote, branch)
-        if theirs == before or attempt == _PUSHES:
+        if theirs == before or attempt == _MAX_PUSHES:
             fix = "Check that this job may write to it." if theirs == before else "Others keep pushing; run again."
-            raise WorkError(f"cannot push {branch} to {remote}:\n{refusal}\n{fix}")
+            raise WorkError(f"cannot push {branch} to {remote}:\n{failure}\n{fix}")
         reporter.note(f"{branch} has moved on {remote}. Trying again on top of that.")
     if commit != ours:
         repository.move(branch, commit, ours)
-    names, stable = _versions(tree)
-    return Update(commit, committed, pushed, tuple(names), stable)
+    names, stable = _list_versions(tree)
+    return DocsResult(branch, build.folder, False, commit, committed, pushed, tuple(names), stable)

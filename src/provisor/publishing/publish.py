@@ -1,4 +1,4 @@
-"""`provisor publish`."""
+"""`provisor publish`: select the destinations, check the folder and upload its packages."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -7,14 +7,13 @@ from typing import Any
 
 from provisor.manifest.publishing import Destinations, destinations_of, folder_name, is_url, server_url, url_or_folder
 from provisor.project.loading import load_optional_project, project_templates
-from provisor.publishing.delivery import Delivery, Destination, deliver
-from provisor.publishing.packages import checked_packages, repositories
+from provisor.publishing.delivery import Delivery, deliver
+from provisor.publishing.packages import list_repositories, read_checked_packages
 from provisor.publishing.transport import Session, check_secure
 from provisor.release.index import read_index
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display
-from provisor.support.templates import Templates
 
 DEFAULT_RETRIES = 6
 
@@ -47,36 +46,42 @@ def publish(
     dry_run: bool = False,
     reporter: Reporter | None = None,
 ) -> PublishResult:
-    """Publishes a folder that `release` has passed. If any destination is given here, the manifest's are not used."""
-
+    """Publish a folder that `release` has passed. If any destination is given here, the manifest's are not used."""
     folder, reporter = Path(folder), reporter or Reporter()
     if retries < 0:
         raise UsageError(f"--retries is {retries}. Give 0 or more.")
     given = Destinations(
-        index=_parsed("--index", index, server_url),
-        nuget_feed=_parsed("--nuget-feed", nuget_feed, url_or_folder),
-        static_index=_parsed("--static-index", static_index, folder_name),
+        index=_parse_flag("--index", index, server_url),
+        nuget_feed=_parse_flag("--nuget-feed", nuget_feed, url_or_folder),
+        static_index=_parse_flag("--static-index", static_index, folder_name),
     )
     release = read_index(folder)
     source, loaded = load_optional_project(project, manifest)
-    chosen, base = given, Path()
+    selected, base = given, Path()
     if loaded and given == Destinations():
-        chosen, base = destinations_of(loaded.publish, nightly=release.nightly), source
-    if not (chosen.index or chosen.nuget_feed or chosen.static_index):
+        selected, base = destinations_of(loaded.publish, nightly=release.nightly), source
+    if not (selected.index or selected.nuget_feed or selected.static_index):
         section = "publish.nightly" if release.nightly else "publish"
         raise UsageError(
             f"no destination is named for a {'nightly' if release.nightly else 'release'}, and there is no default. "
             f"Give --index, --nuget-feed or --static-index, or those keys under `{section}` in the manifest."
         )
-    chosen = replace(
-        chosen,
-        check_url=_parsed("--check-url", check_url, server_url) or chosen.check_url,
-        nuget_user=nuget_user or chosen.nuget_user,
+    selected = replace(
+        selected,
+        check_url=_parse_flag("--check-url", check_url, server_url) or selected.check_url,
+        nuget_user=nuget_user or selected.nuget_user,
     )
-    session = Session(reporter, retries=retries, allow_http=allow_http or chosen.allow_http)
-    targets = _destinations(chosen, base, project_templates(source, loaded), session)
+    session = Session(reporter, retries=retries, allow_http=allow_http or selected.allow_http)
+    templates = project_templates(source, loaded)
+    for url in filter(is_url, [selected.index or "", selected.check_url or "", selected.nuget_feed or ""]):
+        check_secure(url, allow_http=session.allow_http)
+    targets = [
+        target for item in list_repositories() for target in item.destinations(selected, base, templates, session)
+    ]
+    # Folders come first, since what they receive can be removed if a later upload fails.
+    targets.sort(key=lambda target: is_url(target.place))
     with reporter.step("Check the folder"):
-        packages = checked_packages(folder, release)
+        packages = read_checked_packages(folder, release)
     if not any(package.kind in target.takes for package in packages for target in targets):
         places = " or ".join(target.place for target in targets)
         raise UsageError(f"{display(folder)} has no package for {places}. Check the folder and the destinations.")
@@ -84,18 +89,8 @@ def publish(
     return PublishResult(release.name, release.version, release.nightly, dry_run, tuple(files))
 
 
-def _parsed(flag: str, value: Path | str | None, parse: Callable[[str], str]) -> str | None:
+def _parse_flag(flag: str, value: Path | str | None, parse: Callable[[str], str]) -> str | None:
     try:
         return None if value is None else parse(str(value))
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from None
-
-
-def _destinations(chosen: Destinations, base: Path, templates: Templates, session: Session) -> list[Destination]:
-    for url in filter(is_url, [chosen.index or "", chosen.check_url or "", chosen.nuget_feed or ""]):
-        check_secure(url, allow_http=session.allow_http)
-    found = [
-        target for repository in repositories() for target in repository.destinations(chosen, base, templates, session)
-    ]
-    # Folders come first, since what they receive can be removed if a later upload fails.
-    return sorted(found, key=lambda target: is_url(target.place))

@@ -12,8 +12,8 @@ from provisor.formats.wheel import parse_name
 from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
 from provisor.publishing.delivery import Presence
 from provisor.publishing.packages import PublishFile
-from provisor.publishing.transport import Headers, RefreshingToken, Session, form_body, index_token, variable
-from provisor.release.listings import SIMPLE_TYPES, IndexLink, links_on
+from provisor.publishing.transport import Headers, RefreshingToken, Session, form_body, request_index_token, variable
+from provisor.release.listings import SIMPLE_TYPES, IndexLink, parse_links
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import sha256_of
 from provisor.support.urls import same_host, shown
@@ -35,7 +35,7 @@ def simple_url(upload_url: str) -> str:
     return parts._replace(path=re.sub(r"/(legacy|upload|simple)$", "", parts.path.rstrip("/")) + "/simple/").geturl()
 
 
-def form_fields(package: PublishFile) -> list[tuple[str, str]]:
+def make_form_fields(package: PublishFile) -> list[tuple[str, str]]:
     is_wheel = package.kind == "wheel"
     fields = [
         (":action", "file_upload"),
@@ -64,65 +64,69 @@ class PythonIndex:
         self._is_stale = False
         self._first_sent: PublishFile | None = None
         password = variable(INDEX_PASSWORD)
-        self._own = session.basic(variable(INDEX_USERNAME) or "__token__", password) if password else {}
-        self._token = RefreshingToken(lambda: index_token(session, url))
+        self._login = session.basic(variable(INDEX_USERNAME) or "__token__", password) if password else {}
+        self._token = RefreshingToken(lambda: request_index_token(session, url))
 
-    def _reading(self, url: str) -> Headers:
-        return self._own if same_host(url, self.place) else {}
+    def _download_auth(self, url: str) -> Headers:
+        return self._login if same_host(url, self.place) else {}
 
-    def _writing(self) -> Headers:
-        return self._own or (self._session.basic("__token__", token) if (token := self._token()) else {})
+    def _upload_auth(self) -> Headers:
+        return self._login or (self._session.basic("__token__", token) if (token := self._token()) else {})
 
-    def _files(self, name: str) -> dict[str, IndexLink]:
+    def _list_files(self, name: str) -> dict[str, IndexLink]:
         url = f"{self._simple}{name}/"
-        page = self._session.get(
-            url, {"Accept": SIMPLE_TYPES, "Cache-Control": "no-cache", **self._reading(url)}, stay=True
-        )
+        headers = {"Accept": SIMPLE_TYPES, "Cache-Control": "no-cache", **self._download_auth(url)}
+        page = self._session.get(url, headers, stay=True)
         # Private indexes redirect to PyPI for a project that they lack, and PyPI's files are not theirs.
         if page.status == 404 or 300 <= page.status < 400:
             return {}
         if not page.ok:
             raise self._session.refusal(page, f"see which files of {name} the index has", _CREDENTIALS)
         try:
-            return {link.file: link for link in links_on(page.content, page.url)}
+            return {link.file: link for link in parse_links(page.content, page.url)}
         except FormatError as error:
             raise WorkError(f"{shown(page.url)} {error}. Name that with --check-url.") from None
 
     def find(self, package: PublishFile) -> Presence:
         if self._is_stale or package.name not in self._pages:
-            self._pages[package.name] = self._files(package.name)
+            self._pages[package.name] = self._list_files(package.name)
         if (link := self._pages[package.name].get(package.file)) is None:
             return Presence.ABSENT
-        return Presence.SAME if (link.sha256 or self._download(link.url)).lower() == package.sha256 else Presence.OTHER
+        return Presence.SAME if (link.sha256 or self._hash_url(link.url)).lower() == package.sha256 else Presence.OTHER
 
-    def _download(self, url: str) -> str:
+    def _hash_url(self, url: str) -> str:
         with TemporaryDirectory(prefix="provisor-") as scratch:
-            answer = self._session.get(url, self._reading(url), into=Path(scratch, "file"))
-            if answer.status != 200:
-                raise self._session.refusal(answer, "compare with the published file", _CREDENTIALS)
+            response = self._session.get(url, self._download_auth(url), into=Path(scratch, "file"))
+            if response.status != 200:
+                raise self._session.refusal(response, "compare with the published file", _CREDENTIALS)
             return sha256_of(Path(scratch, "file"))
 
     def sign_in(self) -> None:
         # Other indexes may take uploads from anyone.
-        if not self._writing() and urlsplit(self.place).hostname in PYPI_AUDIENCES:
+        if not self._upload_auth() and urlsplit(self.place).hostname in PYPI_AUDIENCES:
             raise PrerequisiteError(f"there are no credentials for {self.place}. {_CREDENTIALS}")
 
     def put(self, package: PublishFile) -> bool:
-        body = form_body(form_fields(package), "content", package, self._session.reporter)
-        answer = self._session.send("POST", self.place, self._writing, body)
-        if answer.ok:
+        body = form_body(make_form_fields(package), "content", package, self._session.reporter)
+        response = self._session.send("POST", self.place, self._upload_auth, body)
+        if response.ok:
             self._first_sent = self._first_sent or package
             return True
-        said = f"{answer.reason} {answer.text}"
-        if answer.status == 409 or (answer.status in (400, 403) and _TAKEN.search(said)):
+        if response.status == 409 or (
+            response.status in (400, 403) and _TAKEN.search(f"{response.reason} {response.text}")
+        ):
             self._is_stale = True
             return False
-        raise self._session.refusal(answer, f"upload {package.file}", _CREDENTIALS)
+        raise self._session.refusal(response, f"upload {package.file}", _CREDENTIALS)
 
     def finish(self) -> None:
         """Warn if an upload is not listed, since a wrong URL for the simple API looks like an empty index."""
         sent = self._first_sent
-        if sent and urlsplit(self.place).hostname not in PYPI_AUDIENCES and sent.file not in self._files(sent.name):
+        if (
+            sent
+            and urlsplit(self.place).hostname not in PYPI_AUDIENCES
+            and sent.file not in self._list_files(sent.name)
+        ):
             self._session.reporter.warn(
                 f"{self._simple} does not list {sent.file} yet. If that is not this index's simple API, name it "
                 "with --check-url, or a later run cannot tell what is published."

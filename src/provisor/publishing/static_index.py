@@ -26,12 +26,12 @@ from provisor.support.templates import Templates
 Record = dict[str, Any]
 """A file's entry on a JSON page. PEP 700 leaves the keys that start with "_" to the index."""
 _META = {"api-version": "1.1", "_generator": "provisor"}
-_VIEW = re.compile(r"cpu|cu\d+")
+_SUBINDEX = re.compile(r"cpu|cu\d+")
 _REQUIRED = {"filename": str, "url": str, "hashes": dict, "_version": str}
 
 
 def _write(path: Path, data: bytes) -> None:
-    """A page that is the same keeps its date, so that a sync does not send it again."""
+    """Write a file only if it differs, so that it keeps its date and a sync does not send it again."""
     if not (path.is_file() and path.read_bytes() == data):
         with replacing(path) as partial:
             partial.write_bytes(data)
@@ -47,7 +47,7 @@ def _write_project(folder: Path, records: Sequence[Record]) -> None:
 
 
 def _read(folder: Path) -> Any:
-    """The folder's JSON page, or None if it has none. Someone else's pages are never written over."""
+    """Return a folder's JSON page or None. Raise if Provisor did not write it, so that it is never overwritten."""
     path = folder / "index.json"
     if not path.is_file() and not (folder / "index.html").is_file():
         return None
@@ -66,12 +66,12 @@ def _read(folder: Path) -> Any:
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         pass
     raise UsageError(
-        f"{display(folder)} has an index page that is damaged, or that `provisor publish` did not write. "
+        f"{display(folder)} has an index page that is corrupt, or that `provisor publish` did not write. "
         "Restore it, or give the static index a folder of its own."
     )
 
 
-def _records(folder: Path) -> list[Record]:
+def _read_records(folder: Path) -> list[Record]:
     return list((_read(folder) or {}).get("files", ()))
 
 
@@ -99,12 +99,12 @@ class StaticIndex:
         return locked(cache_entry("locks", str(self._root.resolve())), self._reporter)
 
     def find(self, package: PublishFile) -> Presence:
-        if _VIEW.fullmatch(package.name):
+        if _SUBINDEX.fullmatch(package.name):
             raise UsageError(f'a static index keeps the name "{package.name}" for a folder. Rename the wheel.')
         _read(self._root)
         self._order[package.name] = None
         path = self._root / package.name / package.file
-        listed = [item["hashes"]["sha256"] for item in _records(path.parent) if item["filename"] == package.file]
+        listed = [item["hashes"]["sha256"] for item in _read_records(path.parent) if item["filename"] == package.file]
         stored = [sha256_of(path)] if path.is_file() else []
         if {*listed, *stored} - {package.sha256}:
             return Presence.OTHER
@@ -132,33 +132,35 @@ class StaticIndex:
             if package.kind == "wheel":  # PEP 658: a resolver need not download the wheel.
                 _write(folder / f"{package.file}.metadata", package.metadata)
                 record["core-metadata"] = {"sha256": hashlib.sha256(package.metadata).hexdigest()}
-            records = {package.file: record} | {item["filename"]: item for item in _records(folder)}
+            records = {package.file: record} | {item["filename"]: item for item in _read_records(folder)}
             _write_project(folder, [records[name] for name in sorted(records)])
         return True
 
     def finish(self) -> None:
         with self._lock():
             names = [*self._order, *sorted(path.parent.name for path in self._root.glob("*/index.json"))]
-            projects = {name: _records(self._root / name) for name in names if not _VIEW.fullmatch(name)}
+            projects = {name: _read_records(self._root / name) for name in names if not _SUBINDEX.fullmatch(name)}
             majors = sorted({item["_cuda"] for records in projects.values() for item in records if item["_cuda"]})
-            views = {"cpu": None} | {f"cu{major}": major for major in majors}
-            for view, major in views.items():
-                chosen = {
+            subindexes = {"cpu": None} | {f"cu{major}": major for major in majors}
+            for subindex, major in subindexes.items():
+                selected = {
                     name: [item | {"url": f"../../{name}/{item['url']}"} for item in kept]
                     for name, records in projects.items()
                     if (kept := [item for item in records if item["_cuda"] in (None, major)])
                 }
-                self._write_pages(self._root / view, chosen, ())
-            self._write_pages(self._root, projects, tuple(views))
+                self._write_pages(self._root / subindex, selected, ())
+            self._write_pages(self._root, projects, tuple(subindexes))
 
-    def _write_pages(self, folder: Path, projects: Mapping[str, Sequence[Record]], views: Sequence[str]) -> None:
-        def write_html(place: Path, title: str, links: Sequence[object], views: Sequence[str] = ()) -> None:
-            page = self._templates.render("simple.html", title=title, links=links, views=views)
-            _write(place / "index.html", page)
+    def _write_pages(self, folder: Path, projects: Mapping[str, Sequence[Record]], subindexes: Sequence[str]) -> None:
+        def write_html(target: Path, title: str, links: Sequence[object], subindexes: Sequence[str] = ()) -> None:
+            page = self._templates.render("simple.html", title=title, links=links, views=subindexes)
+            _write(target / "index.html", page)
 
         for name, records in projects.items():
             _write_project(folder / name, records)
             write_html(folder / name, f"Files of {name}", [_link(record) for record in records])
         names = sorted(projects)
         _write_json(folder, projects=[{"name": name} for name in names])
-        write_html(folder, "Projects", [{"text": name, "attributes": {"href": f"{name}/"}} for name in names], views)
+        write_html(
+            folder, "Projects", [{"text": name, "attributes": {"href": f"{name}/"}} for name in names], subindexes
+        )

@@ -1,4 +1,4 @@
-"""Send publishing requests: stream uploads, wait as registries ask, and keep secrets out of messages."""
+"""Sends publishing requests with retries and without secrets in messages, and gets trusted publishing tokens."""
 
 import errno
 import json
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from html import unescape
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
@@ -27,10 +28,8 @@ from provisor.support import http
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, explained
 from provisor.support.events import Reporter
 from provisor.support.http import Headers as Headers
-from provisor.support.http import Response as Response
-from provisor.support.urls import is_loopback
-from provisor.support.urls import same_host as same_host
-from provisor.support.urls import shown as shown
+from provisor.support.http import Response
+from provisor.support.urls import is_loopback, shown
 
 _TIMEOUT_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
@@ -71,19 +70,18 @@ def form_body(fields: Sequence[tuple[str, str]], part: str, package: PublishFile
 def check_secure(url: str, *, allow_http: bool) -> None:
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and (allow_http or is_loopback(parts.hostname or ""))):
-        raise UsageError(
-            f"{shown(url)} is not protected by TLS. Use https, or on a trusted network --allow-http.", origin(url)
-        )
+        message = f"{shown(url)} is not protected by TLS. Use https, or on a trusted network --allow-http."
+        raise UsageError(message, origin(url))
 
 
-def _find_requested_wait(answer: Response) -> float | None:
+def _find_requested_wait(response: Response) -> float | None:
     """Return the seconds that Retry-After asks for. nuget.org's rate limit states them in its message."""
-    text = answer.headers.get("Retry-After", "").strip()
+    text = response.headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+\.[0-9]+", text):  # urllib3 accepts only whole seconds, or a date.
         return float(text)
     with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry(retry_after_max=sys.maxsize).parse_retry_after(text)
-    match = re.search(r"Try again in ([0-9]+) seconds", answer.text) if answer.status == 429 else None
+    match = re.search(r"Try again in ([0-9]+) seconds", response.text) if response.status == 429 else None
     return float(match[1]) if match else None
 
 
@@ -105,8 +103,6 @@ class Session:
 
     def quoted(self, text: str) -> str:
         """Reduce a server's text to one short line without secrets, terminal escapes or CI commands."""
-        from html import unescape
-
         for decode in (str, unescape):
             text = decode(text)
             for secret in sorted(self._secrets, key=len, reverse=True):
@@ -114,31 +110,31 @@ class Session:
         text = re.sub(r"(?is)<(head|style|script)\b.*?</\1>|<[^<>]*>", " ", text[:20_000])
         return re.sub("#+", "#", " ".join("".join(c if c.isprintable() else " " for c in text).split()))[:500]
 
-    def describe(self, answer: Response) -> str:
-        said = f"{answer.status} {answer.reason}: {answer.text}"
-        if answer.status in http.REDIRECTS:
-            said = f"{answer.status}, pointing to {shown(answer.headers.get('Location', ''))}"
-        return f"{shown(answer.url)} answered {self.quoted(said).rstrip(':. ')}"
+    def describe(self, response: Response) -> str:
+        text = f"{response.status} {response.reason}: {response.text}"
+        if response.status in http.REDIRECTS:
+            text = f"{response.status}, pointing to {shown(response.headers.get('Location', ''))}"
+        return f"{shown(response.url)} answered {self.quoted(text).rstrip(':. ')}"
 
-    def refusal(self, answer: Response, what: str, credentials: str) -> WorkError | PrerequisiteError:
-        if answer.status in (401, 403):
-            return PrerequisiteError(f"cannot {what}: {self.describe(answer)}. {credentials}")
-        fix = "Check the URL." if answer.status in (*http.REDIRECTS, 404, 405) else "Run again once that is put right."
-        return WorkError(f"cannot {what}: {self.describe(answer)}. {fix}")
+    def refusal(self, response: Response, what: str, credentials: str) -> WorkError | PrerequisiteError:
+        if response.status in (401, 403):
+            return PrerequisiteError(f"cannot {what}: {self.describe(response)}. {credentials}")
+        fix = "Check the URL." if response.status in (*http.REDIRECTS, 404, 405) else "Run again once that is fixed."
+        return WorkError(f"cannot {what}: {self.describe(response)}. {fix}")
 
-    def pause(self, attempt: int, cause: str, asked: float | None = None) -> None:
+    def pause(self, attempt: int, cause: str, requested: float | None = None) -> None:
         """Wait before the next attempt, or raise if there are no retries left."""
-        seconds = min(2**attempt, 60) if asked is None else asked
+        seconds = min(2**attempt, 60) if requested is None else requested
         if attempt >= self.retries or seconds > _LONGEST_WAIT_SECONDS:
-            wait = f", and asks for a wait of {seconds:.0f} s" if asked else ""
-            raise WorkError(f"{cause}{wait}. Run the same command again later: it goes on where it stopped.")
+            wait = f", and asks for a wait of {seconds:.0f} s" if requested else ""
+            raise WorkError(f"{cause}{wait}. Run the same command again later: it resumes where it stopped.")
         self.reporter.warn(f"{cause}. Trying again in {seconds:.0f} s.")
         time.sleep(seconds)
 
     def get(self, url: str, headers: Headers, *, into: Path | None = None, stay: bool = False) -> Response:
         """Fetch a URL, and drop `headers` when a redirect leaves its host. With `stay`, return that redirect."""
-        if answer := http.follow_redirects(partial(self.send, "GET", into=into), url, headers, stay=stay):
-            return answer
+        if response := http.follow_redirects(partial(self.send, "GET", into=into), url, headers, stay=stay):
+            return response
         raise WorkError(f"{shown(url)} redirects without end. Check the URL.")
 
     def send(
@@ -157,7 +153,7 @@ class Session:
         check_secure(url, allow_http=self.allow_http)
         for attempt in count():
             try:
-                answer = self._send_once(method, url, headers() if callable(headers) else headers, body, into)
+                response = self._send_once(method, url, headers() if callable(headers) else headers, body, into)
             except (OSError, HTTPError, ValueError) as error:
                 reason = http.find_cause(error)
                 if isinstance(reason, ssl.SSLCertVerificationError):
@@ -172,12 +168,12 @@ class Session:
                     raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None
                 self.pause(attempt, f"{shown(url)} gave no answer: {self.quoted(str(reason))}")
                 continue
-            asked = None if answer.status < 400 else _find_requested_wait(answer)
+            requested = None if response.status < 400 else _find_requested_wait(response)
             # nuget.org answers 403 when a quota is used up, so a 403 that names a wait is retried.
-            if answer.status not in _TRANSIENT_STATUSES and not (answer.status == 403 and asked is not None):
+            if response.status not in _TRANSIENT_STATUSES and not (response.status == 403 and requested is not None):
                 break
-            self.pause(attempt, self.describe(answer), asked)
-        return answer
+            self.pause(attempt, self.describe(response), requested)
+        return response
 
     def _send_once(self, method: str, url: str, headers: Headers, body: Body | None, into: Path | None) -> Response:
         def read(raw: BaseHTTPResponse) -> bytes:
@@ -197,39 +193,35 @@ _FRESH_SECONDS = 600
 
 
 def variable(name: str) -> str:
-    """For a secret that is not defined, GitHub passes nothing, and Azure and GitLab the reference itself."""
+    """Read a variable, or "" for an undefined secret: GitHub passes nothing, and Azure and GitLab the reference."""
     value = os.environ.get(name, "").strip()
     return "" if re.fullmatch(rf"\$\([\w.]+\)|\$\{{?{name}\}}?", value) else value
 
 
-def _on_github() -> bool:
+def _is_on_github() -> bool:
     return bool(variable(_GITHUB_URL) and variable(_GITHUB_TOKEN))
 
 
-def has_identity() -> bool:
-    return _on_github() or bool(variable("GITLAB_CI"))
-
-
 def request_identity_token(session: Session, audience: str, gitlab_variable: str) -> str | None:
-    if not _on_github():
+    if not _is_on_github():
         return session.secret(variable(gitlab_variable)) or None
     url = variable(_GITHUB_URL)
     url += f"{'&' if '?' in url else '?'}audience={quote(audience, safe='')}"
-    answer = session.get(url, {"Authorization": f"Bearer {session.secret(variable(_GITHUB_TOKEN))}"})
-    return granted_token(session, answer, "value", 'Give the job the permission "id-token: write".')
+    response = session.get(url, {"Authorization": f"Bearer {session.secret(variable(_GITHUB_TOKEN))}"})
+    return granted_token(session, response, "value", 'Give the job the permission "id-token: write".')
 
 
-def granted_token(session: Session, answer: Response, field: str, fix: str) -> str:
-    token = answer.field(field)
-    if answer.ok and token and isinstance(token, str):
+def granted_token(session: Session, response: Response, field: str, fix: str) -> str:
+    token = response.field(field)
+    if response.ok and token and isinstance(token, str):
         return session.secret(token)
-    # A body that was meant as a grant may hold a token under some other name.
-    cause = f'{shown(answer.url)} sent no "{field}"' if answer.ok else session.describe(answer)
+    # A successful response is not quoted, since it may contain a token under another name.
+    cause = f'{shown(response.url)} sent no "{field}"' if response.ok else session.describe(response)
     raise PrerequisiteError(f"trusted publishing failed: {cause}. {fix}")
 
 
-def index_token(session: Session, upload_url: str) -> str | None:
-    """PyPI's exchange: https://docs.pypi.org/trusted-publishers/using-a-publisher/. None where there is none."""
+def request_index_token(session: Session, upload_url: str) -> str | None:
+    """Get a token, if the index offers one, as in https://docs.pypi.org/trusted-publishers/using-a-publisher/."""
     audience = session.get(urljoin(upload_url, "/_/oidc/audience"), {}, stay=True).field("audience")
     if not isinstance(audience, str):
         return None
@@ -241,14 +233,13 @@ def index_token(session: Session, upload_url: str) -> str | None:
         )
     if (identity := request_identity_token(session, audience, id_token_name(audience))) is None:
         return None
-    answer = session.send("POST", urljoin(upload_url, "/_/oidc/mint-token"), {}, json_body({"token": identity}))
-    return granted_token(
-        session, answer, "token", "Add this repository and workflow as the project's trusted publisher."
-    )
+    response = session.send("POST", urljoin(upload_url, "/_/oidc/mint-token"), {}, json_body({"token": identity}))
+    fix = "Add this repository and workflow as the project's trusted publisher."
+    return granted_token(session, response, "token", fix)
 
 
 class RefreshingToken:
-    """A token that is asked for again when it is old. GitLab's identity can be traded only once."""
+    """A token that is requested again when it is old, except on GitLab, whose identity can be exchanged only once."""
 
     def __init__(self, mint: Callable[[], str | None]) -> None:
         self._mint = mint
@@ -256,6 +247,7 @@ class RefreshingToken:
         self._minted: float | None = None
 
     def __call__(self) -> str | None:
-        if self._minted is None or (_on_github() and time.monotonic() - self._minted > _FRESH_SECONDS):
-            self._token, self._minted = self._mint() if has_identity() else None, time.monotonic()
+        if self._minted is None or (_is_on_github() and time.monotonic() - self._minted > _FRESH_SECONDS):
+            has_identity = _is_on_github() or variable("GITLAB_CI")
+            self._token, self._minted = self._mint() if has_identity else None, time.monotonic()
         return self._token

@@ -1,1 +1,1 @@
-"""Compares releases, checks and reports on one, and publishes it."""
+"""Checks a release, compares it with the previous one, and reports on it."""

@@ -1,4 +1,4 @@
-"""`provisor release`: hold a folder against the plan, validate, rebuild, compare, sign, and only then vouch for it."""
+"""`provisor release`: check a folder against the plan, then validate, rebuild, compare and sign its packages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,10 +22,9 @@ from provisor.release.diff.model import Diff
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
 from provisor.release.inventory import Inventory, take_inventory
-from provisor.release.packages import ReleaseFile, read_release_file
+from provisor.release.packages import read_release_file
 from provisor.release.previous.downloading import Downloader
-from provisor.release.previous.find import Previous, find_previous
-from provisor.release.previous.published import Published
+from provisor.release.previous.find import Previous, Published, find_previous
 from provisor.release.rebuilding import rebuild
 from provisor.release.report.output import page
 from provisor.release.report.views import release_view
@@ -35,10 +34,10 @@ from provisor.release.result import (
     ReleaseResult,
     check_accepted,
     check_breaking_changes,
-    commit_of,
-    facts_of,
-    other_commits,
-    toolchains_of,
+    check_commits,
+    collect_facts,
+    find_commit,
+    list_toolchains,
 )
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
@@ -60,7 +59,7 @@ class ReleaseOptions:
     sdist: bool = True
     rebuild: bool = True
     sign: bool = True
-    """These three can only switch off what the manifest asks for."""
+    """`sdist`, `rebuild` and `sign` can only turn off what the manifest enables."""
     resolve: bool = False
     install: bool = False
     strict: bool = False
@@ -75,24 +74,24 @@ def check_release(
     options: ReleaseOptions | None = None,
     reporter: Reporter | None = None,
 ) -> ReleaseResult:
-    """Writes the index and the report whatever it finds, and the checksums only if all is well."""
+    """Check a release folder. Always write the index and the report, and the checksums only if it passes."""
     path, options, reporter = Path(folder), options or ReleaseOptions(), reporter or Reporter()
     if not path.is_dir():
-        raise UsageError(f"there is no folder {display(path)}. Give the one that holds the built packages.")
+        raise UsageError(f"there is no folder {display(path)}. Give the one that contains the built packages.")
     file = Path(manifest) if manifest else None
-    source = Path(project) if project else find_project_folder(file) if file else _project_above(path)
+    source = Path(project) if project else find_project_folder(file) if file else _find_project(path)
     with (
         locked(cache_entry("releases", str(path.resolve())), reporter),
         TemporaryDirectory(prefix="provisor-") as scratch,
     ):
-        state = Folder.reopened(path, reporter)
+        state = Folder.open(path, reporter)
         loaded = load_manifest(source, file)
         plan = make_plan(source, manifest=file, selection=options.selection, nightly=options.nightly)
-        return _Run(state, source, loaded, plan, options, reporter).finished(Path(scratch))
+        return _Run(state, source, loaded, plan, options, reporter).run(Path(scratch))
 
 
-def _project_above(folder: Path) -> Path:
-    """The current folder, unless only the one that holds the release folder has a manifest."""
+def _find_project(folder: Path) -> Path:
+    """Return the current folder, unless only the release folder's parent has a manifest."""
     return next(filter(find_manifest, [Path(), folder.absolute().parent]), Path())
 
 
@@ -105,10 +104,10 @@ class _Run:
     options: ReleaseOptions
     reporter: Reporter
 
-    def finished(self, scratch: Path) -> ReleaseResult:
-        folder, context = self.folder, self.plan.context
-        templates = self._checked_settings()
-        previous = self._previous(scratch)
+    def run(self, scratch: Path) -> ReleaseResult:
+        folder, context, extra_files = self.folder, self.plan.context, self.manifest.release.extra_files
+        templates = self._check_settings()
+        previous = self._find_previous(scratch)
         folder.index = replace(
             folder.index,
             name=self.plan.project.name or "",
@@ -117,26 +116,24 @@ class _Run:
             nightly=self.options.nightly,
             previous=previous.label if previous else None,
         )
-        inventory = take_inventory(
-            folder.path, self.plan, self._is_optional, self.manifest.release.extra_files, folder.sidecars
-        )
+        inventory = take_inventory(folder.path, self.plan, self._is_optional, extra_files, folder.sidecars)
         validated, facts = self._validate(inventory)
-        own = [*inventory.findings, *other_commits(facts, context.commit, display(folder.path))]
+        own = [*inventory.findings, *check_commits(facts, context.commit, display(folder.path))]
         own += self._rebuild(inventory, validated)
         diff = self._compare(previous, inventory, validated)
-        if self._joined(validated, own, diff).ok:
+        if self._merge_reports(validated, own, diff).ok:
             own += self._sign(inventory, _hashes(validated))
             signed = {item.file: item.sha256 for item in folder.index.signings}
             if any(signed.get(file, sha256) != sha256 for file, sha256 in _hashes(validated).items()):
                 validated, facts = self._validate(inventory)
                 diff = self._compare(previous, inventory, validated)
-            own += folder.wrong_sidecars(_hashes(validated))
-        report = self._joined(validated, own, diff)
+            own += folder.check_sidecars(_hashes(validated))
+        report = self._merge_reports(validated, own, diff)
 
         with self.reporter.step("Write the report"):
-            files = sorted(self._indexed(inventory, _hashes(validated), facts), key=lambda item: item.file)
-            index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=toolchains_of(facts))
-            index = replace(index, commit=commit_of(facts, context.commit))
+            files = sorted(self._index_files(inventory, _hashes(validated), facts), key=lambda item: item.file)
+            index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=list_toolchains(facts))
+            index = replace(index, commit=find_commit(facts, context.commit))
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
             write_text(folder.path / REPORT_FILE, page(release_view(result), templates.replacements))
             if report.ok:
@@ -144,8 +141,8 @@ class _Run:
             folder.update(index)
         return result
 
-    def _checked_settings(self) -> Templates:
-        """Refuses now what would otherwise stop the work halfway."""
+    def _check_settings(self) -> Templates:
+        """Raise for settings that would otherwise fail halfway through, and return the project's templates."""
         manifest = self.manifest
         if not self.plan.cells:
             raise UsageError("the plan has no cell, so there is nothing to release. Check --flavor and --platform.")
@@ -175,7 +172,7 @@ class _Run:
         is_guess = not self.manifest.flavors.get(expected.planned.scope.flavor, Flavor()).listed_versions
         return int((is_guess and inspection["oldest"][name]) or toolkit.major)
 
-    def _previous(self, scratch: Path) -> Previous | None:
+    def _find_previous(self, scratch: Path) -> Previous | None:
         settings, options = self.manifest.release, self.options
         given = str(options.previous) if options.previous else settings.previous
         if not given or given == "none":
@@ -183,15 +180,15 @@ class _Run:
             return None
         base = Path() if options.previous else self.project
         if (base / given).resolve() == self.folder.path.resolve():
-            raise UsageError("the previous release is this very folder. Name another.", origin(given))
+            raise UsageError("the previous release is the folder being checked. Name another.", origin(given))
 
-        def place(flag: str | None, written: str | None) -> str | None:
+        def locate(flag: str | None, written: str | None) -> str | None:
             return flag or (written if not written or "://" in written else str(self.project / written))
 
-        index, feed = place(options.index, settings.index), place(options.feed, settings.feed)
+        index, feed = locate(options.index, settings.index), locate(options.feed, settings.feed)
         previous = find_previous(given, base, self.plan, Published(Downloader(scratch, self.reporter), index, feed))
         if previous is None:
-            self.reporter.note(f'No previous release is to be found for "{given}", so nothing is compared.')
+            self.reporter.note(f'No previous release was found for "{given}", so nothing is compared.')
         return previous
 
     def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, PackageFacts]]:
@@ -199,32 +196,32 @@ class _Run:
             paths = [package.fetch() for package in inventory.packages]
             artifacts = examine_all(paths, self.plan, self.reporter, FACT_FILES)
             report = run_rules(artifacts, self.plan, self._checks, self.reporter)
-            return report, {artifact.path.name: facts_of(artifact) for artifact in artifacts}
+            return report, {artifact.path.name: collect_facts(artifact) for artifact in artifacts}
 
     def _rebuild(self, inventory: Inventory, validated: Report) -> Iterator[Finding]:
         sdist = next((package for package in inventory.packages if package.kind == "sdist"), None)
-        faulty = _faulty(validated)
-        if not (sdist and self.options.rebuild and self.manifest.release.rebuild) or sdist.file in faulty:
+        failed = {Path(item.artifact).name for item in validated.findings if item.severity is Severity.ERROR}
+        if not (sdist and self.options.rebuild and self.manifest.release.rebuild) or sdist.file in failed:
             return
         sha256 = _hashes(validated)[sdist.file]
-        signing = self.folder.signing_of(sdist.file, sha256)
+        signing = self.folder.find_signing(sdist.file, sha256)
         if self.folder.index.rebuilt in (sha256, signing.unsigned_sha256 if signing else sha256):
             return
         # An installer builds the first flavor, for the machine that it runs on.
-        usual = (next(iter(self.manifest.flavors)), self.plan.context.host)
-        models = (
+        default_cell = (next(iter(self.manifest.flavors)), self.plan.context.host)
+        references = (
             package
             for expected, found in inventory.filled.items()
             if expected.cell
-            and (expected.cell.flavor, expected.cell.platform.name) == usual
+            and (expected.cell.flavor, expected.cell.platform.name) == default_cell
             and expected.planned.kind == "wheel"
             for package in found
-            if package.family[1] == sdist.family[1] and package.file not in faulty
+            if package.family[1] == sdist.family[1] and package.file not in failed
         )
         settings = {"pipeline": pipeline} if (pipeline := self.options.selection.pipeline) else {}
         try:
             with self.reporter.step("Rebuild the sdist"):
-                rebuild(sdist, next(models, None), settings, Runner(self.reporter))
+                rebuild(sdist, next(references, None), settings, Runner(self.reporter))
         except WorkError as error:
             fix = "Commit what the build needs, or add it to sdist.include, and pack the sdist again."
             yield Finding("release-sdist", Severity.ERROR, display(self.folder.path), sdist.file, str(error), fix)
@@ -235,58 +232,54 @@ class _Run:
         if previous is None:
             return None
         if any(finding.rule in UNREADABLE for finding in validated.findings):
-            self.reporter.note("A package is damaged, so nothing is compared.")
+            self.reporter.note("A package is corrupt, so nothing is compared.")
             return None
         extras = [read_release_file(self.folder.path / file) for file in inventory.extras if "/" not in file]
-        packages: list[ReleaseFile] = [*inventory.packages, *extras]
+        packages = [*inventory.packages, *extras]
         selection, growth = self.options.selection, self.manifest.release.max_growth
         is_whole = not (selection.flavor or selection.providers or selection.platform or selection.requested_versions)
         with self.reporter.step(f"Compare with {previous.label}"):
-            return previous.compared_with(packages, self.folder.index.version, growth, self.reporter, is_whole=is_whole)
+            return previous.compare(packages, self.folder.index.version, growth, self.reporter, is_whole=is_whole)
 
-    def _joined(self, validated: Report, own: Iterable[Finding], diff: Diff | None) -> Report:
+    def _merge_reports(self, validated: Report, own: Iterable[Finding], diff: Diff | None) -> Report:
         settings = self.manifest.release
         accepted = (*settings.accept, *self.options.accept)
-        standing, waived = check_breaking_changes(
+        unwaived, waived = check_breaking_changes(
             diff.risks if diff else (), settings.fail_on, accepted, display(self.folder.path)
         )
-        own, let_pass = apply_waivers(own, self._checks.waivers)
-        findings = sorted([*own, *standing], key=lambda item: (item.severity.rank, item.rule, item.fix))
-        return validated.joined(Report((), tuple(findings), waived=(*let_pass, *waived)))
+        own, own_waived = apply_waivers(own, self._checks.waivers)
+        findings = sorted([*own, *unwaived], key=lambda item: (item.severity.rank, item.rule, item.fix))
+        return validated.joined(Report((), tuple(findings), waived=(*own_waived, *waived)))
 
     def _sign(self, inventory: Inventory, hashes: Mapping[str, str]) -> list[Finding]:
         commands: dict[str, Sequence[str]] = {}
-        everyones = {cell.settings.sign.packages for cell in self.plan.cells}
-        of_no_cell = everyones.pop() if len(everyones) == 1 else self.manifest.sign.packages
+        cell_commands = {cell.settings.sign.packages for cell in self.plan.cells}
+        default_command = cell_commands.pop() if len(cell_commands) == 1 else self.manifest.sign.packages
         for package in inventory.packages if self.options.sign else ():
-            own = [
-                expected.cell.settings.sign.packages
-                for expected in inventory.expected_for(package.file)
-                if expected.cell
-            ]
+            own = [item.cell.settings.sign.packages for item in inventory.expected_for(package.file) if item.cell]
             # A merged package has several cells, and takes the first command among them.
-            if words := next(filter(None, own), ()) if own else of_no_cell:
-                commands[package.file] = words
+            if command := next(filter(None, own), ()) if own else default_command:
+                commands[package.file] = command
 
         def validate(path: Path) -> Report:
             return check([path], self.plan, Checks(waivers=self._checks.waivers), Reporter())
 
         return list(self.folder.sign(commands, hashes, self.project.absolute(), validate, Runner(self.reporter)))
 
-    def _indexed(
+    def _index_files(
         self, inventory: Inventory, hashes: Mapping[str, str], facts: Mapping[str, PackageFacts]
     ) -> Iterator[IndexedFile]:
-        def extra(file: str, package: str | None) -> IndexedFile:
+        def index_extra(file: str, package: str | None) -> IndexedFile:
             path = self.folder.path / file
             size, sha256 = path.stat().st_size, sha256_of(path)
             return IndexedFile(
                 file=file, kind="extra", name=None, version=None, size=size, sha256=sha256, signature_of=package
             )
 
-        yield from (extra(file, None) for file in inventory.extras)
+        yield from (index_extra(file, None) for file in inventory.extras)
         for package in inventory.packages:
             expected, inspection = inventory.expected_for(package.file)[0], facts[package.file].inspection
-            signing = self.folder.signing_of(package.file, hashes[package.file])
+            signing = self.folder.find_signing(package.file, hashes[package.file])
             yield IndexedFile(
                 file=package.file,
                 kind=expected.planned.kind,
@@ -298,12 +291,8 @@ class _Run:
                 signed=bool(signing and (signing.sidecars or signing.sha256 != signing.unsigned_sha256)),
             )
             names = [name for name, _ in signing.sidecars] if signing else []
-            yield from (extra(name, package.file) for name in names if (self.folder.path / name).is_file())
+            yield from (index_extra(name, package.file) for name in names if (self.folder.path / name).is_file())
 
 
 def _hashes(report: Report) -> dict[str, str]:
     return {Path(item.path).name: item.sha256 for item in report.artifacts}
-
-
-def _faulty(report: Report) -> set[str]:
-    return {Path(item.artifact).name for item in report.findings if item.severity is Severity.ERROR}

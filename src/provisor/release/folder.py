@@ -1,8 +1,7 @@
-"""A release folder while it is being checked: its index, which outlasts a failure, and its signatures."""
+"""A release folder while it is being checked: its index, which survives a failure, and its signatures."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,52 +28,25 @@ from provisor.support.process import Command, Runner
 _SCRATCH = ".signing-"
 
 
-@dataclass(frozen=True)
-class SignedCopy:
-    path: Path
-    signing: Signing
-
-    def replace(self, original: Path, record: Callable[[Signing], None]) -> None:
-        """The record comes first: after a kill it then describes either no file, or the signed one."""
-        record(self.signing)
-        for name, _ in self.signing.sidecars:
-            self.path.with_name(name).replace(original.with_name(name))
-        if self.signing.sha256 != self.signing.unsigned_sha256:
-            self.path.replace(original)
+def _find_lost_sidecars(signing: Signing, folder: Path) -> list[str]:
+    paths = ((folder / name, name, sha256) for name, sha256 in signing.sidecars)
+    return [name for path, name, sha256 in paths if not path.is_file() or sha256_of(path) != sha256]
 
 
-def lost_sidecars(signing: Signing, folder: Path) -> list[str]:
-    return [
-        name for name, sha256 in signing.sidecars if not (folder / name).is_file() or sha256_of(folder / name) != sha256
-    ]
-
-
-def remove_litter(folder: Path) -> None:
-    """What a run that was killed has left."""
-    for path in folder.glob(f"{_SCRATCH}*"):
-        shutil.rmtree(path, ignore_errors=True)
-
-
-@contextmanager
-def signed_copy(path: Path, words: Sequence[str], project: Path, runner: Runner) -> Iterator[SignedCopy]:
-    """The copy has the package's own name, in a folder of its own on the same disk."""
-    with TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as scratch:
-        copy = Path(scratch, path.name).absolute()
-        shutil.copyfile(path, copy)
-        unsigned = sha256_of(copy)
-        outcome = runner.run(Command(for_file(words, copy), cwd=project))
-        if not outcome.ok:
-            raise WorkError(f"the command {outcome.ending}" + (f":\n{outcome.tail}" if outcome.tail else ""))
-        if not copy.is_file():
-            raise WorkError("the command removed the file")
-        made = sorted(item for item in copy.parent.iterdir() if item != copy and item.name[0] != "." and item.is_file())
-        for item in made:
-            if not is_inner_path(item.name) or item.name in OWN_FILES or identify(item.name).is_installable:
-                raise WorkError(f"the command made {item.name}, which cannot be a signature's name")
-        sidecars = tuple((item.name, sha256_of(item)) for item in made)
-        yield SignedCopy(
-            copy, Signing(file=path.name, unsigned_sha256=unsigned, sha256=sha256_of(copy), sidecars=sidecars)
-        )
+def _sign_copy(copy: Path, command: Sequence[str], project: Path, runner: Runner) -> Signing:
+    """Run the signing command on a copy of a package that is alone in its folder."""
+    unsigned = sha256_of(copy)
+    outcome = runner.run(Command(for_file(command, copy), cwd=project))
+    if not outcome.ok:
+        raise WorkError(f"the command {outcome.ending}" + (f":\n{outcome.tail}" if outcome.tail else ""))
+    if not copy.is_file():
+        raise WorkError("the command removed the file")
+    made = sorted(item for item in copy.parent.iterdir() if item != copy and item.name[0] != "." and item.is_file())
+    for item in made:
+        if not is_inner_path(item.name) or item.name in OWN_FILES or identify(item.name).is_installable:
+            raise WorkError(f"the command made {item.name}, which cannot be a signature's name")
+    sidecars = tuple((item.name, sha256_of(item)) for item in made)
+    return Signing(file=copy.name, unsigned_sha256=unsigned, sha256=sha256_of(copy), sidecars=sidecars)
 
 
 @dataclass
@@ -83,18 +55,19 @@ class Folder:
     index: Index
 
     @classmethod
-    def reopened(cls, path: Path, reporter: Reporter) -> "Folder":
-        """Takes back what an earlier run vouched for, and keeps what it signed and rebuilt."""
+    def open(cls, path: Path, reporter: Reporter) -> "Folder":
+        """Open a folder and mark it as unchecked, keeping the record of what earlier runs signed and rebuilt."""
         folder = cls(path, Index(name="", version="", commit=None, ok=False, nightly=False, artifacts=()))
         if (path / INDEX_FILE).exists():
             try:
                 folder.index = read_index(path)
             except UsageError:
-                reporter.warn(f"{display(path / INDEX_FILE)} cannot be read, so it is written afresh.")
+                reporter.warn(f"{display(path / INDEX_FILE)} cannot be read, so it is written from scratch.")
             folder.update(replace(folder.index, ok=False))
         for name in (CHECKSUMS_FILE, REPORT_FILE):
             (path / name).unlink(missing_ok=True)
-        remove_litter(path)
+        for scratch in path.glob(f"{_SCRATCH}*"):  # Left by a run that was killed.
+            shutil.rmtree(scratch, ignore_errors=True)
         return folder
 
     def update(self, index: Index) -> None:
@@ -105,8 +78,8 @@ class Folder:
     def sidecars(self) -> set[str]:
         return {name for signing in self.index.signings for name, _ in signing.sidecars}
 
-    def signing_of(self, file: str, sha256: str) -> Signing | None:
-        """The one that gave these very bytes."""
+    def find_signing(self, file: str, sha256: str) -> Signing | None:
+        """Return the signing that produced a file with this hash."""
         return next((item for item in self.index.signings if (item.file, item.sha256) == (file, sha256)), None)
 
     def sign(
@@ -117,47 +90,54 @@ class Folder:
         validate: Callable[[Path], Report],
         runner: Runner,
     ) -> Iterator[Finding]:
-        """Signs what is not signed yet, and stops at the first failure, since the cause is seldom the file."""
-        for file, words in commands.items():
-            done = self.signing_of(file, hashes[file])
+        """Sign the unsigned packages. Stop at the first failure, since the cause is seldom the file."""
+        for file, command in commands.items():
+            done = self.find_signing(file, hashes[file])
             # A detached signature that is lost can be made again without touching the package.
-            if done and not (done.sha256 == done.unsigned_sha256 and lost_sidecars(done, self.path)):
+            if done and not (done.sha256 == done.unsigned_sha256 and _find_lost_sidecars(done, self.path)):
                 continue
             try:
                 with runner.reporter.step(f"Sign {file}"):
-                    self._sign(file, words, project, validate, runner)
+                    self._sign(file, command, project, validate, runner)
             except WorkError as error:
-                fix = "Mend sign.packages or its credentials, and run this again. The file is as it was."
+                fix = "Fix sign.packages or its credentials, and run this again. The file is unchanged."
                 yield self._error("release-signing", file, f"is not signed, since {error}", fix)
                 return
 
     def _sign(
-        self, file: str, words: Sequence[str], project: Path, validate: Callable[[Path], Report], runner: Runner
+        self, file: str, command: Sequence[str], project: Path, validate: Callable[[Path], Report], runner: Runner
     ) -> None:
-        with signed_copy(self.path / file, words, project, runner) as copy:
-            signing = copy.signing
+        # The copy keeps the package's name, and is on the same disk so that it can be renamed into place.
+        with TemporaryDirectory(dir=self.path, prefix=_SCRATCH) as scratch:
+            copy = shutil.copyfile(self.path / file, Path(scratch, file).absolute())
+            signing = _sign_copy(copy, command, project, runner)
             others = {name for item in self.index.signings if item.file != file for name, _ in item.sidecars}
             for name in others.intersection(name for name, _ in signing.sidecars):
                 raise WorkError(f"the command made {name} for another package too, and each needs a name of its own")
             if signing.sha256 != signing.unsigned_sha256:
-                for finding in (item for item in validate(copy.path).findings if item.severity is Severity.ERROR):
+                for finding in (item for item in validate(copy).findings if item.severity is Severity.ERROR):
                     raise WorkError(f"the signed copy breaks the rule {finding.rule}: {finding.sentence[:-1]}")
             elif not signing.sidecars:
                 runner.reporter.note(f"The signing command left {file} as it was, with no file beside it.")
-            copy.replace(self.path / file, self._record)
+            self._commit(signing, copy)
 
-    def _record(self, signing: Signing) -> None:
+    def _commit(self, signing: Signing, copy: Path) -> None:
+        """Record a signing before moving its files in, so after a kill it describes no file or the signed one."""
         for name, _ in (pair for item in self.index.signings if item.file == signing.file for pair in item.sidecars):
             (self.path / name).unlink(missing_ok=True)
         others = [item for item in self.index.signings if item.file != signing.file]
         self.update(replace(self.index, signings=tuple(sorted([*others, signing], key=lambda item: item.file))))
+        for name, _ in signing.sidecars:
+            copy.with_name(name).replace(self.path / name)
+        if signing.sha256 != signing.unsigned_sha256:
+            copy.replace(self.path / signing.file)
 
-    def wrong_sidecars(self, hashes: Mapping[str, str]) -> Iterator[Finding]:
-        """Signatures that are lost, and those of packages that are gone or have been built again."""
+    def check_sidecars(self, hashes: Mapping[str, str]) -> Iterator[Finding]:
+        """Report signatures that are lost, and those of packages that were removed or rebuilt."""
         for signing in self.index.signings:
             if hashes.get(signing.file) == signing.sha256:
-                for name in lost_sidecars(signing, self.path):
-                    message = f"is missing, or is not what signing {signing.file} gave"
+                for name in _find_lost_sidecars(signing, self.path):
+                    message = f"is missing, or is not what signing {signing.file} produced"
                     yield self._error("release-signing", name, message, "Restore it, or bring the unsigned package.")
             else:
                 for name in (name for name, _ in signing.sidecars if (self.path / name).exists()):

@@ -1,10 +1,10 @@
-"""The release index: which files a checked release has, with their hashes. It is a stored format."""
+"""Reads and writes the release index, a stored format that lists a checked release's files and their hashes."""
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, write_text
@@ -40,7 +40,7 @@ class Tool:
     version: str | None = None
     type: str = "application"
     files: tuple[str, ...] = ()
-    """The packages that it had a part in."""
+    """The packages that it helped to build."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,25 +74,28 @@ class Index:
         return {"format": FORMAT, **json.loads(json.dumps(asdict(self)))}
 
 
+_T = TypeVar("_T", Index, IndexedFile, Signing, Tool)
+
+
 def write_index(folder: Path, index: Index) -> Path:
     write_text(folder / INDEX_FILE, json.dumps(index.to_json(), indent=2) + "\n")
     return folder / INDEX_FILE
 
 
 def write_checksums(folder: Path, index: Index) -> None:
-    """As `sha256sum --check` reads them."""
+    """Write the checksums in the format that `sha256sum --check` reads."""
     write_text(folder / CHECKSUMS_FILE, "".join(f"{item.sha256}  {item.file}\n" for item in index.artifacts))
 
 
 def read_index(folder: Path) -> Index:
-    """Fields that a later Provisor adds to this format are passed over."""
+    """Read a folder's index, ignoring fields that a later Provisor adds to this format."""
     path = folder / INDEX_FILE
     if not folder.is_dir():
         raise UsageError(f"there is no folder {display(folder)}. Check the path.")
     if not path.is_file():
         raise UsageError(f"{display(folder)} has no {INDEX_FILE}. Run `provisor release` on the folder first.")
     try:
-        return _index(json.loads(path.read_bytes()))
+        return _parse_index(json.loads(path.read_bytes()))
     except json.JSONDecodeError as error:
         where = Location(display(path), error.lineno, error.colno)
         raise UsageError(f"this is not JSON: {error.msg}. {CHECK_AGAIN}", where) from None
@@ -102,72 +105,61 @@ def read_index(folder: Path) -> Index:
         raise UsageError(f"{error}. {CHECK_AGAIN}", Location(display(path))) from None
 
 
-def _field(entry: object, name: str, kind: type, *, optional: bool = False) -> Any:
+def _read_field(entry: object, name: str, kind: object, *, optional: bool = False) -> Any:
     if not isinstance(entry, dict):
-        raise ValueError(f'what should hold "{name}" is not an object')
+        raise ValueError(f'the entry that should contain "{name}" is not an object')
     value = entry.get(name)
     if type(value) is not kind and not (optional and value is None):
         raise ValueError(f'"{name}" is {"missing" if value is None else "of the wrong type"}')
     return value
 
 
-def _index(document: object) -> Index:
-    if (number := _field(document, "format", int)) != FORMAT:
+def _create(cls: type[_T], entry: object, **values: Any) -> _T:
+    """Create a dataclass from a JSON object. Each field that is not in `values` is checked against its annotation."""
+    for item in (item for item in fields(cls) if item.name not in values):
+        kind, *nullable = get_args(item.type) or [item.type]
+        value = _read_field(entry, item.name, kind, optional=bool(nullable) or item.default is not MISSING)
+        values[item.name] = value if item.default in (MISSING, None) else value or item.default
+    return cls(**values)
+
+
+def _parse_index(document: object) -> Index:
+    if (number := _read_field(document, "format", int)) != FORMAT:
         raise ValueError(f"the index has format {number}, and this Provisor reads format {FORMAT}")
-    return Index(
-        name=_field(document, "name", str),
-        version=_field(document, "version", str),
-        commit=_field(document, "commit", str, optional=True),
-        ok=_field(document, "ok", bool),
-        nightly=bool(_field(document, "nightly", bool, optional=True)),
-        artifacts=tuple(map(_file, _field(document, "artifacts", list))),
-        toolchains=tuple(map(_tool, _field(document, "toolchains", list, optional=True) or ())),
-        previous=_field(document, "previous", str, optional=True),
-        signings=tuple(map(_signing, _field(document, "signings", list, optional=True) or ())),
-        rebuilt=_field(document, "rebuilt", str, optional=True),
+    return _create(
+        Index,
+        document,
+        nightly=bool(_read_field(document, "nightly", bool, optional=True)),
+        artifacts=tuple(map(_parse_file, _read_field(document, "artifacts", list))),
+        toolchains=tuple(map(_parse_tool, _read_field(document, "toolchains", list, optional=True) or ())),
+        signings=tuple(map(_parse_signing, _read_field(document, "signings", list, optional=True) or ())),
     )
 
 
 def is_inner_path(file: str) -> bool:
-    """On every system, and in a line of SHA256SUMS."""
+    """Return whether a path stays inside the folder on every system, and is valid in a line of SHA256SUMS."""
     return file.isprintable() and not re.search(r"^[A-Za-z]:|\\", file) and not {"", ".", ".."} & set(file.split("/"))
 
 
-def _signing(entry: object) -> Signing:
+def _parse_signing(entry: object) -> Signing:
     sidecars = []
-    for pair in _field(entry, "sidecars", list):
+    for pair in _read_field(entry, "sidecars", list):
         match pair:
             case [str(name), str(sha256)] if is_inner_path(name):
                 sidecars.append((name, sha256))
             case _:
-                raise ValueError('"sidecars" does not hold names and hashes')
-    file, unsigned, signed = (_field(entry, name, str) for name in ("file", "unsigned_sha256", "sha256"))
-    return Signing(file=file, unsigned_sha256=unsigned, sha256=signed, sidecars=tuple(sidecars))
+                raise ValueError('"sidecars" does not contain names and hashes')
+    return _create(Signing, entry, sidecars=tuple(sidecars))
 
 
-def _file(entry: object) -> IndexedFile:
-    file, sha256 = _field(entry, "file", str), _field(entry, "sha256", str)
-    if not is_inner_path(file):
-        raise ValueError(f"{json.dumps(file)} is not a path inside the folder")
-    if not re.fullmatch("[0-9a-f]{64}", sha256):
-        raise ValueError(f"the hash of {json.dumps(file)} is not a SHA-256")
-    return IndexedFile(
-        file=file,
-        kind=_field(entry, "kind", str),
-        name=_field(entry, "name", str, optional=True),
-        version=_field(entry, "version", str, optional=True),
-        size=_field(entry, "size", int),
-        sha256=sha256,
-        cuda=_field(entry, "cuda", int, optional=True),
-        signed=bool(_field(entry, "signed", bool, optional=True)),
-        signature_of=_field(entry, "signature_of", str, optional=True),
-    )
+def _parse_file(entry: object) -> IndexedFile:
+    item = _create(IndexedFile, entry)
+    if not is_inner_path(item.file):
+        raise ValueError(f"{json.dumps(item.file)} is not a path inside the folder")
+    if not re.fullmatch("[0-9a-f]{64}", item.sha256):
+        raise ValueError(f"the hash of {json.dumps(item.file)} is not a SHA-256")
+    return item
 
 
-def _tool(entry: object) -> Tool:
-    return Tool(
-        name=_field(entry, "name", str),
-        version=_field(entry, "version", str, optional=True),
-        type=_field(entry, "type", str, optional=True) or "application",
-        files=tuple(map(str, _field(entry, "files", list, optional=True) or ())),
-    )
+def _parse_tool(entry: object) -> Tool:
+    return _create(Tool, entry, files=tuple(map(str, _read_field(entry, "files", list, optional=True) or ())))

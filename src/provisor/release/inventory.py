@@ -1,7 +1,7 @@
-"""Holds a folder's files against the plan: nothing missing, nothing twice and nothing else."""
+"""Checks a folder's files against the plan, for missing, duplicate and unexpected files."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.audit.findings import Finding, Severity
@@ -17,18 +17,16 @@ from provisor.support.files import display, matcher, walk_files
 @dataclass(frozen=True)
 class Inventory:
     filled: Mapping[ExpectedFile, tuple[ReleaseFile, ...]]
-    """Every expected file, with the files that fit it."""
+    """Every expected file, with the files that match it."""
     packages: tuple[ReleaseFile, ...]
-    """Those that are expected."""
+    """The packages that the plan expects."""
     extras: tuple[str, ...]
     findings: tuple[Finding, ...]
     optional: frozenset[ExpectedFile]
-    """The files whose absence is no finding."""
+    """The expected files that may be absent."""
 
     def expected_for(self, file: str) -> list[ExpectedFile]:
-        return [
-            expected for expected, packages in self.filled.items() if any(package.file == file for package in packages)
-        ]
+        return [expected for expected, found in self.filled.items() if any(package.file == file for package in found)]
 
 
 def take_inventory(
@@ -49,31 +47,38 @@ def take_inventory(
     files.sort(key=lambda expected: order[expected.cell.id] if expected.cell else len(order))
     filled = {expected: tuple(filter(expected.accepts, present)) for expected in files}
     optional = frozenset(expected for expected in files if expected.planned.need == "optional" or is_optional(expected))
-    taken = {package.file for found in filled.values() for package in found}
-    findings = [
-        *_missing(folder, [expected for expected in files if not filled[expected] and expected not in optional]),
-        *_doubled(folder, filled),
-        *_other_platforms(folder, filled),
-    ]
+    matched_files = {package.file for found in filled.values() for package in found}
+    findings = []
+    for expected in (expected for expected in files if not filled[expected] and expected not in optional):
+        finding = _error("release-missing", folder, f"lacks {expected.description}", expected.fix)
+        findings.append(finding if expected.planned.need == "required" else replace(finding, severity=Severity.WARNING))
+    for expected, matched in filled.items():
+        if expected.is_single and len(matched) > 1:
+            message = f"has {expected.description} {len(matched)} times: {listed([item.file for item in matched])}"
+            findings.append(_error("release-duplicate", folder, message, "Remove what an earlier build left."))
+    findings += _check_platforms(folder, filled)
 
-    others = [package for package in present if package.file not in taken and package.file not in sidecars]
-    below = [path.relative_to(folder).as_posix() for path in walk_files(folder) if path.parent != folder]
-    below = [file for file in below if "/." not in f"/{file}"]
-    # An installable package is never a mere extra, or a stale one would pass unchecked.
-    candidates = [package.file for package in others if not package.is_installable] + below
+    others = [package for package in present if package.file not in matched_files and package.file not in sidecars]
+    nested = [path.relative_to(folder).as_posix() for path in walk_files(folder) if path.parent != folder]
+    nested = [file for file in nested if "/." not in f"/{file}"]
+    # An installable package never counts as an extra file, or a stale one would pass unchecked.
+    candidates = [package.file for package in others if not package.is_installable] + nested
     extras: set[str] = set()
     for pattern in (pattern.replace("{version}", str(version)) for pattern in patterns):
         matches = matcher([pattern.removeprefix("!")])
         found = {file for file in candidates if matches(file) and is_inner_path(file)}
         extras = extras - found if pattern.startswith("!") else extras | found
         if not found and not pattern.startswith("!"):
-            message = f"lacks {pattern}, which release.extra-files calls for"
+            message = f"lacks {pattern}, which release.extra-files requires"
             findings.append(_error("release-missing", folder, message, "Put it there, or remove the pattern."))
-    findings += (_unexpected(folder, package, plan) for package in others if package.file not in extras)
-    for name in sorted({file.partition("/")[0] for file in below if file not in extras}):
-        message, fix = "has files that are no part of the release", "Move them out, or add them to release.extra-files."
+    findings += (_report_unexpected(folder, package, plan) for package in others if package.file not in extras)
+    for name in sorted({file.partition("/")[0] for file in nested if file not in extras}):
+        message, fix = (
+            "has files that are not part of the release",
+            "Move them out, or add them to release.extra-files.",
+        )
         findings.append(Finding("release-unexpected", Severity.WARNING, display(folder), f"{name}/", message, fix))
-    packages = tuple(package for package in present if package.file in taken)
+    packages = tuple(package for package in present if package.file in matched_files)
     return Inventory(filled, packages, tuple(sorted(extras)), tuple(findings), optional)
 
 
@@ -81,22 +86,7 @@ def _error(rule: str, folder: Path, message: str, fix: str, member: str = "The f
     return Finding(rule, Severity.ERROR, display(folder), member, message, fix)
 
 
-def _missing(folder: Path, files: Iterable[ExpectedFile]) -> Iterator[Finding]:
-    for expected in files:
-        severity = Severity.ERROR if expected.planned.need == "required" else Severity.WARNING
-        yield Finding(
-            "release-missing", severity, display(folder), "The folder", f"lacks {expected.description}", expected.fix
-        )
-
-
-def _doubled(folder: Path, filled: Mapping[ExpectedFile, Sequence[ReleaseFile]]) -> Iterator[Finding]:
-    for expected, found in filled.items():
-        if expected.is_single and len(found) > 1:
-            message = f"has {expected.description} {len(found)} times: {listed([package.file for package in found])}"
-            yield _error("release-duplicate", folder, message, "Remove what an earlier build left.")
-
-
-def _other_platforms(folder: Path, filled: Mapping[ExpectedFile, Sequence[ReleaseFile]]) -> Iterator[Finding]:
+def _check_platforms(folder: Path, filled: Mapping[ExpectedFile, Sequence[ReleaseFile]]) -> Iterator[Finding]:
     planned: dict[ReleaseFile, set[str]] = {}
     for expected, found in filled.items():
         kind, cell = expected.planned.api, expected.cell
@@ -110,7 +100,7 @@ def _other_platforms(folder: Path, filled: Mapping[ExpectedFile, Sequence[Releas
             yield _error("release-unexpected", folder, message, fix, package.file)
 
 
-def _unexpected(folder: Path, package: ReleaseFile, plan: Plan) -> Finding:
+def _report_unexpected(folder: Path, package: ReleaseFile, plan: Plan) -> Finding:
     planned, version = plan.context.version, package.parsed_version
     message = "is not in the plan"
     fix = "Remove it, or list it under release.extra-files."
@@ -119,5 +109,5 @@ def _unexpected(folder: Path, package: ReleaseFile, plan: Plan) -> Finding:
         is_nightly = version.is_devrelease and not planned.is_devrelease
         fix = "Add --nightly if this is a nightly." if is_nightly else "Remove what an earlier build left."
     elif package.is_installable:
-        fix = "Remove it, or add its flavor, platform or Python to the manifest. If it is damaged, build it again."
+        fix = "Remove it, or add its flavor, platform or Python to the manifest. If it is corrupt, build it again."
     return _error("release-unexpected", folder, message, fix, package.file)

@@ -18,12 +18,12 @@ class IndexLink:
     is_yanked: bool = False
 
 
-def links_on(page: bytes, base: str) -> list[IndexLink]:
-    """From either form of the page. Raises FormatError if it is neither."""
+def parse_links(page: bytes, base: str) -> list[IndexLink]:
+    """Parse the links of an HTML or JSON page. Raise FormatError if it is neither."""
     try:
         if page.lstrip().startswith(b"{"):
-            return [_entry(entry, base) for entry in json.loads(page)["files"]]
-        anchors = _Anchors(base)
+            return [_parse_entry(entry, base) for entry in json.loads(page)["files"]]
+        anchors = _AnchorParser(base)
         anchors.feed(page.decode(errors="replace"))
     # HTMLParser raises AssertionError at a "<![" that it does not know.
     except (ValueError, LookupError, TypeError, RecursionError, AssertionError):
@@ -31,28 +31,28 @@ def links_on(page: bytes, base: str) -> list[IndexLink]:
     return anchors.links
 
 
-def _entry(entry: object, base: str) -> IndexLink:
+def _parse_entry(entry: object, base: str) -> IndexLink:
     match entry:
         case {"url": str(url), **rest} if isinstance(hashes := rest.get("hashes", {}), dict):
-            file, sha256 = rest.get("filename") or _file_of(url), hashes.get("sha256")
+            file, sha256 = rest.get("filename") or _filename(url), hashes.get("sha256")
             if isinstance(file, str) and isinstance(sha256, str | None):
                 return IndexLink(file, urljoin(base, url), sha256, bool(rest.get("yanked")))
     raise ValueError
 
 
-def _file_of(url: str) -> str:
+def _filename(url: str) -> str:
     return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
-class _Anchors(HTMLParser):
+class _AnchorParser(HTMLParser):
     def __init__(self, base: str) -> None:
         super().__init__()
         self._base = base
         self.links: list[IndexLink] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = dict(attrs)
-        if tag == "a" and (href := given.get("href")):
+        attributes = dict(attrs)
+        if tag == "a" and (href := attributes.get("href")):
             url, fragment = urldefrag(urljoin(self._base, href))
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
-            self.links.append(IndexLink(_file_of(url), url, sha256, "data-yanked" in given))
+            self.links.append(IndexLink(_filename(url), url, sha256, "data-yanked" in attributes))

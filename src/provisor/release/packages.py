@@ -1,4 +1,4 @@
-"""What a package's file name says of it, and which package of one release stands for which of another."""
+"""Identifies the files of a release, and pairs them with those of another release."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -20,8 +20,8 @@ class ReleaseFile(PackageId):
     fetch: Callable[[], Path]
 
 
-def last_before(versions: Iterable[Version | None], limit: Version) -> Version | None:
-    """The last final version, or with none the last pre-release."""
+def find_last_before(versions: Iterable[Version | None], limit: Version) -> Version | None:
+    """Return the last final version before `limit`, or the last pre-release if there is no final one."""
     earlier = (version for version in versions if version and version < limit)
     return max(earlier, key=lambda version: (not version.is_prerelease, version), default=None)
 
@@ -38,13 +38,13 @@ def read_release_file(path: Path, file: str | None = None) -> ReleaseFile:
 
 
 def list_release_files(folder: Path) -> list[ReleaseFile]:
-    """Without hidden files, subfolders and what `provisor release` wrote."""
+    """List a folder's files, without hidden files, subfolders and what `provisor release` wrote."""
     paths = (path for path in sorted(folder.iterdir()) if path.name[0] != "." and path.name not in OWN_FILES)
     return [read_release_file(path) for path in paths if path.is_file()]
 
 
 def supports_python(wheel: WheelName, minor: int, free_threaded: bool) -> bool:
-    """Whether its tags let that CPython 3 install it."""
+    """Return whether a wheel's tags allow this CPython 3 to install it."""
     if f"cp3{minor}{'t' * free_threaded}" in {abi.removesuffix("m") for abi in wheel.abis}:
         return True
     if ("abi3t" if free_threaded else "abi3") in wheel.abis:
@@ -53,37 +53,37 @@ def supports_python(wheel: WheelName, minor: int, free_threaded: bool) -> bool:
     return "none" in wheel.abis and (minor in wheel.minors or any(floor <= minor for floor in floors))
 
 
-def pythons_of(wheel: WheelName) -> list[tuple[int, bool]]:
-    """The CPythons that it names: their minor versions, and whether they are free-threaded."""
+def list_pythons(wheel: WheelName) -> list[tuple[int, bool]]:
+    """List the CPythons in a wheel's tags, each as its minor version and whether it is free-threaded."""
     return [(minor, f"cp3{minor}t" in wheel.abis) for minor in wheel.minors]
 
 
 def match_score(old: ReleaseFile, new: ReleaseFile) -> tuple[int, ...] | None:
-    """How well one stands for the other, whatever their names; None if it cannot."""
+    """Score how well `new` replaces `old`, whatever their names. Return None if it cannot."""
     shared = set(old.platforms) & set(new.platforms)
-    is_elsewhere = old.platforms and not shared and "any" not in old.platforms
-    if old.kind != new.kind or (is_elsewhere and not PACKAGE_KINDS[old.kind].merges_platforms):
+    is_other_platform = old.platforms and not shared and "any" not in old.platforms
+    if old.kind != new.kind or (is_other_platform and not PACKAGE_KINDS[old.kind].merges_platforms):
         return None
     if not (old.wheel and new.wheel):
         return (len(shared),)
     same_python = (old.wheel.pythons, old.wheel.abis) == (new.wheel.pythons, new.wheel.abis)
-    overlap = any(supports_python(new.wheel, *python) for python in pythons_of(old.wheel)) or any(
-        supports_python(old.wheel, *python) for python in pythons_of(new.wheel)
+    overlap = any(supports_python(new.wheel, *python) for python in list_pythons(old.wheel)) or any(
+        supports_python(old.wheel, *python) for python in list_pythons(new.wheel)
     )
     # Two Pythons' wheels are the last resort: with no Python in common, the libraries must still be compared.
     return (same_python, overlap, old.wheel.platforms == new.wheel.platforms, len(shared))
 
 
-def pair_up(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> list[tuple[ReleaseFile, ReleaseFile]]:
-    """In the order of `new`. No package is in two pairs."""
+def pair_packages(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> list[tuple[ReleaseFile, ReleaseFile]]:
+    """Pair each new package with the old one that it replaces, in the order of `new`. None is in two pairs."""
     versions = {package.version for package in (*old, *new) if package.version}
-    relatives: dict[tuple[str, str], list[ReleaseFile]] = {}
+    by_family: dict[tuple[str, str], list[ReleaseFile]] = {}
     for package in old:
-        relatives.setdefault(_key(package, versions), []).append(package)
+        by_family.setdefault(_pairing_key(package, versions), []).append(package)
     candidates = [
         (score, one, other)
         for other in new
-        for one in relatives.get(_key(other, versions), ())
+        for one in by_family.get(_pairing_key(other, versions), ())
         if (score := match_score(one, other)) is not None
     ]
     partners: dict[str, ReleaseFile] = {}
@@ -91,25 +91,25 @@ def pair_up(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> list[tupl
     compared: set[tuple[tuple[str, str], tuple[str, ...]]] = set()
     for score, one, other in sorted(candidates, key=lambda item: item[0], reverse=True):
         is_last_resort = other.wheel is not None and not any(score[:2])
-        place = (other.family, other.platforms)
-        if other.file not in partners and one.file not in taken and not (is_last_resort and place in compared):
+        group = (other.family, other.platforms)
+        if other.file not in partners and one.file not in taken and not (is_last_resort and group in compared):
             partners[other.file] = one
             taken.add(one.file)
-            compared.add(place)
+            compared.add(group)
     return [(partners[package.file], package) for package in new if package.file in partners]
 
 
-def _key(package: ReleaseFile, versions: Iterable[str]) -> tuple[str, str]:
+def _pairing_key(package: ReleaseFile, versions: Iterable[str]) -> tuple[str, str]:
     if package.name:
         return package.family
     file = package.file
     for version in sorted(versions, key=len, reverse=True):
-        file = without_version(file, version)
+        file = mask_version(file, version)
     return package.kind, file
 
 
-def without_version(text: str, version: str) -> str:
-    """With a mark where the version stands as a whole."""
+def mask_version(text: str, version: str) -> str:
+    """Replace each whole occurrence of a version with a placeholder."""
     if not version or version not in text:
         return text
     return re.sub(rf"(?<!\d)(?<!\d\.){re.escape(version)}(?!\.?\d)", "\0", text)

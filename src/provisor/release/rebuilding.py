@@ -1,4 +1,4 @@
-"""Proves an sdist by building a wheel from it, as an installer would."""
+"""Checks an sdist by building a wheel from it, as an installer would."""
 
 import json
 import sys
@@ -22,18 +22,17 @@ _BACKEND = "provisor.backend"
 _HOOK = f"import json, sys, {_BACKEND}; {_BACKEND}.build_wheel(sys.argv[1], json.loads(sys.argv[2]))"
 
 
-def rebuild(sdist: ReleaseFile, model: ReleaseFile | None, settings: Mapping[str, str], runner: Runner) -> None:
-    """Raises WorkError with what went wrong. `model` is a released wheel whose Python files it must give too."""
+def rebuild(sdist: ReleaseFile, reference: ReleaseFile | None, settings: Mapping[str, str], runner: Runner) -> None:
+    """Raise WorkError unless the sdist builds a wheel with its version and all of `reference`'s Python files."""
     with TemporaryDirectory(prefix="provisor-", ignore_cleanup_errors=True) as scratch:
-        source, out = _unpacked(sdist.fetch(), Path(scratch, "source")), Path(scratch, "out")
+        source, out = _unpack_sdist(sdist.fetch(), Path(scratch, "source")), Path(scratch, "out")
         out.mkdir()
-        if _backend_of(source) == _BACKEND:
-            # This very Provisor, and not whatever an index has under its name.
+        if _read_backend(source) == _BACKEND:
+            # Use the running Provisor, not whatever an index has under its name.
             command = Command([sys.executable, "-P", "-c", _HOOK, out, json.dumps(dict(settings))], cwd=source)
         else:
-            command = uv_command(
-                "build", "--wheel", "--no-sources", "--python", sys.executable, "--out-dir", out, source, cwd=source
-            )
+            options = ("--wheel", "--no-sources", "--python", sys.executable)
+            command = uv_command("build", *options, "--out-dir", out, source, cwd=source)
         outcome = runner.run(command)
         wheel = next(out.glob("*.whl"), None)
         if not outcome.ok or wheel is None:
@@ -41,29 +40,28 @@ def rebuild(sdist: ReleaseFile, model: ReleaseFile | None, settings: Mapping[str
         built = parse_filename(wheel.name, lambda: wheel)
         if try_version(built.version) != try_version(sdist.version):
             raise WorkError(f"builds a wheel of version {built.version}")
-        if model and (lacking := sorted(_modules(model.fetch()) - _modules(wheel))):
-            raise WorkError(f"builds a wheel without {listed(lacking)}, which {model.file} has")
+        if reference and (missing := sorted(_list_modules(reference.fetch()) - _list_modules(wheel))):
+            raise WorkError(f"builds a wheel without {listed(missing)}, which {reference.file} has")
 
 
-def _unpacked(sdist: Path, into: Path) -> Path:
+def _unpack_sdist(sdist: Path, into: Path) -> Path:
     try:
-        unpack(sdist, into, is_vouched_for=True)  # The validator has refused paths that lead out.
+        unpack(sdist, into, is_vouched_for=True)  # The validator has refused paths that leave the folder.
     except FormatError as error:
         raise WorkError(f"cannot be unpacked: {error}") from None
     tops = list(into.glob("*"))
     if len(tops) != 1 or not (tops[0] / "PKG-INFO").is_file():
-        raise WorkError("does not hold one folder with a PKG-INFO")
+        raise WorkError("does not contain one folder with a PKG-INFO")
     return tops[0]
 
 
-def _backend_of(source: Path) -> object:
+def _read_backend(source: Path) -> object:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return tomllib.loads((source / "pyproject.toml").read_text(encoding="utf-8-sig"))["build-system"][
-            "build-backend"
-        ]
+        pyproject = tomllib.loads((source / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        return pyproject["build-system"]["build-backend"]
     return None
 
 
-def _modules(wheel: Path) -> set[str]:
+def _list_modules(wheel: Path) -> set[str]:
     with zipfile.ZipFile(wheel) as archive:
         return {name for name in archive.namelist() if name.endswith(".py")}

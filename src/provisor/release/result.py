@@ -1,20 +1,18 @@
-"""All that checking a release has found."""
+"""The result of a release check, with its breaking changes and what its packages record about their build."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import add_link_graphs
-from provisor.audit.reading import read_artifact
 from provisor.audit.registry import listed
-from provisor.formats.wheel import SBOM_MEMBER as SBOM_MEMBER
+from provisor.formats.wheel import SBOM_MEMBER
 from provisor.manifest.publishing import Accepted, RiskKind
 from provisor.manifest.values import origin
 from provisor.project.context import ORIGIN_FILE
@@ -46,35 +44,31 @@ def check_accepted(accepted: Iterable[Accepted]) -> None:
 def check_breaking_changes(
     risks: Iterable[Risk], failing: Collection[str], accepted: Sequence[Accepted], folder: str
 ) -> tuple[list[Finding], list[Finding]]:
-    """The findings that stand, and those that are accepted. A kind that fails nothing is a note."""
-    standing: list[Finding] = []
+    """Return the unaccepted and the accepted risks as findings. A kind that is not in `failing` is a note."""
+    unwaived: list[Finding] = []
     waived: list[Finding] = []
     for risk in risks:
-        reason = _reason(risk, [item for item in accepted if item.risk == risk.kind])
-        fix = f"{_FIXES[risk.kind]}, or if this is meant, tell users and list it under release.accept."
+        reason = _find_reason(risk, accepted)
+        fix = f"{_FIXES[risk.kind]}, or if this is intended, tell users and list it under release.accept."
         severity = Severity.ERROR if risk.kind in failing else Severity.NOTE
         where = f"{listed(risk.packages, 2)}:"
         finding = Finding(RULE_PREFIX + risk.kind, severity, folder, where, risk.message, fix, reason)
-        (waived if reason else standing).append(finding)
-    return standing, waived
+        (waived if reason else unwaived).append(finding)
+    return unwaived, waived
 
 
-def _reason(risk: Risk, accepted: Sequence[Accepted]) -> str | None:
-    """Every one of its subjects must be covered, or else every one of its packages."""
-
-    def why(name: str) -> str | None:
-        fitting = (item for item in accepted if any(fnmatchcase(name, glob) for glob in item.match or ["*"]))
-        return next((item.reason for item in fitting), None)
-
+def _find_reason(risk: Risk, accepted: Sequence[Accepted]) -> str | None:
+    """Return why a risk is accepted, if `accepted` matches all of its subjects or all of its packages."""
+    globs = [(glob, item.reason) for item in accepted if item.risk == risk.kind for glob in item.match or ["*"]]
     for names in (risk.subjects, risk.packages):
-        reasons = list(map(why, names))
+        reasons = [next((reason for glob, reason in globs if fnmatchcase(name, glob)), "") for name in names]
         if reasons and all(reasons):
-            return " ".join(dict.fromkeys(map(str, reasons)))
+            return " ".join(dict.fromkeys(reasons))
     return None
 
 
 FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
-_UNSTATED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
+_METADATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
 @dataclass(frozen=True)
@@ -83,21 +77,16 @@ class PackageFacts:
     """As `provisor inspect --json` prints it."""
     tools: tuple[Tool, ...]
     commit: str | None
-    """The one that it says it was built from."""
+    """The commit that the package says it was built from."""
 
 
-def read_facts(path: Path) -> PackageFacts:
-    return facts_of(read_artifact(path, FACT_FILES))
+def collect_facts(artifact: Artifact) -> PackageFacts:
+    """Collect the facts of an artifact that was read with the texts of FACT_FILES."""
+    inspection = describe_artifact(add_link_graphs(replace(artifact, cells=())))
+    return PackageFacts(inspection, tuple(_read_tools(artifact)), _read_commit(artifact))
 
 
-def facts_of(artifact: Artifact) -> PackageFacts:
-    """It must have been read with the texts of FACT_FILES."""
-    return PackageFacts(
-        describe_artifact(add_link_graphs(replace(artifact, cells=()))), tuple(_tools(artifact)), _commit(artifact)
-    )
-
-
-def toolchains_of(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
+def list_toolchains(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
     users: dict[Tool, list[str]] = {}
     for file, item in facts.items():
         for tool in dict.fromkeys(item.tools):
@@ -106,40 +95,40 @@ def toolchains_of(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
     return tuple(replace(tool, files=tuple(users[tool])) for tool in ordered)
 
 
-def commit_of(facts: Mapping[str, PackageFacts], checked_out: str | None) -> str | None:
-    """The packages' own word where they agree, since the project may have moved on."""
-    stated = {item.commit for item in facts.values() if item.commit}
-    return stated.pop() if len(stated) == 1 else checked_out
+def find_commit(facts: Mapping[str, PackageFacts], checked_out: str | None) -> str | None:
+    """Return the packages' commit if they agree on one, since the checkout may have moved on."""
+    recorded = {item.commit for item in facts.values() if item.commit}
+    return recorded.pop() if len(recorded) == 1 else checked_out
 
 
-def other_commits(facts: Mapping[str, PackageFacts], checked_out: str | None, folder: str) -> Iterator[Finding]:
-    stated = {file: item.commit for file, item in facts.items() if item.commit}
-    expected = checked_out or next(iter(stated.values()), "")
-    for file, commit in stated.items():
+def check_commits(facts: Mapping[str, PackageFacts], checked_out: str | None, folder: str) -> Iterator[Finding]:
+    recorded = {file: item.commit for file, item in facts.items() if item.commit}
+    expected = checked_out or next(iter(recorded.values()), "")
+    for file, commit in recorded.items():
         if commit != expected:
             message = f"was built from commit {commit[:12]}, and not from {expected[:12]}"
             fix = "Build every package from the commit that is being released."
             yield Finding("release-commit", Severity.WARNING, folder, file, message, fix)
 
 
-def _sbom(artifact: Artifact) -> Any:
+def _read_sbom(artifact: Artifact) -> Any:
     return json.loads(artifact.text(artifact.dist_info(SBOM_MEMBER)) or b"")
 
 
-def _commit(artifact: Artifact) -> str | None:
-    with suppress(*_UNSTATED):
+def _read_commit(artifact: Artifact) -> str | None:
+    with suppress(*_METADATA_ERRORS):
         if artifact.kind == "sdist":
             path = next(path for path in artifact.files if path.partition("/")[2] == ORIGIN_FILE)
             commit = json.loads(artifact.text(path) or b"")["commit"]
         else:
-            commit = _sbom(artifact)["metadata"]["component"]["pedigree"]["commits"][0]["uid"]
+            commit = _read_sbom(artifact)["metadata"]["component"]["pedigree"]["commits"][0]["uid"]
         return commit if isinstance(commit, str) else None
     return None
 
 
-def _tools(artifact: Artifact) -> Iterator[Tool]:
-    with suppress(*_UNSTATED):
-        for tool in _sbom(artifact)["metadata"]["tools"]["components"]:
+def _read_tools(artifact: Artifact) -> Iterator[Tool]:
+    with suppress(*_METADATA_ERRORS):
+        for tool in _read_sbom(artifact)["metadata"]["tools"]["components"]:
             version = str(tool["version"]) if tool.get("version") else None
             yield Tool(name=str(tool["name"]), version=version, type=str(tool.get("type", "application")))
 
@@ -159,9 +148,5 @@ class ReleaseResult:
         return self.index.ok
 
     def to_json(self) -> dict[str, Any]:
-        report = self.report.to_json()
-        return self.index.to_json() | {
-            "findings": report["findings"],
-            "waived": report["waived"],
-            "diff": self.diff.to_json() if self.diff else None,
-        }
+        report, diff = self.report.to_json(), self.diff.to_json() if self.diff else None
+        return self.index.to_json() | {"findings": report["findings"], "waived": report["waived"], "diff": diff}

@@ -1,1 +1,1 @@
-"""What changed between two packages, or two releases."""
+"""Compares two packages or two releases."""

@@ -1,4 +1,4 @@
-"""`provisor diff`."""
+"""`provisor diff`: resolve each side to its packages, and compare them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from packaging.tags import sys_tags
 
@@ -13,7 +14,7 @@ from provisor.manifest.publishing import USUAL_GROWTH, growth
 from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.release.diff.compare import compare_packages, compare_releases
 from provisor.release.diff.model import Diff
-from provisor.release.diff.risks import lost_within
+from provisor.release.diff.risks import find_package_losses
 from provisor.release.packages import ReleaseFile, list_release_files, match_score, read_release_file
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
@@ -24,8 +25,7 @@ from provisor.support.files import display
 class _Side:
     label: str
     packages: Sequence[ReleaseFile]
-    source: str
-    """file, folder or index."""
+    source: Literal["file", "folder", "index"]
 
 
 def diff(
@@ -39,7 +39,7 @@ def diff(
     max_growth: str = USUAL_GROWTH,
     reporter: Reporter | None = None,
 ) -> Diff:
-    """Compares two packages or two folders. Either may be `name==version` on `index`, or on `feed`.
+    """Compare two packages or two folders. Either may be `name==version` on `index`, or on `feed`.
 
     Of two versions on an index, one wheel of each is fetched, unless `every` is set. `only` is a glob for file names.
     """
@@ -50,47 +50,45 @@ def diff(
         raise UsageError(f"--max-growth: {error}") from None
     kinds = [kind_of(Path(side)) for side in (old, new)]
     with TemporaryDirectory(prefix="provisor-") as scratch:
-        pinned = partial(_pinned, Path(scratch), index, feed, kinds, reporter)
-        before, after = (_side(given, pinned, only) for given in (old, new))
+        find_pinned = partial(_find_pinned, Path(scratch), index, feed, kinds, reporter)
+        before, after = (_resolve_side(given, find_pinned, only) for given in (old, new))
         sources = {before.source, after.source}
         with reporter.step("Compare"):
             if "file" not in sources and (every or "folder" in sources):
                 labels = (before.label, after.label)
-                return compare_releases(_met(before, after), _met(after, before), labels, max_growth, reporter)
-            one, other = _best_pair(before, after)
+                return compare_releases(
+                    _select_comparable(before, after), _select_comparable(after, before), labels, max_growth, reporter
+                )
+            one, other = _find_best_pair(before, after)
             if sources != {"index"}:
-                return compare_packages(one, other, max_growth, reporter=reporter)
-            kin = ([item for item in side.packages if item.kind == one.kind] for side in (before, after))
-            return compare_packages(one, other, max_growth, lost_within(*kin), reporter)
+                return compare_packages(one, other, max_growth, reporter)
+            same_kind = ([item for item in side.packages if item.kind == one.kind] for side in (before, after))
+            return compare_packages(one, other, max_growth, reporter, find_package_losses(*same_kind))
 
 
-def _pinned(
+def _find_pinned(
     scratch: Path, index: str | None, feed: str | None, kinds: Sequence[str | None], reporter: Reporter, given: str
 ) -> _Side:
-    """The HTTP client is loaded only for a side that is not on disk."""
+    """Look up `name==version`. The HTTP client is imported only for such a side."""
     from provisor.release.previous.downloading import Downloader
-    from provisor.release.previous.published import Published, feed_kinds, parse_pin
+    from provisor.release.previous.find import Published, list_feed_kinds, parse_pin
 
     if not (pin := parse_pin(given)):
         raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
-    published, feeds = Published(Downloader(scratch, reporter), index, feed), feed_kinds()
+    published, feeds = Published(Downloader(scratch, reporter), index, feed), list_feed_kinds()
     # The other side's kind says which feed is meant, and --feed alone means the first.
     kind = next((kind for kind in kinds if kind and kind in feeds), next(iter(feeds)) if feed else None)
-    packages = (
-        [published.pinned_on_feed(kind, *pin, feed or feeds[kind].default_feed or "")]
-        if kind
-        else published.pinned(*pin)
-    )
-    return _Side("==".join(pin), packages, "index")
+    if not kind:
+        return _Side("==".join(pin), published.find_on_index(*pin), "index")
+    return _Side("==".join(pin), [published.find_on_feed(kind, *pin, feed or feeds[kind].default_feed or "")], "index")
 
 
-def _side(given: Path | str, pinned: Callable[[str], _Side], only: str | None) -> _Side:
+def _resolve_side(given: Path | str, find_pinned: Callable[[str], _Side], only: str | None) -> _Side:
     path = Path(given)
     if path.is_file():
         if not kind_of(path):
-            raise UsageError(
-                f"{display(path)} is not a package. Give a file that ends in {', '.join(kinds_by_suffix())}."
-            )
+            suffixes = ", ".join(kinds_by_suffix())
+            raise UsageError(f"{display(path)} is not a package. Give a file that ends in {suffixes}.")
         package = read_release_file(path)
         return _Side(path.name, [replace(package, kind="sdk") if package.kind == "extra" else package], "file")
     if path.is_dir():
@@ -98,30 +96,30 @@ def _side(given: Path | str, pinned: Callable[[str], _Side], only: str | None) -
         if all(package.kind == "extra" for package in side.packages):
             raise UsageError(f"{display(path)} contains no package. Check the path.")
     else:
-        side = pinned(str(given))
-    chosen = [package for package in side.packages if not only or fnmatchcase(package.file, f"*{only}*")]
-    if not chosen:
+        side = find_pinned(str(given))
+    selected = [package for package in side.packages if not only or fnmatchcase(package.file, f"*{only}*")]
+    if not selected:
         raise UsageError(f'no file of {side.label} matches "{only}". One of them is {side.packages[0].file}.')
-    return replace(side, packages=chosen)
+    return replace(side, packages=selected)
 
 
-def _met(side: _Side, other: _Side) -> Sequence[ReleaseFile]:
-    """An index gives one name's packages, so the rest of a folder has nothing to be held against."""
+def _select_comparable(side: _Side, other: _Side) -> Sequence[ReleaseFile]:
+    """Return the packages to compare with `other`. An index has one name's packages, so a folder is narrowed to it."""
     if (side.source, other.source) != ("folder", "index"):
         return side.packages
     kind, name = other.packages[0].family
     kinds = ("wheel", "sdist") if kind in ("wheel", "sdist") else (kind,)
-    if namesakes := [package for package in side.packages if package.kind in kinds and package.family[1] == name]:
-        return namesakes
+    if same_name := [package for package in side.packages if package.kind in kinds and package.family[1] == name]:
+        return same_name
     raise UsageError(f"{side.label} has no package named {other.packages[0].name}. Name one file of it instead.")
 
 
-def _best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
-    """The two that are most alike, and of those the ones that this machine would install."""
+def _find_best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
+    """Return the two most similar packages, preferring those that this machine would install."""
     ranks = {str(tag): -rank for rank, tag in enumerate(sys_tags())}
     systems = {tag.rpartition("-")[2] for tag in ranks}
 
-    def fitness(pair: tuple[ReleaseFile, ReleaseFile]) -> tuple[object, ...]:
+    def rank_pair(pair: tuple[ReleaseFile, ReleaseFile]) -> tuple[object, ...]:
         one, other = pair
         score, wheel = match_score(one, other), other.wheel
         is_local = bool(wheel and systems.intersection(wheel.platforms))
@@ -138,4 +136,4 @@ def _best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
     ]
     if not pairs:
         raise UsageError(f"{old.label} and {new.label} are not of one kind. Give two of the same, such as two wheels.")
-    return max(pairs, key=fitness)
+    return max(pairs, key=rank_pair)

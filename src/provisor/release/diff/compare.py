@@ -1,4 +1,4 @@
-"""Compares two packages, or each package of a release with the one that it follows."""
+"""Compares two packages, or each package of a release with the one that it replaces."""
 
 import filecmp
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from provisor.formats.region import scratch_file
 from provisor.manifest.publishing import RISK_KINDS
 from provisor.platforms.systems import version_number
 from provisor.platforms.targets import libc_of
-from provisor.release.diff.contents import MAX_TEXT, PackageContents, read_all_contents, unified
+from provisor.release.diff.contents import MAX_TEXT, PackageContents, read_contents, unified_diff
 from provisor.release.diff.files import is_same, pair_binaries, pair_members
 from provisor.release.diff.model import (
     BinaryChange,
@@ -26,30 +26,26 @@ from provisor.release.diff.model import (
     PackageDiff,
     Risk,
 )
-from provisor.release.diff.risks import lost_between, lost_within, risks_of
-from provisor.release.packages import ReleaseFile, pair_up
+from provisor.release.diff.risks import find_package_losses, find_release_losses, find_risks
+from provisor.release.packages import ReleaseFile, pair_packages
 from provisor.support.events import Reporter
 
 
 def compare_packages(
-    old: ReleaseFile,
-    new: ReleaseFile,
-    max_growth: str,
-    lost: Iterable[Risk] | None = None,
-    reporter: Reporter | None = None,
+    old: ReleaseFile, new: ReleaseFile, max_growth: str, reporter: Reporter, lost: Iterable[Risk] | None = None
 ) -> Diff:
-    """`lost` is what the releases that the two come from have lost, where those are known."""
-    package, risks = _compare(old, new, max_growth, reporter or Reporter())
-    risks += lost_within([old], [new]) if lost is None else lost
-    return Diff(old=old.file, new=new.file, risks=_gathered(risks), packages=(package,), is_one_package=True)
+    """Compare two packages. `lost` is the platforms and Pythons that their releases have lost, if known."""
+    package, risks = _compare(old, new, max_growth, reporter)
+    risks += find_package_losses([old], [new]) if lost is None else lost
+    return Diff(old=old.file, new=new.file, risks=_merge_risks(risks), packages=(package,), is_one_package=True)
 
 
 def compare_releases(
     old: Sequence[ReleaseFile], new: Sequence[ReleaseFile], labels: tuple[str, str], max_growth: str, reporter: Reporter
 ) -> Diff:
-    """A package that has no partner is never fetched."""
-    pairs = pair_up(old, new)
-    packages, changed, risks = [], [], list(lost_between(old, new))
+    """Compare the packages of two releases in pairs. An unpaired package is never fetched."""
+    pairs = pair_packages(old, new)
+    packages, changed, risks = [], [], list(find_release_losses(old, new))
     for done, (before, after) in enumerate(pairs):
         reporter.progress(done, len(pairs), after.file)
         if after.kind == "extra":
@@ -58,24 +54,24 @@ def compare_releases(
             package, found = _compare(before, after, max_growth, Reporter() if len(pairs) > 1 else reporter)
             packages.append(package)
             risks += found
-    kept, followers = {before.file for before, _ in pairs}, {after.file for _, after in pairs}
+    kept, paired_new = {before.file for before, _ in pairs}, {after.file for _, after in pairs}
     return Diff(
         old=labels[0],
         new=labels[1],
-        risks=_gathered(risks),
+        risks=_merge_risks(risks),
         packages=tuple(packages),
-        added=tuple(package.file for package in new if package.file not in followers),
+        added=tuple(package.file for package in new if package.file not in paired_new),
         removed=tuple(package.file for package in old if package.file not in kept),
         changed=tuple(changed),
     )
 
 
-def _gathered(risks: Iterable[Risk]) -> tuple[Risk, ...]:
-    """The gravest kinds first, and what several packages have in common once."""
-    gathered: dict[Risk, list[str]] = {}
+def _merge_risks(risks: Iterable[Risk]) -> tuple[Risk, ...]:
+    """Sort risks with the most serious kind first, and merge those that several packages share."""
+    merged: dict[Risk, list[str]] = {}
     for risk in sorted(risks, key=lambda risk: RISK_KINDS.index(risk.kind)):
-        gathered.setdefault(replace(risk, packages=()), []).extend(risk.packages)
-    return tuple(replace(risk, packages=tuple(dict.fromkeys(files))) for risk, files in gathered.items())
+        merged.setdefault(replace(risk, packages=()), []).extend(risk.packages)
+    return tuple(replace(risk, packages=tuple(dict.fromkeys(files))) for risk, files in merged.items())
 
 
 def _compare_files(old: ReleaseFile, new: ReleaseFile) -> list[FileChange]:
@@ -83,7 +79,7 @@ def _compare_files(old: ReleaseFile, new: ReleaseFile) -> list[FileChange]:
     if filecmp.cmp(before, after, shallow=False):
         return []
     sizes = before.stat().st_size, after.stat().st_size
-    text = unified(before.read_bytes(), after.read_bytes(), old.file, new.file) if max(sizes) <= MAX_TEXT else None
+    text = unified_diff(before.read_bytes(), after.read_bytes(), old.file, new.file) if max(sizes) <= MAX_TEXT else None
     return [FileChange(new.file, old.file, *sizes, text)]
 
 
@@ -92,14 +88,14 @@ def _compare(
 ) -> tuple[PackageDiff, list[Risk]]:
     packages = [(package.fetch(), package.kind) for package in (old_package, new_package)]
     with scratch_file() as texts:
-        before, after = read_all_contents(packages, texts, reporter)
+        before, after = read_contents(packages, texts, reporter)
         old, new = before.artifact, after.artifact
         paired = pair_members(old, new, (old_package.version, new_package.version))
         changed, has_code = [], new.kind not in ("sdist", "symbols")
         for path, was in sorted(paired.items()):
             if not is_same(old.files[was], new.files[path]):
                 old_text, new_text = before.text(was), after.text(path)
-                text = None if old_text is None or new_text is None else unified(old_text, new_text, was, path)
+                text = None if old_text is None or new_text is None else unified_diff(old_text, new_text, was, path)
                 changed.append(FileChange(path, was, old.files[was].size, new.files[path].size, text))
         package = PackageDiff(
             old=old_package.file,
@@ -114,33 +110,38 @@ def _compare(
             dependencies=tuple(compare_dependencies(before, after)),
             binaries=tuple(compare_binaries(old, new, pair_binaries(old, new, paired))) if has_code else (),
         )
-    return package, list(risks_of(old, new, package.binaries, max_growth)) if package.differs else []
+    return package, list(find_risks(old, new, package.binaries, max_growth)) if package.differs else []
 
 
 def compare_binaries(old: Artifact, new: Artifact, paired: Mapping[str, str]) -> Iterator[BinaryChange]:
     for path, member in sorted(new.files.items()):
         if member.binaries and path not in paired:
-            yield BinaryChange(path, None, _facts(member))
+            yield BinaryChange(path, None, _describe_binary(member))
         elif member.binaries and not is_same(was := old.files[paired[path]], member):
-            yield BinaryChange(path, _facts(was), _facts(member), _only_in(was, member), _only_in(member, was))
+            yield BinaryChange(
+                path,
+                _describe_binary(was),
+                _describe_binary(member),
+                _subtract_exports(was, member),
+                _subtract_exports(member, was),
+            )
     kept = set(paired.values())
     for path, member in sorted(old.files.items()):
         if member.binaries and path not in kept:
-            yield BinaryChange(path, _facts(member), None)
+            yield BinaryChange(path, _describe_binary(member), None)
 
 
-def _only_in(one: Member, other: Member) -> tuple[str, ...]:
-    """A universal file is compared slice by slice."""
+def _subtract_exports(one: Member, other: Member) -> tuple[str, ...]:
+    """List the symbols that only `one` exports. A universal binary is compared slice by slice."""
     if one.binary_damage or other.binary_damage:
         return ()
     slices = {binary.machine: binary.exports for binary in other.binaries}
     anywhere = frozenset().union(*slices.values())
-    return tuple(
-        sorted({name for binary in one.binaries for name in binary.exports - slices.get(binary.machine, anywhere)})
-    )
+    names = {name for binary in one.binaries for name in binary.exports - slices.get(binary.machine, anywhere)}
+    return tuple(sorted(names))
 
 
-def _facts(member: Member) -> BinaryFacts:
+def _describe_binary(member: Member) -> BinaryFacts:
     binaries, code = member.binaries, gpu_code(member)
     needs = [need for binary in binaries for need in binary.needs]
     names = [name for need in needs for name in need.versions if name.startswith("GLIBC_")]
@@ -159,33 +160,32 @@ def _facts(member: Member) -> BinaryFacts:
     )
 
 
-Fields = dict[str, list[str]]
-_LONGEST = 200
+_MAX_VALUE_LENGTH = 200
 
 
 def compare_fields(old: PackageContents, new: PackageContents) -> Iterator[FieldChange]:
-    before, after = _fields(old), _fields(new)
+    before, after = _read_fields(old), _read_fields(new)
     for name in dict.fromkeys([*after, *before]):
         was, now = dict.fromkeys(before.get(name, ())), dict.fromkeys(after.get(name, ()))
         if was.keys() != now.keys() and name != "Requires-Dist":
             removed, added = (value for value in was if value not in now), (value for value in now if value not in was)
-            yield FieldChange(name, tuple(map(_short, removed)), tuple(map(_short, added)))
+            yield FieldChange(name, tuple(map(_truncate, removed)), tuple(map(_truncate, added)))
 
 
 def compare_dependencies(old: PackageContents, new: PackageContents) -> Iterator[DependencyChange]:
-    before, after = _dependencies(old), _dependencies(new)
+    before, after = _read_dependencies(old), _read_dependencies(new)
     for name, condition in sorted(before.keys() | after.keys()):
         was, now = (" and ".join(sorted(side.get((name, condition), ()))) or None for side in (before, after))
         if was != now:
             yield DependencyChange(name, was, now)
 
 
-def _short(value: str) -> str:
-    """The whole is in the file's own diff."""
-    return value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"
+def _truncate(value: str) -> str:
+    """Truncate a value. The file's own diff has all of it."""
+    return value if len(value) <= _MAX_VALUE_LENGTH else f"{value[:_MAX_VALUE_LENGTH]}…"
 
 
-def _fields(contents: PackageContents) -> Fields:
+def _read_fields(contents: PackageContents) -> dict[str, list[str]]:
     artifact = contents.artifact
     pairs = list(artifact.reader.metadata_fields(artifact))
     described = [artifact.dist_info("METADATA"), artifact.dist_info("WHEEL")]
@@ -193,19 +193,19 @@ def _fields(contents: PackageContents) -> Fields:
     for path in (path for path in described if path in artifact.files):
         headers = HeaderParser().parsestr((contents.text(path) or b"").decode(errors="replace"))
         pairs += [(name.title(), str(value)) for name, value in headers.items()]
-    fields: Fields = {}
+    fields: dict[str, list[str]] = {}
     for name, value in pairs:
         fields.setdefault(name, []).append(" ".join(value.split()))
     return fields
 
 
-def _dependencies(contents: PackageContents) -> dict[tuple[str, str], set[str]]:
-    """By name and by when they apply, each in one spelling."""
+def _read_dependencies(contents: PackageContents) -> dict[tuple[str, str], set[str]]:
+    """Return the normalized requirements, by name and condition."""
     found: dict[tuple[str, str], set[str]] = {}
     for name, versions, condition in contents.artifact.declared.dependencies:
         text = f"{name} {versions}".strip() + (f" ({condition})" if condition else "")
         found.setdefault((name.lower(), condition), set()).add(text)
-    for text in _fields(contents).get("Requires-Dist", ()):
+    for text in _read_fields(contents).get("Requires-Dist", ()):
         key = (text, "")
         with suppress(ValueError, RecursionError):
             requirement = Requirement(text)

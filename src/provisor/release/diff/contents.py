@@ -1,4 +1,4 @@
-"""Reads a package for comparing: each member once, keeping its text and all of a binary's symbols."""
+"""Reads packages for comparison, with their text and symbols, and makes unified diffs of text."""
 
 import re
 from bisect import bisect_left
@@ -16,7 +16,6 @@ from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
 from provisor.formats.archive import FormatError
-from provisor.formats.region import scratch_file
 from provisor.formats.zip_reader import ZipReader
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
@@ -28,34 +27,34 @@ _MAX_SEARCH = 500 * 500  # difflib's time grows faster than the product of the t
 _MAX_DEPTH = 16
 
 
-def unified(old: bytes, new: bytes, old_path: str, new_path: str) -> str | None:
-    """None unless both are text."""
+def unified_diff(old: bytes, new: bytes, old_path: str, new_path: str) -> str | None:
+    """Return a unified diff, or None unless both sides are text."""
     if b"\0" in old or b"\0" in new:
         return None
     try:
-        # Only a line feed ends a line, whatever else str.splitlines would take for an end.
+        # Only a line feed ends a line, whatever else str.splitlines would split at.
         before, after = (re.findall(r"[^\n]*\n|[^\n]+", data.decode()) for data in (old, new))
     except UnicodeDecodeError:
         return None
-    same = [(-1, -1), *_matches(before, after, 0, 0, 0), (len(before), len(after))]
+    same = [(-1, -1), *_match_lines(before, after, 0, 0, 0), (len(before), len(after))]
     edits = [(i + 1, k, j + 1, m) for (i, j), (k, m) in pairwise(same) if k - i > 1 or m - j > 1]
     hunks: list[list[tuple[int, int, int, int]]] = []
     for edit in edits:
         if not hunks or edit[0] - hunks[-1][-1][1] > 2 * _CONTEXT:
             hunks.append([])
         hunks[-1].append(edit)
-    lines = [f"--- {_quoted(f'a/{old_path}')}\n", f"+++ {_quoted(f'b/{new_path}')}\n"]
-    lines += (line for hunk in hunks for line in _hunk(before, after, hunk))
+    lines = [f"--- {_quote_path(f'a/{old_path}')}\n", f"+++ {_quote_path(f'b/{new_path}')}\n"]
+    lines += (line for hunk in hunks for line in _format_hunk(before, after, hunk))
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
-def _quoted(path: str) -> str:
+def _quote_path(path: str) -> str:
     if not re.search(r'["\\\x00-\x1f\x7f]', path):
         return path + "\t" * (" " in path)
     return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda match: f"\\{ord(match[0]):03o}", path) + '"'
 
 
-def _hunk(before: list[str], after: list[str], edits: list[tuple[int, int, int, int]]) -> Iterator[str]:
+def _format_hunk(before: list[str], after: list[str], edits: list[tuple[int, int, int, int]]) -> Iterator[str]:
     lead, trail = min(_CONTEXT, edits[0][0]), min(_CONTEXT, len(before) - edits[-1][1])
     at, end = edits[0][0] - lead, edits[-1][1] + trail
 
@@ -71,8 +70,8 @@ def _hunk(before: list[str], after: list[str], edits: list[tuple[int, int, int, 
     yield from (f" {line}" for line in before[at:end])
 
 
-def _matches(old: list[str], new: list[str], old_at: int, new_at: int, depth: int) -> Iterator[tuple[int, int]]:
-    """The numbers of the lines that stay. Long texts are first cut at lines that occur once in each."""
+def _match_lines(old: list[str], new: list[str], old_at: int, new_at: int, depth: int) -> Iterator[tuple[int, int]]:
+    """Yield the old and new numbers of the unchanged lines. Long texts are first split at lines unique in both."""
     head, tail, shortest = 0, 0, min(len(old), len(new))
     while head < shortest and old[head] == new[head]:
         head += 1
@@ -81,10 +80,10 @@ def _matches(old: list[str], new: list[str], old_at: int, new_at: int, depth: in
     yield from ((old_at + step, new_at + step) for step in range(head))
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     old_at, new_at = old_at + head, new_at + head
-    if old and new and depth < _MAX_DEPTH and (anchors := _anchors(old, new)):
+    if old and new and depth < _MAX_DEPTH and (anchors := _find_anchors(old, new)):
         for (i, j), (k, m) in pairwise([(-1, -1), *anchors, (len(old), len(new))]):
             if k - i > 1 and m - j > 1:
-                yield from _matches(old[i + 1 : k], new[j + 1 : m], old_at + i + 1, new_at + j + 1, depth + 1)
+                yield from _match_lines(old[i + 1 : k], new[j + 1 : m], old_at + i + 1, new_at + j + 1, depth + 1)
             if k < len(old):
                 yield old_at + k, new_at + m
     elif 0 < len(old) * len(new) <= _MAX_SEARCH:
@@ -93,8 +92,8 @@ def _matches(old: list[str], new: list[str], old_at: int, new_at: int, depth: in
     yield from ((old_at + len(old) + step, new_at + len(new) + step) for step in range(tail))
 
 
-def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """The longest run of unique lines that is in the same order in both, by patience sorting."""
+def _find_anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
+    """Find the longest run of unique lines that has the same order in both, by patience sorting."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: j for j, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
     tops: list[tuple[int, int]] = []
@@ -108,9 +107,6 @@ def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
         run.append(last)
         last = earlier[last]
     return run[::-1]
-
-
-__all__ = ["PackageContents", "read_all_contents", "read_contents", "scratch_file"]
 
 
 @dataclass(frozen=True)
@@ -129,14 +125,8 @@ class PackageContents:
         return self.texts.read(self.artifact.files[path].size)
 
 
-def read_contents(path: Path, kind: str, texts: BinaryIO) -> PackageContents:
-    return read_all_contents([(path, kind)], texts, Reporter())[0]
-
-
-def read_all_contents(
-    packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporter: Reporter
-) -> list[PackageContents]:
-    """A package is a path and its kind. A text that several members have is written to `texts` once."""
+def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporter: Reporter) -> list[PackageContents]:
+    """Read packages, each given as a path and a kind. Text that several members share is stored once."""
     by_digest: dict[bytes, int] = {}
     lock = Lock()
 
@@ -147,26 +137,28 @@ def read_all_contents(
                 texts.write(text)
 
     paths = [path for path, _ in packages]
-    wanted = ReadOptions(
+    options = ReadOptions(
         every_symbol=True,
         archive_hash=False,
-        unhashed=_unlike_any_other(paths),
+        unhashed=_find_unique_members(paths),
         take_text=take_text,
         longest_text=MAX_TEXT,
     )
     contents = []
-    artifacts = read_artifacts(paths, wanted, reporter)
+    artifacts = read_artifacts(paths, options, reporter)
     for artifact, (_, kind) in zip(artifacts, packages, strict=True):
-        if damage := artifact.first_damage:
-            raise WorkError(f"cannot compare {display(artifact.path)}: {damage}. `provisor validate` says more.")
+        if corruption := artifact.first_damage:
+            raise WorkError(
+                f"cannot compare {display(artifact.path)}: {corruption}. `provisor validate` has the details."
+            )
         digests = ((path, member.digests.get("sha256", b"")) for path, member in artifact.files.items())
         offsets = {path: by_digest[digest] for path, digest in digests if digest in by_digest}
         contents.append(PackageContents(add_link_graphs(replace(artifact, kind=kind)), texts, offsets))
     return contents
 
 
-def _unlike_any_other(paths: Sequence[Path]) -> set[tuple[int, int]]:
-    """The sizes and CRCs that only one large member has. Reading checks both, so no hash is needed to tell it apart."""
+def _find_unique_members(paths: Sequence[Path]) -> set[tuple[int, int]]:
+    """Return the sizes and CRCs that only one large member has. Reading checks both, so it needs no hash."""
     if len(paths) < 2 or any(path.name.lower().endswith(".tar.gz") for path in paths):
         return set()
     counts: Counter[tuple[int, int]] = Counter()
@@ -176,5 +168,5 @@ def _unlike_any_other(paths: Sequence[Path]) -> set[tuple[int, int]]:
                 large = (entry for entry in ZipReader(file).entries if entry.size > MAX_TEXT)
                 counts.update((entry.size, entry.locate().crc) for entry in large if entry.locate)
         except (FormatError, OSError):
-            return set()  # Reading it says what is wrong.
+            return set()  # The full read reports the error.
     return {key for key, count in counts.items() if count == 1}

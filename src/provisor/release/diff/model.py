@@ -1,4 +1,4 @@
-"""What a comparison finds."""
+"""The result of a comparison, and its text for the terminal and the report."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -28,7 +28,7 @@ class FileChange:
     old_size: int
     new_size: int
     diff: str | None
-    """None unless both are UTF-8 text of a size that is worth reading."""
+    """None unless both files are UTF-8 text and small enough to compare."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class BinaryFacts:
     sass: tuple[str, ...]
     ptx: tuple[str, ...]
     symbols: int | None
-    """How many it exports, or None if they could not be read."""
+    """The number of exported symbols, or None if they could not be read."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class BinaryChange:
 
 @dataclass(frozen=True, kw_only=True)
 class PackageDiff:
-    """Two packages that stand for each other."""
+    """The differences between a package and the one that replaces it."""
 
     old: str
     new: str
@@ -108,16 +108,15 @@ class Diff:
         return any(parts) or any(package.differs for package in self.packages)
 
     def to_json(self) -> dict[str, Any]:
-        """Between releases, a member's path starts with its package's file name."""
+        """Return the JSON document. Between releases, a member's path starts with its package's file name."""
         added, removed, changed = list(self.added), list(self.removed), [asdict(item) for item in self.changed]
         details: dict[str, list[dict[str, Any]]] = {"metadata": [], "dependencies": [], "binaries": []}
         for package in self.packages:
             old, new = ("", "") if self.is_one_package else (f"{package.old}/", f"{package.new}/")
             added += [new + path for path in package.added]
             removed += [old + path for path in package.removed]
-            changed += [
-                asdict(item) | {"path": new + item.path, "old_path": old + item.old_path} for item in package.changed
-            ]
+            for change in package.changed:
+                changed.append(asdict(change) | {"path": new + change.path, "old_path": old + change.old_path})
             for name, entries in details.items():
                 entries += [{"package": package.new, **asdict(item)} for item in getattr(package, name)]
         return {
@@ -138,7 +137,7 @@ class Diff:
 
 
 Row = tuple[str, str, str]
-"""What changed, how it was and how it is."""
+"""A label, the old value and the new value."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -163,20 +162,20 @@ def metadata_rows(package: PackageDiff) -> list[Row]:
     return rows + [("Dependency", item.old or "", item.new or "") for item in package.dependencies]
 
 
-def binary_rows(change: BinaryChange, most: int) -> Iterator[Row]:
-    """Of libraries and symbols, only those that went and those that came."""
+def binary_rows(change: BinaryChange, limit: int) -> Iterator[Row]:
+    """Yield a row for each change to a binary. Only removed and added libraries and symbols are listed."""
     old, new = change.old, change.new
     if old and new and old.path.rpartition("/")[2] != new.path.rpartition("/")[2]:
         yield "File", old.path.rpartition("/")[2], new.path.rpartition("/")[2]
-    before, after = _cells(old, new), _cells(new, old)
+    before, after = _format_facts(old, new), _format_facts(new, old)
     for title in before or after:
         if before.get(title, "") != after.get(title, ""):
             yield title, before.get(title, ""), after.get(title, "")
     if change.lost_symbols or change.new_symbols:
-        yield "Symbols", listed(change.lost_symbols, most), listed(change.new_symbols, most)
+        yield "Symbols", listed(change.lost_symbols, limit), listed(change.new_symbols, limit)
 
 
-def _cells(facts: BinaryFacts | None, other: BinaryFacts | None) -> dict[str, str]:
+def _format_facts(facts: BinaryFacts | None, other: BinaryFacts | None) -> dict[str, str]:
     if facts is None:
         return {}
     shared: Sequence[str] = other.needs if other else ()
@@ -197,5 +196,5 @@ def binary_state(change: BinaryChange) -> str:
 
 
 def is_record(path: str) -> bool:
-    """Its diff repeats the list of changed files."""
+    """Return whether a path is a wheel's RECORD, whose diff only repeats the list of changed files."""
     return path.endswith(".dist-info/RECORD")

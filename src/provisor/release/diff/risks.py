@@ -1,4 +1,4 @@
-"""The changes between two packages that could break their users."""
+"""Finds the changes between two packages or releases that could break their users."""
 
 import posixpath
 import re
@@ -14,59 +14,59 @@ from provisor.audit.registry import listed
 from provisor.manifest.publishing import RiskKind
 from provisor.platforms.systems import is_system_library
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
-from provisor.release.diff.files import plain_name
+from provisor.release.diff.files import normalize_name
 from provisor.release.diff.model import BinaryChange, Risk
-from provisor.release.packages import ReleaseFile, pythons_of, supports_python
+from provisor.release.packages import ReleaseFile, list_pythons, supports_python
 from provisor.support.files import size_text
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
-# The linker's own marks, and what comes and goes with the C++ runtime and the inlining of its templates.
+# The linker's own symbols, and what comes and goes with the C++ runtime and the inlining of its templates.
 _INCIDENTAL = re.compile(
     r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx|11__gnu_debug)"
     r"|__cxa_|__gxx_personality"
 )
 _BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
-_EVERY_GLIBC = "2.17"  # No system that is still served has an older one.
+_OLDEST_GLIBC = "2.17"  # No system that is still supported has an older one.
 
 
-def risks_of(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max_growth: str) -> Iterator[Risk]:
-    # What went with a whole platform is reported as that platform.
+def find_risks(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max_growth: str) -> Iterator[Risk]:
+    # Files that were removed with a whole platform are reported as the loss of that platform.
     rids = {new.reader.platform_of(path) for path in new.files} | {None}
     changes = [change for change in binaries if change.old and new.reader.platform_of(change.old.path) in rids]
-    found = [*_size(old.size, new.size, max_growth), *_extras(old, new)]
+    found = [*_check_size(old.size, new.size, max_growth), *_check_extras(old, new)]
     if new.kind not in ("sdist", "symbols"):
-        found += [*_floors(old, new), *_outside(old, new)]
+        found += [*_check_minimums(old, new), *_check_external_libraries(old, new)]
         for change in changes:
-            found += _architectures(old, new, change)
+            found += _check_architectures(old, new, change)
             if not _BUNDLED.search(change.path):
-                found += [*_library(old, change), *_symbols(old, new, change)]
+                found += [*_check_library(old, change), *_check_symbols(old, new, change)]
     return (Risk(kind, message, tuple(subjects), (new.path.name,)) for kind, message, subjects in found)
 
 
 def _label(artifact: Artifact, path: str) -> str:
-    """The same in every Python's wheel, so that one change is told once."""
+    """Name a binary without its Python tag, so that a change in every Python's wheel is reported once."""
     name = re.sub(r"\.(cpython-|cp3)[\w-]+(?=\.(so|pyd)$)", "", posixpath.basename(path))
     return f"{name} ({rid})" if (rid := artifact.reader.platform_of(path)) else name
 
 
-def _size(old: int, new: int, max_growth: str) -> _Found:
+def _check_size(old: int, new: int, max_growth: str) -> _Found:
     allowed = old * float(max_growth[:-1]) / 100 if max_growth.endswith("%") else int(max_growth)
     if new - old > allowed:
         yield "size", f"The package grew by {(new - old) / old:.0%}, from {size_text(old)} to {size_text(new)}", ()
 
 
-def _extras(old: Artifact, new: Artifact) -> _Found:
+def _check_extras(old: Artifact, new: Artifact) -> _Found:
     before, after = (set(map(canonicalize_name, side.metadata.get("provides_extra", ()))) for side in (old, new))
     if lost := sorted(before - after):
         yield "dependency", f"The extra{'s' * (len(lost) > 1)} {listed(lost)} can no longer be installed", lost
 
 
-def _number(text: str) -> tuple[int, ...]:
+def _parse_version(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(".")))
 
 
-def _floors(old: Artifact, new: Artifact) -> _Found:
+def _check_minimums(old: Artifact, new: Artifact) -> _Found:
     before, after = describe_artifact(old)["oldest"], describe_artifact(new)["oldest"]
     for name, toolkit in TOOLKITS.items():
         if before.get(name) and after.get(name) and before[name] != after[name]:
@@ -75,10 +75,10 @@ def _floors(old: Artifact, new: Artifact) -> _Found:
             moved = f"from {toolkit.title} {before[name]} to {toolkit.title} {after[name]}"
             yield "floor", f"The package moved {moved}{driver}", [name]
     # System by system, since one that is new has no users to break.
-    earlier = {(view.target.system, view.target.machine, view.target.libc): view for view in old.views}
-    for view in new.views:
-        if was := earlier.get((view.target.system, view.target.machine, view.target.libc)):
-            yield from _system_floors(old, was, view)
+    earlier = {(graph.target.system, graph.target.machine, graph.target.libc): graph for graph in old.views}
+    for graph in new.views:
+        if was := earlier.get((graph.target.system, graph.target.machine, graph.target.libc)):
+            yield from _check_system_minimums(old, was, graph)
     if new.kind == "wheel":
         was_first, first = (min(side.admitted_minors(0), default=0) for side in (old, new))
         if first > max([was_first, *(old.wheel_name.minors[:1] if old.wheel_name else ())]):
@@ -86,32 +86,34 @@ def _floors(old: Artifact, new: Artifact) -> _Found:
             yield "floor", f"Requires-Python rose from {was_range} to {now}", ["python"]
 
 
-def _system_floors(artifact: Artifact, old: LinkGraph, new: LinkGraph) -> _Found:
+def _check_system_minimums(artifact: Artifact, old: LinkGraph, new: LinkGraph) -> _Found:
     before, after = (
-        describe_artifact(replace(artifact, members=(), images=(), views=(view,)))["oldest"] for view in (old, new)
+        describe_artifact(replace(artifact, members=(), images=(), views=(graph,)))["oldest"] for graph in (old, new)
     )
     where = f" for {new.target.label}" * artifact.api.merges_platforms
-    for key, title, was in (("glibc", "glibc", before["glibc"] or _EVERY_GLIBC), ("macos", "macOS", before["macos"])):
-        if was and after[key] and _number(after[key]) > _number(was):
+    for key, title, was in (("glibc", "glibc", before["glibc"] or _OLDEST_GLIBC), ("macos", "macOS", before["macos"])):
+        if was and after[key] and _parse_version(after[key]) > _parse_version(was):
             earlier = f"{before[key]} was enough" if before[key] else "they needed no version of it"
             yield "floor", f"The binaries{where} need {title} {after[key]}, where {earlier}", [key]
     if (new.target.oldest or ()) > (old.target.oldest or (999,)):
         subject = "macos" if new.target.system == "macos" else new.target.libc or ""
         yield "floor", f"The tag rose from {old.target.label} to {new.target.label}", [subject]
-    was_level, level = (max((image.binary.isa_level for image in view.images), default=0) for view in (old, new))
+    was_level, level = (
+        max((installed.binary.isa_level for installed in graph.images), default=0) for graph in (old, new)
+    )
     if level > max(was_level, 1):
-        yield "floor", f"The binaries{where} now need a processor of level x86-64-v{level}", ["x86-64"]
+        yield "floor", f"The binaries{where} now need a CPU of level x86-64-v{level}", ["x86-64"]
 
 
-def _outside(old: Artifact, new: Artifact) -> _Found:
-    systems = {(view.target.system, view.target.machine) for view in old.views}
+def _check_external_libraries(old: Artifact, new: Artifact) -> _Found:
+    systems = {(graph.target.system, graph.target.machine) for graph in old.views}
     before, after = (
         {
-            use.need.name
-            for view in side.views
-            for use in view.outside
-            if (view.target.system, view.target.machine) in systems
-            and not (use.need.optional or is_system_library(use.need.name, view.target))
+            edge.need.name
+            for graph in side.views
+            for edge in graph.outside
+            if (graph.target.system, graph.target.machine) in systems
+            and not (edge.need.optional or is_system_library(edge.need.name, graph.target))
         }
         for side in (old, new)
     )
@@ -120,91 +122,84 @@ def _outside(old: Artifact, new: Artifact) -> _Found:
         yield "dependency", f"The binaries now need {listed(names, 8)} from outside the package", names
 
 
-def _architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
+def _check_architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
     # The code of a library that is gone may have moved to another.
-    holders = [new.files[change.path]] if change.new else new.files.values()
+    members = [new.files[change.path]] if change.new else new.files.values()
     for name, toolkit in TOOLKITS.items():
         if before := gpu_code(old.files[change.old.path], name) if change.old else []:
-            after = [item for member in holders for item in gpu_code(member, name)]
+            after = [item for member in members for item in gpu_code(member, name)]
             if loss := toolkit.auditor.describe_loss(before, after):
                 yield "architecture", f"{_label(old, change.path)} {loss[0]}", loss[1]
 
 
-def _library(old: Artifact, change: BinaryChange) -> _Found:
+def _check_library(old: Artifact, change: BinaryChange) -> _Found:
     if change.old is None or old.files[change.old.path].binaries[0].kind == "object":
         return
-    name = posixpath.basename(plain_name(change.path))
+    name = posixpath.basename(normalize_name(change.path))
     if change.new is None:
         yield "library", f"{_label(old, change.path)} is gone", [name]
     elif change.old.soname and change.new.soname and _label(old, change.old.soname) != _label(old, change.new.soname):
-        yield (
-            "library",
-            f"Programs that link {_label(old, change.old.soname)} must now link {change.new.soname}",
-            [name],
-        )
+        message = f"Programs that link {_label(old, change.old.soname)} must now link {change.new.soname}"
+        yield "library", message, [name]
 
 
-def _symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
+def _check_symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
     if change.old is None or change.new is None or new.files[change.path].binaries[0].kind != "library":
         return
     # On Linux a symbol is also found in the libraries that this one needs.
     elsewhere = [
-        image.binary.exports
-        for image in new.images
-        if image.binary.format == "elf"
-        and new.reader.platform_of(image.member) == new.reader.platform_of(change.path)
-        and (image.binary.soname or image.name) in change.new.needs
+        installed.binary.exports
+        for installed in new.images
+        if installed.binary.format == "elf"
+        and new.reader.platform_of(installed.member) == new.reader.platform_of(change.path)
+        and (installed.binary.soname or installed.name) in change.new.needs
     ]
     # Whoever uses an inline function or a template compiles a copy of it, unless a header says `extern template`.
     if change.lost_symbols and old.kind == "wheel" and not any(path.endswith(_HEADERS) for path in old.files):
         elsewhere += [binary.inlined for binary in old.files[change.old.path].binaries]
-    lost = [
-        name
-        for name in change.lost_symbols
-        if not _INCIDENTAL.match(name) and not any(name in names for names in elsewhere)
-    ]
-    if lost:
+    public = (name for name in change.lost_symbols if not _INCIDENTAL.match(name))
+    if lost := [name for name in public if not any(name in names for names in elsewhere)]:
         yield "symbol", f"{_label(old, change.path)} no longer exports {listed(lost)}", lost
 
 
 _KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}
 
 
-def lost_between(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:
-    families = _families(new)
-    for key, before in _families(old).items():
+def find_release_losses(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:
+    families = _group_by_package(new)
+    for key, before in _group_by_package(old).items():
         if key in families:
-            yield from lost_within(before, families[key])
+            yield from find_package_losses(before, families[key])
         else:
             name, files = before[0].name or before[0].file, tuple(package.file for package in before)
             yield Risk("package", f"There is no {_KINDS[key[0]]} of {name} any more", (name,), files)
 
 
-def lost_within(before: Sequence[ReleaseFile], after: Sequence[ReleaseFile]) -> Iterator[Risk]:
-    """Both are the files of one package."""
+def find_package_losses(before: Sequence[ReleaseFile], after: Sequence[ReleaseFile]) -> Iterator[Risk]:
+    """Yield the platforms and Pythons that one package has lost, given its old and new files."""
     name, kind = min((package.name or package.file for package in before), key=len), before[0].kind
     offered = {platform for package in after for platform in package.platforms}
     for platform in dict.fromkeys(platform for package in before for platform in package.platforms):
         if platform not in offered and "any" not in offered:
             what = "every platform" if platform == "any" else platform
             files = tuple(package.file for package in before if platform in package.platforms)
-            yield Risk("platform", f"The {_KINDS.get(kind, kind)} {name} no longer serves {what}", (platform,), files)
+            yield Risk("platform", f"The {_KINDS.get(kind, kind)} {name} no longer supports {what}", (platform,), files)
 
     lost: dict[tuple[int, bool], dict[str, str]] = {}
     for package in before:
         for platform in offered.intersection(package.platforms):
             wheels = [other.wheel for other in after if other.wheel and {platform, "any"} & set(other.platforms)]
-            for python in pythons_of(package.wheel) if package.wheel else ():
+            for python in list_pythons(package.wheel) if package.wheel else ():
                 if not any(supports_python(wheel, *python) for wheel in wheels):
                     lost.setdefault(python, {})[platform] = package.file
-    for (minor, free_threaded), places in sorted(lost.items()):
+    for (minor, free_threaded), by_platform in sorted(lost.items()):
         version = f"3.{minor}{'t' * free_threaded}"
-        message = f"{name} has no wheel for Python {version} on {', '.join(sorted(places))} any more"
-        yield Risk("python", message, (version,), tuple(sorted(set(places.values()))))
+        message = f"{name} has no wheel for Python {version} on {', '.join(sorted(by_platform))} any more"
+        yield Risk("python", message, (version,), tuple(sorted(set(by_platform.values()))))
 
 
-def _families(packages: Sequence[ReleaseFile]) -> dict[tuple[str, str], list[ReleaseFile]]:
-    """The package of one system's libraries counts with the meta-package over it."""
+def _group_by_package(packages: Sequence[ReleaseFile]) -> dict[tuple[str, str], list[ReleaseFile]]:
+    """Group files by package. A package of one system's libraries counts as part of its meta-package."""
     names = {package.family for package in packages}
     families: dict[tuple[str, str], list[ReleaseFile]] = {}
     for package in (package for package in packages if package.kind in _KINDS):

@@ -8,14 +8,13 @@ from pathlib import Path
 from provisor.support import files
 from provisor.support.events import Reporter
 from provisor.support.http import Client
-from provisor.support.http import NotThereError as NotThereError
 from provisor.support.locks import cache_entry, fill_once
 from provisor.toolchains.mirrors import pip_settings
 
 
-def local_path(place: str) -> Path | None:
+def local_path(location: str) -> Path | None:
     """Convert a path or a file:// URL to a Path, and return None for any other URL."""
-    return files.local_path(place) if "://" in place else Path(place)
+    return files.local_path(location) if "://" in location else Path(location)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The report's parts about the state of things: findings, and the matrix of cells."""
+"""The report's view models for findings and for the matrix of cells."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,11 +13,11 @@ from provisor.release.diff.model import counted
 from provisor.release.inventory import Inventory
 
 STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}
-_MOST_IN_A_GROUP = 200
+_MAX_GROUP_SIZE = 200
 
 
 @dataclass(frozen=True)
-class Said:
+class Message:
     sentence: str
     output: str
     """What a command printed."""
@@ -33,7 +33,7 @@ class Group:
     fix: str
     explanation: str
     waiver: str | None
-    said: Sequence[Said]
+    said: Sequence[Message]
     more: int
 
 
@@ -51,11 +51,11 @@ class Matrix:
     """A flavor, its toolkit, and its chips on each platform."""
     shared: Sequence[Chip]
     states: Mapping[str, str]
-    """Those that are in use."""
+    """The symbol of each state that occurs in the matrix."""
 
 
-def groups_of(report: Report) -> list[Group]:
-    """The gravest first, and the waived last. What is said of several packages is said once."""
+def group_findings(report: Report) -> list[Group]:
+    """Group findings, most severe first and waived last. A message about several packages appears once."""
     packages = {item.path for item in report.artifacts}
     grouped: dict[tuple[str, str, str, str | None], dict[str, list[str]]] = {}
     ordered = sorted(report.findings, key=lambda item: item.severity.rank)
@@ -66,8 +66,8 @@ def groups_of(report: Report) -> list[Group]:
     groups = []
     for (severity, rule, fix, waiver), sentences in grouped.items():
         said = [
-            Said(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
-            for text, files in list(sentences.items())[:_MOST_IN_A_GROUP]
+            Message(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
+            for text, files in list(sentences.items())[:_MAX_GROUP_SIZE]
         ]
         explanation = " ".join(all_rules()[rule].explanation.split()) if rule in all_rules() else ""
         groups.append(Group(severity, rule, fix, explanation, waiver, said, len(sentences) - len(said)))
@@ -79,8 +79,8 @@ def tally(findings: Iterable[Finding]) -> str:
     return ", ".join(counted(counts[severity], severity.value) for severity in Severity if counts[severity])
 
 
-def states_of(report: Report) -> dict[str, str]:
-    """By file name. A finding about the folder counts for the file that it names."""
+def find_states(report: Report) -> dict[str, str]:
+    """Return each file's state by its name. A finding about the folder counts for the file that it names."""
     states = {PurePath(item.path).name: "ok" for item in report.artifacts}
     for severity in (Severity.WARNING, Severity.ERROR):
         for finding in (finding for finding in report.findings if finding.severity is severity):
@@ -89,8 +89,8 @@ def states_of(report: Report) -> dict[str, str]:
     return states
 
 
-def matrix_of(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
-    def chip(expected: ExpectedFile) -> Chip:
+def make_matrix(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
+    def make_chip(expected: ExpectedFile) -> Chip:
         files = [package.file for package in inventory.filled[expected]]
         if not files:
             state = "skipped" if expected in inventory.optional else "missing"
@@ -98,20 +98,16 @@ def matrix_of(inventory: Inventory, states: Mapping[str, str]) -> Matrix:
         worst = max((states.get(file, "ok") for file in files), key=list(STATES).index)
         return Chip(expected.label, "error" if expected.is_single and files[1:] else worst, ", ".join(files))
 
-    places: dict[tuple[str, str], dict[str, list[Chip]]] = {}
+    chips_by_row: dict[tuple[str, str], dict[str, list[Chip]]] = {}
     shared = []
     for expected in inventory.filled:
         if cell := expected.cell:
-            row = places.setdefault((cell.flavor, str(cell.toolkit or "")), {})
-            row.setdefault(cell.platform.name, []).append(chip(expected))
+            row = chips_by_row.setdefault((cell.flavor, str(cell.toolkit or "")), {})
+            row.setdefault(cell.platform.name, []).append(make_chip(expected))
         else:
-            shared.append(chip(expected))
+            shared.append(make_chip(expected))
     shared += [Chip(file, "ok", file) for file in inventory.extras]
-    platforms = list(dict.fromkeys(platform for row in places.values() for platform in row))
-    rows = [(*key, [row.get(platform, []) for platform in platforms]) for key, row in places.items()]
-    used = {
-        item.state
-        for chips in (shared, *(chips for row in places.values() for chips in row.values()))
-        for item in chips
-    }
+    platforms = list(dict.fromkeys(platform for row in chips_by_row.values() for platform in row))
+    rows = [(*key, [row.get(platform, []) for platform in platforms]) for key, row in chips_by_row.items()]
+    used = {item.state for chips in (shared, *(chips for *_, row in rows for chips in row)) for item in chips}
     return Matrix(platforms, rows, shared, {state: mark for state, mark in STATES.items() if state in used})

@@ -1,4 +1,4 @@
-"""Lays a view out as a page, or as a summary."""
+"""Renders a report view as an HTML page or a Markdown summary."""
 
 import re
 from pathlib import Path
@@ -10,24 +10,18 @@ from provisor.support.about import __version__
 from provisor.support.templates import Templates
 
 # Control characters, halves of surrogate pairs, and the marks that reverse the direction of what follows them.
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def _visible(value: object) -> str:
-    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], str(value))
+def _escape_invisible(value: object) -> str:
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
-def _markdown(value: object) -> str:
-    """On one line, as a table's cell must be. Entities, since Azure's Markdown takes few backslash escapes."""
-    text = " ".join(_visible(value).split())
+def _escape_markdown(value: object) -> str:
+    """Escape text on one line for a table cell, with entities since Azure takes few backslash escapes."""
+    text = " ".join(_escape_invisible(value).split())
     marks = r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
     return re.sub(marks, lambda match: f"&#{ord(match[0])};", text)
-
-
-def render(name: str, replacements: Path | None, /, **values: object) -> str:
-    """A project's own folder may replace any of the templates by name."""
-    literal = _markdown if name.endswith(".md") else _visible
-    return Templates("packaging", replacements, literal).render(name, **values).decode()
 
 
 _SUMMARY_BYTES = 900_000  # GitHub drops a step's summary of more than 1 MiB.
@@ -35,11 +29,12 @@ _ICONS = {"ok": "✅", "warning": "⚠️", "error": "❌", "missing": "❓", "s
 
 
 def page(view: ReportView, replacements: Path | None = None) -> str:
-    return render("report.html", replacements, view=view, marks=STATES, support=SUPPORT, provisor=__version__)
+    templates = Templates("packaging", replacements, _escape_invisible)
+    return templates.render("report.html", view=view, marks=STATES, support=SUPPORT, provisor=__version__).decode()
 
 
 def summary(view: ReportView) -> str:
-    data = render("summary.md", None, view=view, icons=_ICONS, support=SUPPORT).encode()
+    data = Templates("packaging", None, _escape_markdown).render("summary.md", view=view, icons=_ICONS, support=SUPPORT)
     if len(data) > _SUMMARY_BYTES:
         data = data[:_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n\nThe rest is in the HTML report.\n"
     return data.decode()

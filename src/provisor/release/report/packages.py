@@ -1,4 +1,4 @@
-"""The report's parts about what packages hold: their size, and the GPUs that they run on."""
+"""The report's view models for the contents of packages: size maps, supported GPUs and binaries."""
 
 import posixpath
 from collections import Counter
@@ -14,10 +14,11 @@ from provisor.release.packages import parse_filename
 from provisor.support.files import size_text
 
 _ASPECT = 2.7
-"""The map's width over its height, as the page's style has it."""
+"""The map's width divided by its height, as in the page's CSS."""
 _SMALLEST_SHARE = 0.012
 LEGEND = {"sass": "GPU machine code", "ptx": "PTX", "host": "Host code", "debug": "Debug data", "other": "Other files"}
 
+Inspection = Mapping[str, Any]
 Box = tuple[float, float, float, float]
 
 
@@ -37,12 +38,12 @@ class Tile:
     size: str
     kind: str
     style: str
-    """Its place, in shares of the tile or the map that it lies in."""
+    """Its position and size in CSS, as percentages of the enclosing tile or map."""
     parts: tuple["Tile", ...]
 
 
-def treemap(inspection: Mapping[str, Any]) -> tuple[Tile, ...]:
-    """Areas are unpacked sizes."""
+def make_treemap(inspection: Inspection) -> tuple[Tile, ...]:
+    """Lay out a package's files as tiles whose areas are their unpacked sizes."""
     binaries = {binary["path"]: binary for binary in inspection["binaries"]}
     smallest = _SMALLEST_SHARE * sum(file["size"] for file in inspection["files"])
     nodes, small = [], {}
@@ -51,14 +52,14 @@ def treemap(inspection: Mapping[str, Any]) -> tuple[Tile, ...]:
         if size < smallest:
             small[path] = size
         else:
-            parts = tuple(_parts(binaries[path])) if path in binaries else ()
+            parts = tuple(_split_binary(binaries[path])) if path in binaries else ()
             kind = "other" if not parts else "whole" if len(parts) > 1 else parts[0].kind
             label = f"{rid}: " if (rid := PACKAGE_KINDS[inspection["kind"]].reader.platform_of(path)) else ""
             nodes.append(_Node(label + posixpath.basename(path), path, size, kind, parts if len(parts) > 1 else ()))
-    return _tiles([*nodes, *_folders(small, smallest)], _ASPECT, 1)
+    return _make_tiles([*nodes, *_group_small_files(small, smallest)], _ASPECT, 1)
 
 
-def _parts(binary: Mapping[str, Any]) -> Iterator[_Node]:
+def _split_binary(binary: Mapping[str, Any]) -> Iterator[_Node]:
     code = binary["gpu"]["sizes"] if binary["gpu"] else []
     sizes = [(code_name(item["kind"], item["architecture"]), item["size"], item["kind"]) for item in code]
     sizes.append(("debug", binary["debug_size"], "debug"))
@@ -68,8 +69,8 @@ def _parts(binary: Mapping[str, Any]) -> Iterator[_Node]:
             yield _Node(label, f"{label} in {binary['path']}", size, "ptx" if kind == "lto" else kind)
 
 
-def _folders(files: Mapping[str, int], smallest: float) -> Iterator[_Node]:
-    """Small files count with the deepest folder that is large enough to be seen."""
+def _group_small_files(files: Mapping[str, int], smallest: float) -> Iterator[_Node]:
+    """Group small files under the deepest folder that is large enough to be seen."""
     sizes: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     levels: dict[int, set[str]] = {}
@@ -91,24 +92,26 @@ def _folders(files: Mapping[str, int], smallest: float) -> Iterator[_Node]:
         yield _Node(label, f"{some} in {folder}/" if folder else some, size, "other")
 
 
-def _tiles(nodes: Sequence[_Node], width: float, height: float) -> tuple[Tile, ...]:
+def _make_tiles(nodes: Sequence[_Node], width: float, height: float) -> tuple[Tile, ...]:
     ordered = sorted((node for node in nodes if node.size), key=lambda node: (-node.size, node.title))
     tiles = []
-    for node, (x, y, w, h) in zip(ordered, squarified([node.size for node in ordered], width, height), strict=True):
+    for node, (x, y, w, h) in zip(ordered, squarify([node.size for node in ordered], width, height), strict=True):
         style = f"left:{x / width:.3%};top:{y / height:.3%};width:{w / width:.3%};height:{h / height:.3%}"
         size = size_text(node.size)
-        tiles.append(Tile(node.label, f"{node.title}: {size}", size, node.kind, style, _tiles(node.parts, w, h)))
+        tiles.append(Tile(node.label, f"{node.title}: {size}", size, node.kind, style, _make_tiles(node.parts, w, h)))
     return tuple(tiles)
 
 
-def squarified(sizes: Sequence[int], width: float, height: float) -> Iterator[Box]:
-    """Left, top, width and height for each size, the largest first, by Bruls, Huizing and van Wijk's method."""
+def squarify(sizes: Sequence[int], width: float, height: float) -> Iterator[Box]:
+    """Yield left, top, width and height for each size, largest first, by Bruls, Huizing and van Wijk's method."""
     x = y = 0.0
     left = list(sizes)
     while left:
         scale, side = width * height / sum(left), min(width, height)
         count = 1
-        while count < len(left) and _worst(left[: count + 1], scale, side) <= _worst(left[:count], scale, side):
+        while count < len(left) and _worst_ratio(left[: count + 1], scale, side) <= _worst_ratio(
+            left[:count], scale, side
+        ):
             count += 1
         row, left, total = left[:count], left[count:], sum(left)
         share, rest, along = sum(row) / total, sum(left) / total, 0.0
@@ -121,13 +124,12 @@ def squarified(sizes: Sequence[int], width: float, height: float) -> Iterator[Bo
             y, height = y + height * share, height * rest
 
 
-def _worst(row: Sequence[int], scale: float, side: float) -> float:
-    """How far from square the least square rectangle of the row is."""
+def _worst_ratio(row: Sequence[int], scale: float, side: float) -> float:
+    """Return the worst aspect ratio among a row's rectangles."""
     thickness = sum(row) * scale / side
     return max(row[0] * scale / thickness**2, thickness**2 / (row[-1] * scale))
 
 
-Inspection = Mapping[str, Any]
 SUPPORT = {
     "native": ("●", "runs natively"),
     "jit": ("○", "compiled from PTX at first use"),
@@ -135,7 +137,7 @@ SUPPORT = {
 }
 _GPU_NEEDS = {**{name: toolkit.title for name, toolkit in TOOLKITS.items()}, "driver": "driver"}
 _OLDEST = {"glibc": "glibc", "macos": "macOS", **_GPU_NEEDS}
-_MOST_MAPS = 40
+_MAX_MAPS = 40
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,12 @@ class GpuTable:
     rows: Sequence[GpuRow]
 
 
-def size_maps(inspections: Mapping[str, Inspection]) -> list[SizeMap]:
-    """The largest first. Of wheels that differ only in their Python, one."""
+def make_size_maps(inspections: Mapping[str, Inspection]) -> list[SizeMap]:
+    """Make the size maps, largest package first. Wheels that differ only in their Python share one."""
     maps: dict[object, SizeMap] = {}
     for file, inspection in sorted(inspections.items(), key=lambda item: -item[1]["size"]):
         key = (inspection["name"], *inspection["platforms"]) if inspection["kind"] == "wheel" else file
-        if key not in maps and len(maps) < _MOST_MAPS and (tiles := treemap(inspection)):
+        if key not in maps and len(maps) < _MAX_MAPS and (tiles := make_treemap(inspection)):
             kinds = {part.kind for tile in tiles for part in (tile, *tile.parts)}
             legend = {kind: words for kind, words in LEGEND.items() if kind in kinds}
             maps[key] = SizeMap(file, size_summary(inspection), tiles, legend)
@@ -177,12 +179,12 @@ def size_summary(inspection: Inspection) -> str:
     return f"{size_text(inspection['size'])}; {unpacked} unpacked, in {counted(len(inspection['files']), 'file')}"
 
 
-def needs_of(inspection: Inspection, keys: Sequence[str] = tuple(_OLDEST)) -> str:
+def format_minimums(inspection: Inspection, keys: Sequence[str] = tuple(_OLDEST)) -> str:
     return ", ".join(f"{_OLDEST[key]} {version}" for key in keys if (version := inspection["oldest"].get(key)))
 
 
-def gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
-    """A row for each package name, and another only where its platforms differ."""
+def make_gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
+    """Make the table of supported GPUs: a row for each package name, and more only if its platforms differ."""
     rows: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
     gpus: Sequence[Mapping[str, str]] = ()
     has_wheels = any(item["gpus"] and item["kind"] == "wheel" for item in inspections.values())
@@ -190,15 +192,13 @@ def gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
         if inspection["gpus"] and inspection["kind"] != "symbols" and not (has_wheels and inspection["kind"] == "sdk"):
             gpus = inspection["gpus"]
             support = tuple(gpu["support"] for gpu in gpus)
-            key = (inspection["name"] or file, needs_of(inspection, tuple(_GPU_NEEDS)), support)
+            key = (inspection["name"] or file, format_minimums(inspection, tuple(_GPU_NEEDS)), support)
             rows.setdefault(key, []).extend(parse_filename(file, Path).platforms or inspection["platforms"])
-    table = [
-        GpuRow(name, ", ".join(dict.fromkeys(where)), needs, support) for (name, needs, support), where in rows.items()
-    ]
+    table = [GpuRow(name, ", ".join(dict.fromkeys(tags)), needs, runs) for (name, needs, runs), tags in rows.items()]
     return GpuTable(gpus, table) if table else None
 
 
-def binary_table(inspection: Inspection) -> list[tuple[str, str, str, str, str]]:
+def make_binary_table(inspection: Inspection) -> list[tuple[str, str, str, str, str]]:
     return [
         (
             binary["path"],

@@ -1,4 +1,4 @@
-"""What each command's report says. The page and the job summary both lay out one of these."""
+"""The view model of each command's report, from which the HTML page and the job summary are rendered."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,16 +22,17 @@ from provisor.release.diff.model import (
 )
 from provisor.release.packages import parse_filename
 from provisor.release.report import packages
-from provisor.release.report.findings import Group, Matrix, groups_of, matrix_of, states_of, tally
+from provisor.release.report.findings import Group, Matrix, find_states, group_findings, make_matrix, tally
 from provisor.release.report.packages import GpuTable, SizeMap
 from provisor.release.result import RULE_PREFIX, ReleaseResult
 from provisor.support.files import size_text
 
-_MOST_CHANGED_FILES = 2000
-_MOST_SYMBOLS = 40
-_LINES_IN_A_FILE = 600
-_LONGEST_LINE = 1000
-_TEXT_IN_A_PAGE = 3_000_000
+_MAX_CHANGED_FILES = 2000
+_MAX_FILES = 5000
+_MAX_SYMBOLS = 40
+_MAX_DIFF_LINES = 600
+_MAX_LINE_LENGTH = 1000
+_MAX_PAGE_TEXT = 3_000_000
 _LINE_KINDS = {"+": "in", "-": "out", "@": "at"}
 
 
@@ -41,7 +42,7 @@ class FileView:
     state: str
     note: str = ""
     lines: Sequence[tuple[str, str]] = ()
-    """The kind and the text of each."""
+    """The kind and the text of each line of the diff."""
 
 
 @dataclass(frozen=True)
@@ -66,69 +67,63 @@ class Changes:
     packages: Sequence[PackageView]
 
 
-def changes_of(diff: Diff) -> Changes:
-    texts = _Texts()
+def _describe_changes(diff: Diff) -> Changes:
+    texts = _TextDiffs()
     return Changes(
         diff.old,
         diff.new,
         diff.differs,
         [(risk.kind, risk.message, "" if diff.is_one_package else listed(risk.packages, 3)) for risk in diff.risks],
-        list(_files(diff, "", texts))[:_MOST_CHANGED_FILES],
-        [_package(package, texts) for package in diff.packages],
+        list(_describe_files(diff, "", texts))[:_MAX_CHANGED_FILES],
+        [_describe_package(package, texts) for package in diff.packages],
     )
 
 
-class _Texts:
+class _TextDiffs:
     """Shows a text diff once, however many wheels have it, and only while the page has room."""
 
     def __init__(self) -> None:
-        self._room = _TEXT_IN_A_PAGE
+        self._remaining = _MAX_PAGE_TEXT
         self._shown: dict[str, str] = {}
 
-    def view(self, change: FileChange, package: str) -> FileView:
+    def make_view(self, change: FileChange, package: str) -> FileView:
         if change.diff is None or is_record(change.path):
             return FileView(change.path, "changed", size_change(change.old_size, change.new_size))
         lines = change.diff.split("\n")[2:-1]
         note = f"+{sum(line[0] == '+' for line in lines)} \N{MINUS SIGN}{sum(line[0] == '-' for line in lines)}"
         if (first := self._shown.setdefault(change.diff, package)) != package:
             return FileView(change.path, "changed", f"{note}, as in {first}")
-        if self._room < 0:
+        if self._remaining < 0:
             return FileView(change.path, "changed", f"{note}; provisor diff prints the lines")
-        shown = [
-            (
-                _LINE_KINDS.get(line[0], "same"),
-                line.removesuffix("\r")[:_LONGEST_LINE] + "…" * bool(line[_LONGEST_LINE:]),
-            )
-            for line in lines[:_LINES_IN_A_FILE]
-        ]
+        shown = []
+        for line in lines[:_MAX_DIFF_LINES]:
+            text = line.removesuffix("\r")[:_MAX_LINE_LENGTH] + "…" * bool(line[_MAX_LINE_LENGTH:])
+            shown.append((_LINE_KINDS.get(line[0], "same"), text))
         if rest := len(lines) - len(shown):
             shown.append(("at", f"and {counted(rest, 'more line')}, which provisor diff prints"))
-        self._room -= sum(len(line) + 30 for _, line in shown)
+        self._remaining -= sum(len(line) + 30 for _, line in shown)
         return FileView(change.path, "changed", note, shown)
 
 
-def _files(diff: Diff | PackageDiff, package: str, texts: _Texts) -> Iterator[FileView]:
+def _describe_files(diff: Diff | PackageDiff, package: str, texts: _TextDiffs) -> Iterator[FileView]:
     yield from (FileView(path, "removed") for path in diff.removed)
     yield from (FileView(path, "added") for path in diff.added)
-    yield from (texts.view(change, package) for change in diff.changed)
+    yield from (texts.make_view(change, package) for change in diff.changed)
 
 
-def _package(package: PackageDiff, texts: _Texts) -> PackageView:
-    files = list(_files(package, package.new, texts))
+def _describe_package(package: PackageDiff, texts: _TextDiffs) -> PackageView:
+    files = list(_describe_files(package, package.new, texts))
     binaries = [
         (change.path, binary_state(change), rows)
         for change in package.binaries
-        if (rows := list(binary_rows(change, _MOST_SYMBOLS)))
+        if (rows := list(binary_rows(change, _MAX_SYMBOLS)))
     ]
     summary = f"{size_change(package.old_size, package.new_size)}; {count_changes(package)}"
-    metadata, more = metadata_rows(package), len(files[_MOST_CHANGED_FILES:])
-    return PackageView(package.new, package.old, summary, metadata, binaries, files[:_MOST_CHANGED_FILES], more)
+    metadata, more = metadata_rows(package), len(files[_MAX_CHANGED_FILES:])
+    return PackageView(package.new, package.old, summary, metadata, binaries, files[:_MAX_CHANGED_FILES], more)
 
 
-_MOST_FILES = 5000
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Table:
     title: str
     headings: Sequence[str]
@@ -140,7 +135,7 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportView:
-    """A part that is None is left out."""
+    """The contents of a report. A section that is None is omitted."""
 
     kind: str
     title: str
@@ -159,10 +154,8 @@ class ReportView:
 def release_view(result: ReleaseResult) -> ReportView:
     index, report = result.index, result.report
     inspections = {file: facts.inspection for file, facts in result.facts.items()}
-    # A change that fails nothing is told among the changes.
-    findings = tuple(
-        item for item in report.findings if not (item.rule.startswith(RULE_PREFIX) and item.severity == "note")
-    )
+    # A risk that does not fail the release is shown with the changes instead.
+    findings = [item for item in report.findings if not (item.rule.startswith(RULE_PREFIX) and item.severity == "note")]
     facts = [
         ("Files", f"{len(index.artifacts)}, {size_text(sum(item.size for item in index.artifacts))}"),
         ("Findings", tally(findings) or "none"),
@@ -175,13 +168,8 @@ def release_view(result: ReleaseResult) -> ReportView:
     ]
     tools = [(tool.name, tool.version or "", f"{len(tool.files)}") for tool in index.toolchains]
     tables = [
-        Table(
-            title="Files",
-            headings=("File", "Kind", "Size", "SHA-256"),
-            rows=files,
-            kinds=("path", "text", "number", "hash"),
-        ),
-        Table(title="Toolchains", headings=("Tool", "Version", "Wheels"), rows=tools, kinds=("text", "text", "number")),
+        Table("Files", ("File", "Kind", "Size", "SHA-256"), files, ("path", "text", "number", "hash")),
+        Table("Toolchains", ("Tool", "Version", "Wheels"), tools, ("text", "text", "number")),
     ]
     return ReportView(
         kind="Nightly" if index.nightly else "Release",
@@ -189,34 +177,32 @@ def release_view(result: ReleaseResult) -> ReportView:
         verdict="Ready to publish" if index.ok else "Not ready",
         state="ok" if index.ok else "error",
         facts=facts,
-        matrix=matrix_of(result.inventory, states_of(report)),
-        findings=groups_of(replace(report, findings=findings)),
-        sizes=packages.size_maps(inspections),
-        gpus=packages.gpu_table(inspections),
-        changes=changes_of(result.diff) if result.diff else None,
+        matrix=make_matrix(result.inventory, find_states(report)),
+        findings=group_findings(replace(report, findings=tuple(findings))),
+        sizes=packages.make_size_maps(inspections),
+        gpus=packages.make_gpu_table(inspections),
+        changes=_describe_changes(result.diff) if result.diff else None,
         no_changes="" if result.diff else "It was compared with no previous release.",
         tables=[table for table in tables if table.rows],
     )
 
 
 def validation_view(report: Report) -> ReportView:
-    states, names = states_of(report), [PurePath(item.path).name for item in report.artifacts]
+    states, names = find_states(report), [PurePath(item.path).name for item in report.artifacts]
     rows = [
         (item.path, states[name], item.kind, size_text(item.size), item.sha256)
         for item, name in zip(report.artifacts, names, strict=True)
     ]
+    waived = [("Waived", f"{len(report.waived)}")] if report.waived else []
     headings, kinds = ("Package", "State", "Kind", "Size", "SHA-256"), ("path", "state", "text", "number", "hash")
     return ReportView(
         kind="Validation",
         title=names[0] if len(names) == 1 else counted(len(names), "package"),
         verdict="Passed" if report.ok else "Failed",
         state="ok" if report.ok else "error",
-        facts=[
-            ("Findings", tally(report.findings) or "none"),
-            *([("Waived", f"{len(report.waived)}")] * bool(report.waived)),
-        ],
-        findings=groups_of(report),
-        tables=[Table(title="Packages", headings=headings, rows=rows, kinds=kinds)],
+        facts=[("Findings", tally(report.findings) or "none"), *waived],
+        findings=group_findings(report),
+        tables=[Table("Packages", headings, rows, kinds)],
     )
 
 
@@ -224,54 +210,39 @@ def inspection_view(file: str, inspection: Mapping[str, Any]) -> ReportView:
     facts = {
         "Size": packages.size_summary(inspection),
         "Platforms": ", ".join(inspection["platforms"]),
-        "Needs at least": packages.needs_of(inspection),
+        "Needs at least": packages.format_minimums(inspection),
     }
-    largest = sorted(inspection["files"], key=lambda item: -item["size"])[:_MOST_FILES]
+    largest = sorted(inspection["files"], key=lambda item: -item["size"])[:_MAX_FILES]
+    files = [(item["path"], size_text(item["stored_size"]), size_text(item["size"])) for item in largest]
+    title = "Files" if len(files) == len(inspection["files"]) else "Largest files"
+    headings, kinds = ("File", "Kind", "Size", "Needs", "GPU code"), ("path", "text", "number", "path", "path")
     tables = [
-        Table(
-            title="Binaries",
-            headings=("File", "Kind", "Size", "Needs", "GPU code"),
-            rows=packages.binary_table(inspection),
-            kinds=("path", "text", "number", "path", "path"),
-        ),
-        Table(
-            title="Dependencies",
-            headings=("Requirement",),
-            rows=[(text,) for text in inspection["dependencies"]],
-            kinds=("path",),
-        ),
-        Table(
-            title="Files" if len(largest) == len(inspection["files"]) else "Largest files",
-            headings=("File", "Packed", "Unpacked"),
-            rows=[(item["path"], size_text(item["stored_size"]), size_text(item["size"])) for item in largest],
-            kinds=("path", "number", "number"),
-            is_open=len(largest) <= 40,
-        ),
+        Table("Binaries", headings, packages.make_binary_table(inspection), kinds),
+        Table("Dependencies", ("Requirement",), [(text,) for text in inspection["dependencies"]], ("path",)),
+        Table(title, ("File", "Packed", "Unpacked"), files, ("path", "number", "number"), is_open=len(files) <= 40),
     ]
     return ReportView(
         kind="Inspection",
         title=f"{inspection['name'] or file} {inspection['version'] or ''}".strip(),
         facts=[(name, text) for name, text in facts.items() if text],
-        sizes=packages.size_maps({file: inspection}),
-        gpus=packages.gpu_table({file: inspection}),
+        sizes=packages.make_size_maps({file: inspection}),
+        gpus=packages.make_gpu_table({file: inspection}),
         tables=[table for table in tables if table.rows],
     )
 
 
 def diff_view(diff: Diff) -> ReportView:
     old, new = (sum(getattr(item, side) for item in diff.packages) for side in ("old_size", "new_size"))
-    count = (
-        ("Files", count_changes(diff.packages[0]))
-        if diff.is_one_package
-        else ("Packages compared", f"{len(diff.packages)}")
-    )
+    count = ("Packages compared", f"{len(diff.packages)}")
+    if diff.is_one_package:
+        count = ("Files", count_changes(diff.packages[0]))
     return ReportView(
         kind="Comparison",
         title=_title(diff),
         verdict=_risk_count(diff).capitalize() if diff.differs else "No difference",
         state="warning" if diff.risks else "ok",
         facts=[("Compared with", diff.old), count, ("Size", size_change(old, new))],
-        changes=changes_of(diff),
+        changes=_describe_changes(diff),
     )
 
 

@@ -14,7 +14,7 @@ from packaging.tags import platform_tags
 from kit import provisor, provisor_json, write
 from kit.packages import nupkg, wheel
 from provisor.release.previous.downloading import Downloader
-from provisor.release.previous.published import list_files
+from provisor.release.previous.find import list_files
 from provisor.support.errors import PrerequisiteError
 from provisor.support.events import Reporter
 
@@ -109,7 +109,7 @@ def test_a_download_with_another_hash_is_refused_and_not_kept(tmp_path, server):
         '<a href="http://[">x</a>',
     ],
 )
-def test_a_damaged_page_is_named(tmp_path, server, page):
+def test_a_corrupt_page_is_named(tmp_path, server, page):
     server.pages["/simple/demo/"] = page.encode()
     for index in (f"{server.url}/simple", str(write(tmp_path / "simple", {"demo/index.html": page}))):
         with pytest.raises(PrerequisiteError, match="demo/ is not a page of a simple index"):

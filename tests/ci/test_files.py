@@ -15,7 +15,7 @@ def generate(*args, **settings):
     return provisor("ci", "generate", *args, **settings)
 
 
-def test_check_shows_drift_as_a_diff_that_mends_it(tmp_path):
+def test_check_shows_drift_as_a_diff_that_fixes_it(tmp_path):
     root = write(tmp_path, manifest())
     assert "+++ b/azure-pipelines.yml" in generate(root, "--check", code=1).stdout
     assert len(snapshot(root)) == 1

@@ -58,7 +58,7 @@ def test_suites_run_against_the_installed_packages(built):
     assert snapshot(built) == before
 
 
-def test_build_files_are_carried_to_a_machine_with_no_build_tree(tmp_path):
+def test_build_files_are_exported_to_a_machine_with_no_build_tree(tmp_path):
     cmake = "add_executable(checker checker.c)\ntarget_link_libraries(checker demo)\n"
     cmake += "set_target_properties(demo PROPERTIES SOVERSION 1)"
     project = small_project(tmp_path / "project", SUITES, cmake, FILES)
@@ -96,7 +96,7 @@ def test_a_plugin_is_installed_with_the_core_wheel(tmp_path):
     assert "no wheel of demo-npu" in provisor("test", *flags, tmp_path / "cells/cpu", code=2).stderr
 
 
-def test_a_cells_packages_are_told_by_their_names(tmp_path):
+def test_a_cells_packages_are_identified_by_their_names(tmp_path):
     manifest = "format: 1\nproject: {name: demo, version: '1.0'}\nplatforms: [linux-x86_64]\nnuget: {id: Demo}"
     planned = plan(write(tmp_path, {"provisor.yaml": manifest + "\nsdk: {}"}))
     own = ["demo-1.0-linux-x86_64.tar.gz", "Demo.1.0.0.nupkg", "Demo.Linux.1.0.0.nupkg", "Demo.Windows.1.0.0.nupkg"]

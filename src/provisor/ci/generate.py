@@ -40,7 +40,8 @@ class Change:
     def diff(self) -> str:
         old = "/dev/null" if self.old is None else f"a/{self.name}"
         new = "/dev/null" if self.new is None else f"b/{self.name}"
-        lines = difflib.unified_diff(_split_lines(self.old), _split_lines(self.new), old, new)
+        before, after = (re.findall(r".*\n|.+", text or "") for text in (self.old, self.new))
+        lines = difflib.unified_diff(before, after, old, new)
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
@@ -48,19 +49,19 @@ def find_changes(
     root: Path, manifest_file: str, rendered: Mapping[str, str], systems: Sequence[CiSystem]
 ) -> list[Change]:
     """List the files of these CI systems that are missing, out of date or no longer generated."""
-    wanted = {name: _HEADER.format(file=name, manifest=manifest_file) + text for name, text in rendered.items()}
+    expected = {name: _HEADER.format(file=name, manifest=manifest_file) + text for name, text in rendered.items()}
     present = [path for system in systems for pattern in system.output_files for path in sorted(root.glob(pattern))]
     found = []
-    for name in dict.fromkeys([*wanted, *(path.relative_to(root).as_posix() for path in present)]):
+    for name in dict.fromkeys([*expected, *(path.relative_to(root).as_posix() for path in present)]):
         old = _read(root / name)
         is_own = old is None or _is_generated(root, name, old, manifest_file)
-        if old != wanted.get(name) and (is_own or name in wanted):
-            found.append(Change(name, old, wanted.get(name), not is_own))
+        if old != expected.get(name) and (is_own or name in expected):
+            found.append(Change(name, old, expected.get(name), not is_own))
     return found
 
 
 def apply_changes(root: Path, found: Sequence[Change], systems: Sequence[CiSystem]) -> None:
-    """Write and remove the files. Change none of them if one would overwrite a hand-written file."""
+    """Write and remove the files, or change nothing if one of them would overwrite a hand-written file."""
     for change in found:
         if change.is_foreign:
             advice = (item.conflict_advice for item in systems if any(map(Path(change.name).match, item.output_files)))
@@ -92,10 +93,6 @@ def _is_generated(root: Path, name: str, text: str, manifest_file: str) -> bool:
     return match[2] == manifest_file or not (root / match[2]).is_file()
 
 
-def _split_lines(text: str | None) -> list[str]:
-    return re.findall(r".*\n|.+", text or "")
-
-
 @dataclass(frozen=True)
 class Generated:
     root: Path
@@ -113,7 +110,7 @@ def generate_pipelines(
     check: bool = False,
     reporter: Reporter | None = None,
 ) -> Generated:
-    """Write the CI pipelines into the repository, or with `check` only compare them. `systems` limits which."""
+    """Write the pipelines of `systems` (by default all) into the repository, or with `check` only compare them."""
     reporter = reporter or Reporter()
     root, source = _load_source(Path(project), manifest)
     selected = [CI_SYSTEMS[name] for name in tuple(systems) or CI_SYSTEMS]
@@ -167,7 +164,7 @@ def _load_source(project: Path, manifest: Path | str | None) -> tuple[Path, Pipe
     loaded = load_manifest(project, Path(manifest) if manifest else None)
     check_settings(loaded)
     folder, file = project.resolve(), manifest_path(project, manifest)
-    root = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder)
+    root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
     lock = file.with_name(LOCK_FILE)
     source = PipelineSource(
         manifest=loaded,

@@ -1,4 +1,4 @@
-"""Makes a pipeline's jobs from the plan."""
+"""Creates a pipeline's jobs from the plan."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,18 +33,6 @@ _HOSTS = sorted(PLATFORMS, key=lambda name: name == "macos-x86_64")
 _CROSS_BUILT_ON = {"linux-aarch64": USUAL_PLATFORM}
 
 
-def check_runners(manifest: Manifest) -> None:
-    keys = ", ".join(CI_SYSTEMS)
-    for name, runner in manifest.ci.runners.items():
-        if not (any(runner.by_system.values()) or runner.image):
-            raise UsageError(f'runner "{name}" names no machine. Set {keys} or image.', origin(name))
-        if runner.platform in manifest.custom_platforms:
-            raise UsageError(
-                f'runner "{name}" has the custom platform {runner.platform}. Use a built-in one, and put it in "when".',
-                origin(runner.platform),
-            )
-
-
 @dataclass(frozen=True)
 class Machines:
     """The machines of one pipeline on one CI system. The manifest's runners take priority over hosted ones."""
@@ -53,15 +41,10 @@ class Machines:
     system: CiSystem
     pipeline: str
 
-    def select_default(self) -> Machine:
-        machine = self._find_default([USUAL_PLATFORM])
-        assert machine, "every CI system has a hosted runner for this platform"
-        return machine
-
     def select_for_build(self, cell: Cell) -> Machine:
         hosts = self._list_hosts(cell)
         own = next((machine for runner, machine in self._list_runners(gpu=False) if self._accepts(runner, cell)), None)
-        machine = own or self._find_default([*hosts, *filter(None, [_CROSS_BUILT_ON.get(cell.platform.name)])])
+        machine = own or self.find_default([*hosts, *filter(None, [_CROSS_BUILT_ON.get(cell.platform.name)])])
         if machine is None:
             raise UsageError(
                 f"{self.system.title} has no hosted runner for {cell.platform.name}. Add one to ci.runners, "
@@ -82,7 +65,7 @@ class Machines:
             for runner, machine in self._list_runners(gpu=gpu)
             if runner.platform in hosts and (self._accepts(runner, cell) or (gpu and not runner.when))
         )
-        return next(own, None if gpu else self._find_default(hosts))
+        return next(own, None if gpu else self.find_default(hosts))
 
     def _list_hosts(self, cell: Cell) -> list[str]:
         if cell.custom_platform is None:
@@ -104,7 +87,7 @@ class Machines:
             if runner.gpu == gpu and (gpu or name not in reserved) and (machine := self._make_machine(name, runner)):
                 yield runner, machine
 
-    def _find_default(self, platforms: list[str]) -> Machine | None:
+    def find_default(self, platforms: list[str]) -> Machine | None:
         """Find a machine for the first platform that has one: a runner for all its cells, or else the hosted one."""
         for platform in platforms:
             for runner, machine in self._list_runners(gpu=False):
@@ -145,7 +128,15 @@ class _PendingLeg:
 
 def check_settings(manifest: Manifest) -> None:
     check_suites(manifest)
-    check_runners(manifest)
+    keys = ", ".join(CI_SYSTEMS)
+    for name, runner in manifest.ci.runners.items():
+        if not (any(runner.by_system.values()) or runner.image):
+            raise UsageError(f'runner "{name}" names no machine. Set {keys} or image.', origin(name))
+        if runner.platform in manifest.custom_platforms:
+            raise UsageError(
+                f'runner "{name}" has the custom platform {runner.platform}. Use a built-in one, and put it in "when".',
+                origin(runner.platform),
+            )
     check_steps(manifest.ci)
     python = manifest.ci.python
     if python.endswith("t") or int(python[2:]) < _MIN_PYTHON:
@@ -156,16 +147,15 @@ def plan_pipeline(manifest: Manifest, name: PipelineName) -> Plan:
     """Plan the cells that a pipeline has jobs for."""
     ci, plan = manifest.ci, plan_all(manifest, Selection(pipeline=name), _FIXED_CONTEXT)
     kept = {cell.id: cell for cell in plan.cells if not any(matches_filter(when, cell, name) for when in ci.exclude)}
-    wanted = [
-        cell for cell in kept.values() if name != "pull-request" or matches_any_filter(ci.pull_request, cell, name)
-    ]
-    if not wanted:
+    is_full = name != "pull-request"
+    selected = [cell for cell in kept.values() if is_full or matches_any_filter(ci.pull_request, cell, name)]
+    if not selected:
         where = ci.origins.get("pull_request" if kept else "exclude") or manifest.origins.get("flavors")
         raise UsageError(f"the {name} pipeline would have no cell. Keep at least one.", where)
-    if name != "pull-request" and "wheel" in plan.kinds:
-        _check_aliases(wanted, [cell for cell in plan.cells if cell.id not in kept], ci.origins.get("exclude"))
-    ids = {cell.id for cell in wanted}
-    for cell in wanted:
+    if is_full and "wheel" in plan.kinds:
+        _check_aliases(selected, [cell for cell in plan.cells if cell.id not in kept], ci.origins.get("exclude"))
+    ids = {cell.id for cell in selected}
+    for cell in selected:
         for other in suppliers(cell, plan.cells):
             if other.id not in kept:
                 raise UsageError(
@@ -180,9 +170,9 @@ def plan_pipeline(manifest: Manifest, name: PipelineName) -> Plan:
 
 def _check_aliases(kept: Sequence[Cell], excluded: Sequence[Cell], where: Location | None) -> None:
     """Refuse to exclude a cell that packs an alias, since the release check would not notice that it is missing."""
-    shipped = {cell.wheel_name for cell in kept}
+    wheel_names = {cell.wheel_name for cell in kept}
     for cell in excluded:
-        for alias in (alias for alias in cell.aliases if alias.target in shipped):
+        for alias in (alias for alias in cell.aliases if alias.target in wheel_names):
             raise UsageError(
                 f"{cell.id} packs the alias {alias.name}, and that cell is excluded. "
                 "The first of `platforms` packs it, so list one first that is not excluded.",
@@ -194,8 +184,12 @@ def make_pipeline(source: PipelineSource, system: CiSystem, name: PipelineName, 
     ci = source.manifest.ci
     machines, steps = Machines(source.manifest, system, name), Steps(source, system, name)
     selects = name == "pull-request"
-    alone = (Leg(machine=machines.select_default()),)
-    first = Job(id="plan", kind="plan", steps=steps.plan(selects=selects), minutes=int(ci.timeouts.plan), legs=alone)
+    machine = machines.find_default([USUAL_PLATFORM])
+    assert machine, "every CI system has a hosted runner for this platform"
+    default_legs = (Leg(machine=machine),)
+    first = Job(
+        id="plan", kind="plan", steps=steps.plan(selects=selects), minutes=int(ci.timeouts.plan), legs=default_legs
+    )
 
     building = _make_build_legs(source.manifest, plan, machines, steps)
     builds = [replace(job, needs=(first.id,)) for job in _make_matrices("build", building, system)]
@@ -214,25 +208,19 @@ def make_pipeline(source: PipelineSource, system: CiSystem, name: PipelineName, 
     jobs = [first, *builds, *tests]
     if not selects:
         needs = (*(job.id for job in (*builds, *tests)), *gates)
-        last: dict[JobKind, tuple[Step, ...]] = {
-            "gather": steps.gather(plan),
-            "publish": steps.publish(),
-            "docs": steps.docs(),
-        }
-        for kind, work in last.items():
+        kinds: tuple[JobKind, ...] = ("gather", "publish", "docs")
+        for kind, work in zip(kinds, (steps.gather(plan), steps.publish(), steps.docs()), strict=True):
             if work:
                 minutes = int(getattr(ci.timeouts, kind))
-                jobs.append(Job(id=kind, kind=kind, steps=work, minutes=minutes, legs=alone, needs=needs))
+                jobs.append(Job(id=kind, kind=kind, steps=work, minutes=minutes, legs=default_legs, needs=needs))
                 needs = (kind,)
     return Pipeline(name=name, jobs=tuple(jobs), gates=tuple(gates.values()), untested=untested)
 
 
 def select_legs(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[Leg, ...]]:
     """Select each matrix's legs that build and test these cells, and the builds that those tests need."""
-    needed = {
-        *cells,
-        *(other for job in pipeline.jobs for leg in job.legs if leg.cell in cells for other in leg.inputs),
-    }
+    inputs = (leg.inputs for job in pipeline.jobs for leg in job.legs if leg.cell in cells)
+    needed = set(cells).union(*inputs)
     return {
         job.id: tuple(leg for leg in job.legs if leg.cell in (needed if job.kind == "build" else cells))
         for job in pipeline.jobs
@@ -242,9 +230,8 @@ def select_legs(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[L
 
 def _make_build_legs(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> Iterator[_PendingLeg]:
     toolkits = list(dict.fromkeys(filter(None, (cell.toolkit_name for cell in plan.cells))))
-    exports_files = any(
-        suite.files for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values()
-    )
+    suites = (suite for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values())
+    exports_files = any(suite.files for suite in suites)
     for cell in plan.cells:
         variables = {"CELL": cell.id, "CELL_FLAVOR": cell.flavor, "CELL_PLATFORM": cell.platform.name}
         variables |= {f"CELL_{cell.toolkit.name.upper()}": cell.toolkit.version} if cell.toolkit else {}
@@ -277,7 +264,7 @@ def _make_test_legs(
             minutes = int(suite.timeout or manifest.ci.timeouts.test)
             work.append(_PendingLeg(leg, steps.test(cell, suite, shared=bool(others)), minutes, cell))
     for name in [name for name in untested if not any(item.leg.suite == name for item in work)]:
-        # Leaving it out altogether would let a release pass that it was meant to gate.
+        # Leaving it out altogether would let a release pass without a suite that should gate it.
         stanza = f"{'gpu: true, ' * manifest.tests[name].gpu}platform: {next(iter(untested[name]))}"
         raise UsageError(
             f'suite "{name}" has no runner on {machines.system.title}. '

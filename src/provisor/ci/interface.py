@@ -23,7 +23,7 @@ class CiSystem(ABC):
     output_files: ClassVar[tuple[str, ...]]
     """Glob patterns, relative to the repository root, that match every file that `render` can produce."""
     conflict_advice: ClassVar[str] = ""
-    """Ends the advice to move a hand-written file that has the name of a generated one."""
+    """Text appended to the advice for a hand-written file that has the name of a generated one."""
     max_matrix_size: ClassVar[int]
     step_kinds: ClassVar[tuple[str, ...]] = ("run",)
     """The kinds of step in `ci.before` and `ci.after` that the system can run."""

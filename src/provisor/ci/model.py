@@ -100,7 +100,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Select:
-    """Runs `words` with the pull request's base revision, and passes the output to later jobs."""
+    """A step that runs `words` with the pull request's base revision, and passes the output to later jobs."""
 
     kind: ClassVar[str] = "select"
     words: tuple[str, ...]
@@ -116,7 +116,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Download:
-    """Downloads artifacts. If `artifact` contains `*`, each match gets its own subfolder of `folder`."""
+    """A step that downloads artifacts. If `artifact` contains `*`, each match gets its own subfolder of `folder`."""
 
     kind: ClassVar[str] = "download"
     artifact: Expanding

@@ -71,7 +71,7 @@ class Steps:
     def build(
         self, cell: Cell, kinds: Sequence[str], *, toolkits: Sequence[str], exports_files: bool
     ) -> tuple[Step, ...]:
-        """Return a build job's steps. `toolkits` and `exports_files` cover the pipeline, so cells share a matrix."""
+        """Return a build job's steps. `toolkits` and `exports_files` are per pipeline, so cells can share a matrix."""
         ci = self.source.manifest.ci
         # What a pull request or a nightly left in a cache must not end up in a release.
         reuses = self.pipeline != "release"
@@ -87,7 +87,7 @@ class Steps:
             *("--flavor", Expanding("$CELL_FLAVOR"), "--platform", Expanding("$CELL_PLATFORM")),
             *(Expanding(f"--{name}=$CELL_{name.upper()}") for name in toolkits),
             *(f"--{kind}" for kind in kinds),
-            *(flag for flag, wanted in flags.items() if wanted),
+            *(flag for flag, is_set in flags.items() if is_set),
             *["--builder", "cibuildwheel"] * containers,
             *("--out", _OWN_PACKAGES),
         )
@@ -126,10 +126,8 @@ class Steps:
         words = ("provisor", "release", _RELEASE, *self._manifest_args, "--pipeline", self.pipeline, *nightly)
         secrets = tuple(dict.fromkeys(name for sign in signs for name in sign.secrets))
         work.append(Run("Check the release as a whole", words, secrets=secrets))
-        return (
-            *self._wrap("gather", None, work),
-            Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE),
-        )
+        upload = Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE)
+        return (*self._wrap("gather", None, work), upload)
 
     def publish(self) -> tuple[Step, ...]:
         """List the publish job's steps: none if the manifest names no destination for this pipeline."""

@@ -83,7 +83,7 @@ class AzurePipelines(CiSystem):
 
 
 def _make_stages(source: PipelineSource, pipeline: Pipeline) -> Iterator[dict[str, object]]:
-    """Yield a pipeline's stages. Each gate is a stage that the last can wait for, since its job names are unknown."""
+    """Yield a pipeline's stages. A gate's job names are unknown, so it gets a stage that the last one waits for."""
     own = make_id(pipeline.name)
     jobs = [job for job in pipeline.jobs if not job.follows_gates]
     if (count := sum(len(job.legs) for job in jobs)) > _MAX_JOBS_PER_STAGE:

@@ -6,25 +6,9 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, ClassVar
 
+from provisor.ci import model
 from provisor.ci.interface import CiSystem, make_id, quote_bash, quote_powershell
-from provisor.ci.model import (
-    Cache,
-    Checkout,
-    Download,
-    Extra,
-    Install,
-    Job,
-    LegsByJob,
-    Machine,
-    Pipeline,
-    PipelineSource,
-    Run,
-    Select,
-    SetUpPython,
-    Step,
-    Triggers,
-    Upload,
-)
+from provisor.ci.model import Job, LegsByJob, Machine, Pipeline, PipelineSource, Step, Triggers
 from provisor.manifest.ci import Label, RepositoryFile
 from provisor.manifest.section import Key
 from provisor.manifest.values import origin
@@ -34,6 +18,7 @@ _MAX_NAME_LENGTH = 255
 _CHILD = "affected-cells.yml"
 _ENVIRONMENT = ".provisor/env"
 _CACHE = ".provisor/cache"
+_SETUP_STEPS = (model.Checkout, model.SetUpPython, model.Extra, model.Install)
 _DOCKER = {"DOCKER_HOST": "tcp://docker:2375", "DOCKER_TLS_CERTDIR": ""}
 
 
@@ -72,21 +57,21 @@ class GitLabCi(CiSystem):
 def _render_file(
     source: PipelineSource, pipelines: Sequence[Pipeline], conditions: Mapping[str, str], idle: Machine | None = None
 ) -> str:
-    """Render one file, with shared settings in hidden jobs: one for each machine and for each list of steps."""
+    """Render one file, with shared settings in hidden jobs: one per machine, and one per list of steps."""
     machines: dict[tuple[Machine, tuple[str, ...]], str] = {}
-    recipes: dict[str, dict[str, Any]] = {}
+    hidden_jobs: dict[str, dict[str, Any]] = {}
     jobs = []
     for pipeline in pipelines:
         for job in pipeline.jobs:
-            install = _make_script([step for step in job.steps if isinstance(step, Install)], job.machine)
+            install = _make_script([step for step in job.steps if isinstance(step, model.Install)], job.machine)
             machine = (job.machine, tuple(install))
             machines.setdefault(machine, make_id(f"on {job.machine.name}", machines.values()))
-            recipe = _make_hidden_job(job, pipeline, is_child=idle is not None)
-            name = next((name for name, other in recipes.items() if other == recipe), None)
+            hidden_job = _make_hidden_job(job, pipeline, is_child=idle is not None)
+            name = next((name for name, other in hidden_jobs.items() if other == hidden_job), None)
             default = make_id(f"{pipeline.name} {job.kind}")
-            name = name or (make_id(f"{pipeline.name} {job.id}", recipes) if default in recipes else default)
-            recipes[name] = recipe
-            downloads = any(isinstance(step, Download) for step in job.steps)
+            name = name or (make_id(f"{pipeline.name} {job.id}", hidden_jobs) if default in hidden_jobs else default)
+            hidden_jobs[name] = hidden_job
+            downloads = any(isinstance(step, model.Download) for step in job.steps)
             builds = [item.id for item in pipeline.jobs if item.kind in ("build", "gather") and item.id in job.needs]
             jobs.append(
                 {
@@ -103,7 +88,7 @@ def _render_file(
         env={name: value.replace("$", "$$") for name, value in source.manifest.ci.env.items()},
         includes=_list_includes(pipelines, conditions),
         machines=[{"name": f".{name}", "machine": key[0], "install": key[1]} for key, name in machines.items()],
-        recipes={f".{name}": recipe for name, recipe in recipes.items()},
+        recipes={f".{name}": hidden_job for name, hidden_job in hidden_jobs.items()},
         jobs=jobs,
         child=_CHILD if conditions else None,
         idle=None if jobs else idle,
@@ -114,8 +99,8 @@ def _make_conditions(triggers: Triggers) -> dict[str, str]:
     """Make the rules that decide which pipeline runs. The first that matches applies."""
 
     def make_regex(patterns: Sequence[str]) -> str:
-        choices = (re.sub(r"[./]", r"\\\g<0>", pattern).replace("*", ".*") for pattern in patterns)
-        return f"/^({'|'.join(choices)})$/"
+        alternatives = (re.sub(r"[./]", r"\\\g<0>", pattern).replace("*", ".*") for pattern in patterns)
+        return f"/^({'|'.join(alternatives)})$/"
 
     return {
         "release": f"$CI_COMMIT_TAG =~ {make_regex(triggers.tags)}",
@@ -135,12 +120,13 @@ def _list_includes(pipelines: Sequence[Pipeline], conditions: Mapping[str, str])
 
 
 def _make_hidden_job(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[str, Any]:
-    setup = list(takewhile(lambda step: isinstance(step, Checkout | SetUpPython | Extra | Install), job.steps))
-    checkout = next(step for step in setup if isinstance(step, Checkout))
-    uploads = [step for step in job.steps if isinstance(step, Upload)]
-    cached = any(isinstance(step, Cache) for step in job.steps)
+    setup = list(takewhile(lambda step: isinstance(step, _SETUP_STEPS), job.steps))
+    checkout = next(step for step in setup if isinstance(step, model.Checkout))
+    uploads = [step for step in job.steps if isinstance(step, model.Upload)]
+    cached = any(isinstance(step, model.Cache) for step in job.steps)
     docker = any(_needs_docker(step, job.machine) for step in job.steps)
-    selects = any(isinstance(step, Select) for step in job.steps)
+    has_extra = any(isinstance(step, model.Extra) for step in setup)
+    selects = any(isinstance(step, model.Select) for step in job.steps)
     return {
         "stage": job.kind,
         "rule": None if is_child else f'$PROVISOR_PIPELINE == "{pipeline.name}"',
@@ -156,7 +142,7 @@ def _make_hidden_job(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[st
         "services": ["docker:dind"] * docker,
         "cache": _CACHE if cached else None,
         # The machine's own before_script installs Provisor, and has to be replaced to get steps in front of that.
-        "before": list(_make_script(setup, job.machine)) if any(isinstance(step, Extra) for step in setup) else [],
+        "before": list(_make_script(setup, job.machine)) if has_extra else [],
         "script": list(_make_script(job.steps[len(setup) :], job.machine)),
         "artifacts": [*(step.folder for step in uploads), *[_CHILD] * selects],
         "expiry": f"{max((step.days for step in uploads), default=7)} days",
@@ -164,7 +150,7 @@ def _make_hidden_job(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[st
 
 
 def _needs_docker(step: Step, machine: Machine) -> bool:
-    return isinstance(step, Run) and step.containers and machine.platform.startswith("linux-")
+    return isinstance(step, model.Run) and step.containers and machine.platform.startswith("linux-")
 
 
 def _make_script(steps: Sequence[Step], machine: Machine) -> Iterator[str]:
@@ -174,20 +160,20 @@ def _make_script(steps: Sequence[Step], machine: Machine) -> Iterator[str]:
         if _needs_docker(step, machine):
             yield "command -v docker || { apt-get update && apt-get install --yes --no-install-recommends docker.io; }"
         match step:
-            case Install(requirement) if is_windows:
+            case model.Install(requirement) if is_windows:
                 yield "if (-not (Get-Command py -ErrorAction Ignore)) { choco install python312 --yes --no-progress }"
                 yield f"py -3 -m venv {_ENVIRONMENT}"
                 yield f'$env:PATH = "$PWD/{_ENVIRONMENT}/Scripts;$env:PATH"'
                 yield line(["python", "-m", "pip", "install", requirement])
-            case Install(requirement):
+            case model.Install(requirement):
                 yield f"python3 -m venv {_ENVIRONMENT}"
                 yield f'export PATH="$PWD/{_ENVIRONMENT}/bin:$PATH"'
                 yield line(["python", "-m", "pip", "install", requirement])
-            case Run(words=words):
+            case model.Run(words=words):
                 yield line(words)
-            case Select(words):
+            case model.Select(words):
                 yield f'{line(words)} "--since=$CI_MERGE_REQUEST_DIFF_BASE_SHA" > {_CHILD}'
-            case Extra(written=written) if written.run:
+            case model.Extra(written=written) if written.run:
                 yield written.run
 
 

@@ -19,8 +19,8 @@ SECTIONS = {
         "packages",
         "front-ends",
     ],
-    "Release": ["validating", "pipelines", "releasing", "publishing"],
-    "Reference": ["commands", "terminal", "manifest-keys", "rules", "api"],
+    "Release": ["validating", "testing", "pipelines", "releasing", "publishing"],
+    "Reference": ["troubleshooting", "commands", "terminal", "manifest-keys", "rules", "api"],
     "About": ["limits", "speed", "architecture", "developing"],
 }
 
@@ -37,7 +37,7 @@ html_copy_source = False
 
 
 def _contents() -> str:
-    """A page that SECTIONS does not name comes last."""
+    """Return the navigation. A page that SECTIONS does not list comes last."""
     left = {page.stem for page in DOCS.glob("*.md")} - {"index"}
     sections = {**SECTIONS, "More": sorted(left.difference(*SECTIONS.values()))}
     return "".join(
@@ -48,7 +48,7 @@ def _contents() -> str:
 
 
 def _as_text(link: re.Match[str]) -> str:
-    """The built manual has no repository around it, so a link into that becomes its path. A dead one stays, to fail."""
+    """Replace a link into the repository with its path. A broken link is kept, so that the build fails."""
     text, path = link.groups()
     if not (DOCS.parent / path).exists():
         return link[0]

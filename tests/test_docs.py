@@ -1,11 +1,15 @@
 """The manual: it is current, and what it tells a reader to type works."""
 
+import ast
+import dataclasses
+import inspect
 import re
 import runpy
 import shutil
 
 import pytest
 
+import provisor as api
 from kit import ROOT, TINYRT, commit, linux_only, only, provisor, small_project, write
 from kit.pages import PAGES, README, blocks, commands, commands_in, parse
 from provisor.manifest.loader import load_manifest
@@ -21,6 +25,30 @@ NOT_RUN_HERE = {
 def test_generated_pages_are_current():
     for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
         assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run `python noxfile.py -s reference`"
+
+
+def test_the_api_reference_matches_the_exports():
+    """Reads the page back, independently of the generator."""
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    stubs = dict(re.findall(r"^### `(\w+)`\n\n```python\n(.*?)^```", text, re.S | re.M))
+    assert stubs.keys() == {*api.__all__} - {"__version__"}
+    for name, stub in stubs.items():
+        node, exported = ast.parse(stub).body[0], getattr(api, name)
+        if inspect.isfunction(exported):
+            listed = [parameter.arg for parameter in (*node.args.args, *node.args.kwonlyargs)]
+            assert listed == list(inspect.signature(exported).parameters)
+        elif dataclasses.is_dataclass(exported):
+            listed = {member.target.id for member in node.body if isinstance(member, ast.AnnAssign)}
+            assert listed == {field.name for field in dataclasses.fields(exported)} - {"origins"}
+
+
+def test_the_messages_in_troubleshooting_exist():
+    sources = [*(ROOT / "src/provisor").rglob("*.py"), ROOT / "packaging/loader.py.j2"]
+    code = "".join(path.read_text(encoding="utf-8") for path in sources)
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"^\| `([^`]+)` \|", page, re.M)
+    assert len(quoted) > 25
+    assert [message for message in quoted if message not in code] == []
 
 
 def test_links_lead_somewhere():
@@ -109,6 +137,17 @@ def test_the_readmes_commands_on_packages(tmp_path):
         done = command.run(project, env=env, code=1 if command.words[1] == "diff" else 0)
         assert "demo" in done.stdout
     assert len(list((tmp_path / "index").rglob("*.whl"))) == 2
+
+
+@linux_only
+def test_the_examples_of_provisor_test(tmp_path):
+    folder = tmp_path
+    for command in commands(ROOT / "docs/testing.md"):
+        if command.words[0] == "cd":
+            folder /= command.words[1]
+        else:
+            command.run(folder)
+    assert (folder / "test-files/files.tar").is_file()
 
 
 @linux_only

@@ -12,7 +12,7 @@ import yaml
 import provisor
 from kit import ROOT, run, write
 from provisor.adopt import cibuildwheel, scikit_build
-from provisor.adopt.cibuildwheel import pythons_for
+from provisor.adopt.cibuildwheel import select_pythons
 
 GUIDES = {"scikit-build": "from-scikit-build-core.md", "cibuildwheel": "from-cibuildwheel.md"}
 PYPROJECT = """
@@ -121,5 +121,5 @@ def test_pythons_are_those_that_cibuildwheel_selects(tmp_path):
     flags = ["--print-build-identifiers", "--platform", "linux", "--archs", "x86_64"]
     flags += ["--enable", "cpython-prerelease"]  # Which 3.15 is, to the oldest cibuildwheel that is allowed.
     theirs = re.findall(r"cp3(\w+)-manylinux", run(sys.executable, "-m", "cibuildwheel", *flags, cwd=tmp_path).stdout)
-    assert pythons_for(tomllib.loads(table), "linux-x86_64", ">=3.10.2") == [f"3.{minor}" for minor in theirs]
+    assert select_pythons(tomllib.loads(table), "linux-x86_64", ">=3.10.2") == [f"3.{minor}" for minor in theirs]
     assert len(theirs) == 5

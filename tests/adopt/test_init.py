@@ -126,7 +126,7 @@ def test_what_is_not_carried_over_is_printed_even_when_quiet(tmp_path):
     write(tmp_path, {**LIBRARY, "pyproject.toml": '[tool.scikit-build]\nwheel.tags = ["x"]\n"a\\u001b" = 1'})
     assert provisor("init", tmp_path, "-q").stdout.splitlines() == [
         "Not carried over:",
-        "  tool.scikit-build.wheel.tags: Provisor works out the wheel's tags from what is in it.",
+        "  tool.scikit-build.wheel.tags: Provisor derives the wheel's tags from its contents.",
         "  tool.scikit-build.a\\x1b: Provisor does not know this key.",
     ]
 

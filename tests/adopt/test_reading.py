@@ -1,6 +1,7 @@
 """What init makes of an existing project."""
 
 import tomllib
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -11,8 +12,8 @@ from hypothesis import strategies as st
 import provisor
 from kit import commit, git, write
 from provisor.adopt import cibuildwheel, scikit_build
-from provisor.adopt.cmake_project import commands_in
-from provisor.adopt.draft import Draft, manifest_text
+from provisor.adopt.cmake_project import parse_commands
+from provisor.adopt.draft import Draft, render_manifest
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.schema import json_schema
 from provisor.support.files import matcher
@@ -41,7 +42,7 @@ def defines(folder, **selection):
 
 def test_cmake_is_read_by_its_grammar():
     text = '#[=[ a(1)\n]] ]=] B (x "y # \\" )" [[ ) ]] (z)) # c(2)\n\nd(\n#e\n)\nf("open'
-    assert list(commands_in(text)) == [("b", ("x", 'y # \\" )', " ) ", "(", "z", ")"), 2), ("d", (), 4)]
+    assert list(parse_commands(text)) == [("b", ("x", 'y # \\" )', " ) ", "(", "z", ")"), 2), ("d", (), 4)]
 
 
 @pytest.mark.parametrize(
@@ -361,7 +362,7 @@ def scratch(tmp_path_factory):
         st.sampled_from([key for key in SETTINGS if "source-dir" not in key]), VALUES, min_size=10, max_size=20
     )
 )
-def test_any_value_of_any_setting_gives_a_manifest_that_loads(scratch, chosen):
+def test_any_value_of_any_setting_produces_a_manifest_that_loads(scratch, chosen):
     text = SCIKIT + 'version = "1"\n[tool]\n' + "".join(f"{key} = {toml(value)}\n" for key, value in chosen.items())
     assert tomllib.loads(text)
     write(scratch, {"CMakeLists.txt": LISTS + 'option(USE_CUDA "")', "pyproject.toml": text})
@@ -409,7 +410,7 @@ WORDS = TEXT | st.sampled_from(
 
 @settings(max_examples=40)
 @given(st.lists(st.tuples(COMMANDS, st.lists(WORDS, max_size=4)), max_size=10))
-def test_any_cmake_gives_a_manifest_that_loads(scratch, commands):
+def test_any_cmake_produces_a_manifest_that_loads(scratch, commands):
     text = "".join(f"{name}({' '.join(words)})\n" for name, words in commands)
     write(scratch, {"CMakeLists.txt": text.encode(), "pyproject.toml": ""})
     assert provisor.init(scratch, dry_run=True).flavors
@@ -418,12 +419,12 @@ def test_any_cmake_gives_a_manifest_that_loads(scratch, commands):
 @settings(max_examples=40)
 @given(st.lists(TEXT | st.text(st.characters(codec="utf-8")), max_size=12), st.text(st.characters(codec="utf-8")))
 def test_text_arrives_unchanged_and_comments_stay_comments(scratch, texts, comment):
-    draft = Draft()
+    draft = Draft(Path(), {})
     to = draft.about(comment)
-    to.leave(comment)
+    to.skip(comment)
     to.put("project.keywords", texts * 3, comment)
     kept = {f"f{index}": text for index, text in enumerate(texts) if to.put(("wheel", "generate", f"f{index}"), text)}
-    (scratch / "written.yaml").write_text(manifest_text(draft), encoding="utf-8")
+    (scratch / "written.yaml").write_text(render_manifest(draft), encoding="utf-8")
     (scratch / "pyproject.toml").unlink(missing_ok=True)
     loaded = load_manifest(scratch, scratch / "written.yaml")
     assert (list(loaded.project.keywords), loaded.wheel.generate) == (draft.get("project.keywords", []), kept)

@@ -1,1 +1,1 @@
-"""`provisor init`: from what a project already says to a manifest."""
+"""`provisor init`: writes a manifest from a project's existing build configuration."""

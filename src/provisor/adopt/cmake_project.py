@@ -1,4 +1,4 @@
-"""A CMake project as far as reading tells: its commands, through subfolders and includes. Nothing is run."""
+"""Reads a CMake project's commands, following subdirectories and includes, without running CMake."""
 
 import glob
 import os
@@ -8,8 +8,13 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise, product
 from pathlib import Path
 
-from provisor.adopt.reading import lenient_text
+from provisor.adopt.reading import read_lenient
 
+LISTS = "CMakeLists.txt"
+_VARIABLE = re.compile(r"\$\{([^${}]*)\}")
+_MAX_FILES, _MAX_DEPTH, _MAX_CHOICES, _MAX_LENGTH = 2000, 32, 16, 1000
+_OPENERS = ("if", "foreach", "while", "function", "macro")
+_NOT_THE_PROJECT = re.compile(r"\..*|_?build.*|tests?|examples?|samples?|docs?|bench.*|third.?party|extern.*|vendor")
 _TOKEN = re.compile(
     r"""
       \#\[(?P<level>=*)\[.*?(?:\](?P=level)\]|\Z) | \#[^\n]*
@@ -22,16 +27,14 @@ _TOKEN = re.compile(
 )
 
 
-def commands_in(text: str) -> Iterator[tuple[str, tuple[str, ...], int]]:
-    """Each command's name in lower case, its arguments and its line."""
+def parse_commands(text: str) -> Iterator[tuple[str, tuple[str, ...], int]]:
+    """Yield each command's name in lower case, its arguments and its line number."""
     name, depth, line, counted = "", 0, 1, 0
     arguments: list[str] = []
     for token in _TOKEN.finditer(text):
         if token["parenthesis"] == "(":
             if depth:
                 arguments.append("(")
-            else:
-                arguments = []
             depth += 1
         elif token["parenthesis"] and depth:
             depth -= 1
@@ -39,18 +42,11 @@ def commands_in(text: str) -> Iterator[tuple[str, tuple[str, ...], int]]:
                 arguments.append(")")
             else:
                 yield name, tuple(arguments), line
-                name = ""
+                name, arguments = "", []
         elif depth and token.lastgroup in ("bracket", "quoted", "word"):
             arguments.append(token[token.lastgroup])
         elif token["word"]:
             name, line, counted = token["word"].lower(), line + text.count("\n", counted, token.start()), token.start()
-
-
-LISTS = "CMakeLists.txt"
-_VARIABLE = re.compile(r"\$\{([^${}]*)\}")
-_MAX_FILES, _MAX_DEPTH, _MAX_CHOICES, _MAX_LENGTH = 2000, 32, 16, 1000
-_OPENERS = ("if", "foreach", "while", "function", "macro")
-_NOT_THE_PROJECT = re.compile(r"\..*|_?build.*|tests?|examples?|samples?|docs?|bench.*|third.?party|extern.*|vendor")
 
 
 @dataclass(frozen=True)
@@ -58,13 +54,13 @@ class CMakeCommand:
     name: str
     arguments: tuple[str, ...]
     place: str
-    """The file, from the project's folder, and the line."""
+    """`file:line`, with the file relative to the project's folder."""
     guards: frozenset[str] = frozenset()
-    """The variables that the conditions around it ask to be true."""
+    """The variables that the enclosing conditions require to be true."""
     is_certain: bool = True
-    """No condition lies around it."""
+    """It is not inside any condition."""
     nesting: int = 0
-    """How many `project()` calls lie above it. A vendored project's commands have more than its host's."""
+    """How many `project()` calls enclose it. A vendored project's commands have more than its host's."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ class Option:
     name: str
     help: str
     default: bool | None
-    """None if CMake works it out."""
+    """None if CMake computes it."""
     command: CMakeCommand
 
 
@@ -81,14 +77,14 @@ class CMakeProject:
     folder: Path
     commands: list[CMakeCommand] = field(default_factory=list)
     variables: dict[str, list[str]] = field(default_factory=dict)
-    """Every value that a variable may have, since conditions are not decided."""
+    """Every value that a variable may have, since conditions are not evaluated."""
     _seen: set[Path] = field(default_factory=set)
 
     def calls(self, *names: str) -> list[CMakeCommand]:
         return [command for command in self.commands if command.name in names and command.arguments]
 
     def options(self) -> Iterator[Option]:
-        """From option(), its wrappers and cached booleans."""
+        """Yield the options declared by option(), its wrappers and cached booleans."""
         for command in self.commands:
             name, *rest = command.arguments or ("",)
             if re.fullmatch(r"(\w*_)?option(_\w+)?", command.name):
@@ -97,15 +93,13 @@ class CMakeProject:
                 text, default = (*rest, "")[3], rest[0]
             else:
                 continue
-            if re.fullmatch(r"\w+", known := self.expanded(name)[0]):
+            if re.fullmatch(r"\w+", known := self.expand(name)[0]):
                 yield Option(known, text, cmake_truth(default), command)
 
-    def expanded(self, text: str) -> list[str]:
-        """What the text may stand for, the latest values first. A variable that is not known stays as it is."""
+    def expand(self, text: str) -> list[str]:
+        """Return the text's possible expansions, the latest values first. Unknown variables are left unexpanded."""
         parts = _VARIABLE.split(text)
-        choices = [
-            self.variables.get(part, [f"${{{part}}}"]) if index % 2 else [part] for index, part in enumerate(parts)
-        ]
+        choices = [self.variables.get(part, [f"${{{part}}}"]) if i % 2 else [part] for i, part in enumerate(parts)]
         return ["".join(choice)[:_MAX_LENGTH] for choice in islice(product(*choices), _MAX_CHOICES)]
 
     def read(self, path: Path, source: Path, outer: CMakeCommand, depth: int = 0) -> None:
@@ -114,7 +108,7 @@ class CMakeProject:
             return
         self._seen.add(real)
         file, scopes = Path(os.path.relpath(path, self.folder)).as_posix(), [outer]
-        for name, arguments, line in commands_in(lenient_text(path)):
+        for name, arguments, line in parse_commands(read_lenient(path)):
             if name in ("elseif", "else", *(f"end{opener}" for opener in _OPENERS)) and len(scopes) > 1:
                 scopes.pop()
             if name == "project":
@@ -124,19 +118,18 @@ class CMakeProject:
             command = replace(scopes[-1], name=name, arguments=arguments, place=f"{file}:{line}")
             self.commands.append(command)
             if name in (*_OPENERS, "elseif", "else"):
-                asked = asked_true(arguments) if name.endswith("if") else set()
-                scopes.append(replace(command, guards=command.guards | asked, is_certain=False))
+                required = positive_names(arguments) if name.endswith("if") else set()
+                scopes.append(replace(command, guards=command.guards | required, is_certain=False))
             elif arguments:
-                self.variables |= {
-                    "CMAKE_CURRENT_SOURCE_DIR": [source.as_posix()],
-                    "CMAKE_CURRENT_LIST_DIR": [path.parent.as_posix()],
-                }
+                self.variables["CMAKE_CURRENT_SOURCE_DIR"] = [source.as_posix()]
+                self.variables["CMAKE_CURRENT_LIST_DIR"] = [path.parent.as_posix()]
                 self._follow(command, source, depth)
 
     def _follow(self, command: CMakeCommand, source: Path, depth: int) -> None:
         first, *rest = command.arguments
+        guessed = replace(command, is_certain=False)
         if command.name == "project":
-            name = self.expanded(first)[0]
+            name = self.expand(first)[0]
             self.variables["PROJECT_NAME"] = [name]
             for variable in ("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"):
                 self._assign(variable, [source.as_posix()])
@@ -147,22 +140,23 @@ class CMakeProject:
         elif command.name == "add_subdirectory":
             project_name = self.variables.get("PROJECT_NAME", [])
             for path, is_guess in self._files([f"{first}/{LISTS}"], source):
-                self.read(
-                    path, path.parent, replace(command, is_certain=command.is_certain and not is_guess), depth + 1
-                )
+                self.read(path, path.parent, guessed if is_guess else command, depth + 1)
                 self.variables["PROJECT_NAME"] = project_name or [""]
         elif command.name == "include":
             for path, is_guess in self._files([first, f"${{CMAKE_MODULE_PATH}}/{first}.cmake"], source):
-                self.read(path, source, replace(command, is_certain=command.is_certain and not is_guess), depth + 1)
+                self.read(path, source, guessed if is_guess else command, depth + 1)
 
     def _assign(self, name: str, texts: Sequence[str]) -> None:
-        values = [value for text in texts for whole in self.expanded(text) for value in whole.split(";")]
+        values = [value for text in texts for whole in self.expand(text) for value in whole.split(";")]
         self.variables[name] = list(dict.fromkeys([*values, *self.variables.get(name, [])]))[:_MAX_CHOICES]
 
     def _files(self, texts: Sequence[str], source: Path) -> list[tuple[Path, bool]]:
-        """An unknown variable, such as a loop's, stands for any name, unless it is a folder that lies elsewhere."""
+        """Return the files that the paths match, and whether each is a guess.
+
+        An unknown variable, such as a loop's, matches any name, unless it names a folder elsewhere.
+        """
         found = []
-        for text in [choice for written in texts for choice in self.expanded(written)]:
+        for text in [choice for written in texts for choice in self.expand(written)]:
             if "\0" in text or re.search(r"\$\{\w*(DIR|PATH|ROOT|PREFIX)\}|\$ENV", text, re.I):
                 continue
             pattern = "*".join(map(glob.escape, _VARIABLE.split(text)[::2]))
@@ -180,20 +174,20 @@ def read_cmake(folder: Path, source: Path) -> CMakeProject:
 
 
 def find_source(folder: Path) -> str | None:
-    """The folder of the top CMakeLists.txt: the project's own, or else the nearest that starts a project."""
+    """Return the folder of the top CMakeLists.txt: the project's own, or the nearest that calls project()."""
     if (folder / LISTS).is_file():
         return "."
     for pattern in (f"cmake/{LISTS}", f"*/{LISTS}", f"*/*/{LISTS}"):
         for path in sorted(folder.glob(pattern)):
             inner = path.parent.relative_to(folder)
-            is_aside = any(_NOT_THE_PROJECT.fullmatch(part.lower()) for part in inner.parts)
-            if not is_aside and any(name == "project" for name, _, _ in commands_in(lenient_text(path))):
+            is_auxiliary = any(_NOT_THE_PROJECT.fullmatch(part.lower()) for part in inner.parts)
+            if not is_auxiliary and any(name == "project" for name, _, _ in parse_commands(read_lenient(path))):
                 return inner.as_posix()
     return None
 
 
-def asked_true(condition: Sequence[str]) -> set[str]:
-    """The names in a condition that no NOT comes before."""
+def positive_names(condition: Sequence[str]) -> set[str]:
+    """Return the names in a condition that are not negated."""
     words = [_VARIABLE.sub(r"\1", word) for word in condition]
     if words[:2] == ["NOT", "("]:
         return set()
@@ -201,11 +195,6 @@ def asked_true(condition: Sequence[str]) -> set[str]:
 
 
 def cmake_truth(value: object) -> bool | None:
-    word = str(value).upper()
-    return (
-        True
-        if word in ("1", "ON", "YES", "TRUE", "Y")
-        else False
-        if word in ("0", "OFF", "NO", "FALSE", "N", "")
-        else None
-    )
+    if (word := str(value).upper()) in ("1", "ON", "YES", "TRUE", "Y"):
+        return True
+    return False if word in ("0", "OFF", "NO", "FALSE", "N", "") else None

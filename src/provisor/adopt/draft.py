@@ -1,11 +1,13 @@
-"""The manifest while it is gathered: what each platform gets, and what could not be carried over."""
+"""The manifest that `init` is drafting, with its values by platform, and its rendering as YAML."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+from provisor.adopt.reading import Table, table_at, texts
 from provisor.manifest.decode import decode
 from provisor.manifest.model import FORMAT, CellSettings, Manifest
 from provisor.manifest.nodes import parse_yaml
@@ -15,13 +17,16 @@ from provisor.platforms.table import PLATFORMS
 from provisor.support.errors import UsageError
 from provisor.support.yaml_text import inline
 
+SCHEMA_FILE = "provisor.schema.json"
+_WIDTH = 110
+_SECTION_ORDER = ("project", "cmake", "providers", "flavors", "platforms", "wheel")
 KeyPath = tuple[str, ...]
 ByPlatform = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Leftover:
-    """A setting of the project that the manifest lacks."""
+    """A setting of the project that could not be imported."""
 
     setting: str
     reason: str
@@ -29,17 +34,23 @@ class Leftover:
 
 @dataclass
 class Draft:
+    folder: Path
+    pyproject: Table
     values: dict[KeyPath, ByPlatform] = field(default_factory=dict)
     in_pipelines: dict[KeyPath, ByPlatform] = field(default_factory=dict)
-    """What only CI builds get, as with cibuildwheel's environment."""
+    """Values for CI builds only, such as cibuildwheel's environment."""
     comments: dict[KeyPath, str] = field(default_factory=dict)
     leftovers: dict[Leftover, None] = field(default_factory=dict)
 
-    def has(self, key: str, *names: str) -> bool:
-        return key_of(key, *names) in self.values
+    @property
+    def requires(self) -> list[str]:
+        return texts(table_at(self.pyproject, "build-system").get("requires"))
+
+    def has(self, key: str) -> bool:
+        return key_of(key) in self.values
 
     def get(self, key: str, default: Any = None) -> Any:
-        """The value on the first platform that has one."""
+        """Return the value on the first platform that has one."""
         return next(iter(self.values.get(key_of(key), {}).values()), default)
 
     def about(self, setting: str) -> "DraftEntry":
@@ -48,7 +59,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class DraftEntry:
-    """Writes into a draft for one of the project's settings."""
+    """Writes to a draft on behalf of one of the project's settings."""
 
     draft: Draft
     setting: str
@@ -59,10 +70,10 @@ class DraftEntry:
         return replace(self, setting=setting)
 
     def put(self, key: str | KeyPath, value: object, comment: str = "") -> bool:
-        """A value that the manifest would refuse is left over, so the manifest always loads."""
+        """Set a key. An invalid value is recorded as a leftover instead, so that the manifest always loads."""
         path = key_of(key) if isinstance(key, str) else key
-        if problem := _refusal(inline(nested([(("format",), FORMAT), (path, value)]))):
-            self.leave(problem)
+        if problem := _find_error(inline(build_tree([(("format",), FORMAT), (path, value)]))):
+            self.skip(problem)
             return False
         values = self.draft.in_pipelines if self.in_pipelines else self.draft.values
         # A section that is the same in every cell takes a platform's value for all.
@@ -78,12 +89,12 @@ class DraftEntry:
             if joined := list(dict.fromkeys([*known, *items])):
                 replace(self, platforms=(platform,)).put(key, joined, comment)
 
-    def leave(self, reason: str) -> None:
+    def skip(self, reason: str) -> None:
         self.draft.leftovers[Leftover(self.setting, reason)] = None
 
 
 def by_reason(leftovers: Iterable[Leftover]) -> list[str]:
-    """A line for each reason, with the settings that share it."""
+    """Return one line for each reason, listing the settings that share it."""
     settings: dict[str, list[str]] = {}
     for item in leftovers:
         settings.setdefault(item.reason, []).append(item.setting)
@@ -91,11 +102,11 @@ def by_reason(leftovers: Iterable[Leftover]) -> list[str]:
 
 
 def key_of(dotted: str, *names: str) -> KeyPath:
-    """`names` are the user's own, and may hold dots."""
+    """Return a key's path. `names` are user-defined and may contain dots, so they are not split."""
     return (*dotted.split("."), *names)
 
 
-def nested(pairs: Iterable[tuple[KeyPath, object]]) -> dict[str, Any]:
+def build_tree(pairs: Iterable[tuple[KeyPath, object]]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for (*parents, last), value in pairs:
         branch = tree
@@ -106,7 +117,7 @@ def nested(pairs: Iterable[tuple[KeyPath, object]]) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1024)
-def _refusal(text: str) -> str | None:
+def _find_error(text: str) -> str | None:
     try:
         decode(parse_yaml(text, "provisor.yaml"), Manifest, "")
     except UsageError as error:
@@ -114,32 +125,26 @@ def _refusal(text: str) -> str | None:
     return None
 
 
-SCHEMA_FILE = "provisor.schema.json"
-_WIDTH = 110
-_FIRST = ("project", "cmake", "providers", "flavors", "platforms", "wheel")
-
-
-def manifest_text(draft: Draft) -> str:
-    shared, overrides = _factored(draft.values)
-    for_ci, more = _factored(draft.in_pipelines)
+def render_manifest(draft: Draft) -> str:
+    shared, overrides = _split_overrides(draft.values)
+    for_ci, more = _split_overrides(draft.in_pipelines)
     overrides += [
         {**override, "when": {**override["when"], "pipeline": list(PIPELINES)}}
         for override in ([{"when": {}, **for_ci}] if for_ci else []) + more
     ]
-    order = list(dict.fromkeys([*_FIRST, *keys_of(Manifest)]))
+    order = list(dict.fromkeys([*_SECTION_ORDER, *keys_of(Manifest)]))
     sections = sorted({**shared, "overrides": overrides}.items(), key=lambda pair: order.index(pair[0]))
     lines = [
         f"# yaml-language-server: $schema=./{SCHEMA_FILE}",
-        "# `provisor plan` shows what this file gives, and `provisor build --wheel` builds it.",
+        "# `provisor plan` shows what this file produces, and `provisor build --wheel` builds it.",
         f"format: {FORMAT}",
-        *_entries({name: value for name, value in sections if value}, (), draft.comments),
+        *_render_entries({name: value for name, value in sections if value}, (), draft.comments),
     ]
     if draft.leftovers:
+        wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False)
         lines += ["", "# Not carried over:"]
         for text in map(_one_line, by_reason(draft.leftovers)):
-            lines += textwrap.wrap(
-                text, _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
-            )
+            lines += wrapper.wrap(text)
     return "\n".join(lines) + "\n"
 
 
@@ -151,8 +156,8 @@ def platform_globs(platforms: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map(glob, platforms)))
 
 
-def _factored(values: Mapping[KeyPath, ByPlatform]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Where every platform has a value, the commonest is shared. The others go into overrides."""
+def _split_overrides(values: Mapping[KeyPath, ByPlatform]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Split values into shared ones and overrides. If every platform has a value, the most common is shared."""
     shared: list[tuple[KeyPath, object]] = []
     own: dict[tuple[str, ...], list[tuple[KeyPath, object]]] = {}
     for key, by_platform in values.items():
@@ -162,17 +167,16 @@ def _factored(values: Mapping[KeyPath, ByPlatform]) -> tuple[dict[str, Any], lis
         for index, group in enumerate(sorted(groups.values(), key=len, reverse=True)):
             is_shared = index == 0 and len(by_platform) == len(PLATFORMS)
             (shared if is_shared else own.setdefault(tuple(group), [])).append((key, by_platform[group[0]]))
-    return nested(shared), [
-        {"when": {"platform": platform_globs(group)}, **nested(own[group])} for group in sorted(own)
-    ]
+    overrides = [{"when": {"platform": platform_globs(group)}, **build_tree(own[group])} for group in sorted(own)]
+    return build_tree(shared), overrides
 
 
-def _entries(mapping: Mapping[str, Any], parent: KeyPath, comments: Mapping[KeyPath, str]) -> Iterator[str]:
-    """Lines that are indented from the mapping's own level."""
+def _render_entries(mapping: Mapping[str, Any], parent: KeyPath, comments: Mapping[KeyPath, str]) -> Iterator[str]:
+    """Yield a mapping's YAML lines, indented relative to the mapping itself."""
     for name, value in mapping.items():
-        key, head = (*parent, name), f"{_in_flow(name)}:"
+        key, head = (*parent, name), f"{_flow_scalar(name)}:"
         width = _WIDTH - 2 * len(parent)
-        rest, below = _value(value, key, comments, width - len(head) - 1)
+        rest, below = _render_value(value, key, comments, width - len(head) - 1)
         line = f"{head} {rest}".rstrip()
         if key not in comments:
             yield line
@@ -183,28 +187,28 @@ def _entries(mapping: Mapping[str, Any], parent: KeyPath, comments: Mapping[KeyP
         yield from (f"  {line}" if line else "" for line in below)
 
 
-def _value(value: object, key: KeyPath, comments: Mapping[KeyPath, str], room: int) -> tuple[str, list[str]]:
-    """What follows the key, and the lines below it."""
+def _render_value(value: object, key: KeyPath, comments: Mapping[KeyPath, str], room: int) -> tuple[str, list[str]]:
+    """Return the YAML text that follows the key, and the lines below it."""
     flat = inline(value)
-    if _suits_block(value):
+    if _is_block_text(value):
         return "|", str(value).splitlines()
     if isinstance(value, dict) and value:
         has_comments = any(other[:-1][: len(key)] == key for other in comments)
-        if len(flat) > room or len(key) == 1 or has_comments or any(map(_suits_block, value.values())):
-            return "", list(_entries(value, key, comments))
+        if len(flat) > room or len(key) == 1 or has_comments or any(map(_is_block_text, value.values())):
+            return "", list(_render_entries(value, key, comments))
     elif isinstance(value, list) and key == ("overrides",):
-        items = (_entries(item, (*key, "-"), {}) for item in value)
+        items = (_render_entries(item, (*key, "-"), {}) for item in value)
         return "", [f"{'  ' if index else '- '}{line}" for lines in items for index, line in enumerate(lines)]
     elif isinstance(value, list) and len(flat) > room:
         rows: list[str] = []
-        for item in map(_in_flow, value):
+        for item in map(_flow_scalar, value):
             fits = rows and len(rows[-1]) + len(item) + 2 * len(key) + 3 <= _WIDTH
             rows.append(f"{rows.pop()} {item}," if fits else f"{item},")
         return "[", [*rows[:-1], f"{rows[-1][:-1]}]"] if rows else ["]"]
     return flat, []
 
 
-def _suits_block(value: object) -> bool:
+def _is_block_text(value: object) -> bool:
     return (
         isinstance(value, str)
         and value.count("\n") > 1
@@ -213,7 +217,7 @@ def _suits_block(value: object) -> bool:
     )
 
 
-def _in_flow(value: object) -> str:
+def _flow_scalar(value: object) -> str:
     return inline([value])[1:-1]
 
 

@@ -1,4 +1,4 @@
-"""`provisor init`."""
+"""`provisor init`: drafts a manifest or a starter project, and writes its files."""
 
 import json
 import keyword
@@ -11,15 +11,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.adopt.cibuildwheel import carry_cibuildwheel
+from provisor.adopt.cibuildwheel import import_cibuildwheel
 from provisor.adopt.cmake_project import LISTS, find_source, read_cmake
-from provisor.adopt.draft import SCHEMA_FILE, Draft, Leftover, manifest_text
-from provisor.adopt.metadata import put_fields, put_name, setup_arguments, usable_name
+from provisor.adopt.draft import SCHEMA_FILE, Draft, Leftover, render_manifest
+from provisor.adopt.metadata import put_fields, put_name, read_setup_arguments, sanitize_name
 from provisor.adopt.providers import put_providers
 from provisor.adopt.reading import module_name, read_pyproject, table_at, texts
-from provisor.adopt.scikit_build import carry_scikit_build
+from provisor.adopt.scikit_build import import_scikit_build
 from provisor.adopt.versions import put_version
-from provisor.adopt.wheels import follow_cmake, follow_scikit_build, follow_setuptools, put_packages
+from provisor.adopt.wheels import infer_from_cmake, put_packages, put_scikit_build_defaults, put_setuptools_excludes
 from provisor.manifest.loader import FILE_NAMES, load_manifest
 from provisor.manifest.schema import json_schema
 from provisor.support.errors import UsageError
@@ -27,58 +27,58 @@ from provisor.support.files import data_dir, display
 
 # Names that `import` would find elsewhere, or that the project's own folders have.
 _TAKEN = {*sys.stdlib_module_names, "test", "tests", "build", "provisor"}
+_MANIFEST = FILE_NAMES[0]
+# The files of a repository that was just created on a hosting site.
+_NO_PROJECT = re.compile(r"\..*|(README|LICEN[CS]E|COPYING)(\..*)?|Thumbs\.db|desktop\.ini", re.I)
 
 
-def starter_files(name: str) -> dict[str, str]:
+def _render_starter(name: str) -> dict[str, str]:
     module = module_name(name).lower()
     if module in _TAKEN or keyword.iskeyword(module) or module[0].isdigit():
         module = f"lib{module}"
 
-    def filled(text: str) -> str:
-        # The names hold only letters, digits and ._-, so no file's format needs an escape.
+    def fill(text: str) -> str:
+        # The names contain only letters, digits and ._-, so no file's format needs an escape.
         return text.replace("@name@", name).replace("@module@", module).replace("@MODULE@", module.upper())
 
     root = data_dir("packaging") / "init" / "starter"
-    return {
-        filled(path.relative_to(root).as_posix().removesuffix(".in").replace("@dot@", ".")): filled(
-            path.read_text(encoding="utf-8")
-        )
-        for path in sorted(root.rglob("*.in"))
-    }
+    files = {path.relative_to(root).as_posix(): path.read_text(encoding="utf-8") for path in sorted(root.rglob("*.in"))}
+    return {fill(file.removesuffix(".in").replace("@dot@", ".")): fill(text) for file, text in files.items()}
 
 
-def draft_for(folder: Path, chosen_name: str | None) -> Draft:
-    draft, pyproject, setup = Draft(), read_pyproject(folder), setup_arguments(folder)
+def _draft_manifest(folder: Path, chosen_name: str | None) -> Draft:
+    pyproject, setup = read_pyproject(folder), read_setup_arguments(folder)
+    draft = Draft(folder, pyproject)
     backend = str(table_at(pyproject, "build-system").get("build-backend", ""))
     is_scikit_build = backend == "scikit_build_core.build" or "scikit-build" in table_at(pyproject, "tool")
-    carry_scikit_build(draft, folder, pyproject)
-    cmake = read_cmake(folder, _source(draft, folder, texts(setup.get("cmake_source_dir"))))
+    import_scikit_build(draft)
+    cmake = read_cmake(folder, _choose_source(draft, folder, texts(setup.get("cmake_source_dir"))))
 
-    name = put_name(draft, folder, pyproject, setup, cmake, chosen_name)
-    packages = put_packages(draft, folder, name, setup, is_scikit_build=is_scikit_build)
-    put_version(draft, folder, pyproject, setup, cmake, packages)
-    put_fields(draft, folder, pyproject, setup, cmake)
+    name = put_name(draft, setup, cmake, chosen_name)
+    packages = put_packages(draft, name, setup, is_scikit_build=is_scikit_build)
+    put_version(draft, setup, cmake, packages)
+    put_fields(draft, setup, cmake)
     if is_scikit_build:
-        follow_scikit_build(draft, folder, pyproject, packages)
+        put_scikit_build_defaults(draft, packages)
     else:
-        follow_cmake(draft, pyproject, setup, cmake, Path(packages[0]).name if packages else module_name(name).lower())
+        infer_from_cmake(draft, setup, cmake, Path(packages[0]).name if packages else module_name(name).lower())
         if "project" not in pyproject:  # With that table, setuptools takes data by default.
-            follow_setuptools(draft, folder, setup, cmake, packages)
-    carry_cibuildwheel(draft, pyproject)
+            put_setuptools_excludes(draft, setup, cmake, packages)
+    import_cibuildwheel(draft)
     put_providers(draft, cmake, name)
 
-    to = draft.about("the project's own build")
+    entry = draft.about("the project's own build")
     if backend or (folder / "setup.py").is_file():
-        to.put("wheel.build-info", False, "Provisor can add these two modules to the package.")
-        to.put("wheel.loader", False)
+        entry.put("wheel.build-info", False, "Provisor can add these two modules to the package.")
+        entry.put("wheel.loader", False)
         if any(command.name == "enable_testing" or command.arguments == ("CTest",) for command in cmake.commands):
-            to.put("cmake.test", False, "The project's own wheel build does not run CTest.")
+            entry.put("cmake.test", False, "The project's own wheel build does not run CTest.")
     if backend.startswith("hatchling") or "backend-path" in table_at(pyproject, "build-system"):
-        to.about("build-system.build-backend").leave("Provisor does not run its hooks. See wheel.backend.")
+        entry.about("build-system.build-backend").skip("Provisor does not run its hooks. See wheel.backend.")
     return draft
 
 
-def _source(draft: Draft, folder: Path, in_setup: list[str]) -> Path:
+def _choose_source(draft: Draft, folder: Path, in_setup: list[str]) -> Path:
     source = draft.get("cmake.source") or next(iter(in_setup), None) or find_source(folder)
     if source is None or not os.path.isfile(folder / source / LISTS):  # noqa: PTH113 - any text may be in the path.
         raise UsageError(
@@ -88,11 +88,6 @@ def _source(draft: Draft, folder: Path, in_setup: list[str]) -> Path:
     if source != ".":
         draft.about("the source folder").put("cmake.source", source)
     return Path(os.path.normpath(folder / source))
-
-
-_MANIFEST = FILE_NAMES[0]
-# What a repository that was just made on a hosting site holds.
-_NO_PROJECT = re.compile(r"\..*|(README|LICEN[CS]E|COPYING)(\..*)?|Thumbs\.db|desktop\.ini", re.I)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +100,7 @@ class InitResult:
     """The text of provisor.yaml."""
     flavors: tuple[str, ...]
     written: tuple[str, ...]
-    """From the project's folder. In a dry run, what would be written."""
+    """Relative to the project's folder. In a dry run, what would be written."""
     kept: tuple[str, ...]
     """The files that were there already, and are left as they were."""
     leftovers: tuple[Leftover, ...]
@@ -115,25 +110,23 @@ class InitResult:
 
 
 def init(project: Path | str = ".", *, name: str | None = None, dry_run: bool = False) -> InitResult:
-    """Writes a manifest for the project in a folder or, if the folder is empty or missing, a new project.
+    """Write a manifest for the project in a folder or, if the folder is empty or missing, a new project.
 
     No file is overwritten, and after an error none has been added.
     """
     folder = Path(os.path.abspath(project))  # noqa: PTH100 - a link keeps its own name.
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"{display(folder)} is not a folder. Give the project's folder.")
-    if name is not None and usable_name(name) != name:
-        raise UsageError(
-            f'"{name}" is not a package name. Use letters, digits, ., - and _, as in "{usable_name(name)}".'
-        )
+    if name is not None and (valid := sanitize_name(name)) != name:
+        raise UsageError(f'"{name}" is not a package name. Use letters, digits, ., - and _, as in "{valid}".')
     for present in (folder / file for file in FILE_NAMES if os.path.lexists(folder / file) and not dry_run):
         raise UsageError(
             f"{display(present)} is there already, and init overwrites nothing. Move it away, or add --dry-run to "
             "see what init would write."
         )
     is_new = not folder.exists() or all(_NO_PROJECT.fullmatch(path.name) for path in folder.iterdir())
-    draft = None if is_new else draft_for(folder, name)
-    files = {_MANIFEST: manifest_text(draft)} if draft else starter_files(name or usable_name(folder.name))
+    draft = None if is_new else _draft_manifest(folder, name)
+    files = {_MANIFEST: render_manifest(draft)} if draft else _render_starter(name or sanitize_name(folder.name))
     files["build.py"] = (data_dir("packaging") / "init" / "build.py.in").read_text(encoding="utf-8")
     files[SCHEMA_FILE] = json.dumps(json_schema(), indent=2) + "\n"
 
@@ -142,10 +135,10 @@ def init(project: Path | str = ".", *, name: str | None = None, dry_run: bool = 
         Path(scratch, _MANIFEST).write_text(files[_MANIFEST], encoding="utf-8")
         loaded = load_manifest(Path(scratch) if is_new else folder, Path(scratch, _MANIFEST))
     kept = tuple(file for file in files if os.path.lexists(folder / file))
-    # The manifest is last, so it is there only if the others are.
+    # The manifest is last, so it exists only if the others do.
     new = {file: files[file] for file in sorted(files, key=lambda file: (file == _MANIFEST, file)) if file not in kept}
     if not dry_run:
-        _add_all(folder, new)
+        _create_files(folder, new)
     return InitResult(
         folder=folder,
         name=str(loaded.project.name),
@@ -158,19 +151,24 @@ def init(project: Path | str = ".", *, name: str | None = None, dry_run: bool = 
     )
 
 
-def _add_all(folder: Path, files: Mapping[str, str]) -> None:
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _create_files(folder: Path, files: Mapping[str, str]) -> None:
     with ExitStack() as undo:
         for name, text in files.items():
             path = folder / name
             for parent in reversed([parent for parent in path.parents if not parent.exists()]):
                 parent.mkdir()
                 undo.callback(_remove_if_empty, parent)
-            _add(path, text)
+            _create_file(path, text)
             undo.callback(path.unlink, missing_ok=True)
         undo.pop_all()
 
 
-def _add(path: Path, text: str) -> None:
+def _create_file(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_text(text, encoding="utf-8", newline="\n")
@@ -185,8 +183,3 @@ def _add(path: Path, text: str) -> None:
             partial.rename(path)  # The file system has no links.
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()

@@ -1,4 +1,4 @@
-"""Reads other tools' files, which may hold anything."""
+"""Reads other tools' files, whose contents may be invalid."""
 
 import re
 import tomllib
@@ -13,8 +13,8 @@ from provisor.support.files import MAX_TEXT_BYTES, display, read_text
 Table = Mapping[str, Any]
 
 
-def lenient_text(path: Path) -> str:
-    """A comment in some old encoding does not trouble CMake, so it is no error here. A missing file is empty."""
+def read_lenient(path: Path) -> str:
+    """Return a file's text, or nothing if it is missing. Like CMake, accept comments in a legacy encoding."""
     try:
         if not path.is_file():
             return ""
@@ -43,7 +43,7 @@ def table_at(table: object, *keys: str) -> Table:
 
 
 def texts(value: object) -> list[str]:
-    """A list of strings, or one string as a list of it."""
+    """Return the strings in a list, treating a single string as a list of one."""
     return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, str)]
 
 

@@ -1,4 +1,4 @@
-"""What goes into the wheel, as far as the project's build backend has not said."""
+"""Infers the wheel's contents where the project's build backend does not state them."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from provisor.adopt.cmake_project import LISTS, CMakeCommand, CMakeProject
 from provisor.adopt.draft import Draft, DraftEntry, key_of
 from provisor.adopt.metadata import COMPUTED
 from provisor.adopt.reading import Table, module_name, table_at, texts
-from provisor.adopt.scikit_build import matching
+from provisor.adopt.scikit_build import filter_globs
 from provisor.adopt.tools import put_cmake_arguments
 from provisor.project.contents import python_packages
 from provisor.support.files import matcher
 
 _PARENTS = ("src", "python", ".", "python/src", "src/python", "bindings/python", "python-package")
-_NOT_SHIPPED = re.compile(r"tests?|testing|docs?|examples?|samples?|bench\w*|scripts|tools|ci|cmake|build|third.?party")
+_AUXILIARY = re.compile(r"tests?|testing|docs?|examples?|samples?|bench\w*|scripts|tools|ci|cmake|build|third.?party")
 _MODULE_COMMANDS = re.compile(
     r"python3?_add_library|(pybind11|nanobind)_add_module|python_extension_module|swig_add_library"
 )
@@ -25,104 +25,99 @@ _BINDERS = ("pybind11", "nanobind")
 _LICENSES = ["LICEN[CS]E*", "COPYING*", "NOTICE*"]
 
 
-def put_packages(draft: Draft, folder: Path, name: str, setup: Table, *, is_scikit_build: bool) -> list[str]:
-    """Returns the packages' paths."""
+def put_packages(draft: Draft, name: str, setup: Table, *, is_scikit_build: bool) -> list[str]:
+    """Set wheel.packages, and return the packages' paths."""
     if draft.has("wheel.packages"):
         return list(draft.get("wheel.packages"))
-    to, module = draft.about("the Python packages"), module_name(name)
+    entry, module, folder = draft.about("the Python packages"), module_name(name), draft.folder
     # scikit-build-core looks for nothing but the project's name, and leaves the rest to CMake.
     spellings = [module] if is_scikit_build else [module, module.lower()]
     named = [f"{parent}/{spelling}" for parent in _PARENTS[: 3 if is_scikit_build else None] for spelling in spellings]
-    found = _listed_in_setup(folder, setup) or _packages_among(folder, named)[:1]
+    found = _find_setup_packages(folder, setup) or _filter_packages(folder, named)[:1]
     for parent in () if is_scikit_build else _PARENTS:
         paths = sorted((folder / parent).glob("*/__init__.py"))
         found = found or [
             path.parent.relative_to(folder).as_posix()
             for path in paths
-            if path.parent.name.isidentifier() and not _NOT_SHIPPED.fullmatch(path.parent.name)
+            if path.parent.name.isidentifier() and not _AUXILIARY.fullmatch(path.parent.name)
         ]
     if not found and "." in name:
         inner = name.replace("-", "_").replace(".", "/")
-        for path in _packages_among(folder, [f"{parent}/{inner}" for parent in _PARENTS[:3]])[:1]:
-            to.put(key_of("wheel.files", inner), path)
+        for path in _filter_packages(folder, [f"{parent}/{inner}" for parent in _PARENTS[:3]])[:1]:
+            entry.put(key_of("wheel.files", inner), path)
     if found:
-        to.put("wheel.packages", found)
+        entry.put("wheel.packages", found)
     return found
 
 
-def _packages_among(folder: Path, paths: Sequence[str]) -> list[str]:
-    marks = ("__init__.py", "__init__.pyi")
-    return [str(PurePosixPath(path)) for path in paths if any(os.path.isfile(folder / path / mark) for mark in marks)]  # noqa: PTH113
+def _filter_packages(folder: Path, paths: Sequence[str]) -> list[str]:
+    markers = ("__init__.py", "__init__.pyi")
+    return [str(PurePosixPath(path)) for path in paths if any(os.path.isfile(folder / path / mark) for mark in markers)]  # noqa: PTH113
 
 
-def _listed_in_setup(folder: Path, setup: Table) -> list[str]:
-    homes = table_at(setup.get("package_dir"))
-    tops = dict.fromkeys(name.partition(".")[0] for text in texts(setup.get("packages")) for name in text.split())
-    paths = [str(homes.get(top, f"{homes.get('') or '.'}/{top}")) for top in tops]
-    return _packages_among(
-        folder, [path for top, path in zip(tops, paths, strict=True) if PurePosixPath(path).name == top]
-    )
+def _find_setup_packages(folder: Path, setup: Table) -> list[str]:
+    package_dirs = table_at(setup.get("package_dir"))
+    tops = [name.partition(".")[0] for text in texts(setup.get("packages")) for name in text.split()]
+    paths = {top: str(package_dirs.get(top, f"{package_dirs.get('') or '.'}/{top}")) for top in tops}
+    return _filter_packages(folder, [path for top, path in paths.items() if PurePosixPath(path).name == top])
 
 
-def follow_scikit_build(draft: Draft, folder: Path, pyproject: Table, packages: Sequence[str]) -> None:
-    """States the defaults of scikit-build-core that are not Provisor's."""
-    to = draft.about("tool.scikit-build")
-    has_licenses = draft.has("project.license-files") or "license-files" in table_at(pyproject, "project")
-    if not has_licenses and matching(folder, ["AUTHORS*"]):
-        to.put("project.license-files", matching(folder, [*_LICENSES, "AUTHORS*"]))
-    # It keeps out of a package what the sdist would lack, and matches wheel.exclude from inside each package too.
-    is_unsourced, is_sourced, is_excluded = (
-        matcher(draft.get(key, [])) for key in ("sdist.exclude", "sdist.include", "wheel.exclude")
-    )
+def put_scikit_build_defaults(draft: Draft, packages: Sequence[str]) -> None:
+    """Write out the defaults of scikit-build-core that differ from Provisor's."""
+    entry, folder = draft.about("tool.scikit-build"), draft.folder
+    has_licenses = draft.has("project.license-files") or "license-files" in table_at(draft.pyproject, "project")
+    if not has_licenses and filter_globs(folder, ["AUTHORS*"]):
+        entry.put("project.license-files", filter_globs(folder, [*_LICENSES, "AUTHORS*"]))
+    # It omits from a package what the sdist omits, and also matches wheel.exclude relative to each package.
+    sdist_excludes, sdist_includes = matcher(draft.get("sdist.exclude", [])), matcher(draft.get("sdist.include", []))
+    is_excluded = matcher(draft.get("wheel.exclude", []))
     dropped = []
     for member, path in python_packages(folder, packages, "").items():
         source = Path(os.path.relpath(path, folder)).as_posix()
-        is_dropped = (is_unsourced(source) and not is_sourced(source)) or is_excluded(member.partition("/")[2])
+        is_dropped = (sdist_excludes(source) and not sdist_includes(source)) or is_excluded(member.partition("/")[2])
         if is_dropped and not is_excluded(member):
             dropped.append(f"/{member}")
-    to.extend("wheel.exclude", dropped)
-    # There, include wins over exclude.
+    entry.extend("wheel.exclude", dropped)
+    # In scikit-build-core, include wins over exclude.
     samples = {pattern: pattern.replace("*", "x").strip("/") for pattern in draft.get("sdist.include", [])}
-    hidden = [pattern for pattern, path in samples.items() if is_unsourced(path) or is_unsourced(f"{path}/")]
-    to.extend("sdist.exclude", [f"!{pattern}" for pattern in hidden if not pattern.startswith("!")])
+    hidden = [pattern for pattern, path in samples.items() if sdist_excludes(path) or sdist_excludes(f"{path}/")]
+    entry.extend("sdist.exclude", [f"!{pattern}" for pattern in hidden if not pattern.startswith("!")])
 
 
-def follow_cmake(draft: Draft, pyproject: Table, setup: Table, cmake: CMakeProject, home: str) -> None:
-    """Works out from CMake's commands what scikit-build-core's settings would have said. `home` is the package."""
-    to = draft.about("CMakeLists.txt")
-    _follow_setup(draft.about("setup.py"), setup)
-    modules = list(filter(_is_module, cmake.commands))
+def infer_from_cmake(draft: Draft, setup: Table, cmake: CMakeProject, package: str) -> None:
+    """Infer the wheel's settings from the CMake commands. `package` is the top-level one."""
+    entry = draft.about("CMakeLists.txt")
+    _import_setup(draft.about("setup.py"), setup)
+    modules = [call for call in cmake.commands if _MODULE_COMMANDS.fullmatch(call.name)]
+    modules = [call for call in modules if not re.search(r"(^|/)(tests?|examples?)/", call.place)]
+    searched = [word for call in cmake.calls("find_package") for word in call.arguments]
     if modules:
-        _switch_on_bindings(to, cmake, modules[0])
-        requires = texts(table_at(pyproject, "build-system").get("requires"))
-        wanted = [name for call in cmake.calls("find_package") if (name := call.arguments[0].lower()) in _BINDERS]
-        if missing := [name for name in wanted if not any(text.lower().startswith(name) for text in requires)]:
-            to.extend("cmake.requires", [*requires, *missing])
-    elif not any(
-        word.startswith(("Development", "PythonLibs"))
-        for call in cmake.calls("find_package")
-        for word in call.arguments
-    ):
-        to.put("wheel.abi", "none", "No extension module was found, so one wheel serves every Python.")
+        _enable_bindings(entry, cmake, modules[0])
+        needed = [name for call in cmake.calls("find_package") if (name := call.arguments[0].lower()) in _BINDERS]
+        if missing := [name for name in needed if not any(text.lower().startswith(name) for text in draft.requires)]:
+            entry.extend("cmake.requires", [*draft.requires, *missing])
+    elif not any(word.startswith(("Development", "PythonLibs")) for word in searched):
+        entry.put("wheel.abi", "none", "No extension module was found, so one wheel serves every Python.")
         kinds = [set(call.arguments[1:2]) for call in cmake.calls("add_library")]
-        if {"SHARED"} not in kinds and any(
-            not kind & {"STATIC", "MODULE", "OBJECT", "INTERFACE", "ALIAS"} for kind in kinds
-        ):
-            to.put(key_of("cmake.defines", "BUILD_SHARED_LIBS"), True)
+        has_default_kind = any(not kind & {"STATIC", "MODULE", "OBJECT", "INTERFACE", "ALIAS"} for kind in kinds)
+        if has_default_kind and {"SHARED"} not in kinds:
+            entry.put(key_of("cmake.defines", "BUILD_SHARED_LIBS"), True)
     if not any("install" in command.name for command in cmake.commands):
-        to.leave("It has no install() rule, and packages hold only what CMake installs. Add one for each target.")
+        entry.skip("It has no install() rule, and packages contain only what CMake installs. Add one for each target.")
     is_lone_module = bool(modules) and not draft.has("wheel.packages")
-    if not draft.has("wheel.install-dir") and not _installs_into_site(cmake, home, is_lone_module):
-        to.put("wheel.install-dir", home, "CMake's install prefix, in the wheel.")
+    starts = {parts[:1] for parts in _find_destinations(cmake)}
+    prefix_is_site_packages = starts & {(package,), ("${SKBUILD_PROJECT_NAME}",)} or (is_lone_module and () in starts)
+    if not draft.has("wheel.install-dir") and not prefix_is_site_packages:
+        entry.put("wheel.install-dir", package, "CMake's install prefix, in the wheel.")
 
 
-def follow_setuptools(draft: Draft, folder: Path, setup: Table, cmake: CMakeProject, packages: Sequence[str]) -> None:
-    """Unless it is told of data, setuptools packs only modules, and not the C sources that lie beside them."""
+def put_setuptools_excludes(draft: Draft, setup: Table, cmake: CMakeProject, packages: Sequence[str]) -> None:
+    """Exclude what setuptools would: without package data it packs only modules, not the C sources beside them."""
     if "packages" not in setup or setup.keys() & {"package_data", "include_package_data"}:
         return
     # The patterns would also hit what CMake installs.
-    installed = {"lib", "lib64", "bin", "include", *(part for parts in _destinations(cmake) for part in parts)}
-    paths = python_packages(folder, packages, "")
+    installed = {"lib", "lib64", "bin", "include", *(part for parts in _find_destinations(cmake) for part in parts)}
+    paths = python_packages(draft.folder, packages, "")
     patterns = []
     for member in map(PurePosixPath, paths):
         plain = [parent for parent in member.parents[:-2] if f"{parent}/__init__.py" not in paths]
@@ -133,40 +128,27 @@ def follow_setuptools(draft: Draft, folder: Path, setup: Table, cmake: CMakeProj
     draft.about("setup(packages=...)").extend("wheel.exclude", patterns, "setuptools leaves these out too.")
 
 
-def _is_module(command: CMakeCommand) -> bool:
-    return bool(_MODULE_COMMANDS.fullmatch(command.name)) and not re.search(r"(^|/)(tests?|examples?)/", command.place)
-
-
-def _follow_setup(to: DraftEntry, setup: Table) -> None:
+def _import_setup(entry: DraftEntry, setup: Table) -> None:
     for path in filter(None, texts(setup.get("cmake_install_dir"))):
-        # It starts at the project's folder, where a package may lie below src/.
-        to.put("wheel.install-dir", path.removeprefix(f"{table_at(setup.get('package_dir')).get('')}/"))
-    put_cmake_arguments(to.about("setup(cmake_args=...)"), texts(setup.get("cmake_args")))
+        # It is relative to the project's folder, where a package may be under src/.
+        entry.put("wheel.install-dir", path.removeprefix(f"{table_at(setup.get('package_dir')).get('')}/"))
+    put_cmake_arguments(entry.about("setup(cmake_args=...)"), texts(setup.get("cmake_args")))
     if setup.get("cmake_args") is COMPUTED or setup.keys() & {"cmdclass", "ext_modules"}:
-        to.leave("Provisor does not run it. Put the -D options that it passes to CMake in cmake.defines.")
+        entry.skip("Provisor does not run it. Put the -D options that it passes to CMake in cmake.defines.")
 
 
-def _switch_on_bindings(to: DraftEntry, cmake: CMakeProject, module: CMakeCommand) -> None:
+def _enable_bindings(entry: DraftEntry, cmake: CMakeProject, module: CMakeCommand) -> None:
     for option in cmake.options():
-        if (
-            option.name in module.guards
-            and not option.default
-            and re.search("PYTHON|PYBIND|BINDING", option.name.upper())
-        ):
-            to.put(key_of("cmake.defines", option.name), True, f"The extension module, {module.place}.")
+        is_for_bindings = re.search("PYTHON|PYBIND|BINDING", option.name.upper())
+        if is_for_bindings and option.name in module.guards and not option.default:
+            entry.put(key_of("cmake.defines", option.name), True, f"The extension module, {module.place}.")
 
 
-def _destinations(cmake: CMakeProject) -> list[tuple[str, ...]]:
+def _find_destinations(cmake: CMakeProject) -> list[tuple[str, ...]]:
     return [
-        PurePosixPath(choice).parts
+        PurePosixPath(path).parts
         for command in cmake.commands
         for word, text in pairwise(command.arguments)
         if word == "DESTINATION" and "install" in command.name
-        for choice in cmake.expanded(text)
+        for path in cmake.expand(text)
     ]
-
-
-def _installs_into_site(cmake: CMakeProject, home: str, is_lone_module: bool) -> bool:
-    """Whether the install rules were written with site-packages as the prefix."""
-    starts = {parts[:1] for parts in _destinations(cmake)}
-    return bool(starts & {(home,), ("${SKBUILD_PROJECT_NAME}",)}) or (is_lone_module and () in starts)

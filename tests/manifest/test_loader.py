@@ -107,7 +107,7 @@ def test_files_that_are_no_manifest(load, content, message):
     ],
     ids=["bom", "utf-16", "line-ends", "spellings", "architectures", "merge-key"],
 )
-def test_files_as_people_save_them_give_the_same_plan(saved, tmp_path):
+def test_files_as_people_save_them_produce_the_same_plan(saved, tmp_path):
     write(tmp_path, {"provisor.yaml": saved})
     assert describe_plan(provisor.plan(TINYRT, manifest=tmp_path / "provisor.yaml")) == describe_plan(
         provisor.plan(TINYRT)
@@ -156,7 +156,7 @@ def test_the_schema_takes_the_examples_and_refuses_mistakes():
 
 
 @given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text("{}[]:,-*&!'\"#\n\t\\ a1~é\0", max_size=4))
-def test_a_damaged_manifest_is_planned_or_refused_with_a_place(tmp_path, at, cut, inserted):
+def test_a_corrupt_manifest_is_planned_or_refused_with_a_place(tmp_path, at, cut, inserted):
     write(tmp_path, {"provisor.yaml": (CLEAN[:at] + inserted + CLEAN[at + cut :]).encode()})
     place = "no error"
     try:

@@ -20,7 +20,7 @@ from provisor.manifest.values import (
     PythonVersion,
     Scalar,
     Variable,
-    free_text,
+    parse_free_text,
     shaped_scalar,
 )
 from provisor.registry import CI_SYSTEMS
@@ -39,7 +39,7 @@ USUAL_PLATFORM = "linux-x86_64"
 def _parse_script(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
-    return free_text(text).strip()
+    return parse_free_text(text).strip()
 
 
 def _parse_cron(text: str) -> str:
@@ -108,7 +108,7 @@ def _system_keys(select: "Callable[[CiSystem], Key]") -> Any:
 @dataclass(frozen=True, kw_only=True)
 class CiRunner(Section):
     platform: PlatformName = key(USUAL_PLATFORM, "What the machine is.")
-    when: tuple[Cells, ...] = key((), "The cells that it takes: those of its own platform, unless one is named here.")
+    when: tuple[Cells, ...] = key((), "The cells that it builds: those of its own platform, unless one is named here.")
     gpu: bool = key(False, "It has a GPU, and is kept for the suites that ask for one.")
     by_system: Mapping[str, object] = _system_keys(lambda system: system.runner_key)
     image: Image | None = key(None, "The container image that its jobs run in.")
@@ -158,7 +158,7 @@ class Ci(Section):
     ignore: tuple[PathPattern, ...] = key((), "Patterns for paths that no provider owns, and that affect no cell.")
     exclude: tuple[Cells, ...] = key((), "Cells that get no job.")
     pull_request: tuple[Cells, ...] = key((), "The only cells that pull requests build. By default, all.")
-    runners: Mapping[Name, CiRunner] = key(dict, "Machines in place of the hosted ones. The last that fits is taken.")
+    runners: Mapping[Name, CiRunner] = key(dict, "Machines in place of the hosted ones. The last that matches is used.")
     timeouts: Timeouts = key(Timeouts, "Time limits.")
     env: Mapping[Variable, FreeText] = key(dict, "Environment variables for every job.")
     before: tuple[ExtraStep, ...] = key((), "Steps after the checkout, and before Provisor is installed.")

@@ -1,4 +1,4 @@
-"""What flavors say about each other and about toolkit versions, and whether that is consistent."""
+"""Checks that flavors are consistent with their aliases, overrides and toolkit versions."""
 
 from provisor.manifest.model import AliasTarget, Flavor, Identity, Manifest
 from provisor.manifest.section import given
@@ -7,7 +7,7 @@ from provisor.manifest.values import origin
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
-_OF_AN_ALIAS = ("alias", "wheel-name", "readme")
+_ALIAS_KEYS = ("alias", "wheel-name", "readme")
 
 
 def alias_target(identity: Identity) -> AliasTarget | None:
@@ -31,10 +31,8 @@ def check_flavors(manifest: Manifest) -> None:
         listed = [version for layer in (flavor, *patches_of(manifest, name)) for version in layer.listed_versions]
         for toolkit, pattern in ((toolkit, text) for toolkit, texts in flavor.by_version.items() for text in texts):
             if not any(version_matches(version, toolkit, pattern) for version in listed):
-                message = (
-                    f'flavor "{name}" is not built for {ToolkitVersion(toolkit, pattern)}. List it in `{toolkit}`.'
-                )
-                raise UsageError(message, origin(pattern))
+                missing, where = ToolkitVersion(toolkit, pattern), origin(pattern)
+                raise UsageError(f'flavor "{name}" is not built for {missing}. List it in `{toolkit}`.', where)
         for identity in (flavor, *flavor.version_identities):
             _check_alias(identity, manifest)
 
@@ -52,8 +50,6 @@ def _check_alias(identity: Identity, manifest: Manifest) -> None:
     if manifest.flavors[target.flavor].alias:
         raise UsageError(f'flavor "{target.flavor}" is an alias too. Name a flavor that is built.', where)
     for key, _ in given(identity):
-        if key not in _OF_AN_ALIAS:
-            raise UsageError(
-                f"an alias holds only metadata, and has no use for `{key}`. Remove one of the two.",
-                identity.origins[key.replace("-", "_")],
-            )
+        if key not in _ALIAS_KEYS:
+            where = identity.origins[key.replace("-", "_")]
+            raise UsageError(f"an alias contains only metadata, and has no use for `{key}`. Remove one of them.", where)

@@ -1,4 +1,4 @@
-"""Values that are filled in from the plan, such as `{fill: "{architectures:dotted}"}`."""
+"""Parses command lines, and values with placeholders, such as `{fill: "{architectures:dotted}"}`."""
 
 import re
 import shlex
@@ -46,7 +46,7 @@ def parts_of(template: str) -> Iterator[str | Placeholder]:
 
 
 def check_template(template: str, *own: str) -> str:
-    """`own` are the placeholders that only this key has."""
+    """Raise on an invalid placeholder. `own` are the placeholders that only this key has."""
     known = FROM_PLAN | FROM_HOST | dict.fromkeys(own, ("",))
     for part in parts_of(template):
         if isinstance(part, str):
@@ -57,7 +57,7 @@ def check_template(template: str, *own: str) -> str:
             forms = ", ".join(str(Placeholder(part.name, argument)) for argument in arguments)
             raise ValueError(f'"{part}" cannot be filled in. Write one of {forms}.')
         if part.separator is not None and part.name != "architectures":
-            raise ValueError(f'"{part}" is no list, so it takes no separator. Remove the second colon.')
+            raise ValueError(f'"{part}" is not a list, so it takes no separator. Remove the second colon.')
     return template
 
 
@@ -83,18 +83,16 @@ class StageFill(Fill):
 
 Defines = Mapping[DefineName, DefineValue | tuple[str, ...] | Fill | None]
 Environment = Mapping[Variable, str | Fill | None]
-
-
 _OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
 _QUOTED_OR_SEPARATOR = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|(\\)(?=[\w.{])|\\.""")
 
 
 def _split(text: str) -> list[str]:
-    """As a shell would, except that the backslashes of a Windows path stay."""
+    """Split a command as a shell would, but keep the backslashes of a Windows path."""
     return shlex.split(_QUOTED_OR_SEPARATOR.sub(lambda match: match[0] * (2 if match[1] else 1), text))
 
 
-def command_line(text: str) -> str:
+def parse_command_line(text: str) -> str:
     if not text.strip():
         raise ValueError("this text is empty. Fill it in, or remove the key.")
     try:
@@ -106,7 +104,7 @@ def command_line(text: str) -> str:
     return text
 
 
-CommandLine = Annotated[str, Scalar(command_line)]
+CommandLine = Annotated[str, Scalar(parse_command_line)]
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads a manifest and lays it over pyproject.toml and the built-in providers."""
+"""Loads and checks a manifest, merging it over pyproject.toml and the built-in providers."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -24,8 +24,11 @@ from provisor.support.files import display, read_text
 _BUILT_IN = "<built-in"
 LOCK_FILE = "provisor.lock"
 FILE_NAMES = ("provisor.yaml", "provisor.yml")
-# Leaving one of these out would give a wheel that installs and then does not work.
-_VITAL_FIELDS = ("dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
+# Leaving one of these out would produce a wheel that installs and then does not work.
+_ESSENTIAL_FIELDS = ("dependencies", "optional-dependencies", "scripts", "gui-scripts", "entry-points")
+# What PEP 517 and pip assume for a project that names no backend.
+_LEGACY = {"requires": ("setuptools>=40.8.0",), "build_backend": "setuptools.build_meta:__legacy__", "backend_path": ()}
+S = TypeVar("S", bound=CellSettings)
 
 
 def find_manifest(project: Path) -> Path | None:
@@ -33,7 +36,7 @@ def find_manifest(project: Path) -> Path | None:
 
 
 def load_manifest(project: Path, file: Path | None = None) -> Manifest:
-    """The manifest of the project in the folder `project`, with every name in it checked."""
+    """Load the manifest of the project in the folder `project`, and check every name in it."""
     if not project.is_dir():
         raise UsageError(
             f"{display(project)} is not a folder. Give the project's folder, and a manifest with --manifest."
@@ -46,9 +49,9 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
         )
     root = parse_yaml(read_text(file), display(file))
     _check_format(root)
-    written: Manifest = decode(root, Manifest, "", (*PLATFORMS, *_custom_platform_names(root)))
+    written: Manifest = decode(root, Manifest, "", (*PLATFORMS, *_read_custom_platforms(root)))
     manifest = replace(
-        with_build_systems(_over_pyproject(written, project), project),
+        _complete_backends(_merge_pyproject(written, project), project),
         providers=merge(builtin_providers(), written.providers),
         flavors=written.flavors or {BASE_PROVIDER: Flavor()},
     )
@@ -68,13 +71,13 @@ def builtin_providers() -> dict[str, Provider]:
 
 
 def is_built_in(text: str) -> bool:
-    """Whether a value is a built-in provider's default, which no user wrote."""
+    """Return whether a value is a built-in provider's default, which no user wrote."""
     where = origin(text)
     return where is not None and where.file.startswith(_BUILT_IN)
 
 
 def _check_format(root: Node) -> None:
-    """Comes before the other keys, since a later format may have keys that this release does not know."""
+    """Check `format` before the other keys, since a later format may have keys that this release does not know."""
     if not isinstance(root.value, dict):
         raise UsageError(f'this is not a manifest. Start it with the line "format: {FORMAT}".', root.where)
     node = root.value.get("format")
@@ -82,19 +85,18 @@ def _check_format(root: Node) -> None:
         raise UsageError(f'the key "format" is missing. Add the line "format: {FORMAT}".', root.where)
     if node is not None and node.value != str(FORMAT):
         raise UsageError(
-            f'this release reads format {FORMAT} only. Write "format: {FORMAT}", or upgrade Provisor.',
-            node.where,
+            f'this release reads format {FORMAT} only. Write "format: {FORMAT}", or upgrade Provisor.', node.where
         )
 
 
-def _custom_platform_names(root: Node) -> list[str]:
-    """They are needed first, since a platform may be named above the place that defines it."""
+def _read_custom_platforms(root: Node) -> list[str]:
+    """Return the custom platforms' names ahead of decoding, since one may be used before it is defined."""
     entries = root.value.items() if isinstance(root.value, dict) else ()
     nodes = [node.value for name, node in entries if name.replace("_", "-") == "custom-platforms"]
     return [platform_spelling(name) for names in nodes if isinstance(names, dict) for name in names]
 
 
-def _over_pyproject(manifest: Manifest, project: Path) -> Manifest:
+def _merge_pyproject(manifest: Manifest, project: Path) -> Manifest:
     path = project / "pyproject.toml"
     tables = parse_toml(read_text(path), display(path), ("project", "build-system")) if path.is_file() else {}
     fields = manifest.project
@@ -113,7 +115,7 @@ def _over_pyproject(manifest: Manifest, project: Path) -> Manifest:
 
 def _check_project(project: Project, *, has_backend: bool) -> None:
     for name in () if has_backend else project.dynamic:
-        if name in _VITAL_FIELDS and name.replace("-", "_") not in project.origins:
+        if name in _ESSENTIAL_FIELDS and name.replace("-", "_") not in project.origins:
             raise UsageError(
                 f'"{name}" is left to another build backend, which Provisor does not run. '
                 f"Give project.{name} in the manifest, or have it run with wheel.backend.",
@@ -141,8 +143,7 @@ def _check_names(manifest: Manifest) -> None:
         for name in names:
             if name not in manifest.providers:
                 raise UsageError(
-                    f'{owner} names an unknown provider "{name}". {suggest(name, manifest.providers)}',
-                    origin(name),
+                    f'{owner} names an unknown provider "{name}". {suggest(name, manifest.providers)}', origin(name)
                 )
 
     layers: list[Manifest | Override] = [manifest, *manifest.overrides]
@@ -169,14 +170,14 @@ def _check_names(manifest: Manifest) -> None:
 
 
 def with_required(names: Iterable[str], providers: Mapping[str, Provider]) -> tuple[str, ...]:
-    """`cpu`, `names` and all that they require, each after its requirements."""
+    """Return `cpu`, `names` and all that they require, each after its requirements."""
     ordered: dict[str, None] = {}
     pending: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in reversed([BASE_PROVIDER, *names])]
     while pending:
         name, chain = pending.pop()
         if name in chain:
-            circle = " -> ".join([*chain[chain.index(name) :], name])
-            raise UsageError(f"providers require each other: {circle}. Remove one of these.", origin(name))
+            cycle = " -> ".join([*chain[chain.index(name) :], name])
+            raise UsageError(f"providers require each other: {cycle}. Remove one of these.", origin(name))
         if len(chain) > MAX_DEPTH:
             raise UsageError(
                 f"providers require each other past the limit of {MAX_DEPTH} levels. Shorten the chain.", origin(name)
@@ -188,24 +189,19 @@ def with_required(names: Iterable[str], providers: Mapping[str, Provider]) -> tu
     return tuple(ordered)
 
 
-S = TypeVar("S", bound=CellSettings)
-# What PEP 517 and pip take for a project that names no backend.
-_LEGACY = {"requires": ("setuptools>=40.8.0",), "build_backend": "setuptools.build_meta:__legacy__", "backend_path": ()}
-
-
-def with_build_systems(manifest: Manifest, project: Path) -> Manifest:
-    def completed(settings: S) -> S:
+def _complete_backends(manifest: Manifest, project: Path) -> Manifest:
+    def complete(settings: S) -> S:
         backend = settings.wheel.backend
         is_patch = settings is not manifest and manifest.wheel.backend is not None
         if backend is None or (is_patch and "source" not in backend.origins):
             return settings
-        backend = _completed(backend, project, settings.wheel.origins["backend"])
+        backend = _complete_backend(backend, project, settings.wheel.origins["backend"])
         return replace(settings, wheel=replace(settings.wheel, backend=backend))
 
-    return replace(completed(manifest), overrides=tuple(map(completed, manifest.overrides)))
+    return replace(complete(manifest), overrides=tuple(map(complete, manifest.overrides)))
 
 
-def _completed(backend: Backend, project: Path, where: Location) -> Backend:
+def _complete_backend(backend: Backend, project: Path, where: Location) -> Backend:
     folder = project / backend.source
     path = folder / "pyproject.toml"
     if not path.is_file() and not (folder / "setup.py").is_file():

@@ -26,6 +26,7 @@ from provisor.manifest.toolkits import (
     version_type,
 )
 from provisor.manifest.values import (
+    TEXT_OR_NUMBER,
     Bytes,
     CondaSpec,
     Count,
@@ -38,6 +39,7 @@ from provisor.manifest.values import (
     NewPlatformName,
     NightlyPattern,
     PathPattern,
+    PipelineName,
     PlatformName,
     PlatformPattern,
     PythonVersion,
@@ -51,16 +53,16 @@ from provisor.registry import PACKAGE_KINDS
 
 FORMAT = 1
 BASE_PROVIDER = "cpu"
-"""The provider that every flavor has, and the flavor whose packages carry the project's bare name."""
+"""The provider that every flavor has, and the flavor whose packages have the project's bare name."""
 
 
-def _macos_version(text: str) -> str:
+def _parse_macos_version(text: str) -> str:
     if not re.fullmatch(r"[1-9]\d(\.\d+){0,2}", text):
         raise ValueError(f'"{text}" is not a version of macOS. Write it as 10.15 or 12.0.')
     return text if "." in text else f"{text}.0"
 
 
-MacOsVersion = Annotated[str, Scalar(_macos_version, {"type": ["string", "number"]})]
+MacOsVersion = Annotated[str, Scalar(_parse_macos_version, TEXT_OR_NUMBER)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +70,7 @@ class CMake(Section):
     source: SourcePath = key(".", "The folder of the top `CMakeLists.txt`.")
     defines: Defines = key(dict, "Cache variables. A list is joined with `;`, and null unsets one.")
     targets: tuple[str, ...] = key((), "The targets to build. By default, all.")
-    version: Specifier | None = key(None, "The CMake versions that will do, beyond the project's minimum.")
+    version: Specifier | None = key(None, "The CMake versions that are accepted, beyond the project's minimum.")
     requires: tuple[RequirementText, ...] | None = key(
         None, "Python packages for the build environment. By default, `[build-system].requires`."
     )
@@ -77,7 +79,7 @@ class CMake(Section):
     reproducible: bool | None = key(
         None, "Keep this machine's paths out of the binaries. By default, except in Debug without `--portable`."
     )
-    memory_per_job: Bytes | None = key(None, "What one compiler may take. By default 1 GiB; 4 GiB with nvcc.")
+    memory_per_job: Bytes | None = key(None, "Memory for one compile job. By default 1 GiB; 4 GiB with nvcc.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +106,7 @@ class Provider(Section):
     libraries: tuple[LibraryName, ...] = key(
         (), "Its plugins, with no prefix or suffix: present in exactly the flavors with this provider."
     )
-    files: tuple[PathPattern, ...] = key((), "Other installed files that its packages must hold.")
+    files: tuple[PathPattern, ...] = key((), "Other installed files that its packages must contain.")
     paths: tuple[PathPattern, ...] = key((), "The source paths that only this provider uses.")
     toolkit: ToolkitName | None = key(None, "The compiler toolkit that it needs.")
     architectures: tuple[ArchitectureName, ...] = key((), "GPU architectures, such as `80`, `90a` or `120+ptx`.")
@@ -125,7 +127,7 @@ class AliasTarget(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Identity(Section):
-    """What tells one package from the project's others."""
+    """What distinguishes one package from the project's others."""
 
     wheel_name: DistributionName | None = key(None, "Its wheel's name, in place of `<name>-<flavor>`.")
     names: Mapping[str, str | None] = registered_keys(
@@ -137,9 +139,7 @@ class Identity(Section):
     )
     readme: SourcePath | Document | None = key(None, "Its long description, in place of the project's.")
     dependencies: tuple[WheelRequirement, ...] | None = key(None, "What its wheel requires, in place of the project's.")
-    alias: Name | AliasTarget | None = key(
-        None, "A flavor to stand for. Nothing is compiled, and the wheel holds only a requirement of that flavor's."
-    )
+    alias: Name | AliasTarget | None = key(None, "A flavor whose wheel this one only requires. Nothing is compiled.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +176,7 @@ class Flavor(Identity):
 class Backend(Section):
     source: SourcePath = key(".", "The folder of its `pyproject.toml` or `setup.py`.")
     env: Mapping[Variable, str | StageFill | None] = key(dict, "Environment variables, on top of the build's.")
-    config_settings: Mapping[str, str | StageFill | tuple[str, ...] | None] = key(dict, "As pip's `-C` gives them.")
+    config_settings: Mapping[str, str | StageFill | tuple[str, ...] | None] = key(dict, "As passed with pip's `-C`.")
     include: tuple[PathPattern, ...] = key((), "Patterns for files that it needs, though git ignores them.")
     requires: tuple[RequirementText, ...] | None = key(None, "By default, its `[build-system].requires`.")
     build_backend: str | None = key(None, "By default, its `[build-system].build-backend`.")
@@ -217,7 +217,7 @@ class Wheel(Contents):
 
     @property
     def floors(self) -> tuple[str, ...]:
-        """The Pythons whose oldest is abi3's floor."""
+        """The Python versions whose oldest is the minimum for abi3."""
         return (self.abi3_from.removesuffix("t"),) if self.abi3_from else self.pythons
 
 
@@ -229,9 +229,7 @@ class Sdist(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Sign(Section):
-    binaries: CommandLine | tuple[str, ...] = key(
-        (), "A command that signs `{file}` in place: each binary, after repair."
-    )
+    binaries: CommandLine | tuple[str, ...] = key((), "A command that signs each repaired binary `{file}` in place.")
     packages: CommandLine | tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
     secrets: tuple[Variable, ...] = key((), "Secrets that pipelines pass to the steps that sign.")
 
@@ -241,9 +239,9 @@ class Tools(Section):
     portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
     glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
     macos: MacOsVersion = key("11.0", "The deployment target: the oldest macOS that builds run on.")
-    gcc: Count | None = key(None, "The major version of a fetched gcc. By default 14, or what the cell's CUDA takes.")
+    gcc: Count | None = key(None, "The major version of a fetched gcc. By default 14, or what the cell's CUDA needs.")
     dotnet: Count = key("8", "The major version of a fetched .NET SDK.")
-    packages: tuple[CondaSpec, ...] = key((), "conda-forge packages whose programs are put on `PATH`.")
+    packages: tuple[CondaSpec, ...] = key((), "conda-forge packages whose executables are put on `PATH`.")
     compiler_cache: Literal["ccache", "sccache"] | None = key(
         None, "What `--use_cache` uses. By default, the one that is installed, or else ccache."
     )
@@ -252,8 +250,7 @@ class Tools(Section):
 @dataclass(frozen=True, kw_only=True)
 class CustomPlatform(Section):
     toolchain_file: SourcePath = key(
-        MISSING,
-        "A glob, from the project's folder or else from that of `packages`. `$NAME` is an environment variable.",
+        MISSING, "A glob, from the project's folder or else that of `packages`. `$NAME` is an environment variable."
     )
     packages: tuple[CondaSpec, ...] = key((), "conda-forge packages that have its compiler.")
     defines: Defines = key(dict, "Cache variables, such as those that the toolchain file reads.")
@@ -272,7 +269,7 @@ class When(Section):
     platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
     flavor: tuple[str, ...] = key((), "Globs for the flavor.")
     versions: Mapping[str, tuple[str, ...]] = version_conditions()
-    pipeline: tuple[Literal["pull-request", "nightly", "release"], ...] = key((), "The value of `--pipeline`.")
+    pipeline: tuple[PipelineName, ...] = key((), "The value of `--pipeline`.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,7 +278,7 @@ class CellSettings(Section):
 
     cmake: CMake = key(CMake, "How to configure and build.")
     toolchain: Tools = key(Tools, "What to build with.")
-    env: Environment = key(dict, "Environment variables for the build. Null takes one back.")
+    env: Environment = key(dict, "Environment variables for the build. Null unsets one.")
     native: Natives = key(dict, "Libraries to build against: each a conda-forge package, or a section. Null drops one.")
     repair: Repair = key(Repair, "Which of the libraries that are needed go into the packages.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
@@ -307,19 +304,19 @@ class CellSettings(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Override(CellSettings):
-    when: When = key(MISSING, "Every condition must hold; any one value in a list will do.")
+    when: When = key(MISSING, "Every condition must match; any one value in a list is enough.")
     flavors: Mapping[Name, Flavor] = key(dict, "Changes to flavors, such as other providers on one platform.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest(CellSettings):
     format: Literal[1] = key(MISSING, "The version of this file's format.")
-    project: Project = key(Project, "Laid over `[project]` in `pyproject.toml`.")
+    project: Project = key(Project, "Overrides `[project]` in `pyproject.toml`.")
     nightly: NightlyPattern = key("dev%Y%m%d", "What `--nightly` adds to the version, from the commit's date.")
-    flavors: Mapping[Name, Flavor] = key(dict, "The products that ship. By default, `cpu` alone.")
+    flavors: Mapping[Name, Flavor] = key(dict, "The variants to release. By default, `cpu` alone.")
     platforms: tuple[PlatformName, ...] = key((), "The platforms to release for. By default, the host's.")
     custom_platforms: Mapping[NewPlatformName, CustomPlatform] = key(
-        dict, "More platforms, each reached by a CMake toolchain file. They give SDK archives."
+        dict, "More platforms, each reached by a CMake toolchain file. They produce SDK archives."
     )
     templates: SourcePath | None = key(None, "A folder of templates that replace Provisor's, by name.")
     waivers: tuple[Waiver, ...] = key((), "Findings of the validator that are accepted.")
@@ -332,13 +329,13 @@ class Manifest(CellSettings):
     overrides: tuple[Override, ...] = key((), "Applied in order: mappings merge, lists replace.")
 
     def overrides_for(self, flavor: str) -> list[Override]:
-        """Those whose condition on the flavor can hold, in order."""
+        """Return the overrides whose flavor condition can match, in order."""
         named, others = self._overrides_by_flavor
         return [self.overrides[index] for index in sorted({*named.get(flavor, ()), *others})]
 
     @cached_property
     def _overrides_by_flavor(self) -> tuple[dict[str, list[int]], list[int]]:
-        """Without it, a plan would take time by its flavors times its overrides."""
+        """An index, without which planning time would grow with flavors times overrides."""
         named: dict[str, list[int]] = {}
         others = []
         for index, override in enumerate(self.overrides):
@@ -350,7 +347,7 @@ class Manifest(CellSettings):
 
     @cached_property
     def shipped_providers(self) -> tuple[str, ...]:
-        """Those that some flavor has, on some platform, and those that they require."""
+        """The providers that some flavor has on some platform, and those that they require."""
         flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]
         names = list(dict.fromkeys(name for flavor in flavors for name in flavor.providers))
         for name in names:

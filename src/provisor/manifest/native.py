@@ -1,37 +1,37 @@
-"""The sections about others' native libraries: what a cell builds against, and what its packages carry."""
+"""The sections about third-party native libraries: those that a cell builds against, and those that it bundles."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from provisor.manifest.interpolation import Defines, Environment, check_template, command_line
+from provisor.manifest.interpolation import Defines, Environment, check_template, parse_command_line
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import CondaSpec, InnerPath, Name, PlatformPattern, Scalar, Versionlike
 from provisor.support.errors import Location, UsageError
 
 
-def _sha256(text: str) -> str:
+def _parse_sha256(text: str) -> str:
     digest = text.strip().lower().removeprefix("sha256:").removeprefix("sha256=")
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise ValueError(f'"{text}" is not a SHA-256. Give the 64 hexadecimal digits that `sha256sum` prints.')
     return digest
 
 
-def _library_glob(text: str) -> str:
+def _parse_library_glob(text: str) -> str:
     if not re.fullmatch(r"[\w+.*?\[\]-]+", text):
         raise ValueError(f'"{text}" is not a library. Give a bare name such as gomp, or a glob such as libomp*.dylib.')
     return text
 
 
-def _build_word(text: str) -> str:
+def _parse_build_word(text: str) -> str:
     return check_template(text, "prefix", "jobs")
 
 
-BuildWord = Annotated[str, Scalar(_build_word)]
-BuildLine = Annotated[str, Scalar(lambda text: _build_word(command_line(text)))]
-Sha256 = Annotated[str, Scalar(_sha256)]
-LibraryGlob = Annotated[str, Scalar(_library_glob)]
+BuildWord = Annotated[str, Scalar(_parse_build_word)]
+BuildLine = Annotated[str, Scalar(lambda text: _parse_build_word(parse_command_line(text)))]
+Sha256 = Annotated[str, Scalar(_parse_sha256)]
+LibraryGlob = Annotated[str, Scalar(_parse_library_glob)]
 Libraries = tuple[LibraryGlob, ...] | Mapping[PlatformPattern, tuple[LibraryGlob, ...]]
 
 
@@ -55,12 +55,12 @@ Natives = Mapping[Name, CondaSpec | Native | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Repair(Section):
-    bundled: Libraries = key((), "Libraries that installable packages must carry: a list, or one by platform.")
+    bundled: Libraries = key((), "Libraries that installable packages must bundle: a list, or one by platform.")
     external: Libraries = key((), "Libraries that they must leave to the user's system, in the same form.")
 
 
 def check_native(name: str, native: Native, where: Location | None) -> None:
-    """For one that has all of its overrides."""
+    """Raise if a library's keys are inconsistent. Call it after all overrides are applied."""
     if bool(native.conda) == bool(native.url):
         cause = "both `conda` and `url`" if native.url else "no source"
         raise UsageError(f'"{name}" has {cause}. Give it `conda`, or `url` and `sha256`.', where)
@@ -70,7 +70,5 @@ def check_native(name: str, native: Native, where: Location | None) -> None:
         if getattr(native, field):
             raise UsageError(f'"{name}" comes built from conda-forge. Remove `{field}`.', native.origins[field])
     if native.build and native.defines:
-        raise UsageError(
-            f'"{name}" has commands of its own, which get no `defines`. Move them into `build`.',
-            native.origins["defines"],
-        )
+        where = native.origins["defines"]
+        raise UsageError(f'"{name}" has commands of its own, which get no `defines`. Move them into `build`.', where)

@@ -1,4 +1,4 @@
-"""YAML and TOML as one tree of text that remembers where each piece was written."""
+"""Parses YAML and TOML into one tree of strings with source locations."""
 
 import re
 from bisect import bisect_right
@@ -21,14 +21,14 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 @dataclass(frozen=True)
 class Node:
-    """Scalars stay as they were typed, so 3.10 is never 3.1 and `no` can be a name."""
+    """A value and its location. Scalars stay as they were typed, so 3.10 is never 3.1 and `no` can be a name."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     where: Location
     quoted: bool = False
     key_where: Location | None = None
     is_merged: bool = False
-    """It came with `<<`, so it gives way to the mapping's own key in any spelling."""
+    """It came with `<<`, so the mapping's own key overrides it in any spelling."""
 
     def under(self, key_where: Location | None, *, is_merged: bool = False) -> "Node":
         return Node(self.value, self.where, self.quoted, key_where, is_merged)
@@ -37,7 +37,8 @@ class Node:
 def parse_yaml(text: str, file: str) -> Node:
     # PyYAML refuses a tab at the end of a line, which YAML allows and editors leave behind.
     text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
-    # libyaml is ten times as fast. It says less about an error, and can take a tab-indented line for more text.
+    # libyaml is ten times as fast. Its errors say less, so only an invalid file is parsed again, in Python.
+    # It can also mistake a tab-indented line for a continuation.
     if yaml.__with_libyaml__ and not re.search(r"^ *\t", text, re.M):
         try:
             return _YamlReader(yaml.parse(text, yaml.CSafeLoader), file).document()
@@ -49,20 +50,19 @@ def parse_yaml(text: str, file: str) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = Location(file, mark.line + 1, mark.column + 1) if mark else Location(file)
-        raise _pasting_slip(text, where) or UsageError(_syntax_advice(error), where) from None
+        raise _find_paste_error(text, where) or UsageError(_explain_yaml_error(error), where) from None
     except yaml.reader.ReaderError as error:
         where = Location.at(file, text, error.position)
-        raise UsageError("this line holds a control character. Save the file as UTF-8 text.", where) from None
-    except (ValueError, OverflowError):  # PyYAML's answer to an escape that is past the last character.
+        raise UsageError("this line contains a control character. Save the file as UTF-8 text.", where) from None
+    except (ValueError, OverflowError):  # PyYAML raises these for an escape beyond the last code point.
         raise UsageError(_BACKSLASH, Location.at(file, text, max(0, text.find("\\U")))) from None
 
 
-def _pasting_slip(text: str, where: Location) -> UsageError | None:
-    """What git or a web page leaves in a file: anywhere, or on the line where parsing stopped or the one before."""
+def _find_paste_error(text: str, where: Location) -> UsageError | None:
+    """Blame a conflict marker anywhere, or web-page debris on or just before the line where parsing stopped."""
     if conflict := re.search("^<{7} ", text, re.M):
-        return UsageError(
-            "a merge left a conflict here. Keep one side of it.", Location.at(where.file, text, conflict.start())
-        )
+        where = Location.at(where.file, text, conflict.start())
+        return UsageError("a merge left a conflict here. Keep one side of it.", where)
     for number, line in list(enumerate(text.split("\n"), 1))[max(0, where.line - 2) : where.line]:
         if "\xa0" in line:
             return UsageError(_NO_BREAK_SPACE, Location(where.file, number, line.index("\xa0") + 1))
@@ -71,7 +71,7 @@ def _pasting_slip(text: str, where: Location) -> UsageError | None:
     return None
 
 
-def _syntax_advice(error: yaml.MarkedYAMLError) -> str:
+def _explain_yaml_error(error: yaml.MarkedYAMLError) -> str:
     problem = error.problem or ""
     if "'\\t'" in problem:
         return "YAML does not allow a tab here. Use spaces."
@@ -83,7 +83,7 @@ def _syntax_advice(error: yaml.MarkedYAMLError) -> str:
     context = f" ({error.context}{start})" if error.context else ""
     return (
         f"this is not valid YAML: {problem}{context}. Check the indentation and the brackets, "
-        'and quote text that holds ": ", "#", "?", "{" or "[".'
+        'and quote text that contains ": ", "#", "?", "{" or "[".'
     )
 
 
@@ -113,30 +113,28 @@ class _YamlReader:
         self._deepest = depth
         self._count(1, len(getattr(event, "value", "")), depth, where)
         if isinstance(event, yaml.AliasEvent):
-            node = self._alias(event.anchor or "", depth, where)
+            if (anchor := event.anchor or "") not in self._anchors:
+                raise UsageError(f'"*{anchor}" names no earlier anchor. If it is a pattern, put it in quotes.', where)
+            node, more_values, more_characters, levels = self._anchors[anchor]
+            self._count(more_values, more_characters, depth + levels, where)
         else:
-            node = self._written(event, depth, where)
+            node = self._read_value(event, depth, where)
             if event.anchor:
                 sizes = (self._values - values, self._characters - characters, self._deepest - depth)
                 self._anchors[event.anchor] = (node, *sizes)
         self._deepest = max(deepest, self._deepest)
         return node
 
-    def _alias(self, anchor: str, depth: int, where: Location) -> Node:
-        if anchor not in self._anchors:
-            raise UsageError(f'"*{anchor}" names no earlier anchor. If it is a pattern, put it in quotes.', where)
-        node, values, characters, levels = self._anchors[anchor]
-        self._count(values, characters, depth + levels, where)
-        return node
-
-    def _written(self, event: Any, depth: int, where: Location) -> Node:
+    def _read_value(self, event: Any, depth: int, where: Location) -> Node:
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             raise UsageError('a value that starts with "!" is a YAML tag. Put it in quotes.', where)
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
             return Node(None if not quoted and event.value in _NULLS else event.value, where, quoted)
-        children = self._children(depth)
-        return Node(children if isinstance(event, yaml.SequenceStartEvent) else _mapping(children), where)
+        children = []
+        while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+            children.append(self._node(child, depth + 1))
+        return Node(children if isinstance(event, yaml.SequenceStartEvent) else _build_mapping(children), where)
 
     def _count(self, values: int, characters: int, depth: int, where: Location) -> None:
         self._values += values
@@ -148,14 +146,8 @@ class _YamlReader:
             limit = f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"
             raise UsageError(f"the file is past the limit of {limit}, aliases expanded. Shorten it.", where)
 
-    def _children(self, depth: int) -> list[Node]:
-        children = []
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            children.append(self._node(event, depth + 1))
-        return children
 
-
-def _mapping(children: list[Node]) -> dict[str, Node]:
+def _build_mapping(children: list[Node]) -> dict[str, Node]:
     own: dict[str, Node] = {}
     merged: dict[str, Node] = {}
     for key, node in zip(children[::2], children[1::2], strict=True):
@@ -164,19 +156,19 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
         if "\xa0" in key.value and not key.quoted:
             raise UsageError(_NO_BREAK_SPACE, key.where)
         if key.value == "<<" and not key.quoted:
-            entries = _merged(node, key.where)
+            entries = _read_merge_key(node, key.where)
             if any(merged[name].value != entries[name].value for name in entries if name in merged):
                 raise UsageError('"<<" is given twice, and the two disagree. Write "<<: [*a, *b]"; a wins.', key.where)
             merged |= entries
         elif key.value in own:
-            raise given_twice(key.value, own[key.value], key.where)
+            raise duplicate_key_error(key.value, own[key.value], key.where)
         else:
             own[key.value] = node.under(key.where)
     return merged | own
 
 
-def _merged(node: Node, where: Location) -> dict[str, Node]:
-    """The earlier of several mappings wins, and so comes last."""
+def _read_merge_key(node: Node, where: Location) -> dict[str, Node]:
+    """Return the entries that `<<` merges in. Of several mappings, the earlier wins."""
     entries: dict[str, Node] = {}
     for source in reversed(node.value) if isinstance(node.value, list) else [node]:
         if not isinstance(source.value, dict):
@@ -185,13 +177,13 @@ def _merged(node: Node, where: Location) -> dict[str, Node]:
     return entries
 
 
-def given_twice(key: str, first: Node, where: Location) -> UsageError:
+def duplicate_key_error(key: str, first: Node, where: Location) -> UsageError:
     line = (first.key_where or first.where).line
     return UsageError(f'"{key}" is given twice, first on line {line}. Keep one of them.', where)
 
 
 def parse_toml(text: str, file: str, tables: tuple[str, ...]) -> dict[str, Node]:
-    """The named top-level tables that the file has."""
+    """Parse a TOML file, and return those of the named top-level tables that it has."""
     import tomllib
 
     # tomllib takes time and memory by the square of a dotted key's length.
@@ -205,7 +197,7 @@ def parse_toml(text: str, file: str, tables: tuple[str, ...]) -> dict[str, Node]
     except ValueError as error:
         place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
         where = Location(file, *map(int, place.groups())) if place else Location(file, text.count("\n") + 1)
-        raise _pasting_slip(text, where) or UsageError(_toml_advice(str(error).partition(" (at ")[0]), where) from None
+        raise _find_paste_error(text, where) or UsageError(_explain_toml_error(error), where) from None
     reader, found = _TomlReader(text, file), {}
     for written, table in document.items():
         if (name := written.replace("_", "-")) in tables and (name == written or name not in document):
@@ -214,7 +206,8 @@ def parse_toml(text: str, file: str, tables: tuple[str, ...]) -> dict[str, Node]
     return found
 
 
-def _toml_advice(problem: str) -> str:
+def _explain_toml_error(error: ValueError) -> str:
+    problem = str(error).partition(" (at ")[0]
     if re.match("Cannot (overwrite|declare)|Duplicate", problem):
         return "this key or table is given twice. Keep one of them."
     if re.match("Unescaped|Invalid hex", problem):
@@ -223,7 +216,7 @@ def _toml_advice(problem: str) -> str:
 
 
 class _TomlReader:
-    """tomllib keeps no positions, so each key and value is looked up from where the one before it was found."""
+    """Builds nodes from TOML. tomllib keeps no positions, so each word is searched for after the previous one."""
 
     def __init__(self, text: str, file: str) -> None:
         self._file = file

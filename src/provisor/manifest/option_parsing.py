@@ -1,4 +1,4 @@
-"""Reads the values that a flag and a config-setting spell alike. `named` is what the user typed one after."""
+"""Parses the values that flags and config-settings share. `option` names the source in error messages."""
 
 import re
 
@@ -6,9 +6,9 @@ from provisor.manifest.model import Waiver
 from provisor.support.errors import UsageError
 
 
-def parse_count(text: str | None, named: str) -> int | None:
+def parse_count(text: str | None, option: str) -> int | None:
     if text is not None and not re.fullmatch("[0-9]{1,6}", text):
-        raise UsageError(f'{named} is "{text}". Give a whole number.')
+        raise UsageError(f'{option} is "{text}". Give a whole number.')
     return None if text is None else int(text)
 
 
@@ -19,14 +19,14 @@ def parse_define(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
     return name, value
 
 
-def with_reason(text: str, named: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
-    """The three parts of WHAT[:WHERE]=REASON."""
+def with_reason(text: str, option: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
+    """Split WHAT[:WHERE]=REASON into its three parts."""
     match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
     if not match:
-        raise UsageError(f'{named} "{text}" has no reason. Write it as {what}=REASON or {what}:{where}=REASON.')
+        raise UsageError(f'{option} "{text}" has no reason. Write it as {what}=REASON or {what}:{where}=REASON.')
     return match[1], (match[2],) if match[2] else (), match[3]
 
 
-def parse_waiver(text: str, named: str) -> Waiver:
-    rule, paths, reason = with_reason(text, named, "RULE", "PATH")
+def parse_waiver(text: str, option: str) -> Waiver:
+    rule, paths, reason = with_reason(text, option, "RULE", "PATH")
     return Waiver(rule=rule, path=tuple(path.replace("\\", "/") for path in paths), reason=reason)

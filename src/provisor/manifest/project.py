@@ -19,7 +19,7 @@ from provisor.manifest.values import (
 
 @dataclass(frozen=True, kw_only=True)
 class VersionSource(Section):
-    file: SourcePath | None = key(None, "A file that holds the version.")
+    file: SourcePath | None = key(None, "A file that contains the version.")
     pattern: Regex | None = key(None, "Finds the version in `file`. Several groups are joined with dots.")
     git: bool = key(False, "Take the version from the nearest git tag.")
     tag_prefix: str | None = key(None, "What a tag has before the version. By default, `v` or nothing.")
@@ -33,7 +33,7 @@ class Person(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Document(Section):
-    file: SourcePath | None = key(None, "The file that holds the text.")
+    file: SourcePath | None = key(None, "The file that contains the text.")
     text: str | None = key(None, "The text itself.")
     content_type: str | None = key(None, "Its media type, such as `text/markdown`.")
 
@@ -52,7 +52,7 @@ class Project(Section):
         None, "Globs for the licence files. By default, `LICEN[CS]E*`, `COPYING*` and `NOTICE*`."
     )
     authors: tuple[Person, ...] = key((), "Who wrote it.")
-    maintainers: tuple[Person, ...] = key((), "Who keeps it.")
+    maintainers: tuple[Person, ...] = key((), "Who maintains it.")
     keywords: tuple[str, ...] = key((), "Search terms; tags on NuGet.")
     classifiers: tuple[str, ...] = key((), "Trove classifiers.")
     urls: Mapping[str, str] = key(dict, "Links by label. NuGet takes `Homepage` and `Repository` or `Source`.")

@@ -1,6 +1,7 @@
-"""The sections that say where packages and documentation are published."""
+"""The `publish`, `docs` and `release` sections, and the credentials that publishing needs."""
 
 import re
+from contextlib import suppress
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
@@ -8,14 +9,13 @@ from urllib.parse import urlsplit
 from provisor.manifest.interpolation import CommandLine, words_of
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import Bytes, PathPattern, RequirementText, Scalar, SourcePath
-from provisor.support.urls import is_loopback as is_loopback
 
 INDEX_USERNAME, INDEX_PASSWORD = "TWINE_USERNAME", "TWINE_PASSWORD"
 NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD = "NUGET_API_KEY", "NUGET_FEED_USERNAME", "NUGET_FEED_PASSWORD"
 NUGET_ID_TOKEN = "NUGET_ID_TOKEN"
 NUGET_AUDIENCE = "https://www.nuget.org"
 PAGES_TOKEN = "PROVISOR_PAGES_TOKEN"
-# What each answers at /_/oidc/audience. A GitLab job must name the audience before it starts.
+# What each returns from /_/oidc/audience. A GitLab job must name the audience before it starts.
 PYPI_AUDIENCES = {"upload.pypi.org": "pypi", "test.pypi.org": "testpypi"}
 
 
@@ -24,7 +24,7 @@ def is_url(place: str) -> bool:
 
 
 def server_url(text: str) -> str:
-    """No message here quotes the text, which may hold a password."""
+    """Parse a server's URL. No message quotes the text, which may contain a password."""
     try:
         parts = urlsplit(text.strip())
         is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -50,24 +50,22 @@ def url_or_folder(text: str) -> str:
     return server_url(text) if is_url(text) else folder_name(text)
 
 
-def _git_name(text: str) -> str:
+def _parse_git_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w+-]*([./]\w[\w+-]*)*", text) or re.search(r"\.lock(/|$)|^HEAD$", text):
-        raise ValueError("this is not a name that git takes. Use letters, digits, -, . and /, as in gh-pages.")
+        raise ValueError("this is not a name that git accepts. Use letters, digits, -, . and /, as in gh-pages.")
     return text
 
 
 ServerUrl = Annotated[str, Scalar(server_url)]
 Folder = Annotated[str, Scalar(folder_name)]
 UrlOrFolder = Annotated[str, Scalar(url_or_folder)]
-GitName = Annotated[str, Scalar(_git_name)]
+GitName = Annotated[str, Scalar(_parse_git_name)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Destinations(Section):
     index: ServerUrl | None = key(None, "The upload URL of a Python index, such as `https://upload.pypi.org/legacy/`.")
-    check_url: ServerUrl | None = key(
-        None, "That index's simple API, which says what it has. By default, worked out from `index`."
-    )
+    check_url: ServerUrl | None = key(None, "That index's simple API. By default, derived from `index`.")
     nuget_feed: UrlOrFolder | None = key(None, "The URL of a NuGet feed's `index.json`, or a folder.")
     nuget_user: str | None = key(None, "The account that made the feed's trusted publishing policy.")
     static_index: Folder | None = key(None, "A folder to keep a static Python index in.")
@@ -86,7 +84,7 @@ class Docs(Section):
     )
     requires: tuple[RequirementText, ...] = key((), "Python packages for the command's own environment.")
     directory: SourcePath = key(".", "The folder that the command runs in.")
-    branch: GitName = key("gh-pages", "The branch that holds the pages.")
+    branch: GitName = key("gh-pages", "The branch that contains the pages.")
     remote: GitName = key("origin", "The git remote that has that branch.")
 
     @property
@@ -99,25 +97,25 @@ def destinations_of(publish: Publish, *, nightly: bool) -> Destinations:
 
 
 def has_destination(publish: Publish, *, nightly: bool) -> bool:
-    """Whether the manifest says where a nightly, or a release, goes."""
+    """Return whether the manifest names a destination for a nightly, or for a release."""
     chosen = destinations_of(publish, nightly=nightly)
     return bool(chosen.index or chosen.nuget_feed or chosen.static_index)
 
 
 def secret_names(publish: Publish, *, nightly: bool) -> tuple[str, ...]:
-    """The variables that a pipeline hands to `provisor publish`. Any of them may be empty."""
+    """Return the variables that a pipeline passes to `provisor publish`. Any of them may be empty."""
     chosen = destinations_of(publish, nightly=nightly)
     index = (INDEX_USERNAME, INDEX_PASSWORD) if chosen.index else ()
     return (*index, *((NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD) if is_url(chosen.nuget_feed or "") else ()))
 
 
 def id_token_name(audience: str) -> str:
-    """The variable in which twine and Provisor look for GitLab's token."""
+    """Return the variable in which twine and Provisor look for GitLab's token."""
     return re.sub(r"[^A-Z0-9_]|^\d", "_", audience.upper()) + "_ID_TOKEN"
 
 
 def id_tokens(publish: Publish, *, nightly: bool) -> dict[str, str]:
-    """The audience of each token for trusted publishing, by its variable on GitLab."""
+    """Return the audience of each token for trusted publishing, by its variable on GitLab."""
     chosen = destinations_of(publish, nightly=nightly)
     audience = PYPI_AUDIENCES.get(urlsplit(chosen.index or "").hostname or "")
     tokens = {id_token_name(audience): audience} if audience else {}
@@ -135,16 +133,14 @@ USUAL_GROWTH = "20%"
 
 
 def growth(text: str) -> str:
-    """A percentage with its sign, or a number of bytes."""
+    """Parse a size limit into a percentage with its sign, or a number of bytes."""
     if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *%", text.strip()):
         return f"{match[1]}%"
-    try:
+    with suppress(ValueError):
         # A bare 20 could mean either.
         if not re.fullmatch(r"[\d.]+", text.strip()):
             return str(get_args(Bytes)[1].parse(text))
-    except ValueError:
-        pass
-    raise ValueError(f'"{text}" is not a share or a size. Write it as "20%" or "5 MB".')
+    raise ValueError(f'"{text}" is not a percentage or a size. Write it as "20%" or "5 MB".')
 
 
 Growth = Annotated[str, Scalar(growth)]
@@ -154,21 +150,19 @@ Growth = Annotated[str, Scalar(growth)]
 class Accepted(Section):
     risk: RiskKind = key(MISSING, "The kind of change.")
     match: tuple[str, ...] = key((), "Globs for what was lost or raised, or for packages' file names. By default, all.")
-    reason: str = key(MISSING, "Why users can bear it. Reports show it.")
+    reason: str = key(MISSING, "Why the change is acceptable. Reports show it.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Release(Section):
-    extra_files: tuple[PathPattern, ...] = key(
-        (), "Patterns for other files that the folder must hold. They may use `{version}`."
-    )
+    extra_files: tuple[PathPattern, ...] = key((), "Patterns for other required files. They may use `{version}`.")
     sdist: bool = key(True, "A release that has wheels must have an sdist.")
-    rebuild: bool = key(True, "Build a wheel from the sdist, to prove that it is complete.")
+    rebuild: bool = key(True, "Build a wheel from the sdist, to check that it is complete.")
     previous: str | None = key(
-        None, "What to compare with: a folder, a version on the index, or `latest`. By default, nothing."
+        None, "What to compare with, if anything: a folder, a version on the index, or `latest`."
     )
     index: str | None = key(None, "The simple index that has earlier wheels. By default, pip's.")
     feed: str | None = key(None, "The NuGet feed, a URL or a folder, that has earlier packages. By default, none.")
     fail_on: tuple[RiskKind, ...] = key((), "The changes since the previous release that fail this one.")
-    max_growth: Growth = key(USUAL_GROWTH, "How much a package may grow, as a share or a size such as `5 MB`.")
-    accept: tuple[Accepted, ...] = key((), "Changes that were meant, and fail nothing.")
+    max_growth: Growth = key(USUAL_GROWTH, "How much a package may grow, as a percentage or a size such as `5 MB`.")
+    accept: tuple[Accepted, ...] = key((), "Intended changes, which do not fail the release.")

@@ -11,7 +11,7 @@ from provisor.manifest.section import keys_of
 
 def json_schema() -> dict[str, Any]:
     definitions: dict[str, Any] = {}
-    root = _section(Manifest, definitions)
+    root = _describe_section(Manifest, definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Provisor manifest",
@@ -22,11 +22,11 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _section(section: type, definitions: dict[str, Any]) -> dict[str, Any]:
+def _describe_section(section: type, definitions: dict[str, Any]) -> dict[str, Any]:
     keys = keys_of(section)
     properties = {}
     for name, key in keys.items():
-        properties[name] = {"description": key.doc, **_schema(key.hint, definitions)}
+        properties[name] = {"description": key.doc, **_describe_type(key.hint, definitions)}
         if key.default not in (None, "", ()):
             properties[name]["default"] = list(key.default) if isinstance(key.default, tuple) else key.default
     required = [name for name, key in keys.items() if key.required]
@@ -37,19 +37,19 @@ def _section(section: type, definitions: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+def _describe_type(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     kind, arguments = get_origin(hint), get_args(hint)
     if len(options := alternatives(hint)) > 1:
-        return {"anyOf": [_schema(option, definitions) for option in options]}
+        return {"anyOf": [_describe_type(option, definitions) for option in options]}
     if is_section(hint):
         if hint.__name__ not in definitions:
-            definitions[hint.__name__] = _section(hint, definitions)
+            definitions[hint.__name__] = _describe_section(hint, definitions)
         return {"$ref": f"#/$defs/{hint.__name__}"}
     if kind is tuple:
-        item = _schema(arguments[0], definitions)
+        item = _describe_type(arguments[0], definitions)
         return {"anyOf": [{"type": ["array", "null"], "items": item}, item]}
     if kind is Mapping:
-        names, values = (_schema(argument, definitions) for argument in arguments)
+        names, values = (_describe_type(argument, definitions) for argument in arguments)
         return {"type": ["object", "null"], "propertyNames": names, "additionalProperties": values}
     if kind is Literal:
         return {"enum": list(arguments)}

@@ -1,4 +1,4 @@
-"""What every section of the model shares: documented keys, their origins, and merging."""
+"""The base of every section of the model: documented keys, their source locations, and merging."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -17,7 +17,7 @@ class Section:
 
 
 def key(default: Any, doc: str) -> Any:
-    """A manifest key. A class as the default stands for an empty one; MISSING makes the key required."""
+    """Declare a manifest key. A class as the default means an empty instance; MISSING makes the key required."""
     if isinstance(default, type):
         return field(default_factory=default, metadata={"doc": doc})
     return field(default=default, metadata={"doc": doc})
@@ -68,24 +68,23 @@ def written_fields(section: Section) -> dict[str, None]:
 
 
 def given(section: Section) -> Iterator[tuple[str, Any]]:
-    """The keys that were written, with their values."""
+    """Yield the keys that were written, with their values."""
     for name, item in keys_of(cast(type, type(section))).items():
         if name.replace("-", "_") in section.origins:
             yield name, item.value_in(section)
 
 
 def merge(base: T, patch: Any) -> T:
-    """`patch` laid over `base`: sections and mappings merge, anything else replaces."""
+    """Merge `patch` into `base`: sections and mappings merge recursively, and anything else replaces."""
     merged: Any = patch
     if isinstance(base, Section) and type(patch) is type(base):
         changes = {name: merge(getattr(base, name), getattr(patch, name)) for name in written_fields(patch)}
         merged = replace(base, origins={**base.origins, **patch.origins}, **changes)
     elif isinstance(base, dict) and isinstance(patch, dict):
-        # A key knows where it was written, so it is replaced along with its value.
+        # A key records where it was written, so it is replaced along with its value.
         renewed = {
             name: name for name, value in patch.items() if name in base and not isinstance(value, Section | dict)
         }
         values = base | {name: merge(base.get(name), value) for name, value in patch.items()}
         merged = {renewed.get(name, name): value for name, value in values.items()} if renewed else values
-    result: T = merged
-    return result
+    return cast(T, merged)

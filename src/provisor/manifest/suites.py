@@ -22,7 +22,7 @@ from provisor.manifest.values import (
 
 @dataclass(frozen=True, kw_only=True)
 class Cells(Section):
-    """Every condition must hold; any one value in a list will do."""
+    """Selects cells. Every condition must match; any one value in a list is enough."""
 
     flavor: tuple[FreeText, ...] = key((), "Globs for the flavor.")
     platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
@@ -42,11 +42,9 @@ class Suite(Section):
     )
     extras: tuple[DistributionName, ...] | None = key(None, "The wheel's extras. By default, its providers'.")
     pythons: tuple[PythonVersion, ...] = key((), "The Pythons to test in. By default, one for each wheel.")
-    files: tuple[PathPattern, ...] = key((), "Patterns for files of the CMake build tree to carry to `{files}`.")
+    files: tuple[PathPattern, ...] = key((), "Patterns for files of the CMake build tree to copy to `{files}`.")
     env: Mapping[Variable, FreeText] = key(dict, "Environment variables.")
-    when: tuple[Cells, ...] = key(
-        (), "The cells that it is for. By default, all; with `gpu`, those with a GPU toolkit."
-    )
+    when: tuple[Cells, ...] = key((), "The cells to test. By default, all; with `gpu`, those with a GPU toolkit.")
     gpu: bool = key(False, "It needs a GPU, and so a runner that has `gpu: true`.")
     runner: Name | None = key(None, "The one of `ci.runners` that it runs on.")
     timeout: Minutes | None = key(None, "Its time limit. By default, `ci.timeouts.test` in a pipeline.")

@@ -84,8 +84,8 @@ def version_conditions() -> Any:
     return toolkit_keys(lambda item: Key(GenericAlias(tuple, (version_type(item), ...)), doc.format(item.title), ()))
 
 
-def _architecture(text: str) -> str:
-    """A provider's toolkit is known only once the whole manifest is read, so any toolkit's spelling is accepted."""
+def _parse_architecture(text: str) -> str:
+    """Parse an architecture in any toolkit's spelling, since the provider's toolkit is not known until later."""
     errors = []
     for toolkit in TOOLKITS.values():
         try:
@@ -96,6 +96,6 @@ def _architecture(text: str) -> str:
 
 
 _MAJORS = [f"{name}_major" for name in TOOLKITS]
-ArchitectureName = Annotated[str, Scalar(_architecture, TEXT_OR_NUMBER)]
+ArchitectureName = Annotated[str, Scalar(_parse_architecture, TEXT_OR_NUMBER)]
 WheelRequirement = Annotated[str, requirement_with(*_MAJORS)]
 RuntimeRequirement = Annotated[str, requirement_with(*_MAJORS, "sdk_major")]

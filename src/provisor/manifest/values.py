@@ -1,8 +1,8 @@
-"""The kinds of scalar that a manifest holds. Each takes the usual spellings and keeps one."""
+"""The scalar types in a manifest. Each accepts the usual spellings and normalises them to one."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 from typing import Annotated, Literal, Self, get_args
 
@@ -12,7 +12,7 @@ from provisor.support.files import is_pattern
 
 
 class Text(str):
-    """A string that knows where it was written."""
+    """A string with the location where it was written."""
 
     where: Location | None = None
 
@@ -35,14 +35,15 @@ class Scalar:
     schema: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
     unquoted_only: bool = False
     identity: Callable[[str], str] = str
-    """The same for two spellings of one key in a mapping."""
+    """Maps every spelling of one mapping key to the same string."""
 
 
 TEXT_OR_NUMBER = {"type": ["string", "number"]}
+ANY_SCALAR = {"type": ["string", "number", "boolean"]}
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def truth(text: str) -> bool | None:
+def parse_bool(text: str) -> bool | None:
     return _TRUTHS.get(text.lower())
 
 
@@ -50,16 +51,21 @@ def dashed(text: str) -> str:
     return text.replace("_", "-")
 
 
-def matching_scalar(pattern: str, advice: str, identity: Callable[[str], str] = str) -> Scalar:
+def shaped_scalar(pattern: str, advice: str, schema: Mapping[str, object] = ANY_SCALAR) -> Scalar:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f'"{text}" is not {advice}.')
         return text
 
-    return Scalar(parse, {"type": "string", "pattern": f"^(?:{pattern})$"}, identity=identity)
+    return Scalar(parse, schema)
 
 
-def _new_platform(text: str) -> str:
+def matching_scalar(pattern: str, advice: str) -> Scalar:
+    """Like `shaped_scalar`, but the JSON Schema has the pattern too, and so accepts only strings."""
+    return shaped_scalar(pattern, advice, {"type": "string", "pattern": f"^(?:{pattern})$"})
+
+
+def _parse_new_platform(text: str) -> str:
     name = platform_spelling(text)
     if name in PLATFORMS or not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         cause = "is built in" if name in PLATFORMS else "is not made of letters, digits, - and _"
@@ -69,7 +75,7 @@ def _new_platform(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class PlatformScalar(Scalar):
-    """Its `parse` takes the known platforms too, since a manifest can add to them."""
+    """A scalar whose `parse` also takes the known platforms, since a manifest can add to them."""
 
     parse: Callable[..., str]
 
@@ -83,36 +89,36 @@ def python_version(text: str) -> str:
     return f"3.{match[1]}{match[2]}"
 
 
-def _slashed(text: str) -> str:
+def _normalize_slashes(text: str) -> str:
     if re.search("[\x00-\x1f\x85\xa0\u2028\u2029]", text := text.removesuffix("\n")):
         raise ValueError(
-            f"{text!r} holds a character that a backslash gives inside double quotes. "
+            f"{text!r} contains a character that a backslash escape produces in double quotes. "
             "Use single quotes or forward slashes."
         )
     return text.replace("\\", "/")
 
 
-def _path(text: str) -> str:
+def _parse_path(text: str) -> str:
     if not text.strip():
         raise ValueError('this is not a path. Write "." for the project\'s own folder.')
-    return re.sub(r"^(\./)+(?=.)", "", _slashed(text)).rstrip("/") or "/"
+    return re.sub(r"^(\./)+(?=.)", "", _normalize_slashes(text)).rstrip("/") or "/"
 
 
-def _inner_path(text: str) -> str:
-    path = _path(text)
+def _parse_inner_path(text: str) -> str:
+    path = _parse_path(text)
     if path.startswith("/") or PureWindowsPath(path).drive or ".." in path.split("/"):
         raise ValueError(f'"{text}" leads outside the package. Give a relative path without "..".')
     return path
 
 
-def _pattern(text: str) -> str:
-    pattern = _slashed(text).removeprefix("./")
+def _parse_pattern(text: str) -> str:
+    pattern = _normalize_slashes(text).removeprefix("./")
     if not is_pattern(pattern):
         raise ValueError(f'"{text}" is not a path pattern. Write it as in a .gitignore file.')
     return pattern
 
 
-def _requirement(text: str) -> str:
+def _parse_requirement(text: str) -> str:
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:
@@ -129,15 +135,15 @@ def requirement_with(*placeholders: str) -> Scalar:
             if name not in placeholders:
                 raise ValueError(f'"{{{name}}}" cannot be filled in here. {suggest(name, placeholders)}')
         try:
-            _requirement(re.sub(r"\{\w*\}", "1", text))
+            _parse_requirement(re.sub(r"\{\w*\}", "1", text))
         except ValueError:
-            _requirement(text)
+            _parse_requirement(text)
         return text
 
     return Scalar(parse)
 
 
-def _specifier(text: str) -> str:
+def _parse_specifier(text: str) -> str:
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     specifier = f">={text}" if text[:1].isdigit() else text
@@ -148,7 +154,7 @@ def _specifier(text: str) -> str:
     return specifier
 
 
-def _regex(text: str) -> str:
+def _parse_regex(text: str) -> str:
     try:
         groups = re.compile(text).groups
     except (re.error, OverflowError, RecursionError) as error:
@@ -158,18 +164,18 @@ def _regex(text: str) -> str:
     return text
 
 
-def _nightly_pattern(text: str) -> str:
+def _parse_nightly_pattern(text: str) -> str:
     if not re.fullmatch(r"\.?dev(%[Yy](%m(%d(%H(%M(%S)?)?)?)?|%j))", text):
         raise ValueError(f'"{text}" would not give a number that grows with the date. Write dev%Y%m%d or dev%y%m%d.')
     return text.removeprefix(".")
 
 
-def _define(text: str) -> str:
-    value = truth(text)
+def _parse_define(text: str) -> str:
+    value = parse_bool(text)
     return text if value is None else "ON" if value else "OFF"
 
 
-def _size(text: str) -> str:
+def _parse_size(text: str) -> str:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?)\s*(?:([kmg])(i?))?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise ValueError(f'"{text}" is not a size. Write it as "250 MB" or "2 GiB".')
@@ -177,39 +183,49 @@ def _size(text: str) -> str:
     return str(int(float(match[1]) * base ** " kmg".index(match[2] or " ")))
 
 
-def _count(text: str) -> str:
+def _parse_count(text: str) -> str:
     if not re.fullmatch("[1-9][0-9]{0,8}", text):
         raise ValueError(f'"{text}" is not a count. Write a whole number above 0.')
     return text
 
 
-def _module(text: str) -> str:
-    if truth(text) is False:
+def _parse_module(text: str) -> str:
+    if parse_bool(text) is False:
         return ""
-    if truth(text) or not all(part.isidentifier() for part in text.split(".")):
+    if parse_bool(text) or not all(part.isidentifier() for part in text.split(".")):
         raise ValueError(f'"{text}" is not a module name. Give a name such as _build_info, or false.')
     return text
 
 
-def _library(text: str) -> str:
+def _parse_library(text: str) -> str:
     if not re.fullmatch(r"[\w+.-]+", text) or re.search(r"\.(so(\.\d+)*|dll|dylib)$", text):
         raise ValueError(f'"{text}" is not a library\'s bare name. For libfoo.so or foo.dll, write "foo".')
     return text
 
 
+def parse_free_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("this text contains a null character. Remove it.")
+    return text
+
+
+def _parse_minutes(text: str) -> str:
+    pattern = r"(?:(\d{1,3}(?:\.\d+)?) *h(?:ours?|rs?)? *)?(?:(\d{1,5}) *(?:m|mins?|minutes?)?)?"
+    match = re.fullmatch(pattern, text.lower())
+    minutes = round(float(match[1] or 0) * 60) + int(match[2] or 0) if match else 0
+    if not minutes:
+        raise ValueError(f'"{text}" is not a time limit. Write it as 90 (minutes), 90m or 1h 30m.')
+    return str(minutes)
+
+
 Name = Annotated[str, matching_scalar(r"[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*", "a name of letters, digits, - and _")]
 DistributionName = Annotated[
-    str,
-    matching_scalar(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _"),
+    str, matching_scalar(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name of letters, digits, ., - and _")
 ]
-DefineName = Annotated[
-    str,
-    matching_scalar(
-        r"[A-Za-z0-9_][A-Za-z0-9_./+-]*(:[A-Z]+)?",
-        "a CMake variable, written NAME: value with no -D",
-        lambda name: name.partition(":")[0],
-    ),
-]
+_define_name = matching_scalar(
+    r"[A-Za-z0-9_][A-Za-z0-9_./+-]*(:[A-Z]+)?", "a CMake variable, written NAME: value with no -D"
+)
+DefineName = Annotated[str, replace(_define_name, identity=lambda name: name.partition(":")[0])]
 EntryPoint = Annotated[
     str, matching_scalar(r"[\w.]+( *: *[\w.]+)?( *\[[\w, .-]*\])?", "an entry point, such as package.module:function")
 ]
@@ -219,11 +235,11 @@ Script = Annotated[
 EntryName = Annotated[
     str, matching_scalar(r"[^\s=\[\]][^=\n\[\]]*", "a name for an entry point, which has no = or brackets")
 ]
-DefineValue = Annotated[str, Scalar(_define, {"type": ["string", "number", "boolean"]}, unquoted_only=True)]
+DefineValue = Annotated[str, Scalar(_parse_define, ANY_SCALAR, unquoted_only=True)]
 Versionlike = Annotated[str, Scalar(str.strip, TEXT_OR_NUMBER)]
 PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
 PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
-NewPlatformName = Annotated[str, Scalar(_new_platform)]
+NewPlatformName = Annotated[str, Scalar(_parse_new_platform)]
 CondaSpec = Annotated[
     str,
     matching_scalar(
@@ -231,57 +247,19 @@ CondaSpec = Annotated[
     ),
 ]
 PythonVersion = Annotated[str, Scalar(python_version, TEXT_OR_NUMBER)]
-SourcePath = Annotated[str, Scalar(_path)]
-InnerPath = Annotated[str, Scalar(_inner_path)]
-PathPattern = Annotated[str, Scalar(_pattern)]
-RequirementText = Annotated[str, Scalar(_requirement)]
-Specifier = Annotated[str, Scalar(_specifier, TEXT_OR_NUMBER)]
-Regex = Annotated[str, Scalar(_regex)]
-NightlyPattern = Annotated[str, Scalar(_nightly_pattern)]
-Bytes = Annotated[str, Scalar(_size, TEXT_OR_NUMBER)]
-Count = Annotated[str, Scalar(_count, {"type": "integer"})]
-ModuleName = Annotated[str, Scalar(_module, {"type": ["string", "boolean"]})]
-LibraryName = Annotated[str, Scalar(_library)]
-
-
-ANY_SCALAR = {"type": ["string", "number", "boolean"]}
-
-
-def shaped_scalar(pattern: str, advice: str, schema: Mapping[str, object] = ANY_SCALAR) -> Scalar:
-    def parse(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f'"{text}" is not {advice}.')
-        return text
-
-    return Scalar(parse, schema)
-
-
-def free_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("this text holds a null character. Remove it.")
-    return text
-
-
-def _minutes(text: str) -> str:
-    match = re.fullmatch(
-        r"(?:(\d{1,3}(?:\.\d+)?) *h(?:ours?|rs?)? *)?(?:(\d{1,5}) *(?:m|mins?|minutes?)?)?", text.lower()
-    )
-    minutes = round(float(match[1] or 0) * 60) + int(match[2] or 0) if match else 0
-    if not minutes:
-        raise ValueError(f'"{text}" is not a time limit. Write it as 90 (minutes), 90m or 1h 30m.')
-    return str(minutes)
-
-
-FreeText = Annotated[str, Scalar(free_text, ANY_SCALAR)]
-
-
-Minutes = Annotated[str, Scalar(_minutes, {"type": ["string", "integer"]})]
-
-
+SourcePath = Annotated[str, Scalar(_parse_path)]
+InnerPath = Annotated[str, Scalar(_parse_inner_path)]
+PathPattern = Annotated[str, Scalar(_parse_pattern)]
+RequirementText = Annotated[str, Scalar(_parse_requirement)]
+Specifier = Annotated[str, Scalar(_parse_specifier, TEXT_OR_NUMBER)]
+Regex = Annotated[str, Scalar(_parse_regex)]
+NightlyPattern = Annotated[str, Scalar(_parse_nightly_pattern)]
+Bytes = Annotated[str, Scalar(_parse_size, TEXT_OR_NUMBER)]
+Count = Annotated[str, Scalar(_parse_count, {"type": "integer"})]
+ModuleName = Annotated[str, Scalar(_parse_module, {"type": ["string", "boolean"]})]
+LibraryName = Annotated[str, Scalar(_parse_library)]
+FreeText = Annotated[str, Scalar(parse_free_text, ANY_SCALAR)]
+Minutes = Annotated[str, Scalar(_parse_minutes, {"type": ["string", "integer"]})]
 Variable = Annotated[str, shaped_scalar(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
-
-
 PipelineName = Literal["pull-request", "nightly", "release"]
-
-
 PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)

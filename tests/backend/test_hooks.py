@@ -6,7 +6,7 @@ import pytest
 
 from kit import TINYRT, clean_python, commit, evaluate, git, linux_only, members, only, small_project, write
 from provisor import BuildOptions
-from provisor.backend.hooks import planned_metadata
+from provisor.backend.hooks import plan_metadata
 from provisor.backend.settings import read_settings
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
@@ -87,7 +87,7 @@ def test_a_gpu_flavor_is_planned_under_the_projects_name(hook, tmp_path):
     assert "nvidia-cuda-runtime-cu12" in text
 
 
-def test_a_nightly_sdist_with_an_outside_manifest_gives_the_same_wheel(hook, tmp_path):
+def test_a_nightly_sdist_with_an_outside_manifest_produces_the_same_wheel(hook, tmp_path):
     project = small_project(tmp_path / "project")
     shutil.move(project / "provisor.yaml", tmp_path / "outside.yaml")
     commit(project)
@@ -135,6 +135,6 @@ def test_editable_code_is_live_and_finds_native_files_beside_itself(hook, tmp_pa
 def test_planned_metadata_has_the_flavors_readme_and_is_left_to_a_projects_own_backend(tmp_path):
     files = {"README.md": "# Plain", "FAST.md": "# Fast", "setup.py": ""}
     own = small_project(tmp_path / "own", "flavors: {fast: {readme: FAST.md}}", files=files)
-    assert planned_metadata(own, None, BuildOptions(), Reporter())["demo-1.0.0.dist-info/METADATA"].endswith(b"# Fast")
+    assert plan_metadata(own, None, BuildOptions(), Reporter())["demo-1.0.0.dist-info/METADATA"].endswith(b"# Fast")
     foreign = small_project(tmp_path / "foreign", "wheel: {backend: {source: .}}", files=files)
-    assert planned_metadata(foreign, None, BuildOptions(), Reporter()) is None
+    assert plan_metadata(foreign, None, BuildOptions(), Reporter()) is None

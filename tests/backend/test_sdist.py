@@ -34,7 +34,7 @@ class Warnings(Reporter):
         self.text += text
 
 
-def test_holds_what_git_tracks_with_submodules_and_the_manifests_choices(tmp_path):
+def test_contains_what_git_tracks_with_submodules_and_the_manifests_choices(tmp_path):
     library = write(tmp_path / "library", {"lib.c": "int x;"})
     commit(library)
     files = {
@@ -101,6 +101,6 @@ def test_same_bytes_from_any_folder_and_from_itself(tmp_path):
     assert contents(sdist(write(tmp_path / "again", contents(first)))).keys() == contents(first).keys()
 
 
-def test_refuses_sources_that_it_cannot_hold(tmp_path):
+def test_refuses_sources_that_it_cannot_store(tmp_path):
     with pytest.raises(UsageError, match=r'provisor\.yaml:4:\d+: "\.\./native" would not be there'):
         sdist(small_project(tmp_path, "cmake: {source: ../native}"))

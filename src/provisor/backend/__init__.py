@@ -17,7 +17,7 @@ ConfigSettings = Mapping[str, str | Sequence[str]] | None
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
-    """Nothing: Provisor keeps CMake, Ninja and toolchains in its cache, where they outlast one build."""
+    """Require nothing: Provisor keeps CMake, Ninja and toolchains in its cache, where they outlast one build."""
     return []
 
 
@@ -28,13 +28,13 @@ get_requires_for_build_editable = get_requires_for_build_sdist = get_requires_fo
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
     from provisor.backend import hooks
 
-    return hooks.metadata(metadata_directory, config_settings, editable=False)
+    return hooks.prepare_metadata(metadata_directory, config_settings, editable=False)
 
 
 def prepare_metadata_for_build_editable(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
     from provisor.backend import hooks
 
-    return hooks.metadata(metadata_directory, config_settings, editable=True)
+    return hooks.prepare_metadata(metadata_directory, config_settings, editable=True)
 
 
 def build_wheel(
@@ -42,7 +42,7 @@ def build_wheel(
 ) -> str:
     from provisor.backend import hooks
 
-    return hooks.wheel(wheel_directory, config_settings, metadata_directory, editable=False)
+    return hooks.build_wheel(wheel_directory, config_settings, metadata_directory, editable=False)
 
 
 def build_editable(
@@ -50,10 +50,10 @@ def build_editable(
 ) -> str:
     from provisor.backend import hooks
 
-    return hooks.wheel(wheel_directory, config_settings, metadata_directory, editable=True)
+    return hooks.build_wheel(wheel_directory, config_settings, metadata_directory, editable=True)
 
 
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
     from provisor.backend import hooks
 
-    return hooks.sdist(sdist_directory, config_settings)
+    return hooks.build_sdist(sdist_directory, config_settings)

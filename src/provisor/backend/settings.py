@@ -1,4 +1,4 @@
-"""Reads a front end's config-settings."""
+"""Parses a build front end's config-settings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,31 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.api import BuildOptions, Selection
+from provisor.backend import ConfigSettings
 from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
 from provisor.manifest.values import PIPELINES
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
 KEYS = (
-    "flavor",
-    "providers",
-    *TOOLKITS,
-    "platform",
-    "pipeline",
-    "config",
-    "defines",
-    "manifest",
-    "build-dir",
-    "generator",
-    "jobs",
-    "nvcc-threads",
-    "use-cache",
-    "portable",
-    "offline",
-    "locked",
-    "nightly",
-    "test",
-    "waive",
+    *("flavor", "providers", *TOOLKITS, "platform", "pipeline", "config", "defines", "manifest", "build-dir"),
+    *("generator", "jobs", "nvcc-threads", "use-cache", "portable", "offline", "locked", "nightly", "test", "waive"),
 )
 _DEFINE, _HOME = "define.", "-home"
 _SINGULAR = {"provider": "providers", "define": "defines"}
@@ -43,9 +27,9 @@ class Settings:
     options: BuildOptions
 
 
-def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
-    """Of a key that is given twice and is no list, the last counts."""
-    values = _by_key(given or {})
+def read_settings(given: ConfigSettings) -> Settings:
+    """Parse the config-settings. If a single-valued key is repeated, the last value wins."""
+    values = _group_by_key(given or {})
 
     def text(key: str) -> str | None:
         return values[key][-1] if key in values else None
@@ -62,12 +46,14 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
     def count(key: str) -> int | None:
         return parse_count(text(key), f"the config-setting {key}")
 
+    if (pipeline := text("pipeline")) and pipeline not in PIPELINES:
+        raise UsageError(f'there is no pipeline "{pipeline}". {suggest(pipeline, PIPELINES)}')
     selection = Selection(
         flavor=text("flavor"),
         providers=tuple(name for item in values.get("providers", ()) for name in re.findall(r"[^,;\s]+", item)),
         platform=text("platform"),
         toolkit_versions={name: version for name in TOOLKITS if (version := text(name))},
-        pipeline=_pipeline(text("pipeline")),
+        pipeline=pipeline,
         defines=dict(parse_define(item, f"{_DEFINE}NAME=VALUE") for item in values.get("defines", ())),
     )
     options = BuildOptions(
@@ -89,7 +75,7 @@ def read_settings(given: Mapping[str, str | Sequence[str]] | None) -> Settings:
     return Settings(path("manifest"), options)
 
 
-def _by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+def _group_by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for written, value in given.items():
         texts = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
@@ -98,18 +84,9 @@ def _by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
             key, texts = "defines", [f"{written.removeprefix(_DEFINE)}={item}" for item in texts]
         key = _SINGULAR.get(key, key)
         if key not in KEYS and not key.endswith(_HOME):
-            choices = [
-                *KEYS,
-                _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME"),
-                *(name + _HOME for name in TOOLKITS),
-            ]
+            define = _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME")
+            choices = [*KEYS, define, *(name + _HOME for name in TOOLKITS)]
             raise UsageError(f'there is no config-setting "{written}". {suggest(written, choices)}')
         if texts:
             values.setdefault(key, []).extend(texts)
     return values
-
-
-def _pipeline(name: str | None) -> str | None:
-    if name and name not in PIPELINES:
-        raise UsageError(f'there is no pipeline "{name}". {suggest(name, PIPELINES)}')
-    return name

@@ -1,8 +1,9 @@
-"""The paths that a change touches, from the command line or from git."""
+"""Finds the paths that a change touches, and the cells that those affect."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
 from provisor.manifest.loader import LOCK_FILE
@@ -15,36 +16,8 @@ from provisor.support.process import capture_output
 _OUTSIDE = "../"
 
 
-def affected(
-    cells: Sequence[Cell], changed: Iterable[str], ignore: Sequence[str], vital: Collection[str] = ()
-) -> tuple[Cell, ...]:
-    """The cells that have a provider which owns a changed path, or all of them for a path that none owns.
-
-    Paths start at the project's folder. Those in `vital`, such as the manifest's, affect every cell whatever
-    the patterns say.
-    """
-    paths = sorted(set(changed))
-    is_ignored = matcher(ignore)
-    heeded = frozenset(path for path in paths if not is_ignored(path))
-
-    @cache
-    def owned(patterns: tuple[str, ...]) -> frozenset[str]:
-        # A pattern such as cuda/ matches at any depth, but says nothing about the rest of the repository.
-        inside = matcher(patterns)
-        outside = matcher([pattern for pattern in patterns if pattern.lstrip("!").startswith(_OUTSIDE)])
-        return frozenset(path for path in paths if (outside if path.startswith(_OUTSIDE) else inside)(path))
-
-    def is_affected(cell: Cell) -> bool:
-        # A cell's providers include all that they require.
-        if any(owned(provider.paths) for provider in cell.providers.values()):
-            return True
-        return bool(heeded.difference(*(owned(provider.paths) for provider in cell.absent_providers.values())))
-
-    return tuple(cells) if any(path in vital for path in paths) else tuple(filter(is_affected, cells))
-
-
 def relative(path: Path, start: Path) -> str:
-    """With forward slashes, and with .. where it lies outside."""
+    """Return a relative path with forward slashes, using .. if it is outside `start`."""
     try:
         return Path(os.path.relpath(path, start)).as_posix()
     except ValueError:  # On Windows, another drive.
@@ -52,7 +25,7 @@ def relative(path: Path, start: Path) -> str:
 
 
 def changed_since(folder: Path, revision: str, *, untracked: bool = True) -> list[Path]:
-    """What differs between the working tree and the commit where it parted from `revision`."""
+    """Return the paths that differ between the working tree and its merge base with `revision`."""
     if capture_output("git", "--version") is None:
         raise PrerequisiteError("--since needs git. Install it, or name the paths with --changed.")
     top = capture_output("git", "rev-parse", "--show-toplevel", cwd=folder)
@@ -63,30 +36,51 @@ def changed_since(folder: Path, revision: str, *, untracked: bool = True) -> lis
     if not base:
         cause = "has no history in common with HEAD" if commit else "is no commit that git knows"
         raise UsageError(f'"{revision}" {cause}. Check the name; in a shallow clone, run `git fetch --unshallow`.')
-    # A moved file counts at both of its places.
-    questions = [["diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", base, "--"]]
+    # A moved file counts under both of its paths.
+    queries = [["diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", base, "--"]]
     if untracked:
-        questions.append(["ls-files", "--others", "--exclude-standard", "-z"])
+        queries.append(["ls-files", "--others", "--exclude-standard", "-z"])
     names: list[str] = []
-    for question in questions:
-        answer = capture_output("git", *question, cwd=Path(top))
-        if answer is None:
-            raise PrerequisiteError(f"`git {question[0]}` failed in {top}. Run it there to see why.")
-        names += filter(None, answer.split("\0"))
+    for query in queries:
+        output = capture_output("git", *query, cwd=Path(top))
+        if output is None:
+            raise PrerequisiteError(f"`git {query[0]}` failed in {top}. Run it there to see why.")
+        names += filter(None, output.split("\0"))
     return [Path(top).resolve() / name for name in names]
 
 
 def affected_cells(
     cells: Sequence[Cell], changed: Iterable[Path | str], folder: Path, manifest: Manifest, manifest_file: Path
 ) -> tuple[Cell, ...]:
+    """Return the cells with a provider that owns a changed path, or all cells if no provider owns it.
+
+    A change to the manifest or the lock file affects every cell, whatever the patterns say.
+    """
     root = folder.resolve()
 
-    def spelled(given: Path | str) -> str:
+    def normalize(given: Path | str) -> str:
         path = Path(given if isinstance(given, Path) else given.replace("\\", "/"))
         # An absolute path may reach the project through a link.
         if path.is_absolute() and path.is_relative_to(folder.absolute()):
             path = path.relative_to(folder.absolute())
         return relative(root / path, root) + "/" * (root / path).is_dir()
 
-    vital = [relative(file, root) for file in (manifest_file, manifest_file.with_name(LOCK_FILE))]
-    return affected(cells, map(spelled, changed), manifest.ci.ignore, vital)
+    paths = set(map(normalize, changed))
+    if any(relative(file, root) in paths for file in (manifest_file, manifest_file.with_name(LOCK_FILE))):
+        return tuple(cells)
+    relevant = set(filterfalse(matcher(manifest.ci.ignore), paths))
+
+    @cache
+    def owned(patterns: tuple[str, ...]) -> frozenset[str]:
+        # A pattern such as cuda/ matches at any depth, but says nothing about the rest of the repository.
+        inside = matcher(patterns)
+        outside = matcher([pattern for pattern in patterns if pattern.lstrip("!").startswith(_OUTSIDE)])
+        return frozenset(path for path in paths if (outside if path.startswith(_OUTSIDE) else inside)(path))
+
+    return tuple(
+        cell
+        for cell in cells
+        # A cell's providers include all that they require.
+        if any(owned(provider.paths) for provider in cell.providers.values())
+        or relevant.difference(*(owned(provider.paths) for provider in cell.absent_providers.values()))
+    )

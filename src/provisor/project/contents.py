@@ -16,18 +16,8 @@ from provisor.support.files import display, matcher, walk_files
 T = TypeVar("T")
 
 DEFAULT_EXCLUDES = (
-    "__pycache__/",
-    "*.py[cod]",
-    "!*.pyd",
-    ".git",
-    ".hg/",
-    ".svn/",
-    ".DS_Store",
-    "Thumbs.db",
-    "*.egg-info/",
-    ".*_cache/",
-    "*~",
-    ".*.swp",
+    *("__pycache__/", "*.py[cod]", "!*.pyd", ".git", ".hg/", ".svn/"),
+    *(".DS_Store", "Thumbs.db", "*.egg-info/", ".*_cache/", "*~", ".*.swp"),
 )
 _LICENSE_GLOBS = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
 
@@ -38,7 +28,7 @@ def without(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, T]:
 
 
 def source_files(path: Path, named_at: object, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
-    """A file, or all that is in a folder, by paths that start with its name."""
+    """Return a file, or every file in a folder, by paths that start with its name."""
     if not path.exists():
         raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
     path = Path(os.path.normpath(path))
@@ -49,7 +39,7 @@ def source_files(path: Path, named_at: object, *, litter: Sequence[str] = DEFAUL
 def python_packages(
     folder: Path, listed: Sequence[str] | None, project: str, *, litter: Sequence[str] = DEFAULT_EXCLUDES
 ) -> dict[str, Path]:
-    """The files of the listed packages, or else of the one that is named after the project."""
+    """Return the files of the listed packages, or else of the one that is named after the project."""
     if listed is None:
         name = project.replace("-", "_").replace(".", "_")
         guesses = [f"{parent}{spelling}" for parent in ("src/", "python/", "") for spelling in (name, name.lower())]
@@ -58,7 +48,7 @@ def python_packages(
 
 
 def license_files(folder: Path, project: Project, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
-    """By their paths from the project's folder."""
+    """Return the licence files, by their paths relative to the project's folder."""
     files: list[Path] = []
     for pattern in _LICENSE_GLOBS if project.license_files is None else project.license_files:
         inside = ".." not in pattern.split("/") and not Path(pattern).is_absolute() and pattern != "."
@@ -78,10 +68,10 @@ def is_elf_file(path: Path) -> bool:
 
 
 def store_once(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
-    """Keeps one name for each library that links give several, since a zip would hold it once for each.
+    """Keep one name for each library that has symlinks, since a zip would store a copy for each.
 
     The shortest name stays, as the one that ctypes and P/Invoke ask for. Returns the files, and the
-    name that stands for each one dropped.
+    name that replaces each one dropped.
     """
     kept: dict[tuple[str, Path], str] = {}
     aliases = {}

@@ -1,4 +1,4 @@
-"""Asks the world, once, what the plan depends on."""
+"""Gathers a plan's inputs from files, git and the environment: the version, the commit and the timestamp."""
 
 import json
 import os
@@ -20,18 +20,19 @@ from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, read_text
 from provisor.support.process import capture_output
 
+ORIGIN_FILE = "provisor-origin.json"
 
-def last_commit(folder: Path) -> tuple[str | None, int | None]:
+
+def _find_last_commit(folder: Path) -> tuple[str | None, int | None]:
     # The history of this folder: an sdist that is unpacked inside some other repository has none.
     if not capture_output("git", "log", "-1", "--format=%H", "--", ".", cwd=folder):
         return None, None
-    commit, _, date = (
-        capture_output("git", "log", "-1", "--no-show-signature", "--format=%H %ct", cwd=folder) or ""
-    ).partition(" ")
+    output = capture_output("git", "log", "-1", "--no-show-signature", "--format=%H %ct", cwd=folder) or ""
+    commit, _, date = output.partition(" ")
     return (commit, int(date)) if date.isdigit() else (None, None)
 
 
-def version_in_file(path: Path, pattern: str | None, named_at: Location | None) -> Version:
+def read_version_file(path: Path, pattern: str | None, named_at: Location | None) -> Version:
     text = read_text(path, named_at)
     if pattern:
         match = re.search(pattern, text, re.M)
@@ -50,8 +51,8 @@ def version_in_file(path: Path, pattern: str | None, named_at: Location | None) 
     return versions.parse_version(found, Location(display(path), text.count("\n", 0, start) + 1))
 
 
-def version_from_tags(folder: Path, prefix: str | None, *, nightly: bool) -> Version | None:
-    if last_commit(folder)[0] is None:
+def read_tag_version(folder: Path, prefix: str | None, *, nightly: bool) -> Version | None:
+    if _find_last_commit(folder)[0] is None:
         return None
     globs = [f"--match={start}[0-9]*" for start in (["v", ""] if prefix is None else [prefix])]
     while described := capture_output("git", "describe", "--tags", "--long", *globs, cwd=folder):
@@ -64,11 +65,8 @@ def version_from_tags(folder: Path, prefix: str | None, *, nightly: bool) -> Ver
         # With two version tags on one commit, such as the last candidate and the release, the later counts.
         for other in (capture_output("git", "tag", "--points-at", f"{tag}^{{commit}}", cwd=folder) or "").split():
             with suppress(InvalidVersion):
-                version = (
-                    max(version, Version(other.removeprefix(prefix or "")))
-                    if other.startswith(prefix or "")
-                    else version
-                )
+                if other.startswith(prefix or ""):
+                    version = max(version, Version(other.removeprefix(prefix or "")))
         # A nightly of a tagged commit must still sort after the release.
         return versions.after_tag(version, int(commits)) if int(commits) or nightly else version
     return None
@@ -77,14 +75,14 @@ def version_from_tags(folder: Path, prefix: str | None, *, nightly: bool) -> Ver
 def gather_context(
     folder: Path, project: Project, nightly_pattern: str | None, installed: Iterable[ToolkitVersion] = ()
 ) -> Context:
-    commit, timestamp = last_commit(folder)
+    commit, timestamp = _find_last_commit(folder)
     if commit is None and (folder / "PKG-INFO").is_file() and (known := read_origin(folder)):
         commit, timestamp = known.commit, known.timestamp
     if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
         if not re.fullmatch(r"[0-9]{1,11}", epoch.strip()):
             raise UsageError(f'SOURCE_DATE_EPOCH is "{epoch}". Set it to seconds since 1970, or unset it.')
         timestamp = int(epoch)
-    stated = _version(folder, project, nightly=bool(nightly_pattern))
+    stated = _resolve_version(folder, project, nightly=bool(nightly_pattern))
     version = stated or Version("0.0.0")
     if nightly_pattern:
         if timestamp is None:
@@ -103,16 +101,16 @@ def gather_context(
     )
 
 
-def _version(folder: Path, project: Project, *, nightly: bool) -> Version | None:
+def _resolve_version(folder: Path, project: Project, *, nightly: bool) -> Version | None:
     source = project.version
     if isinstance(source, str):
         return versions.parse_version(source)
     if source and source.file:
-        return version_in_file(folder / source.file, source.pattern, origin(source.file))
-    # An sdist has no tags, and says what they were when it was made.
+        return read_version_file(folder / source.file, source.pattern, origin(source.file))
+    # An sdist has no tags, but PKG-INFO records the version that they produced.
     if (folder / "PKG-INFO").is_file() and not (folder / ".git").exists():
-        return version_in_file(folder / "PKG-INFO", r"^Version:\s*(\S+)", None)
-    if tagged := version_from_tags(folder, source.tag_prefix if source else None, nightly=nightly):
+        return read_version_file(folder / "PKG-INFO", r"^Version:\s*(\S+)", None)
+    if tagged := read_tag_version(folder, source.tag_prefix if source else None, nightly=nightly):
         return tagged
     if source is None and "version" not in project.dynamic:
         return None
@@ -123,12 +121,9 @@ def _version(folder: Path, project: Project, *, nightly: bool) -> Version | None
     )
 
 
-ORIGIN_FILE = "provisor-origin.json"
-
-
 @dataclass(frozen=True)
 class Origin:
-    """What git knew of sources that have since left it."""
+    """The git state that an sdist records for its sources."""
 
     commit: str | None = None
     timestamp: int | None = None
@@ -139,7 +134,7 @@ class Origin:
 
 
 def read_origin(folder: Path) -> Origin | None:
-    """None unless the folder is an unpacked sdist of Provisor's."""
+    """Return the recorded origin, or None unless the folder is an unpacked sdist that Provisor made."""
     with suppress(OSError, ValueError):
         match None if (folder / ".git").exists() else json.loads((folder / ORIGIN_FILE).read_bytes()):
             case {"commit": str() | None as commit, "timestamp": int() | None as time, "nightly": bool(nightly)}:

@@ -1,4 +1,4 @@
-"""Finds the project that a command is about, and the templates that it replaces."""
+"""Locates a command's project, its manifest and its template overrides."""
 
 from pathlib import Path
 
@@ -8,13 +8,13 @@ from provisor.support.templates import Templates
 
 
 def find_project_folder(manifest: Path) -> Path:
-    """The manifest's own folder, unless that holds nothing but manifests and the current one is a project."""
+    """Return the manifest's folder, or the current one if that is a project and the former has only manifests."""
     is_alone = all(path.suffix in (".yaml", ".yml", ".md") for path in manifest.parent.glob("*"))
     return Path() if is_alone and (Path() / "CMakeLists.txt").is_file() else manifest.parent
 
 
 def load_optional_project(project: Path | str | None, manifest: Path | str | None) -> tuple[Path, Manifest | None]:
-    """For a command that works on packages: the project that is named, or else the current folder's if it has one."""
+    """Load the named project, or else the current folder's if it has one, for commands that work on packages."""
     file = Path(manifest) if manifest else None
     folder = Path(project) if project else find_project_folder(file) if file else Path()
     return folder, load_manifest(folder, file) if file or project or find_manifest(folder) else None
@@ -25,6 +25,6 @@ def project_templates(folder: Path, manifest: Manifest | None, kind: str = "pack
 
 
 def manifest_path(folder: Path, manifest: Path | str | None) -> Path:
-    """Links are followed up to its folder only, since git knows the file by its own name."""
+    """Return the manifest's absolute path. Only its folder is resolved, since git knows the file by its own name."""
     file = Path(manifest or find_manifest(folder) or "")
     return file.parent.resolve() / file.name

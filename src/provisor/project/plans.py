@@ -1,4 +1,4 @@
-"""`provisor plan`."""
+"""`provisor plan`: loads a project and plans its release."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +23,7 @@ def plan(
     changed: Iterable[Path | str] | None = None,
     since: str | None = None,
 ) -> Plan:
-    """Every cell of the project's release, or those that `selection` leaves.
+    """Plan every cell of the project's release, or those that match `selection`.
 
     With `changed` (paths from the project's folder) or `since` (a git revision), only those that the change affects.
     """
@@ -34,9 +34,8 @@ def plan(
         return plan_all(loaded, selection, context)
     paths: list[Path | str] = [changed] if isinstance(changed, str) else list(changed or ())
     paths += changed_since(folder, since) if since is not None else []
-    options = PlanOptions(
-        choose=lambda cells: affected_cells(cells, paths, folder, loaded, manifest_path(folder, manifest))
-    )
+    file = manifest_path(folder, manifest)
+    options = PlanOptions(choose=lambda cells: affected_cells(cells, paths, folder, loaded, file))
     return plan_all(loaded, selection, context, options)
 
 

@@ -1,4 +1,4 @@
-"""Checks out the git submodules that a fresh clone lacks."""
+"""Lists a project's source files, and checks out its missing git submodules."""
 
 import os
 import re
@@ -11,67 +11,63 @@ from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, matcher, walk_files
 from provisor.support.process import Command, Runner, capture_output
 
+_OUTPUTS = ("/build/", "/dist/", "/wheelhouse/", ".tox/", ".nox/")
+# A folder with one of these was made by a tool: an environment, a cache or a build tree.
+_MARKER_FILES = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta")
+
+
+def _find_missing_submodules(folder: Path, *options: str) -> list[str]:
+    return re.findall(r"^-\w+ (.+)$", capture_output("git", "submodule", "status", *options, cwd=folder) or "", re.M)
+
 
 def sync_submodules(project: Path, runner: Runner) -> None:
-    """A submodule that is there is left at its commit, since someone may be working in it."""
+    """Check out the missing submodules. The others stay at their commits, since someone may be working in them."""
     if not (project / ".gitmodules").is_file() or not (project / ".git").exists():
         return
-    missing = re.findall(r"^-\w+ (.+)$", capture_output("git", "submodule", "status", cwd=project) or "", re.M)
+    missing = _find_missing_submodules(project)
     for action in (["sync"], ["update", "--init"]) if missing else ():
         outcome = runner.run(Command(["git", "submodule", *action, "--recursive", "--", *missing], cwd=project))
         if not outcome.ok:
             raise PrerequisiteError(
                 f"could not check out {', '.join(missing)}:\n{outcome.tail}\n"
-                "Mend that, or build without them with --skip_submodule_sync."
+                "Fix that, or build without them with --skip_submodule_sync."
             )
 
 
-_OUTPUTS = ("/build/", "/dist/", "/wheelhouse/", ".tox/", ".nox/")
-# A folder with one of these was made by a tool: an environment, a cache or a build tree.
-_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta")
-
-
 def project_files(folder: Path, include: Sequence[str], outputs: Collection[Path]) -> dict[str, Path]:
-    """By their paths from `folder`. A link stands for what it leads to. `include` adds files that git ignores."""
-    names = _listed(folder, "--cached", "--recurse-submodules")
-    if names:
-        _check_submodules(folder)
-        files = _followed(folder, names)
+    """Return the source files by relative path, following symlinks. `include` adds files that git ignores."""
+    if names := _git_ls_files(folder, "--cached", "--recurse-submodules"):
+        if missing := _find_missing_submodules(folder, "--recursive", "--", "."):
+            raise PrerequisiteError(
+                f"the submodule {missing[0]} is not checked out, so its sources would be missing. "
+                "Run `git submodule update --init --recursive`."
+            )
+        files = _follow_links(folder, names)
     else:
-        # What an sdist holds was chosen already, and may be ignored by the .gitignore that came with it.
+        # An sdist's files were already selected, and may be ignored by the .gitignore that came with it.
         is_sdist = (folder / "PKG-INFO").is_file()
-        walked = _walk(folder, outputs, _never if is_sdist else _ignoring(folder))
-        files = without(DEFAULT_EXCLUDES, _followed(folder, walked))
+        walked = _walk(folder, outputs) if is_sdist else _walk(folder, outputs, _make_ignore_filter(folder))
+        files = without(DEFAULT_EXCLUDES, _follow_links(folder, walked))
     if include:
-        wanted = matcher(include)
-        files |= without(DEFAULT_EXCLUDES, _followed(folder, filter(wanted, _walk(folder, outputs, _never))))
+        files |= without(DEFAULT_EXCLUDES, _follow_links(folder, filter(matcher(include), _walk(folder, outputs))))
     return files
 
 
 def untracked_files(folder: Path, outputs: Collection[Path]) -> dict[str, Path]:
-    """The files of a git checkout that are neither added nor ignored."""
-    if not _listed(folder, "--cached"):
+    """Return the files of a git checkout that are neither added nor ignored."""
+    if not _git_ls_files(folder, "--cached"):
         return {}
     inner = [output for output in outputs if not folder.is_relative_to(output)]
-    names = _listed(folder, "--others", "--exclude-standard")
-    files = _followed(folder, (name for name in names if not any(map((folder / name).is_relative_to, inner))))
+    names = _git_ls_files(folder, "--others", "--exclude-standard")
+    files = _follow_links(folder, (name for name in names if not any(map((folder / name).is_relative_to, inner))))
     return without((*DEFAULT_EXCLUDES, *_OUTPUTS), files)
 
 
-def _listed(folder: Path, *options: str) -> list[str]:
+def _git_ls_files(folder: Path, *options: str) -> list[str]:
     return list(filter(None, (capture_output("git", "ls-files", "-z", *options, cwd=folder) or "").split("\0")))
 
 
-def _check_submodules(folder: Path) -> None:
-    status = capture_output("git", "submodule", "status", "--recursive", "--", ".", cwd=folder) or ""
-    if missing := re.findall(r"^-\w+ (.+)$", status, re.M):
-        raise PrerequisiteError(
-            f"the submodule {missing[0]} is not checked out, so its sources would be missing. "
-            "Run `git submodule update --init --recursive`."
-        )
-
-
-def _followed(folder: Path, names: Iterable[str]) -> dict[str, Path]:
+def _follow_links(folder: Path, names: Iterable[str]) -> dict[str, Path]:
     files = {}
     for name in names:
         path = folder / name
@@ -84,8 +80,10 @@ def _followed(folder: Path, names: Iterable[str]) -> dict[str, Path]:
     return files
 
 
-def _walk(folder: Path, outputs: Collection[Path], is_ignored: Callable[[str], bool]) -> Iterator[str]:
-    """Files, and links to folders."""
+def _walk(
+    folder: Path, outputs: Collection[Path], is_ignored: Callable[[str], bool] = lambda _: False
+) -> Iterator[str]:
+    """Yield the relative paths of files and of symlinks to folders."""
     for parent, subfolders, names in os.walk(folder):
         start = Path(parent).relative_to(folder)
         subfolders[:] = [
@@ -93,28 +91,23 @@ def _walk(folder: Path, outputs: Collection[Path], is_ignored: Callable[[str], b
             for name in subfolders
             if name != ".git"
             and Path(parent, name) not in outputs
-            and not any(Path(parent, name, mark).exists() for mark in _MARKS)
+            and not any(Path(parent, name, mark).exists() for mark in _MARKER_FILES)
             and not is_ignored(f"{(start / name).as_posix()}/")
         ]
         links = [name for name in subfolders if Path(parent, name).is_symlink()]
         yield from (path for name in (*names, *links) if not is_ignored(path := (start / name).as_posix()))
 
 
-def _never(name: str) -> bool:
-    return False
-
-
-def _ignoring(folder: Path) -> Callable[[str], bool]:
-    """A test of a path against the usual output folders and each .gitignore above it."""
+def _make_ignore_filter(folder: Path) -> Callable[[str], bool]:
+    """Return a predicate that tests a path against the usual output folders and each .gitignore above it."""
     is_output = matcher(_OUTPUTS)
 
     @cache
     def rules(parent: PurePosixPath) -> Callable[[str], bool]:
         path = folder / parent / ".gitignore"
+        text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
         try:
-            return matcher(
-                path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if path.is_file() else ()
-            )
+            return matcher(text.splitlines())
         except ValueError as error:
             raise UsageError(f"{error}. Correct it.", Location(display(path))) from None
 

@@ -62,7 +62,7 @@ def test_text_reaches_the_pipelines(tmp_path):
 
 def test_a_define_with_a_line_break_is_refused(tmp_path):
     project = small_project(tmp_path, r'cmake: {defines: {DIR: "C:\new"}}')
-    assert "provisor.yaml:4:19: DIR holds a line break" in provisor("build", cwd=project, code=2).stderr
+    assert "provisor.yaml:4:19: DIR contains a line break" in provisor("build", cwd=project, code=2).stderr
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import pytest
 
 from kit import write
 from provisor.cmake.options import affordable_jobs, memory_per_job
-from provisor.cmake.output import Watcher
+from provisor.cmake.output import OutputParser
 from provisor.cmake.tree import check_cmake_cache
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.support.capacity import cgroup_values
@@ -55,7 +55,7 @@ def test_cgroup_limits_are_read_from_every_level_of_both_versions(tmp_path):
     ],
 )
 def test_the_first_error_of_each_tool_is_found(line):
-    watcher = Watcher(Reporter())
+    watcher = OutputParser(Reporter())
     for text in [
         "[1/9] Building error.c.o",
         "FAILED: a.o",

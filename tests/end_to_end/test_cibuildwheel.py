@@ -49,7 +49,7 @@ def test_cibuildwheel_accepts_the_configuration_of_a_dry_run(platform, tag, tmp_
     assert not (tmp_path / "build").exists()
     system = platform.partition("-")[0]
     assert re.search(rf"-m cibuildwheel \S+ --platform {system} --output-dir ", done.stdout)
-    write(tmp_path, {"pyproject.toml": re.search(r"would hold:\n(.*)Its backend", done.stderr, re.S)[1]})
+    write(tmp_path, {"pyproject.toml": re.search(r"would contain:\n(.*)Its backend", done.stderr, re.S)[1]})
     listed = run(sys.executable, "-m", "cibuildwheel", "--platform", system, "--print-build-identifiers", cwd=tmp_path)
     assert listed.stdout.split() == [f"cp3{minor}-{tag}" for minor in (10, 11, 12, 13)]
 
@@ -65,7 +65,7 @@ def test_the_cell_and_the_flags_reach_the_inner_build(tmp_path):
         "--flavor=gpu --platform=linux-x86_64 --cuda=12.9 --config=Debug '--cmake_extra_defines=X=a b'\"'\"'$c'",
         "--tensorrt_home=/host/opt/trt",
         "--nightly",
-        "PIP_INDEX_URL holds a login",
+        "PIP_INDEX_URL contains a login",
     ):
         assert text in done.stderr
     assert "secret" not in done.stderr + done.stdout

@@ -1,4 +1,4 @@
-"""`provisor build`: plan, toolchain, CMake, pack, validate, and only then deliver."""
+"""Implements `provisor build`: plan, provision, run CMake, pack, validate, and only then deliver."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class BuildResult:
 
 
 class ValidationError(WorkError):
-    """What was packed has an error finding, and was kept out of the output folder."""
+    """A package has an error finding, so it was kept out of the output folder."""
 
     def __init__(self, report: Report, out: Path) -> None:
         super().__init__(
@@ -57,16 +57,16 @@ def build(
     options: BuildOptions | None = None,
     reporter: Reporter | None = None,
 ) -> BuildResult:
-    """Builds, tests and packs. The output folder changes only once everything has passed."""
+    """Build, test and pack a project. The output folder changes only once everything has passed."""
     options, reporter = options or BuildOptions(), reporter or Reporter()
     loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
     folder = Path(project).resolve()
     manifest_file = manifest_path(folder, manifest)
     configs, homes = choose_configs(options.configs), choose_homes(loaded, options.homes)
     _check_options(options)
-    wanted, checks = options.cell_options, replace(options.checks, waivers=(*loaded.waivers, *options.waivers))
-    plan, toolkits = choose_cells(folder, loaded, wanted, homes, reporter)
-    if wanted.kinds != options.requested_kinds:
+    cell_options, checks = options.cell_options, replace(options.checks, waivers=(*loaded.waivers, *options.waivers))
+    plan, toolkits = choose_cells(folder, loaded, cell_options, homes, reporter)
+    if cell_options.kinds != options.requested_kinds:
         reporter.warn("nothing is packed without the build phase. Add --build.")
     templates = project_templates(folder, loaded)
     templates.check(origin(loaded.templates))
@@ -76,7 +76,7 @@ def build(
         _check_name(path)
     if options.sync_submodules and not options.offline:
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
-    products = [
+    contexts = [
         PackContext(
             project=plan.project_of(cell),
             folder=folder,
@@ -89,33 +89,35 @@ def build(
         )
         for cell in plan.cells
     ]
-    for product in products:
-        _warn_of_templates(product)
+    for context in contexts:
+        _warn_of_templates(context)
     # Packing and validating check the same. Only a first build is long enough for that to be too late.
     if not all(has_packed(build_dir / cell.id / config) for cell in plan.cells for config in configs):
-        _check_early(plan, products, wanted, checks)
+        _check_early(plan, contexts, cell_options, checks)
 
     moves: dict[Path, Path] = {}
-    whole = Report((), (), options.strict)
-    with ExitStack() as held:
-        held.enter_context(with_environment({"UV_OFFLINE": "1"} if options.offline else {}))
+    combined = Report((), (), options.strict)
+    with ExitStack() as stack:
+        stack.enter_context(with_environment({"UV_OFFLINE": "1"} if options.offline else {}))
         if not options.dry_run:
             check_writable(build_dir, "--build-dir")
-            if wanted.kinds:
+            if cell_options.kinds:
                 check_writable(out, "--out")
-            held.enter_context(in_use())
+            stack.enter_context(in_use())
         # A package that belongs to no cell, such as the sdist, needs no compiler.
         own = [planned for planned in plan.artifacts if planned.cell is None]
-        compiled = [] if own and len(own) == len(wanted.kinds) else products
-        runner, needs = Runner(reporter, dry_run=options.dry_run), options.toolchain_options
-        fetcher = open_fetcher(folder, loaded, manifest_file, needs, runner)
+        compiled = [] if own and len(own) == len(cell_options.kinds) else contexts
+        runner, toolchain_options = Runner(reporter, dry_run=options.dry_run), options.toolchain_options
+        fetcher = open_fetcher(folder, loaded, manifest_file, toolchain_options, runner)
         cells = [
-            (product.cell, wanted.native_kinds(product.cell)) for product in compiled if wanted.compiles(product.cell)
+            (context.cell, cell_options.native_kinds(context.cell))
+            for context in compiled
+            if cell_options.compiles(context.cell)
         ]
-        tools = provision_toolchains(cells, folder, needs, toolkits, homes, fetcher, runner)
+        tools = provision_toolchains(cells, folder, toolchain_options, toolkits, homes, fetcher, runner)
         if not options.dry_run:
-            works = [build_dir / product.cell.id / config for product in compiled for config in configs]
-            _hold(build_dir, [*works, *(build_dir / planned.kind for planned in own)], held, reporter)
+            works = [build_dir / context.cell.id / config for context in compiled for config in configs]
+            _lock_work_folders(build_dir, [*works, *(build_dir / planned.kind for planned in own)], stack, reporter)
         template = PackJob(
             folder=build_dir,
             config=configs[0],
@@ -125,25 +127,27 @@ def build(
             nightly=options.nightly,
             tools=tools.package_tools,
         )
-        run = _Run(plan, options, tools, template, held)
+        run = _Run(plan, options, tools, template, stack)
         for config in configs:
             packed = run.build_cells(compiled, config)
             for planned in own if config == configs[0] else ():
-                packed += planned.api.packer.pack(planned, products[0], run.start(build_dir / planned.kind, config))
+                packed += planned.api.packer.pack(planned, contexts[0], run.start(build_dir / planned.kind, config))
             if len({path.name for path in packed}) < len(packed):
                 merged = build_dir / compiled[-1].cell.id / config / "pack/merged"
                 packed = merge_packages(packed, merged, loaded, templates, reporter)
             if packed:
                 with reporter.step("Validate"):
-                    report = _validate(packed, plan, replace(checks, tools=tools.package_tools), reporter)
+                    report = validate_cached(packed, plan, replace(checks, tools=tools.package_tools), reporter)
                     if not report.ok:
                         raise ValidationError(report, out)
-                # Every configuration gives the same file names.
+                # Every configuration produces the same file names.
                 targets = {path: out / ("" if config == configs[0] else config) / path.name for path in packed}
-                whole = whole.joined(report.moved({str(path): display(target) for path, target in targets.items()}))
+                combined = combined.joined(
+                    report.moved({str(path): display(target) for path, target in targets.items()})
+                )
                 moves |= targets
         deliver(moves.items())
-    return BuildResult(plan, tuple(moves.values()), whole)
+    return BuildResult(plan, tuple(moves.values()), combined)
 
 
 @dataclass(frozen=True)
@@ -155,38 +159,38 @@ class _Run:
     tools: ResolvedToolchains
     template: PackJob
     """Its folder is the build folder."""
-    held: ExitStack
+    stack: ExitStack
 
     def start(self, work: Path, config: str) -> PackJob:
         """Open a work folder's log, empty its packages, and return the job that packs there."""
         usual = self.template
-        runner = self.held.enter_context(
-            _workspace(usual.folder, work, usual.runner.reporter, dry_run=usual.runner.dry_run)
+        runner = self.stack.enter_context(
+            _open_workspace(usual.folder, work, usual.runner.reporter, dry_run=usual.runner.dry_run)
         )
         return replace(usual, folder=work / "pack", config=config, runner=runner)
 
-    def build_cells(self, products: Sequence[PackContext], config: str) -> list[Path]:
-        wanted, packed = self.options.cell_options, []
+    def build_cells(self, contexts: Sequence[PackContext], config: str) -> list[Path]:
+        cell_options, packed = self.options.cell_options, []
         shared: set[tuple[str, str]] = set()
-        for product in products:
-            cell = product.cell
+        for context in contexts:
+            cell = context.cell
             job = self.start(self.template.folder / cell.id / config, config)
-            product.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
-            if wanted.uses_cibuildwheel and not cell.platform.is_custom:
+            context.reporter.note(f"{cell.id} {config}: {self.plan.project.name} {self.plan.context.version}")
+            if cell_options.uses_cibuildwheel and not cell.platform.is_custom:
                 from provisor.builder.cibuildwheel import build_with_cibuildwheel
 
                 packed += build_with_cibuildwheel(
-                    product, job.manifest_file, config, self.options, job.folder.parent, job.runner
+                    context, job.manifest_file, config, self.options, job.folder.parent, job.runner
                 )
-            if not wanted.compiles(cell):
+            if not cell_options.compiles(cell):
                 continue
-            artifacts = _native_artifacts(self.plan, cell, wanted)
+            artifacts = _native_artifacts(self.plan, cell, cell_options)
             staged = [planned for planned in artifacts if not planned.is_shared]
-            packed += build_cell(product, wanted.native_kinds(cell), staged, self.options.phases, self.tools, job)
+            packed += build_cell(context, cell_options.native_kinds(cell), staged, self.options.phases, self.tools, job)
             for planned in artifacts:
                 if planned.is_shared and (planned.kind, planned.name) not in shared:
                     shared.add((planned.kind, planned.name))
-                    packed += planned.api.packer.pack(planned, product, job)
+                    packed += planned.api.packer.pack(planned, context, job)
         return packed
 
 
@@ -194,18 +198,6 @@ def _native_artifacts(plan: Plan, cell: Cell, options: CellOptions) -> list[Plan
     return [
         planned for planned in plan.artifacts_of(cell) if not (options.uses_cibuildwheel and planned.kind == "wheel")
     ]
-
-
-def _validate(packages: Sequence[Path], plan: Plan, checks: Checks, reporter: Reporter) -> Report:
-    def validate() -> Report:
-        from provisor.audit.check import check
-
-        return check(packages, plan, checks, reporter)
-
-    if checks.resolve or checks.install:  # These ask an index and the machine.
-        return validate()
-    record = packages[0].parent.with_name("validated.json")
-    return validate_cached(packages, (plan, checks.strict, checks.waivers), record, validate)
 
 
 def _check_options(options: BuildOptions) -> None:
@@ -216,11 +208,11 @@ def _check_options(options: BuildOptions) -> None:
         raise UsageError(f'there is no package kind "{name}". {suggest(name, known)}')
 
 
-def _check_early(plan: Plan, products: Sequence[PackContext], options: CellOptions, checks: Checks) -> None:
+def _check_early(plan: Plan, contexts: Sequence[PackContext], options: CellOptions, checks: Checks) -> None:
     check_waivers(checks.waivers)
-    for product in products:
-        for planned in _native_artifacts(plan, product.cell, options):
-            planned.api.packer.check(planned, product)
+    for context in contexts:
+        for planned in _native_artifacts(plan, context.cell, options):
+            planned.api.packer.check(planned, context)
 
 
 def _check_name(folder: Path) -> None:
@@ -230,26 +222,26 @@ def _check_name(folder: Path) -> None:
         raise UsageError(f"the name of {folder} is not UTF-8, which CMake and uv need. Rename that folder.")
 
 
-def _warn_of_templates(product: PackContext) -> None:
-    for layer in (*product.cell.define_layers, *product.cell.env_layers):
+def _warn_of_templates(context: PackContext) -> None:
+    for layer in (*context.cell.define_layers, *context.cell.env_layers):
         for text in layer.values():
             if isinstance(text, str) and origin(text) and looks_like_template(text):
-                product.reporter.warn(
+                context.reporter.warn(
                     f'{origin(text)}: this is passed on as it is. To fill it in, write {{fill: "{text}"}}.'
                 )
 
 
-def _hold(build_dir: Path, works: Sequence[Path], held: ExitStack, reporter: Reporter) -> None:
-    """In one order, or two builds with their configurations the other way round would wait for each other."""
+def _lock_work_folders(build_dir: Path, works: Sequence[Path], stack: ExitStack, reporter: Reporter) -> None:
+    """Lock the folders in sorted order, so that two builds cannot deadlock."""
     if not build_dir.exists():
         write_text(build_dir / ".gitignore", "*\n")
     for work in sorted(set(works)):
-        held.enter_context(locked(work, reporter))
+        stack.enter_context(locked(work, reporter))
 
 
 @contextmanager
-def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool) -> Iterator[Runner]:
-    """Starts one cell and configuration's packages and log afresh."""
+def _open_workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool) -> Iterator[Runner]:
+    """Empty a work folder's packages and log, and yield the runner that writes the log."""
     if dry_run:
         yield Runner(reporter, dry_run=True)
         return
@@ -258,20 +250,20 @@ def _workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool
         try:
             yield Runner(reporter, log)
         finally:
-            offer_compile_commands(work / "tree", build_dir)
+            _copy_compile_commands(work / "tree", build_dir)
 
 
-_NAME = "compile_commands.json"
+_COMPILE_COMMANDS = "compile_commands.json"
 
 
-def offer_compile_commands(tree: Path, build_dir: Path) -> None:
-    """A copy, since Windows may forbid a link. A build does not fail for want of it."""
-    target = build_dir / _NAME
+def _copy_compile_commands(tree: Path, build_dir: Path) -> None:
+    """Copy the compilation database to the top of the build folder, where editors look. Windows may forbid a link."""
+    target = build_dir / _COMPILE_COMMANDS
     # The folder is also a tree that the user configured, and the file there is that tree's.
     if (build_dir / "CMakeCache.txt").exists():
         return
     with suppress(OSError):
-        commands = (tree / _NAME).read_bytes()
+        commands = (tree / _COMPILE_COMMANDS).read_bytes()
         # An editor reads the project again whenever the file is touched.
         if not target.exists() or target.read_bytes() != commands:
             with replacing(target) as partial:

@@ -25,7 +25,7 @@ from provisor.toolchains.toolchain import assemble_toolchain, extended_environme
 
 
 def build_cell(
-    product: PackContext,
+    context: PackContext,
     kinds: Sequence[str],
     artifacts: Sequence[PlannedArtifact],
     phases: Phases,
@@ -33,20 +33,20 @@ def build_cell(
     packing: PackJob,
 ) -> list[Path]:
     """Compile a cell, and pack those of its artifacts that are made from its stages."""
-    cell, choice = product.cell, tools.choices[product.cell.id]
+    cell, selection = context.cell, tools.selections[context.cell.id]
     config, work, runner = packing.config, packing.folder.parent, packing.runner
     with with_environment(resolved_values(cell.env)):
-        toolchain = assemble_toolchain(choice, product.folder, tools.fetcher, runner)
+        toolchain = assemble_toolchain(selection, context.folder, tools.fetcher, runner)
         if toolchain.sources:
             from provisor.cmake.native import build_natives
 
             jobs = job_count(cell, phases, Reporter())
-            toolchain = build_natives(cell, toolchain, config, product.folder, jobs, runner)
-    product = replace(
-        product,
+            toolchain = build_natives(cell, toolchain, config, context.folder, jobs, runner)
+    context = replace(
+        context,
         runtime=runtime_libraries(cell, toolchain.sdks),
         links_own_runtime=bool(toolchain.gcc),
-        materials=tuple(materials_of(choice, tools.fetcher)),
+        materials=tuple(materials_of(selection, tools.fetcher)),
     )
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
     components = [
@@ -54,48 +54,48 @@ def build_cell(
         for kind in kinds
         for name in components_of(PACKAGE_KINDS[kind].settings(cell.settings).components, cell.providers)
     ]
-    paths = HostPaths(product.folder, toolchain.places)
+    paths = HostPaths(context.folder, toolchain.places)
     job = CMakeBuild(
         cell=cell,
-        defines=paths.all_filled(cell.defines),
-        env=paths.all_filled(cell.env),
+        defines=paths.fill_all(cell.defines),
+        env=paths.fill_all(cell.env),
         toolchain=toolchain,
         config=config,
         phases=phases,
         components=tuple(dict.fromkeys([*components, *[EVERYTHING] * has_backend])),
-        project=product.folder,
+        project=context.folder,
         work=work,
-        timestamp=product.timestamp,
+        timestamp=context.timestamp,
     )
     stages = build_and_install(job, list(toolchain.pythons)[: 1 if has_backend else None], runner)
-    wheels = {python: (product.project, stage) for python, stage in stages.items()}
+    wheels = {python: (context.project, stage) for python, stage in stages.items()}
     if has_backend and stages and not cell.core_cell:
-        wheels = dict(_with_backend(product, job, next(iter(stages.values())), tools, runner))
+        wheels = dict(_build_backend_wheels(context, job, next(iter(stages.values())), tools, runner))
     if not stages or runner.dry_run:
         return []
-    return pack_cached(artifacts, product, replace(packing, stages=list(stages.values()), wheels=wheels))
+    return pack_cached(artifacts, context, replace(packing, stages=list(stages.values()), wheels=wheels))
 
 
-def _with_backend(
-    product: PackContext, job: CMakeBuild, stage: Stage, tools: ResolvedToolchains, runner: Runner
+def _build_backend_wheels(
+    context: PackContext, job: CMakeBuild, stage: Stage, tools: ResolvedToolchains, runner: Runner
 ) -> Iterator[tuple[Python, tuple[Project, Stage]]]:
     from provisor.cmake.backend import BackendJob, run_backend
     from provisor.packages.wheel.backend_wheel import import_backend_wheel
     from provisor.project.sources import project_files, untracked_files
 
-    folder, backend = product.folder, job.cell.settings.wheel.backend
+    folder, backend = context.folder, job.cell.settings.wheel.backend
     if backend is None:
         return
     task = BackendJob(
         job=job,
         backend=backend,
         stage=stage,
-        sources=project_files(folder, backend.include, product.outputs) | untracked_files(folder, product.outputs),
-        version=str(product.context.version),
+        sources=project_files(folder, backend.include, context.outputs) | untracked_files(folder, context.outputs),
+        version=str(context.context.version),
         jobs=job_count(job.cell, job.phases, Reporter()),
     )
-    for python, choice in zip(job.toolchain.pythons, tools.choices[job.cell.id].pythons, strict=True):
+    for python, selection in zip(job.toolchain.pythons, tools.selections[job.cell.id].pythons, strict=True):
         with runner.reporter.step(f"Run {backend.build_backend} for {python.name}"):
-            built = run_backend(task, python, partial(extended_environment, choice, tools.fetcher), runner)
+            built = run_backend(task, python, partial(extended_environment, selection, tools.fetcher), runner)
         if built:
-            yield python, import_backend_wheel(product, built, stage)
+            yield python, import_backend_wheel(context, built, stage)

@@ -1,6 +1,6 @@
 """`--builder cibuildwheel`.
 
-cibuildwheel is given a small package of Provisor's making, whose backend runs `provisor build` on the project. So
+cibuildwheel is given a small generated package, whose backend runs `provisor build` on the project. So
 the project may name any backend or none. On Linux that happens in a container, on a copy of the sources.
 """
 
@@ -53,13 +53,13 @@ _NETWORK_VARIABLES = (
 Setting = str | int | Sequence[str]
 
 
-def identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
-    """The Pythons that the native builder would take. cibuildwheel skips those that an earlier wheel serves."""
+def list_identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
+    """Return cibuildwheel's build identifiers for the Pythons that the native builder would use."""
     if cell.platform.is_custom:
         known = ", ".join(PLATFORMS)
         raise UsageError(f"cibuildwheel builds for {known}, and not {cell.platform.name}. Leave out --builder.")
-    wanted = options.pythons or (cell.settings.wheel.pythons if options.all_pythons else ())
-    names = [_python_name(text) for text in wanted] or [find_python().name]
+    requested = options.pythons or (cell.settings.wheel.pythons if options.all_pythons else ())
+    names = [_python_name(text) for text in requested] or [find_python().name]
     return [cell.platform.cibuildwheel_identifier(name) for name in dict.fromkeys(names)]
 
 
@@ -70,8 +70,8 @@ def _python_name(text: str) -> str:
         return find_python(text).name
 
 
-def configuration(cell: Cell, builds: Sequence[str], reporter: Reporter) -> dict[str, Setting]:
-    """The [tool.cibuildwheel] table. Each CIBW_ variable wins over its key."""
+def make_configuration(cell: Cell, builds: Sequence[str], reporter: Reporter) -> dict[str, Setting]:
+    """Return the [tool.cibuildwheel] table. Each CIBW_ variable overrides its key."""
     architecture = cell.platform.cibuildwheel_architecture
     table: dict[str, Setting] = {
         "build": builds,
@@ -96,13 +96,13 @@ def _passed_variables(reporter: Reporter) -> list[str]:
     names = [name for name in _NETWORK_VARIABLES if os.environ.get(name)]
     if secret := [name for name in names if "@" in os.environ[name]]:
         reporter.warn(
-            f"{', '.join(secret)} holds a login, which cibuildwheel would print, so the container does not get it. "
+            f"{', '.join(secret)} contains a login, which cibuildwheel would print, so the container does not get it. "
             "To pass it all the same, name it in CIBW_ENVIRONMENT_PASS_LINUX."
         )
     return [name for name in names if name not in secret]
 
 
-def pyproject(backend: str, table: Mapping[str, Setting]) -> str:
+def render_pyproject(backend: str, table: Mapping[str, Setting]) -> str:
     tables = {
         "build-system": {"requires": [], "build-backend": backend, "backend-path": ["."]},
         "tool.cibuildwheel": table,
@@ -114,7 +114,7 @@ def pyproject(backend: str, table: Mapping[str, Setting]) -> str:
 
 
 def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Callable[[Path], str]) -> list[str]:
-    """The flags with which `provisor build` packs this cell's wheels, and nothing else."""
+    """Return the flags with which `provisor build` packs this cell's wheels, and nothing else."""
     selection = options.selection
     is_old = cell.platform.system == "linux" and cell.settings.toolchain.glibc != _IMAGE_GLIBC
     values: dict[str, Sequence[object]] = {
@@ -173,7 +173,7 @@ class BackendValues(TypedDict):
     output: str
 
 
-def values_in_container(product: PackContext, manifest_file: Path, config: str, options: BuildOptions) -> BackendValues:
+def values_in_container(packing: PackContext, manifest_file: Path, config: str, options: BuildOptions) -> BackendValues:
     def on_host(path: Path) -> str:
         return str(_HOST.joinpath(*path.parts[1:]))
 
@@ -182,11 +182,11 @@ def values_in_container(product: PackContext, manifest_file: Path, config: str, 
     return BackendValues(
         arguments=[
             str(_PROJECT),
-            f"--manifest={_PROJECT / _manifest_inside(product.folder, manifest_file)}",
+            f"--manifest={_PROJECT / _manifest_inside(packing.folder, manifest_file)}",
             f"--build-dir={_SCRATCH / 'build'}",
-            *build_flags(product.cell, config, options, on_host),
+            *build_flags(packing.cell, config, options, on_host),
         ],
-        environment=_dated(product),
+        environment=_timestamp_environment(packing),
         python=None,
         base_pythons=[f"/opt/python/cp3{minor}-cp3{minor}/bin/python" for minor in minors],
         requirements=[str(item) for item in parsed if "extra" not in str(item.marker)],
@@ -196,13 +196,14 @@ def values_in_container(product: PackContext, manifest_file: Path, config: str, 
 
 
 def values_on_host(
-    product: PackContext, manifest_file: Path, config: str, options: BuildOptions, own: Path, wheels: Path
+    packing: PackContext, manifest_file: Path, config: str, options: BuildOptions, own: Path, wheels: Path
 ) -> BackendValues:
-    """On Windows and macOS, cibuildwheel's Pythons are on this machine, with the project and this Provisor."""
-    places = [str(product.folder), f"--manifest={manifest_file}", f"--build-dir={own / 'build'}"]
+    """Return the values for Windows and macOS, where cibuildwheel's Pythons are on this machine."""
+    places = [str(packing.folder), f"--manifest={manifest_file}", f"--build-dir={own / 'build'}"]
     return BackendValues(
-        arguments=[*places, *build_flags(product.cell, config, options, str)],
-        environment=_dated(product) | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ},
+        arguments=[*places, *build_flags(packing.cell, config, options, str)],
+        environment=_timestamp_environment(packing)
+        | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ},
         python=sys.executable,
         base_pythons=[],
         requirements=[],
@@ -211,8 +212,8 @@ def values_on_host(
     )
 
 
-def _dated(product: PackContext) -> dict[str, str]:
-    return {} if product.context.timestamp is None else {"SOURCE_DATE_EPOCH": str(product.context.timestamp)}
+def _timestamp_environment(packing: PackContext) -> dict[str, str]:
+    return {} if packing.context.timestamp is None else {"SOURCE_DATE_EPOCH": str(packing.context.timestamp)}
 
 
 def _manifest_inside(folder: Path, manifest_file: Path) -> str:
@@ -221,23 +222,23 @@ def _manifest_inside(folder: Path, manifest_file: Path) -> str:
     return f"{PACKAGE}/manifest/{manifest_file.name}"
 
 
-def container_files(product: PackContext, manifest_file: Path, *, nightly: bool) -> dict[str, Source]:
-    """The sources, with what git knew of them, and this very Provisor."""
-    folder, context, manifest = product.folder, product.context, load_manifest(product.folder, manifest_file)
+def container_files(packing: PackContext, manifest_file: Path, *, nightly: bool) -> dict[str, Source]:
+    """Return the files to copy into the container: the sources, their commit, and this Provisor."""
+    folder, context, manifest = packing.folder, packing.context, load_manifest(packing.folder, manifest_file)
     check_paths_are_inside(folder, manifest)
-    backend = product.cell.settings.wheel.backend
+    backend = packing.cell.settings.wheel.backend
     files: dict[str, Source] = {
-        **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), product.outputs),
-        **untracked_files(folder, product.outputs),
+        **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), packing.outputs),
+        **untracked_files(folder, packing.outputs),
         ORIGIN_FILE: Origin(context.commit, context.timestamp, nightly).to_bytes(),
     }
     if context.has_version:
-        files["PKG-INFO"] = core_metadata(product.project, folder, product.project.name, context.version, {})
+        files["PKG-INFO"] = core_metadata(packing.project, folder, packing.project.name, context.version, {})
     inside = PurePosixPath(_manifest_inside(folder, manifest_file))
     files[str(inside)] = manifest_file
     if manifest_file.with_name(LOCK_FILE).is_file():
         files[str(inside.with_name(LOCK_FILE))] = manifest_file.with_name(LOCK_FILE)
-    trees = {"provisor": Path(__file__).resolve().parents[2]} | {
+    trees = {"provisor": Path(__file__).resolve().parents[1]} | {
         f"provisor/data/{name}": data_dir(name) for name in _DATA
     }
     for name, root in trees.items():
@@ -256,30 +257,30 @@ def copy_files(files: Mapping[str, Source], into: Path) -> None:
 
 
 _CONTAINER_SYSTEMS = ("linux",)
-_BACKEND = "provisor_door"
+_BACKEND = "provisor_backend"
 _FAILURE = "Provisor ended with exit code"
 _SHOWN_LINES = 40
 
 
 def build_with_cibuildwheel(
-    product: PackContext, manifest_file: Path, config: str, options: BuildOptions, work: Path, runner: Runner
+    packing: PackContext, manifest_file: Path, config: str, options: BuildOptions, work: Path, runner: Runner
 ) -> list[Path]:
-    """Builds the cell's wheels, and returns them. They are left in `work / "pack"`."""
+    """Build the cell's wheels into `work / "pack"`, and return their paths."""
     _check_options(options)
-    cell, reporter, own = product.cell, runner.reporter, work / "cibuildwheel"
+    cell, reporter, own = packing.cell, runner.reporter, work / "cibuildwheel"
     if not (cell.wheel_names or cell.aliases):
         return []  # In the split layout, earlier cells pack all that this one has.
     in_container = cell.platform.system in _CONTAINER_SYSTEMS
-    project = own / "project" if in_container else product.folder
+    project = own / "project" if in_container else packing.folder
     package, wheels = (project if in_container else own) / PACKAGE, own / "wheels"
-    builds = identifiers(cell, options.toolchain_options)
-    settings = pyproject(_BACKEND, configuration(cell, builds, reporter))
+    builds = list_identifiers(cell, options.toolchain_options)
+    settings = render_pyproject(_BACKEND, make_configuration(cell, builds, reporter))
     values = (
-        values_in_container(product, manifest_file, config, options)
+        values_in_container(packing, manifest_file, config, options)
         if in_container
-        else values_on_host(product, manifest_file, config, options, own, wheels)
+        else values_on_host(packing, manifest_file, config, options, own, wheels)
     )
-    program: list[str | Path] = [
+    launcher: list[str | Path] = [
         sys.executable,
         "-P",
         "-m",
@@ -288,11 +289,13 @@ def build_with_cibuildwheel(
         "--platform",
         cell.platform.system,
     ]
-    command = Command([*program, "--output-dir", wheels], {"PYTHONUTF8": "1"}, project)
-    _check_machine(runner, in_container=in_container)
+    command = Command([*launcher, "--output-dir", wheels], {"PYTHONUTF8": "1"}, project)
+    _check_prerequisites(runner, in_container=in_container)
     if runner.dry_run:
         inner = Command(["provisor", "build", *values["arguments"]], values["environment"])
-        reporter.note(f"{display(package / 'pyproject.toml')} would hold:\n{settings}\nIts backend would run:\n{inner}")
+        reporter.note(
+            f"{display(package / 'pyproject.toml')} would contain:\n{settings}\nIts backend would run:\n{inner}"
+        )
         runner.run(command)
         return []
 
@@ -300,11 +303,11 @@ def build_with_cibuildwheel(
         empty_folder(wheels)
         empty_folder(project if in_container else package)
         if in_container:
-            copy_files(container_files(product, manifest_file, nightly=options.nightly), project)
-        backend = product.templates.render("cibuildwheel_backend.py", **values, failure=_FAILURE)
+            copy_files(container_files(packing, manifest_file, nightly=options.nightly), project)
+        backend = packing.templates.render("cibuildwheel_backend.py", **values, failure=_FAILURE)
         write_text(package / f"{_BACKEND}.py", backend.decode())
         write_text(package / "pyproject.toml", settings)
-        _check_identifiers(program, builds, project)
+        _check_identifiers(launcher, builds, project)
     with reporter.step("Build with cibuildwheel"):
         _run(command, builds, runner, work / "build.log")
     moves = {path: work / "pack" / path.name for path in sorted(wheels.glob("*.whl"))}
@@ -321,7 +324,7 @@ def _check_options(options: BuildOptions) -> None:
         raise UsageError("only the native builder can give a wheel another name. Leave out the builder.")
 
 
-def _check_machine(runner: Runner, *, in_container: bool) -> None:
+def _check_prerequisites(runner: Runner, *, in_container: bool) -> None:
     engines = [os.environ.get(f"CIBW_CONTAINER_ENGINE{end}") for end in ("", "_LINUX")]
     lacking = None
     if find_spec("cibuildwheel") is None:
@@ -334,11 +337,11 @@ def _check_machine(runner: Runner, *, in_container: bool) -> None:
         runner.reporter.warn(lacking)
 
 
-def _check_identifiers(program: Sequence[str | Path], builds: Sequence[str], project: Path) -> None:
-    """cibuildwheel passes over a Python that it does not know, and a release would lack that wheel."""
+def _check_identifiers(launcher: Sequence[str | Path], builds: Sequence[str], project: Path) -> None:
+    """Raise for a Python that cibuildwheel does not know. It would skip it, and a release would lack that wheel."""
     if any(re.fullmatch(r"CIBW_(BUILD|SKIP|ARCHS\w*)", name) and value for name, value in os.environ.items()):
         return
-    known = capture_output(*program, "--print-build-identifiers", cwd=project)
+    known = capture_output(*launcher, "--print-build-identifiers", cwd=project)
     if known is not None and (missing := [name for name in builds if name not in known.split()]):
         raise PrerequisiteError(
             f"cibuildwheel {metadata.version('cibuildwheel')} does not build {', '.join(missing)}. "
@@ -347,7 +350,7 @@ def _check_identifiers(program: Sequence[str | Path], builds: Sequence[str], pro
 
 
 def _run(command: Command, builds: Sequence[str], runner: Runner, log: Path) -> None:
-    """When Provisor fails inside, its message is shown, and not the pages that pip and cibuildwheel add to it."""
+    """Run cibuildwheel. If Provisor fails inside, show its message without the output of pip and cibuildwheel."""
     recent: deque[str] = deque(maxlen=_SHOWN_LINES)
     failures: list[tuple[int, str]] = []
     started: list[str] = []

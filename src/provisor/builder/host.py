@@ -1,4 +1,4 @@
-"""Settles what a build is to do on this machine: its cells, its Pythons and its configurations."""
+"""Decides which cells a build plans on this machine."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,16 +68,16 @@ def choose_cells(
                 yield cell
 
     # A cross-compiler can only use its own C library.
-    wanted = PlanOptions(
+    plan_options = PlanOptions(
         kinds=options.kinds, is_portable=lambda target: options.portable or is_cross_build(host, target)
     )
     if options.all:
         here = replace(selection, platform=selection.platform or host.name)
-        plan = plan_all(manifest, here, context, replace(wanted, choose=buildable))
+        plan = plan_all(manifest, here, context, replace(plan_options, choose=buildable))
         if not plan.cells:
             raise PrerequisiteError("this machine can build none of the cells. `provisor doctor` says what it lacks.")
         return plan, toolkits
-    plan = plan_one(manifest, selection, context, wanted)
+    plan = plan_one(manifest, selection, context, plan_options)
     (cell,) = plan.cells
     if (reason := why_not(cell)) and not options.dry_run:
         raise PrerequisiteError(

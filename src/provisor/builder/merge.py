@@ -24,7 +24,7 @@ def merge(
     project: Path | str | None = None,
     reporter: Reporter | None = None,
 ) -> tuple[Path, ...]:
-    """Copies the packages in `paths`, at any depth, to `out`. Those of one name are merged, if their kind allows."""
+    """Copy the packages in `paths`, at any depth, to `out`. Those of one name are merged, if their kind allows."""
     out, files = Path(out), []
     for path in map(Path, paths):
         if not path.exists():

@@ -31,7 +31,7 @@ from provisor.toolchains.resolver import ToolchainResolver, ToolchainSelection
 @dataclass(frozen=True)
 class ResolvedToolchains:
     fetcher: Fetcher
-    choices: Mapping[str, ToolchainSelection]
+    selections: Mapping[str, ToolchainSelection]
     """By the id of each cell that is compiled here."""
     package_tools: Mapping[str, Path]
     """By the name of the package kind that needs each."""
@@ -59,14 +59,14 @@ def provision_toolchains(
     runner: Runner,
 ) -> ResolvedToolchains:
     """Select the toolchain of each cell, given the kinds to pack from it, and fetch what is missing."""
-    choices = {}
+    selections = {}
     tools: dict[PackageTool, tuple[str, Path | PackageRequest]] = {}
     with runner.reporter.step("Find the toolchain"):
         for cell, kinds in cells:
             resolver = ToolchainResolver(ToolRequirements(cell, Platform(host_platform())), fetcher, runner)
             has_wheel = "wheel" in kinds and not cell.core_cell
             with with_environment(resolved_values(cell.env)):  # It may name the compiler or an SDK.
-                choices[cell.id] = resolver.choose(
+                selections[cell.id] = resolver.choose(
                     folder / cell.settings.cmake.source,
                     _choose_pythons(cell, options, fetcher.pinned_pythons, has_wheel=has_wheel),
                     toolkits,
@@ -84,29 +84,29 @@ def provision_toolchains(
                     found = resolver.package_tool(tool)
                     if need == "required" or isinstance(found, Path) or fetcher.can_get(found):
                         tools[tool] = (name, found)
-    requests = [request for choice in choices.values() for request in choice.wants]
+    requests = [request for selection in selections.values() for request in selection.wants]
     fetcher.fetch([*requests, *(found for _, found in tools.values() if isinstance(found, PackageRequest))])
     paths = {
         name: found if isinstance(found, Path) else tool.executable_in(fetcher.folder(found))
         for tool, (name, found) in tools.items()
     }
-    return ResolvedToolchains(fetcher, choices, paths)
+    return ResolvedToolchains(fetcher, selections, paths)
 
 
 def _choose_pythons(
     cell: Cell, options: ToolchainOptions, pinned: Sequence[str], *, has_wheel: bool
 ) -> list[Python | str]:
-    """One Python for each wheel that the cell is to give. One that must be fetched is only a name."""
+    """Return one Python for each wheel that the cell produces. One that must be fetched is only a name."""
     wheel = cell.settings.wheel
     needs_headers = has_wheel and wheel.abi != "none"
 
-    def find(wanted: str | None) -> Python | str:
+    def find(requested: str | None) -> Python | str:
         try:
-            python = find_python(wanted)
+            python = find_python(requested)
         except PrerequisiteError:
             with suppress(ValueError):
-                name = python_version(wanted or "")
-                return Text.at(name, where) if (where := origin(wanted)) else name
+                name = python_version(requested or "")
+                return Text.at(name, where) if (where := origin(requested)) else name
             raise
         return python if python.has_headers or python.is_named or not needs_headers else python.name
 

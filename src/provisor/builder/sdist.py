@@ -1,4 +1,4 @@
-"""The source distribution."""
+"""Implements `provisor.sdist`."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def sdist(
     nightly: bool = False,
     reporter: Reporter | None = None,
 ) -> Path:
-    """Writes the project's one sdist, which serves every flavor, to `out` or else to PROJECT/dist."""
+    """Write the project's sdist, which serves every flavor, to `out` or else to PROJECT/dist."""
     loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
     folder, reporter = Path(project).resolve(), reporter or Reporter()
     file = Path(manifest or find_manifest(folder) or "").resolve()

@@ -1,6 +1,5 @@
 """Runs the project's own PEP 517 backend against a stage, on a copy of the sources, since backends write there."""
 
-import json
 import shutil
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provisor.cmake.compiler_cache import StablePaths
-from provisor.cmake.compiler_env import HostPaths, compiler_environment, with_flags, write_toolchain_file
-from provisor.cmake.incremental import stamps
+from provisor.cmake.compiler_env import HostPaths, compiler_environment, prepend_flags, write_toolchain_file
 from provisor.cmake.options import CMakeBuild
 from provisor.cmake.run import is_stripped
 from provisor.cmake.tree import initial_environment
@@ -18,9 +16,9 @@ from provisor.cmake.variables import build_environment
 from provisor.manifest.model import Backend
 from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
-from provisor.support.files import cache_dir, display, empty_folder, walk_files, write_text
-from provisor.support.fingerprints import fingerprint_of
+from provisor.support.files import cache_dir, display, empty_folder, walk_files
 from provisor.support.process import Command, Runner, prepended
+from provisor.support.state import StepRecord, hash_files, stamp_files
 from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import library_dirs
@@ -28,7 +26,7 @@ from provisor.toolchains.toolchain import library_dirs
 _DATA_TREES = {"purelib": PLATLIB, "platlib": PLATLIB, "data": "data", "headers": "headers", "scripts": "scripts"}
 _JOB_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS")
 Extend = Callable[[Sequence[str]], Environment]
-"""Gives the build environment with more requirements in it."""
+"""Returns the build environment with more requirements installed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,50 +41,51 @@ class BackendJob:
 
 
 def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner) -> Stage | None:
-    """The backend's wheel, unpacked as a stage. It is built again only if something that goes into it has changed."""
+    """Return the backend's wheel, unpacked as a stage. It is rebuilt only if one of its inputs has changed."""
     job, backend = task.job, task.backend
     work = job.work / "backend" / python.abi_tag
-    env = _environment(task, python, work, dry_run=runner.dry_run)
-    places = HostPaths(job.project, job.toolchain.places, {"stage": task.stage.prefix.as_posix()}, env)
-    env |= places.all_filled(backend.env)
+    env = _make_environment(task, python, work, dry_run=runner.dry_run)
+    paths = HostPaths(job.project, job.toolchain.places, {"stage": task.stage.prefix.as_posix()}, env)
+    env |= paths.fill_all(backend.env)
     options = {
-        name: places.filled(value) if isinstance(value, str) else list(value)
+        name: paths.fill(value) if isinstance(value, str) else list(value)
         for name, value in backend.config_settings.items()
         if isinstance(value, str | tuple)
     }
     if runner.dry_run:
         runner.reporter.note(f"Would build a wheel with {backend.build_backend} in a copy of {backend.source}")
         return None
-    installed = {str(path): fingerprint_of(path).hex() for path in walk_files(task.stage.root)}
-    kit = job.toolchain.pythons[python]
-    steady = {name: value for name, value in env.items() if name not in _JOB_VARIABLES}
-    recipe = json.dumps(
-        [repr(backend), steady, options, initial_environment(), installed, stamps(task.sources.values()), repr(kit)]
+    record = StepRecord(
+        work / "built.json",
+        backend=[backend, options],
+        environment=initial_environment() | {name: value for name, value in env.items() if name not in _JOB_VARIABLES},
+        stage=hash_files(walk_files(task.stage.root)),
+        sources=stamp_files(task.sources.values()),
+        python=job.toolchain.pythons[python],
     )
-    record = work / "recipe.json"
     with suppress(OSError, ValueError, zipfile.BadZipFile):
-        if record.read_text(encoding="utf-8") == recipe:
+        if record.load():
             (wheel,) = (work / "wheel").glob("*.whl")
-            return _unpacked(wheel, work / "stage", task.stage)
-    record.unlink(missing_ok=True)
+            return _unpack_wheel(wheel, work / "stage", task.stage)
+    record.discard()
     copy = empty_folder(work / "source")
     for name, path in task.sources.items():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy / name)
     write_toolchain_file(work / "toolchain.cmake", job.cell, job.defines, job.toolchain, {})
-    wheel = _call_hooks(task, kit.environment, extend, work, env, options, runner)
+    wheel = _call_hooks(task, job.toolchain.pythons[python].environment, extend, work, env, options, runner)
     try:
-        stage = _unpacked(wheel, work / "stage", task.stage)
+        stage = _unpack_wheel(wheel, work / "stage", task.stage)
     except zipfile.BadZipFile as error:
-        raise WorkError(f"{backend.build_backend} wrote a damaged {display(wheel)}: {error}. Build again.") from None
-    write_text(record, recipe)
+        raise WorkError(f"{backend.build_backend} wrote a corrupt {display(wheel)}: {error}. Build again.") from None
+    record.save()
     shutil.rmtree(copy, ignore_errors=True)
     return stage
 
 
-def _environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool) -> dict[str, str]:
+def _make_environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool) -> dict[str, str]:
     job = task.job
-    cell, toolchain, kit = job.cell, job.toolchain, job.toolchain.pythons[python]
+    cell, toolchain, python_env = job.cell, job.toolchain, job.toolchain.pythons[python]
     path_map = {cache_dir(): "cache", job.work: ".", work / "source": "."}
     base = build_environment(toolchain, python, job.timestamp) | dict(job.env)
     env = compiler_environment(cell, job.defines, toolchain, base, [task.stage.prefix, *toolchain.prefixes], path_map)
@@ -98,13 +97,13 @@ def _environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool)
     if toolchain.environment and cell.platform.system == "windows":
         env["DISTUTILS_USE_SDK"] = "1"
     if cell.platform.system == "linux" and is_stripped(cell, job.config):
-        env |= with_flags("LDFLAGS", ["-s"], env)
+        env |= prepend_flags("LDFLAGS", ["-s"], env)
     if toolchain.gcc:
         # The flags and headers that a Python remembers are for the compiler and the machine that built it.
-        include = kit.target / f"include/python{python.name}" if kit.target else Path(python.include)
+        include = python_env.target / f"include/python{python.name}" if python_env.target else Path(python.include)
         flags = ["-O0", "-g"] if job.config == "Debug" else ["-O3", "-DNDEBUG"]
-        env |= with_flags("CPPFLAGS", [f"-I{StablePaths(work, dry_run).headers(include, python.version)}"], env)
-        env |= with_flags("CFLAGS", flags, env) | with_flags("CXXFLAGS", flags, env)
+        env |= prepend_flags("CPPFLAGS", [f"-I{StablePaths(work, dry_run).headers(include, python.version)}"], env)
+        env |= prepend_flags("CFLAGS", flags, env) | prepend_flags("CXXFLAGS", flags, env)
         env |= {"LDSHARED": f"{env['CC']} -shared", "LDCXXSHARED": f"{env['CXX']} -shared"}
     return env
 
@@ -143,8 +142,8 @@ def _call_hooks(
         ) from None
 
 
-def _unpacked(wheel: Path, root: Path, native: Stage) -> Stage:
-    """Repair finds the libraries that the extension needs in the `native` stage."""
+def _unpack_wheel(wheel: Path, root: Path, native: Stage) -> Stage:
+    """Unpack a wheel as a stage, whose binaries find the libraries that they need in the `native` stage."""
     empty_folder(root)
     for tree in TREES:
         (root / tree).mkdir()

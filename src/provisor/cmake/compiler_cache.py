@@ -1,9 +1,4 @@
-"""Sets ccache or sccache up so that other checkouts and other machines can use what this build compiles.
-
-Every Python then has the same paths, and Ninja compiles again only what really includes Python's headers, even in a
-project that puts them on every target's path. And every machine has the same relative paths, wherever its cache is,
-so that a shared compiler cache hits and search paths take the same room in a binary.
-"""
+"""Sets up ccache or sccache and stable paths, so that other checkouts and machines can reuse what is compiled."""
 
 import hashlib
 import os
@@ -18,8 +13,9 @@ from pathlib import Path
 
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.support.files import cache_dir, empty_folder, walk_files, write_text, writing_to
+from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
 from provisor.support.process import Command, Runner, capture_output
+from provisor.support.state import StepRecord, stamp_files
 from provisor.toolchains.cache import INSTALLED, OBJECTS
 from provisor.toolchains.mirrors import without_secrets
 from provisor.toolchains.toolchain import Toolchain
@@ -29,6 +25,12 @@ FOLDER = "_provisor"
 
 @dataclass(frozen=True)
 class StablePaths:
+    """Symlinks inside a build tree to folders outside it, which keep compiler commands the same.
+
+    Every Python then has the same paths, so Ninja recompiles only what really includes Python's headers. Every machine
+    has the same relative paths, so a shared compiler cache hits and search paths take the same room in a binary.
+    """
+
     tree: Path
     dry_run: bool
     """Then nothing is made, and every path stays as it is."""
@@ -46,25 +48,21 @@ class StablePaths:
         return folder
 
     def cached(self, path: Path) -> Path:
-        """An entry of the cache is named after its contents, so its name is the same on every machine."""
+        """Return a stable path for a path in the cache, whose entries have the same names on every machine."""
         parts = path.relative_to(cache_dir()).parts if path.is_relative_to(cache_dir()) else ()
-        if len(parts) < 2 or parts[0] not in INSTALLED:  # PROVISOR_CACHE_DIR may hold other things.
+        if len(parts) < 2 or parts[0] not in INSTALLED:  # PROVISOR_CACHE_DIR may contain other things.
             return path
         kind, entry, *rest = parts
         return self.link(entry, cache_dir() / kind / entry).joinpath(*rest)
 
     def headers(self, include: Path, identity: str) -> Path:
-        """A copy and not a link, since Ninja goes by the files' times."""
-        copy, record = self.tree / FOLDER / "python/include", self.tree / FOLDER / "python/include.from"
+        """Copy Python's headers into the tree. A link would not do, since Ninja compares modification times."""
+        copy = self.tree / FOLDER / "python/include"
         if self.dry_run or not (include / "Python.h").is_file():
             return include
-        wanted = f"{identity} {include} {(include / 'patchlevel.h').stat().st_mtime_ns}"
-        if not (
-            record.is_file()
-            and (copy / "Python.h").is_file()
-            and record.read_bytes() == wanted.encode(errors="surrogateescape")
-        ):
-            record.unlink(missing_ok=True)
+        record = StepRecord(copy.with_suffix(".json"), python=identity, source=stamp_files([include / "patchlevel.h"]))
+        if not record.load():
+            record.discard()
             empty_folder(copy)
             for header in walk_files(include):
                 target = copy / header.relative_to(include)
@@ -74,7 +72,7 @@ class StablePaths:
             # Debian's pyconfig.h only includes the real one, from a folder that a sysroot does not have.
             for real in include.parent.glob(f"{platform.machine()}-*/{include.name}/pyconfig.h"):
                 shutil.copyfile(real, copy / real.name)
-            write_text(record, wanted)
+            record.save(files=[copy / "Python.h"])
         return copy
 
 
@@ -82,22 +80,22 @@ REMOTE = "PROVISOR_REMOTE_CACHE"
 
 
 @contextmanager
-def compiler_cache(toolchain: Toolchain, project: Path, work: Path, runner: Runner) -> Iterator[None]:
-    """The settings go into this process's environment, so that the remote's password reaches no log."""
-    program, remote = toolchain.launcher, os.environ.get(REMOTE, "").strip()
-    if program is None or runner.dry_run:
+def use_compiler_cache(toolchain: Toolchain, project: Path, work: Path, runner: Runner) -> Iterator[None]:
+    """Configure the compiler cache through the environment, so that the remote's password reaches no log."""
+    executable, remote = toolchain.launcher, os.environ.get(REMOTE, "").strip()
+    if executable is None or runner.dry_run:
         yield
         return
     if remote and not remote.startswith(("redis://", "rediss://", "redis+unix:")):
         raise UsageError(f'{REMOTE} is "{without_secrets(remote)}". Write it as redis://HOST:PORT.')
-    # Someone who has installed the program has a cache of their own for it, and settings.
-    is_ours = program.is_relative_to(cache_dir()) or bool(os.environ.get("PROVISOR_CACHE_DIR"))
-    folder = cache_dir() / OBJECTS / program.stem if is_ours else None
-    if program.stem == "sccache":
-        with _sccache(program, folder, remote, runner):
+    # Someone who has installed ccache or sccache has a cache of their own for it, and settings.
+    is_ours = executable.is_relative_to(cache_dir()) or bool(os.environ.get("PROVISOR_CACHE_DIR"))
+    folder = cache_dir() / OBJECTS / executable.stem if is_ours else None
+    if executable.stem == "sccache":
+        with _use_sccache(executable, folder, remote, runner):
             yield
     else:
-        with _ccache(toolchain, folder, remote, project, work, runner):
+        with _use_ccache(toolchain, folder, remote, project, work, runner):
             yield
 
 
@@ -106,7 +104,7 @@ def _unless_set(settings: dict[str, object]) -> dict[str, str]:
 
 
 @contextmanager
-def _ccache(
+def _use_ccache(
     toolchain: Toolchain, folder: Path | None, remote: str, project: Path, work: Path, runner: Runner
 ) -> Iterator[None]:
     shared = next((path for path in (project, *project.parents[:-1]) if work.is_relative_to(path)), project)
@@ -140,8 +138,8 @@ def _ccache(
 
 
 @contextmanager
-def _sccache(program: Path, folder: Path | None, remote: str, runner: Runner) -> Iterator[None]:
-    """Its server keeps the settings that it was started with, so other settings take a server of their own."""
+def _use_sccache(executable: Path, folder: Path | None, remote: str, runner: Runner) -> Iterator[None]:
+    """Start a private sccache server if there are settings, since a running one keeps those it started with."""
     settings = _unless_set({"SCCACHE_DIR": folder, "SCCACHE_REDIS": remote})
     if not settings:
         yield
@@ -149,10 +147,10 @@ def _sccache(program: Path, folder: Path | None, remote: str, runner: Runner) ->
     with socket.create_server(("127.0.0.1", 0)) as probe:
         settings["SCCACHE_SERVER_PORT"] = str(probe.getsockname()[1])
     with with_environment(settings):
-        outcome = runner.run(Command([program, "--start-server"]))
+        outcome = runner.run(Command([executable, "--start-server"]))
         if not outcome.ok:
             raise PrerequisiteError(f"sccache does not start:\n{without_secrets(outcome.tail)}\nCheck {REMOTE}.")
         try:
             yield
         finally:
-            runner.run(Command([program, "--stop-server"]))
+            runner.run(Command([executable, "--stop-server"]))

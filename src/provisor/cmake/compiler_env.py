@@ -1,4 +1,4 @@
-"""Tells a build that Provisor does not configure about the cell's toolchain, in the variables that all of them read."""
+"""Describes the cell's toolchain to build systems that Provisor does not configure, through CC, CFLAGS and so on."""
 
 import os
 import shlex
@@ -28,15 +28,15 @@ def compiler_environment(
     prefixes: Sequence[Path],
     path_map: Mapping[Path, str],
 ) -> dict[str, str]:
-    """`base` with CC, CFLAGS and their like. `path_map` has the folders whose names must not get into a binary."""
+    """Return `base` with the compiler's variables. `path_map` has the folders whose names must stay out of binaries."""
     env, system, defines = dict(base), cell.platform.system, untyped(defines)
     is_msvc = system == "windows" and not toolchain.gcc
-    programs = [path.parent for path in (toolchain.cmake, toolchain.ninja) if path]
+    tool_folders = [path.parent for path in (toolchain.cmake, toolchain.ninja) if path]
     if gcc := toolchain.gcc:
         # By bare names, since make cannot take a space in a compiler's path.
         names = {"CC": "gcc", "CXX": "g++", "AR": "ar", "RANLIB": "ranlib", "NM": "nm", "STRIP": "strip", "LD": "ld"}
         env |= {variable: gcc.program(name).name for variable, name in names.items()} | {"CHOST": gcc.triple}
-        programs.append(gcc.prefix / "bin")
+        tool_folders.append(gcc.prefix / "bin")
     env |= {
         name: defines[key]
         for name, key in (("CC", "CMAKE_C_COMPILER"), ("CXX", "CMAKE_CXX_COMPILER"))
@@ -57,8 +57,8 @@ def compiler_environment(
     ):
         env |= prepended(variable, folders, env)
     # These come last, so that a build requirement's own cmake or ninja is the one that is found.
-    env["PATH"] = os.pathsep.join([env.get("PATH", environ().get("PATH", "")), *map(str, dict.fromkeys(programs))])
-    if toolchain.cmake.parent not in map(Path, env["PATH"].split(os.pathsep)[: -len(programs)]):
+    env["PATH"] = os.pathsep.join([env.get("PATH", environ().get("PATH", "")), *map(str, dict.fromkeys(tool_folders))])
+    if toolchain.cmake.parent not in map(Path, env["PATH"].split(os.pathsep)[: -len(tool_folders)]):
         env |= prepended("PATH", [toolchain.cmake.parent], env)
     if is_msvc or cell.platform.is_custom:
         return env
@@ -69,12 +69,12 @@ def compiler_environment(
     linking += [f"-Wl,-rpath-link,{folder}" for folder in libraries if system == "linux"]
     linking += (_STATIC_RUNTIME if system == "linux" else ["-static"]) if toolchain.gcc else ()
     for variable, flags in (("CPPFLAGS", maps), ("LDFLAGS", linking)):
-        env |= with_flags(variable, [flag for flag in flags if shlex.quote(flag) == flag], env)
+        env |= prepend_flags(variable, [flag for flag in flags if shlex.quote(flag) == flag], env)
     return env
 
 
-def with_flags(variable: str, flags: Sequence[str], over: Mapping[str, str]) -> dict[str, str]:
-    """The user's own flags come last, and so win."""
+def prepend_flags(variable: str, flags: Sequence[str], over: Mapping[str, str]) -> dict[str, str]:
+    """Put flags before those in a variable, so that the user's own win."""
     words = [*map(shlex.quote, flags), over.get(variable, environ().get(variable, ""))]
     return {variable: " ".join(words).strip()} if flags else {}
 
@@ -82,7 +82,7 @@ def with_flags(variable: str, flags: Sequence[str], over: Mapping[str, str]) -> 
 def write_toolchain_file(
     path: Path, cell: Cell, defines: Mapping[str, str], toolchain: Toolchain, more: Mapping[str, str | Path]
 ) -> None:
-    """For a CMake that another program starts, and that finds this through CMAKE_TOOLCHAIN_FILE."""
+    """Write the CMAKE_TOOLCHAIN_FILE for a CMake that another tool starts."""
     variables: dict[str, str | Path] = {
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
         **{name: value for name, value in cell.variables.items() if name.startswith("CMAKE_OSX_")},
@@ -92,12 +92,12 @@ def write_toolchain_file(
     for name in cell.custom_platform.defines if cell.custom_platform else ():
         variables |= untyped({name: defines[name]}) if name in defines else {}
     own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or untyped(defines).get("CMAKE_TOOLCHAIN_FILE")
-    lines = [f'set({name} {_literal(value)} CACHE STRING "")' for name, value in variables.items()]
-    lines += [f"include({_literal(own)})"] if own else []
+    lines = [f'set({name} {_quote_for_cmake(value)} CACHE STRING "")' for name, value in variables.items()]
+    lines += [f"include({_quote_for_cmake(own)})"] if own else []
     write_text(path, "\n".join([*lines, ""]))
 
 
-def _literal(value: str | Path) -> str:
+def _quote_for_cmake(value: str | Path) -> str:
     text, fence = value.as_posix() if isinstance(value, Path) else value, "="
     while f"]{fence}" in text:
         fence += "="
@@ -106,6 +106,8 @@ def _literal(value: str | Path) -> str:
 
 @dataclass(frozen=True)
 class HostPaths:
+    """Fills the placeholders that the plan left: this machine's folders and variables."""
+
     project: Path
     roots: Mapping[str, Path]
     own: Mapping[str, str] = field(default_factory=dict)
@@ -113,11 +115,11 @@ class HostPaths:
     env: Mapping[str, str] = field(default_factory=dict)
     """What Provisor sets on top of its own environment."""
 
-    def filled(self, text: str) -> str:
+    def fill(self, text: str) -> str:
         return resolve_template(text, self._value)
 
-    def all_filled(self, values: Mapping[str, object]) -> dict[str, str]:
-        return {name: self.filled(value) for name, value in values.items() if isinstance(value, str)}
+    def fill_all(self, values: Mapping[str, object]) -> dict[str, str]:
+        return {name: self.fill(value) for name, value in values.items() if isinstance(value, str)}
 
     def _value(self, part: Placeholder, text: str) -> str:
         if part.name == "env":

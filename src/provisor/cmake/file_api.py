@@ -1,4 +1,4 @@
-"""CMake's own account of what it configured, through its File API."""
+"""Reads what CMake configured, through its File API."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class Configured:
     """The files outside the tree that CMake read."""
     tools: dict[str, str]
     installed_binaries: tuple[tuple[Path, ...], ...]
-    """For each library, module or program that is installed, its file in the tree and those made with it."""
+    """For each library, module or executable that is installed, its file in the tree and those made with it."""
     is_current: bool
     """False once a file that CMake read has changed."""
     inside_outputs: tuple[Path, ...] = ()
@@ -39,22 +39,22 @@ class Configured:
     """As `installed_binaries`, with those that no `install(TARGETS)` names."""
 
 
-def request(tree: Path) -> None:
-    # CMake names a reply after its contents, and would keep a damaged one that has the right name.
+def write_queries(tree: Path) -> None:
+    # CMake names a reply after its contents, and would keep a corrupt one that has the right name.
     shutil.rmtree(tree / _API / "reply", ignore_errors=True)
     for query in _QUERIES:
         write_text(tree / _API / "query" / _CLIENT / query, "")
 
 
-def read(tree: Path, config: str) -> Configured | None:
-    """None when the tree has no whole answer, and so must be configured again."""
+def read_reply(tree: Path, config: str) -> Configured | None:
+    """Return None if the tree has no complete reply, and so must be configured again."""
     try:
-        return _read(tree, config)
+        return _parse_reply(tree, config)
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
-def _read(tree: Path, config: str) -> Configured:
+def _parse_reply(tree: Path, config: str) -> Configured:
     reply, real_tree = tree / _API / "reply", tree.resolve()
 
     def load(reference: dict[str, Any]) -> Any:
@@ -76,24 +76,24 @@ def _read(tree: Path, config: str) -> Configured:
     ]
     inputs = [Path(files["paths"]["source"], item["path"]) for item in files["inputs"]]
     return Configured(
-        tools=_tools(
+        tools=_read_tool_versions(
             tree, index["cmake"]["version"]["string"], [item["language"] for item in toolchains["toolchains"]]
         ),
-        installed_binaries=_binaries((target for target in targets if "install" in target), tree),
-        binaries=_binaries(targets, tree),
+        installed_binaries=_list_binaries((target for target in targets if "install" in target), tree),
+        binaries=_list_binaries(targets, tree),
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),
         is_current=all(path.exists() and path.stat().st_mtime_ns <= written for path in inputs),
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},
         targets=frozenset(target["name"] for target in targets),
         components=frozenset(item["component"] for item in installers if "component" in item),
-        link_dirs=tuple(dict.fromkeys([*(path for t in targets for path in _link_dirs(t, tree)), *implicit])),
+        link_dirs=tuple(dict.fromkeys([*(path for t in targets for path in _list_link_dirs(t, tree)), *implicit])),
         outside_outputs=tuple(path for path in outputs if not path.is_relative_to(real_tree)),
         inside_outputs=tuple(path for path in outputs if path.is_relative_to(real_tree)),
         folders=tuple(tree / folder["build"] for folder in chosen["directories"]),
     )
 
 
-def _binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple[Path, ...], ...]:
+def _list_binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple[Path, ...], ...]:
     return tuple(
         tuple(tree / artifact["path"] for artifact in target["artifacts"])
         for target in targets
@@ -101,8 +101,8 @@ def _binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple[Path
     )
 
 
-def _tools(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:
-    """The File API says nothing of a compiler whose language is enabled in a subfolder, as a GPU's often is."""
+def _read_tool_versions(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:
+    """Read the compilers' versions. The File API omits one whose language is enabled in a subfolder."""
     tools = {"cmake": cmake}
     for language in languages:
         file = tree / "CMakeFiles" / cmake / f"CMake{language}Compiler.cmake"
@@ -113,7 +113,7 @@ def _tools(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:
     return tools
 
 
-def _link_dirs(target: dict[str, Any], tree: Path) -> Iterator[Path]:
+def _list_link_dirs(target: dict[str, Any], tree: Path) -> Iterator[Path]:
     for fragment in target.get("link", {}).get("commandFragments", ()):
         for word in shlex.split(fragment["fragment"]):
             if match := re.fullmatch(r"(?:-L|-Wl,-rpath(?:-link)?[,=])(.+)", word):

@@ -1,16 +1,9 @@
-"""Guards against projects that link into their own source folder, where every cell's tree writes the same file.
-
-Ninja takes a newer output for an up-to-date one, so without this a cell would stage another cell's library.
-
-They share one tree, which can hold only one's extension, so going through them all would compile each
-extension on every run. The Python that the tree was left with is built as usual. If that gives the stage it
-gave before, nothing that they share has changed, and another's stage is good unless its own inputs have.
-"""
+"""Tracks what is still valid in a build tree and its stages, where Ninja alone would get it wrong."""
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,127 +11,114 @@ from provisor.cmake.file_api import Configured
 from provisor.planning.stage import Stage
 from provisor.support.events import Reporter
 from provisor.support.files import read_record, walk_files, write_text
-from provisor.support.fingerprints import fingerprint, fingerprint_of
 from provisor.support.locks import cache_entry, locked
 from provisor.support.process import capture_output
+from provisor.support.state import StepRecord, changed_files, hash_files, make_key, stamp_files
+
+_TREE_STATE = "provisor-seal.json"
+_NINJA_LOG = ".ninja_log"
+_GENERATED = ("build.ninja", "Makefile", "cmake_install.cmake", "CTestTestfile.cmake")
 
 
 @contextmanager
 def lock_in_source_outputs(outputs: Sequence[Path], source: Path, record: Path, reporter: Reporter) -> Iterator[None]:
-    """Keeps other builds off `outputs`, and removes any that another tree has linked since this one did."""
+    """Lock the files that a project links into its source folder, and remove any that another tree wrote last.
+
+    Ninja takes a newer output for an up-to-date one, so without this a cell would stage another cell's library.
+    """
     if not outputs:
         yield
         return
     with locked(cache_entry("sources", str(source)), reporter):
         known = read_record(record)
-        for path, stamp in stamps(outputs).items():
-            if path in known and known[path] != stamp:
-                Path(path).unlink()
+        for path in set(outputs).intersection(changed_files(known)):
+            path.unlink(missing_ok=True)
         try:
             yield
         finally:
-            write_text(record, json.dumps(known | stamps(outputs)))
-
-
-def stamps(files: Iterable[Path]) -> dict[str, list[int]]:
-    """What changes when one of the files does."""
-    return {str(path): [path.stat().st_mtime_ns, path.stat().st_size] for path in files if path.is_file()}
-
-
-_RECORD = "provisor-seal.json"
-_NINJA_LOG = ".ninja_log"
-_GENERATED = ("build.ninja", "Makefile", "cmake_install.cmake", "CTestTestfile.cmake")
+            write_text(record, json.dumps(known | stamp_files(outputs)))
 
 
 def record_tree_state(tree: Path, configured: Configured) -> None:
-    files = [str(tree / _NINJA_LOG), *map(str, configured.inside_outputs), *_generated(configured.folders)]
-    write_text(tree / _RECORD, json.dumps({file: stamp for file in files if (stamp := _stamp(file))}))
+    files: list[Path | str] = [tree / _NINJA_LOG, *configured.inside_outputs, *_list_generated(configured.folders)]
+    write_text(tree / _TREE_STATE, json.dumps(stamp_files(files)))
 
 
 def clear_tree_state(tree: Path) -> None:
-    """For the time that Provisor itself changes the tree, so that a killed build keeps what it has compiled."""
-    (tree / _RECORD).unlink(missing_ok=True)
+    """Remove the record while Provisor changes the tree, so that a killed build keeps what it has compiled."""
+    (tree / _TREE_STATE).unlink(missing_ok=True)
 
 
-def remove_damaged(tree: Path) -> list[Path]:
-    """Removes the files that have changed since the tree was sealed, and returns them with those that are gone."""
-    sealed, log = read_record(tree / _RECORD), str(tree / _NINJA_LOG)
-    if _stamp(log) not in (sealed.pop(log, None), None):
+def remove_modified(tree: Path) -> list[Path]:
+    """Remove the files that have changed since `record_tree_state`, and return them with those that are gone."""
+    stamps, log = read_record(tree / _TREE_STATE), str(tree / _NINJA_LOG)
+    if stamp_files([log]).get(log) not in (stamps.pop(log, None), None):
         return []  # Someone has run Ninja here by hand, which changes files for a good reason.
-    damaged = [Path(file) for file, stamp in sealed.items() if _stamp(file) != stamp]
-    for path in damaged:
+    modified = changed_files(stamps)
+    for path in modified:
         if path.is_relative_to(tree) and path.is_file():
             path.unlink()
-    return damaged
+    return modified
 
 
-def _generated(folders: Iterable[Path]) -> Iterator[str]:
+def _list_generated(folders: Iterable[Path]) -> Iterator[str]:
     for folder in folders:
         yield from (str(folder / name) for name in _GENERATED)
         for parent, _, names in os.walk(folder / "CMakeFiles"):
             yield from (f"{parent}{os.sep}{name}" for name in names)
 
 
-def _stamp(file: str) -> list[int] | None:
-    with suppress(OSError, ValueError):
-        status = os.lstat(file)
-        return [status.st_mtime_ns, status.st_size]
-    return None
-
-
 class StageCache:
-    def __init__(self, record: Path) -> None:
-        """The record is removed until `save`, so that a build that fails or is killed leaves nothing to trust."""
-        self._record = record
-        self._last = read_record(record)
-        record.unlink(missing_ok=True)
-        self._stages: dict[str, Any] = {}
-        self._witness: str | None = None
+    """Lets a build for several Pythons skip those whose stages are still valid.
+
+    They share one tree, which has room for one extension, so building them all would compile each extension on
+    every run. The Python that was built last is built again first. If that produces the same stage as before, nothing
+    that they share has changed, and another's stage is valid unless its own inputs have changed.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._index = StepRecord(folder / "stages.json")
+        last = self._index.load()
+        self._last: dict[str, str] = last if isinstance(last, dict) else {}
+        self._index.discard()
+        self._built: dict[str, str] = {}
+        self._reused: dict[str, str] = {}
         self._is_unchanged = False
+        self.last_built_abi = next(reversed(self._last), None)
 
-    @property
-    def left_with(self) -> str | None:
-        witness: str | None = self._last.get("witness")
-        return witness
-
-    def take(self, name: str, recipe: str) -> Stage | None:
-        """`recipe` stands for everything that the stage was asked to be."""
-        entry = self._last["stages"].get(name) if self._is_unchanged else None
-        if not entry or entry["recipe"] != recipe or stamps(map(Path, entry["inputs"])) != entry["inputs"]:
+    def load(self, abi: str, record: StepRecord) -> Stage | None:
+        entry = record.load() if self._is_unchanged else None
+        if not entry or _hash_stage(entry, record) != self._last.get(abi):
             return None
-        if _digest(Path(entry["root"])) != entry["digest"]:
-            return None
-        self._stages[name] = entry
+        self._reused[abi] = self._last[abi]
         files = {component: frozenset(map(Path, paths)) for component, paths in entry["components"].items()}
-        return Stage(
-            Path(entry["root"]), Path(entry["prefix"]), files, tuple(map(Path, entry["link_dirs"])), entry["tools"]
-        )
+        link_dirs = tuple(map(Path, entry["link_dirs"]))
+        return Stage(Path(entry["root"]), Path(entry["prefix"]), files, link_dirs, entry["tools"])
 
-    def put(self, name: str, recipe: str, stage: Stage, inputs: Iterable[Path]) -> None:
+    def store(self, abi: str, record: StepRecord, stage: Stage, inputs: Iterable[Path]) -> None:
         entry = {
-            "recipe": recipe,
-            "digest": _digest(stage.root),
-            "inputs": stamps(inputs),
             "root": str(stage.root),
             "prefix": str(stage.prefix),
             "components": {component: sorted(map(str, paths)) for component, paths in stage.by_component.items()},
             "link_dirs": list(map(str, stage.link_dirs)),
             "tools": dict(stage.tools),
         }
-        if not self._stages and name == self.left_with:
-            self._is_unchanged = self._last["stages"].get(name) == entry
-        self._stages[name], self._witness = entry, name
+        digest = _hash_stage(entry, record)
+        if not self._built and abi == self.last_built_abi:
+            self._is_unchanged = self._last[abi] == digest and not record.changed_inputs()
+        record.save(entry, inputs)
+        self._built[abi] = digest
 
     def save(self) -> None:
-        write_text(self._record, json.dumps({"witness": self._witness, "stages": self._stages}))
+        self._index.save(self._reused | self._built)
 
 
-def compiler_inputs(ninja: Path, tree: Path) -> list[Path]:
-    """Every source and header outside the tree that a compiler has read."""
+def _hash_stage(entry: Mapping[str, Any], record: StepRecord) -> str:
+    return make_key([entry, record.keys, hash_files(walk_files(Path(entry["root"])))])
+
+
+def list_compiler_inputs(ninja: Path, tree: Path) -> list[Path]:
+    """Return every source and header outside the tree that a compiler has read."""
     lines = (capture_output(ninja, "-C", tree, "-t", "deps") or "").splitlines()
     paths = {(tree / name).resolve() for name in {line.strip() for line in lines if line.startswith(" ")}}
     return [path for path in paths if not path.is_relative_to(tree)]
-
-
-def _digest(root: Path) -> str:
-    return fingerprint(*(bytes(path) + fingerprint_of(path) for path in walk_files(root))).hex()

@@ -1,4 +1,4 @@
-"""Binaries that a project builds and then installs as plain files, which `cmake --install --strip` passes over."""
+"""Installs a built tree into a stage, strips its binaries and collects their debug symbols."""
 
 import filecmp
 import os
@@ -16,11 +16,14 @@ from provisor.support.files import empty_folder, sha256_of, walk_files
 from provisor.support.process import Command, capture_output
 
 Copies = Mapping[Path, tuple[Path, ...]]
-"""For each such file of a stage, the binary in the tree and the files that were made with it."""
+"""For each copy in a stage, the binary in the tree and the files that were built with it."""
 
 
 def find_copies(tree: Tree, stage: Stage) -> Copies:
-    """By content, since they are often renamed. A prebuilt library is not the project's to strip, and matches none."""
+    """Find the built binaries that were installed as plain files, which `cmake --install --strip` skips.
+
+    They are matched by content, since they are often renamed. A prebuilt library matches none, and is not stripped.
+    """
     built = [files for files in (tree.configured.binaries if tree.configured else ()) if files[0].is_file()]
     sizes = {files[0].stat().st_size for files in built}
     return {
@@ -33,17 +36,17 @@ def find_copies(tree: Tree, stage: Stage) -> Copies:
 
 
 def strip_copies(tree: Tree, paths: Iterable[Path], system: str) -> None:
-    program = tree.configured.cache.get("CMAKE_STRIP", "") if tree.configured else ""
-    if program and not program.endswith("NOTFOUND"):
+    strip = tree.configured.cache.get("CMAKE_STRIP", "") if tree.configured else ""
+    if strip and not strip.endswith("NOTFOUND"):
         for path in paths:
-            tree.run("Stripping", Command([program, *(["-x"] if system == "macos" else []), path], tree.env))
+            tree.run("Stripping", Command([strip, *(["-x"] if system == "macos" else []), path], tree.env))
 
 
 _ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
 
 
 def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Sequence[str], *, strip: bool) -> Stage:
-    """Installs `components` under `scratch`, the folder that the tree knows, and then moves that to `root`."""
+    """Install `components` under `scratch`, the folder that the tree knows, and then move that to `root`."""
     dry_run = tree.runner.dry_run
     if not dry_run:
         empty_folder(scratch)
@@ -56,8 +59,7 @@ def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Seq
     for component in sorted(components, key=lambda name: name == EVERYTHING):
         arguments = [*(["--component", component] if component else []), *(["--strip"] if strip else [])]
         command = Command(
-            [tree.cmake, "--install", tree.folder, "--config", tree.config, "--prefix", prefix, *arguments],
-            env,
+            [tree.cmake, "--install", tree.folder, "--config", tree.config, "--prefix", prefix, *arguments], env
         )
         listing = tree.folder / (f"install_manifest_{component}.txt" if component else "install_manifest.txt")
         if not dry_run:
@@ -76,23 +78,23 @@ def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Seq
                 tree.runner.reporter.warn(f"{line} was installed outside the prefix, and will be in no package.")
     if not dry_run:
         for path in present:
-            _undate(path)
+            _clear_timestamp(path)
         empty_folder(root).rmdir()
         scratch.rename(root)
     link_dirs, tools = (tree.configured.link_dirs, tree.configured.tools) if tree.configured else ((), {})
     return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
 
 
-def _undate(path: Path) -> None:
-    """GNU ld stamps the index of an import library with the time, whatever it is told. No linker reads that."""
+def _clear_timestamp(path: Path) -> None:
+    """Zero the time in an import library's index, which GNU ld always writes and no linker reads."""
     if path.suffix in (".lib", ".a") and not path.is_symlink() and os.access(path, os.W_OK):
         with path.open("r+b") as file:
             if file.read(len(_ARCHIVE_INDEX)) == _ARCHIVE_INDEX:
                 file.write(b"0".ljust(12))
 
 
-def keep_symbols(tree: Tree, stage: Stage, system: str, copied: Iterable[tuple[Path, ...]] = ()) -> None:
-    """An ELF file's go under its build id, where gdb and debuginfod look. Others go under its name and hash."""
+def collect_symbols(tree: Tree, stage: Stage, system: str, copied: Iterable[tuple[Path, ...]] = ()) -> None:
+    """Copy debug information into the stage: under the build id, where gdb looks, or else under name and hash."""
     if tree.configured is None:
         return
     cache, folder = tree.configured.cache, stage.root / SYMBOLS
@@ -109,10 +111,12 @@ def keep_symbols(tree: Tree, stage: Stage, system: str, copied: Iterable[tuple[P
         if database := next((path for path in files if path.suffix == ".pdb" and path.is_file()), None):
             shutil.copyfile(database, target.with_name(database.name))
         else:
-            tree.run("Keeping debug symbols", _extraction(binary, target, system, cache.get("CMAKE_OBJCOPY", "")))
+            tree.run(
+                "Keeping debug symbols", _extraction_command(binary, target, system, cache.get("CMAKE_OBJCOPY", ""))
+            )
 
 
-def _extraction(binary: Path, target: Path, system: str, objcopy: str) -> Command:
+def _extraction_command(binary: Path, target: Path, system: str, objcopy: str) -> Command:
     if system == "macos":
         return Command(["dsymutil", binary, "-o", f"{target}.dSYM"])
     if not objcopy or objcopy.endswith("NOTFOUND"):

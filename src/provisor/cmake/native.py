@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from provisor.cmake.compiler_env import HostPaths, compiler_environment, with_flags, write_toolchain_file
-from provisor.cmake.output import Watcher
+from provisor.cmake.compiler_env import HostPaths, compiler_environment, prepend_flags, write_toolchain_file
+from provisor.cmake.output import OutputParser
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import toolchain_environment
 from provisor.manifest.native import Native
@@ -28,7 +28,7 @@ _TIMESTAMP = 315532800
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Build:
+class _ArchiveBuild:
     name: str
     native: Native
     cell: Cell
@@ -39,11 +39,11 @@ class _Build:
 
 
 def build_natives(cell: Cell, toolchain: Toolchain, config: str, project: Path, jobs: int, runner: Runner) -> Toolchain:
-    """The toolchain with what was built among its prefixes. Each archive sees those before it."""
+    """Build the archives in order, and return the toolchain with their prefixes added."""
     # Only Windows has a C library of its own for debugging, which every part must then use.
     config = "Debug" if config == "Debug" and cell.platform.system == "windows" else "Release"
     for name in toolchain.sources:
-        build = _Build(
+        build = _ArchiveBuild(
             name=name,
             native=cell.native[name],
             cell=cell,
@@ -52,11 +52,16 @@ def build_natives(cell: Cell, toolchain: Toolchain, config: str, project: Path, 
             project=project,
             jobs=jobs,
         )
-        entry = cache_entry("toolchains", "built", repr(_identity(build)))
+        entry = cache_entry("toolchains", "built", repr(_describe_inputs(build)))
         if runner.dry_run:
-            _run(build, entry, runner)
+            _build_archive(build, entry, runner)
         else:
-            fill_once(entry, partial(_run, build, entry, runner), runner.reporter, f"{name} for {cell.platform.name}")
+            fill_once(
+                entry,
+                partial(_build_archive, build, entry, runner),
+                runner.reporter,
+                f"{name} for {cell.platform.name}",
+            )
         prefix = entry / "prefix"
         toolchain = replace(
             toolchain, prefixes=(prefix, *toolchain.prefixes), places={**toolchain.places, name: prefix}
@@ -64,20 +69,23 @@ def build_natives(cell: Cell, toolchain: Toolchain, config: str, project: Path, 
     return toolchain
 
 
-def _identity(build: _Build) -> object:
-    """All that the result depends on. The cache's own place is left out, so that names agree between machines."""
+def _describe_inputs(build: _ArchiveBuild) -> object:
+    """Return the text that names an archive's entry in the cache. Changing its form rebuilds users' entries.
+
+    The cache's own path is left out, so that names agree between machines.
+    """
     native, cell, toolchain = build.native, build.cell, build.toolchain
-    places = HostPaths(build.project, toolchain.places, {"prefix": "", "jobs": ""})
+    paths = HostPaths(build.project, toolchain.places, {"prefix": "", "jobs": ""})
     own = None if toolchain.gcc or cell.platform.is_custom else find_compiler(cell.defines.get("CMAKE_CXX_COMPILER"))
     facts = (
         (
             native.sha256,
             native.source,
-            places.all_filled(native.defines),
-            places.all_filled(native.env),
+            paths.fill_all(native.defines),
+            paths.fill_all(native.env),
             resolved_values(cell.env),
         ),
-        [[places.filled(word) for word in command] for command in native.build],
+        [[paths.fill(word) for word in command] for command in native.build],
         (
             cell.platform.name,
             build.config,
@@ -92,7 +100,7 @@ def _identity(build: _Build) -> object:
     return repr(facts).replace(str(cache_dir()), "")
 
 
-def _run(build: _Build, entry: Path, runner: Runner) -> None:
+def _build_archive(build: _ArchiveBuild, entry: Path, runner: Runner) -> None:
     native, cell, toolchain = build.native, build.cell, build.toolchain
     prefix, work = entry / "prefix", entry / "work"
     source, toolchain_file = work / "source" / native.source, work / "toolchain.cmake"
@@ -104,11 +112,11 @@ def _run(build: _Build, entry: Path, runner: Runner) -> None:
     if toolchain.gcc or cell.platform.system in ("linux", "macos"):
         flags = ["-O2", *["-fPIC"] * (cell.platform.system != "windows")]
         flags += ["-arch", cell.platform.machine] * (cell.platform.system == "macos")
-        env |= with_flags("CFLAGS", flags, env) | with_flags("CXXFLAGS", flags, env)
+        env |= prepend_flags("CFLAGS", flags, env) | prepend_flags("CXXFLAGS", flags, env)
     env |= {"CMAKE_TOOLCHAIN_FILE": str(toolchain_file), "CMAKE_BUILD_PARALLEL_LEVEL": str(build.jobs)}
     env |= {"CMAKE_BUILD_TYPE": build.config, **({"CMAKE_GENERATOR": "Ninja"} if toolchain.ninja else {})}
-    places = HostPaths(build.project, toolchain.places, {"prefix": prefix.as_posix(), "jobs": str(build.jobs)}, env)
-    env = env | places.all_filled(native.env)
+    paths = HostPaths(build.project, toolchain.places, {"prefix": prefix.as_posix(), "jobs": str(build.jobs)}, env)
+    env = env | paths.fill_all(native.env)
 
     with runner.reporter.step(f"Build {build.name}"):
         if not runner.dry_run:
@@ -122,8 +130,8 @@ def _run(build: _Build, entry: Path, runner: Runner) -> None:
             }
             write_toolchain_file(toolchain_file, cell, cell.defines, toolchain, usual)
             empty_folder(prefix)
-        commands = [[places.filled(word) for word in command] for command in native.build]
-        for words in commands or _cmake_commands(build, places.all_filled(native.defines), work / "build", prefix):
+        commands = [[paths.fill(word) for word in command] for command in native.build]
+        for words in commands or _cmake_commands(build, paths.fill_all(native.defines), work / "build", prefix):
             _run_one(build, Command(words, env, source), runner)
         if runner.dry_run:
             return
@@ -135,7 +143,7 @@ def _run(build: _Build, entry: Path, runner: Runner) -> None:
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _check_source(build: _Build, source: Path) -> None:
+def _check_source(build: _ArchiveBuild, source: Path) -> None:
     native = build.native
     if not source.is_dir():
         raise UsageError(f'the archive has no folder "{native.source}". Correct `source`.', origin(native.source))
@@ -146,7 +154,7 @@ def _check_source(build: _Build, source: Path) -> None:
         )
 
 
-def _cmake_commands(build: _Build, defines: Mapping[str, str], tree: Path, prefix: Path) -> list[list[str]]:
+def _cmake_commands(build: _ArchiveBuild, defines: Mapping[str, str], tree: Path, prefix: Path) -> list[list[str]]:
     cmake, config = str(build.toolchain.cmake), ["--config", build.config]
     return [
         [cmake, "-S", ".", "-B", str(tree), *(f"-D{name}={value}" for name, value in defines.items())],
@@ -155,18 +163,18 @@ def _cmake_commands(build: _Build, defines: Mapping[str, str], tree: Path, prefi
     ]
 
 
-def _run_one(build: _Build, command: Command, runner: Runner) -> None:
-    watcher = Watcher(runner.reporter)
-    outcome = runner.run(replace(command, args=_found(command)), watcher)
+def _run_one(build: _ArchiveBuild, command: Command, runner: Runner) -> None:
+    parser = OutputParser(runner.reporter)
+    outcome = runner.run(replace(command, args=_resolve_executable(command)), parser)
     if not outcome.ok:
-        cause = "\n".join(watcher.first_error).rstrip() or outcome.tail
+        cause = "\n".join(parser.first_error).rstrip() or outcome.tail
         raise WorkError(
             f"building {build.name} failed:\n\n{cause}\n\nTo repeat it:\n  {command}",
             build.native.origins.get("build") or origin(build.name),
         )
 
 
-def _found(command: Command) -> Sequence[str | Path]:
-    """Windows looks for a program on this process's PATH, and not on the command's."""
-    program = shutil.which(str(command.args[0]), path=command.env["PATH"]) if os.name == "nt" else None
-    return [program or command.args[0], *command.args[1:]]
+def _resolve_executable(command: Command) -> Sequence[str | Path]:
+    """Look the executable up on the command's PATH, where Windows would use this process's."""
+    executable = shutil.which(str(command.args[0]), path=command.env["PATH"]) if os.name == "nt" else None
+    return [executable or command.args[0], *command.args[1:]]

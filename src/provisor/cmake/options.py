@@ -1,4 +1,4 @@
-"""What one CMake build is asked to do."""
+"""The options of one CMake build, and its number of parallel jobs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

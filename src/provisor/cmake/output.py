@@ -1,4 +1,4 @@
-"""Reads a build's output as it goes by, for progress and for the first thing that went wrong."""
+"""Parses a build's output line by line, for its progress and its first error."""
 
 import re
 
@@ -18,7 +18,7 @@ _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|not enough 
 _EXCERPT_LINES = 14
 
 
-class Watcher:
+class OutputParser:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._after_failed = False

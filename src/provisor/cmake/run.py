@@ -1,12 +1,12 @@
-"""Takes one cell in one configuration through the phases that were asked for."""
+"""Runs the requested CMake phases for one cell in one configuration."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from provisor.cmake.compiler_cache import StablePaths, compiler_cache
-from provisor.cmake.incremental import StageCache, compiler_inputs, stamps
-from provisor.cmake.install import find_copies, install, keep_symbols, strip_copies
+from provisor.cmake.compiler_cache import StablePaths, use_compiler_cache
+from provisor.cmake.incremental import StageCache, list_compiler_inputs
+from provisor.cmake.install import collect_symbols, find_copies, install, strip_copies
 from provisor.cmake.options import CMakeBuild, job_count
 from provisor.cmake.tree import Tree, initial_environment
 from provisor.cmake.variables import build_environment, cmake_variables, install_prefix, library_folders
@@ -16,57 +16,55 @@ from provisor.planning.stage import EVERYTHING, Stage
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, suggest
 from provisor.support.process import Runner
+from provisor.support.state import StepRecord, stamp_files
 from provisor.toolchains.pythons import Python
 
 _STRIPPED_CONFIGS = ("Release", "MinSizeRel")
 
 
 def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
-    """Builds for each Python in turn, in the job's one tree, and returns the stages."""
-    with compiler_cache(job.toolchain, job.project, job.work, runner):
-        return _for_each(job, pythons, runner)
+    """Build for each Python in turn, in the job's one tree, and return the stages."""
+    with use_compiler_cache(job.toolchain, job.project, job.work, runner):
+        return _build_each_python(job, pythons, runner)
 
 
-def _for_each(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
+def _build_each_python(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
     ninja, source = job.toolchain.ninja, (job.project / job.cell.settings.cmake.source).resolve()
-    shelf = None if runner.dry_run else StageCache(job.work / "stage" / "shelf.json")
+    cache = None if runner.dry_run else StageCache(job.work / "stage")
     if len(pythons) < 2 or ninja is None or job.phases.clean or job.phases.reconfigure:
-        shelf = None
+        cache = None
     stages = {}
-    for python in sorted(pythons, key=lambda python: not (shelf and shelf.left_with == python.abi_tag)):
+    for python in sorted(pythons, key=lambda python: not (cache and cache.last_built_abi == python.abi_tag)):
         env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
         tree = Tree(job.toolchain.cmake, source, job.work / "tree", job.config, env, runner, job.work / "build.log")
         tree.claim(job.phases.generator)
-        # The mounts are left as they are for a Python that is not built.
-        real_paths = cmake_variables(job, python, StablePaths(tree.folder, dry_run=True))
-        headers = stamps([Path(python.include, "patchlevel.h")])
-        recipe = repr(
-            [
-                real_paths,
-                headers,
-                job.components,
-                job.cell.settings.cmake,
-                replace(job.phases, jobs=None),
-                initial_environment(),
-            ]
+        stage_root = job.work / "stage" / python.abi_tag
+        record = StepRecord(
+            stage_root.with_name(f"{python.abi_tag}.json"),
+            # The tree's links are left as they are for a Python that is not built.
+            variables=cmake_variables(job, python, StablePaths(tree.folder, dry_run=True)),
+            headers=stamp_files([Path(python.include, "patchlevel.h")]),
+            components=job.components,
+            settings=job.cell.settings.cmake,
+            phases=replace(job.phases, jobs=None),
+            environment=initial_environment(),
         )
-        stage = shelf.take(python.abi_tag, recipe) if shelf else None
+        stage = cache.load(python.abi_tag, record) if cache else None
         if len(pythons) > 1:
             runner.reporter.note(f"Python {python.name}{' is up to date' if stage else ''}")
         if stage is None:
             variables = cmake_variables(job, python, StablePaths(tree.folder, runner.dry_run))
-            stage = _run_phases(job, tree, variables, job.work / "stage" / python.abi_tag)
-            if shelf and stage and ninja and tree.configured:
-                shelf.put(
-                    python.abi_tag, recipe, stage, [*compiler_inputs(ninja, tree.folder), *tree.configured.inputs]
-                )
+            stage = _run_phases(job, tree, variables, stage_root)
+            if cache and stage and ninja and tree.configured:
+                inputs = [*list_compiler_inputs(ninja, tree.folder), *tree.configured.inputs]
+                cache.store(python.abi_tag, record, stage, inputs)
         if stage:
             search = dict.fromkeys([*stage.link_dirs, *library_folders(job.toolchain)])
             stages[python] = replace(stage, link_dirs=tuple(search))
         # The other Pythons must not undo the native build that they share.
         job = replace(job, phases=replace(job.phases, clean=False))
-    if shelf:
-        shelf.save()
+    if cache:
+        cache.save()
     return {python: stages[python] for python in pythons if python in stages}
 
 
@@ -76,7 +74,7 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
         tree.configure(phases.generator, variables, job.defines, force=phases.reconfigure)
     _check_components(tree, job.components, cell)
     jobs = job_count(cell, phases, reporter)
-    with tree.owning_outputs():
+    with tree.lock_outputs():
         if phases.clean:
             with reporter.step("Clean"):
                 tree.build(["clean"], jobs)
@@ -88,7 +86,7 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
                 tree.build(phases.targets or settings.targets, jobs)
         is_tested = phases.test and settings.test and tree.has_tests
         if is_tested and not job.toolchain.can_run:
-            reporter.note(f"Not testing, since this machine cannot run programs for {cell.platform.name}")
+            reporter.note(f"Not testing, since this machine cannot run executables for {cell.platform.name}")
         elif is_tested:
             with reporter.step("Test"):
                 tree.test(library_folders(job.toolchain))
@@ -104,12 +102,12 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
             if strip:
                 strip_copies(tree, copies, cell.platform.system)
             if cell.has_symbols:
-                keep_symbols(tree, stage, cell.platform.system, copies.values())
+                collect_symbols(tree, stage, cell.platform.system, copies.values())
             return stage
 
 
 def _check_components(tree: Tree, components: Sequence[str], cell: Cell) -> None:
-    """CMake installs nothing for a mistyped component, and calls that a success."""
+    """Raise for a mistyped component, for which CMake would install nothing and report success."""
     known = sorted(tree.configured.components if tree.configured else components)
     for name in components:
         if name not in (EVERYTHING, *known, *cell.settings.providers):

@@ -7,28 +7,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
 
 from provisor.cmake import file_api, incremental
-from provisor.cmake.output import Watcher
+from provisor.cmake.output import OutputParser
 from provisor.manifest.values import origin
 from provisor.planning.cells import untyped
 from provisor.registry import TOOLKITS
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
-from provisor.support.files import display, empty_folder, read_record, write_text
+from provisor.support.files import display, empty_folder, write_text
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
+from provisor.support.state import StepRecord
 
 # CMake reads these on the first configure only, and ignores a change afterwards.
-_SEEDS = (
-    "CC",
-    "CXX",
-    "CFLAGS",
-    "CXXFLAGS",
-    "LDFLAGS",
-    "CMAKE_TOOLCHAIN_FILE",
-    "CMAKE_PREFIX_PATH",
-)
+_INITIAL_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_PREFIX_PATH")
 _ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
@@ -37,16 +29,12 @@ _ABOUT_COMPILERS = re.compile(
 _ABOUT_PYTHON = re.compile(r"-D(Python3?_|PYTHON_|PROVISOR_PYTHON|SKBUILD_S|CMAKE_PREFIX_PATH)")
 
 
-def _without_python(settings: Mapping[str, Any]) -> object:
-    return [word for word in settings.get("args", ()) if not _ABOUT_PYTHON.match(word)], settings.get("seeds")
-
-
 def _define(name: str, value: str) -> str:
-    """CMake drops the blanks at the end of a value and then one pair of single quotes, and cuts it at a line break."""
+    """Format a -D argument. CMake drops a value's trailing blanks and single quotes, and cuts it at a line break."""
     if "\n" in value.strip("\n"):
         raise UsageError(
-            f"{name} holds a line break, which CMake's cache cannot keep. "
-            "If a backslash inside double quotes gave it, use single quotes or forward slashes.",
+            f"{name} contains a line break, which CMake's cache cannot keep. "
+            "If a backslash inside double quotes produced it, use single quotes or forward slashes.",
             origin(name),
         )
     is_fragile = value.endswith((" ", "\t")) or (len(value) > 1 and value[0] == value[-1] == "'")
@@ -59,7 +47,8 @@ def gpu_languages() -> list[str]:
 
 def initial_environment() -> dict[str, str | None]:
     """Return the variables that CMake reads on the first configure only."""
-    return {name: environ().get(name) for name in (*_SEEDS, *(f"{language}FLAGS" for language in gpu_languages()))}
+    names = (*_INITIAL_VARIABLES, *(f"{language}FLAGS" for language in gpu_languages()))
+    return {name: environ().get(name) for name in names}
 
 
 @dataclass
@@ -74,100 +63,94 @@ class Tree:
     configured: file_api.Configured | None = field(default=None, init=False)
 
     def claim(self, generator: str) -> None:
-        """Empties a tree that was made for other sources, in another place or by another generator."""
-        identity, record = (
-            json.dumps([str(self.source), str(self.folder), generator]),
-            self.folder / "provisor-owner.json",
-        )
+        """Empty a tree that was made for other sources, in another place or by another generator."""
+        identity = json.dumps([str(self.source), str(self.folder), generator])
+        record = self.folder / "provisor-owner.json"
         if not self.runner.dry_run and not (record.is_file() and record.read_bytes() == identity.encode()):
             empty_folder(self.folder)
             write_text(record, identity)
 
     def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
-        """Configures unless the tree was last configured just so. `own` is the user's part of `variables`."""
+        """Configure, unless the last configuration is still valid. `own` is the user's part of `variables`."""
         defines = [_define(name, value) for name, value in variables.items()]
         command = Command([self.cmake, "-S", self.source, "-B", self.folder, "-G", generator, *defines], self.env)
         if self.runner.dry_run:
             self.runner.run(command)
             return
         checked = [f"CMAKE_{language}_{name}" for language in gpu_languages() for name in ("ARCHITECTURES", "COMPILER")]
-        wanted = {
+        expected = {
             name: value
             for name, value in untyped(variables).items()
             if name in (*_ALWAYS_CHECKED, *checked, *untyped(own))
         }
-        settings = {
-            "args": list(map(str, command.args)),
-            "seeds": initial_environment(),
-        }
-        record = self.folder / "provisor-configured.json"
-        last = read_record(record)
-        if damaged := incremental.remove_damaged(self.folder):
-            self.runner.reporter.note(f"{display(damaged[0])} has changed since the last build, and is made again")
-        is_whole = bool(last) and not damaged and self._is_whole(generator, record)
-        same = is_whole and last == settings
-        if same and not force:
-            self.configured = file_api.read(self.folder, self.config)
-            if self.configured and self.configured.is_current and not check_cmake_cache(wanted, self.configured.cache):
+        record = StepRecord(
+            self.folder / "provisor-configured.json",
+            arguments=[word for word in command.args if not _ABOUT_PYTHON.match(str(word))],
+            python=list(filter(_ABOUT_PYTHON.match, defines)),
+            environment=initial_environment(),
+        )
+        if modified := incremental.remove_modified(self.folder):
+            self.runner.reporter.note(f"{display(modified[0])} has changed since the last build, and is rebuilt")
+        changed = record.changed_inputs() | ({"files"} if modified else set())
+        if not changed and not force:
+            self.configured = file_api.read_reply(self.folder, self.config)
+            if (
+                self.configured
+                and self.configured.is_current
+                and not check_cmake_cache(expected, self.configured.cache)
+            ):
                 return
 
-        record.unlink(missing_ok=True)
+        record.discard()
         incremental.clear_tree_state(self.folder)
-        if not same:
+        if changed:
             # A kept cache would remember a define that is gone and a library found in the last SDK.
             # The objects stay, and are compiled again only if their commands change.
-            self._forget(keep_compilers=is_whole and _without_python(last) == _without_python(settings))
-        file_api.request(self.folder)
-        unused = self._configure_until_it_holds(command, wanted, own)
+            self._reset_cache(keep_compilers=changed == {"python"})
+        file_api.write_queries(self.folder)
+        unused = self._configure_and_verify(command, expected, own)
         for name in own:
             if name.partition(":")[0] in unused:
                 place = f"{origin(name)}: " if origin(name) else ""
                 self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
-        write_text(record, json.dumps(settings))
-        self._seal()
+        # A cache that is written after this may contain anything.
+        record.save(files=[self.folder / "CMakeCache.txt", self.folder / "build.ninja"])
+        self._record_state()
 
-    def _seal(self) -> None:
+    def _record_state(self) -> None:
         if self.configured:
             incremental.record_tree_state(self.folder, self.configured)
 
-    def _forget(self, *, keep_compilers: bool) -> None:
-        """Finding out about a GPU compiler again would take longer than compiling an extension."""
+    def _reset_cache(self, *, keep_compilers: bool) -> None:
+        """Remove CMake's cache. Detecting a GPU compiler again would take longer than compiling an extension."""
         cache = self.folder / "CMakeCache.txt"
         lines = cache.read_bytes().splitlines(keepends=True) if keep_compilers else []
         cache.unlink(missing_ok=True)
         if lines:
             cache.write_bytes(b"".join(filter(_ABOUT_COMPILERS.match, lines)))
 
-    def _is_whole(self, generator: str, record: Path) -> bool:
-        """A cache that was written after Provisor last configured may hold anything."""
-        cache = self.folder / "CMakeCache.txt"
-        has_build_file = generator != "Ninja" or (self.folder / "build.ninja").is_file()
-        return has_build_file and cache.is_file() and cache.stat().st_mtime_ns <= record.stat().st_mtime_ns
-
-    def _configure_until_it_holds(
-        self, command: Command, wanted: Mapping[str, str], own: Mapping[str, str]
-    ) -> list[str]:
+    def _configure_and_verify(self, command: Command, expected: Mapping[str, str], own: Mapping[str, str]) -> list[str]:
         # When the compiler changes, CMake starts over with an empty cache, and without the -D values.
         for _ in range(2):
-            watcher = self.run("Configuring", command)
-            self.configured = file_api.read(self.folder, self.config)
+            parser = self.run("Configuring", command)
+            self.configured = file_api.read_reply(self.folder, self.config)
             if self.configured is None:
                 raise WorkError(
-                    f"CMake left no whole account of the project in {display(self.folder)}. "
+                    f"CMake left an incomplete description of the project in {display(self.folder)}. "
                     "Check the free space, or delete that folder, and try again."
                 )
-            changed = check_cmake_cache(wanted, self.configured.cache)
+            changed = check_cmake_cache(expected, self.configured.cache)
             if not changed:
-                return watcher.unused_variables
+                return parser.unused_variables
         name, value = next(iter(changed.items()))
         raise WorkError(
-            f'{name} was set to "{wanted[name]}", but the cache has {"nothing" if value is None else repr(value)}: '
+            f'{name} was set to "{expected[name]}", but the cache has {"nothing" if value is None else repr(value)}: '
             f"the project forces its own value. The reason may be in {display(self.log)}; "
-            "mend that, or drop the define.",
+            "fix that, or drop the define.",
             next((origin(key) for key in own if key.partition(":")[0] == name), None),
         )
 
-    def owning_outputs(self) -> AbstractContextManager[None]:
+    def lock_outputs(self) -> AbstractContextManager[None]:
         outputs = self.configured.outside_outputs if self.configured else ()
         return incremental.lock_in_source_outputs(
             outputs, self.source, self.folder / "provisor-outputs.json", self.runner.reporter
@@ -181,13 +164,7 @@ class Tree:
                 raise UsageError(
                     f'the project has no target "{target}". {suggest(target, sorted(known))}', origin(target)
                 )
-        arguments = [
-            "--config",
-            self.config,
-            "--parallel",
-            str(jobs),
-            *(["--target", *targets] if targets else []),
-        ]
+        arguments = ["--config", self.config, "--parallel", str(jobs), *(["--target", *targets] if targets else [])]
         env = {**self.env, **({"NINJA_STATUS": "[%f/%t] "} if "NINJA_STATUS" in environ() else {})}
         if self.configured:
             incremental.clear_tree_state(self.folder)
@@ -195,12 +172,12 @@ class Tree:
             self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
         except WorkError:
             with suppress(OSError):  # A full disk must not hide the compiler's error.
-                self._seal()
+                self._record_state()
             raise
         if self.configured:
             # A glob with CONFIGURE_DEPENDS makes the build configure again.
-            self.configured = file_api.read(self.folder, self.config) or self.configured
-        self._seal()
+            self.configured = file_api.read_reply(self.folder, self.config) or self.configured
+        self._record_state()
 
     @property
     def has_tests(self) -> bool:
@@ -212,29 +189,26 @@ class Tree:
         arguments = ["--build-config", self.config, "--output-on-failure"]
         self.run("Testing", Command([ctest, "--test-dir", self.folder, *arguments], env))
 
-    def run(self, what: str, command: Command) -> Watcher:
-        watcher = Watcher(self.runner.reporter)
-        outcome = self.runner.run(command, watcher)
+    def run(self, what: str, command: Command) -> OutputParser:
+        parser = OutputParser(self.runner.reporter)
+        outcome = self.runner.run(command, parser)
         if outcome.ok:
-            return watcher
+            return parser
         repeat = str(command)
-        if watcher.failed_command:
+        if parser.failed_command:
             # Ninja's line is already quoted for the shell.
-            repeat = f"{Command([], self.env, self.folder)}{watcher.failed_command.removeprefix(': && ')}"
-        lines = [f"{what} failed:", "", "\n".join(watcher.first_error).rstrip() or outcome.tail, ""]
+            repeat = f"{Command([], self.env, self.folder)}{parser.failed_command.removeprefix(': && ')}"
+        lines = [f"{what} failed:", "", "\n".join(parser.first_error).rstrip() or outcome.tail, ""]
         if outcome.code is not None and outcome.code < 0:
             name = Path(command.args[0]).name
             lines += [f"{name} {outcome.ending}. Check the memory, the free space and this user's limits.", ""]
-        if watcher.out_of_memory:
-            lines += [
-                "A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.",
-                "",
-            ]
+        if parser.out_of_memory:
+            lines += ["A compiler was killed, most likely for memory. Lower --jobs, or raise cmake.memory-per-job.", ""]
         for toolkit in TOOLKITS.values():
-            if cause := toolkit.compiler.explain_failure(watcher.failed_command or "", f"{self.source}{self.folder}"):
+            if cause := toolkit.compiler.explain_failure(parser.failed_command or "", f"{self.source}{self.folder}"):
                 lines += [cause, ""]
         # CMake can leave a file cut short without a word, and then blame the compiler.
-        if watcher.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
+        if parser.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
         raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))
 
@@ -243,19 +217,21 @@ _TRUE = {"1", "ON", "YES", "TRUE", "Y"}
 _FALSE = {"0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
 
 
-def check_cmake_cache(wanted: Mapping[str, str], cache: Mapping[str, str]) -> dict[str, str | None]:
-    """The variables that the cache lacks or has another value for, with the value that it has."""
-    return {name: cache.get(name) for name, value in wanted.items() if not _agrees(name, value, cache.get(name))}
+def check_cmake_cache(expected: Mapping[str, str], cache: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the variables that the cache lacks or has another value for, with the value that it has."""
+    return {name: cache.get(name) for name, value in expected.items() if not _agrees(name, value, cache.get(name))}
 
 
-def _agrees(name: str, wanted: str, cached: str | None) -> bool:
+def _agrees(name: str, expected: str, cached: str | None) -> bool:
     if cached is None:
         return False
-    if wanted.strip() == cached.strip() or any({wanted.upper(), cached.upper()} <= kind for kind in (_TRUE, _FALSE)):
+    if expected.strip() == cached.strip() or any(
+        {expected.upper(), cached.upper()} <= kind for kind in (_TRUE, _FALSE)
+    ):
         return True
     if "FLAGS" in name or name.endswith("_PATH"):
         # Projects add to these.
-        return set(wanted.replace(";", " ").split()) <= set(cached.replace(";", " ").split())
-    # CMake makes a program's name or a relative path absolute.
-    parts = tuple(part for part in PurePath(wanted).parts if part != "..")
+        return set(expected.replace(";", " ").split()) <= set(cached.replace(";", " ").split())
+    # CMake makes an executable's name or a relative path absolute.
+    parts = tuple(part for part in PurePath(expected).parts if part != "..")
     return bool(parts) and PurePath(cached).is_absolute() and PurePath(cached).parts[-len(parts) :] == parts

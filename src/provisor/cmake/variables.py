@@ -1,4 +1,4 @@
-"""The CMake variables that depend on the host, which the plan leaves to the driver."""
+"""The CMake variables and the environment that depend on the host, and so are not in the plan."""
 
 import hashlib
 import os
@@ -19,56 +19,51 @@ from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python, stable_abi_floor
 from provisor.toolchains.toolchain import PythonBuildEnv, Toolchain, library_dirs
 
-_LISTS = (
-    "CMAKE_PREFIX_PATH",
-    "CMAKE_MODULE_PATH",
-    "CMAKE_PROJECT_TOP_LEVEL_INCLUDES",
-    "CMAKE_FIND_ROOT_PATH",
-)
+_LISTS = ("CMAKE_PREFIX_PATH", "CMAKE_MODULE_PATH", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "CMAKE_FIND_ROOT_PATH")
 
 
 def install_prefix(cell: Cell, install_root: Path) -> Path:
     return install_root / PLATLIB / cell.settings.wheel.install_dir
 
 
-def cmake_variables(build: CMakeBuild, python: Python, mounts: StablePaths) -> dict[str, str]:
-    """Every variable to configure with. The user's win, except that lists and flags are joined."""
+def cmake_variables(build: CMakeBuild, python: Python, paths: StablePaths) -> dict[str, str]:
+    """Return every variable to configure with. The user's values win, except that lists and flags are joined."""
     cell, toolchain, config, project = build.cell, build.toolchain, build.config, build.project
-    kit, install_root = toolchain.pythons[python], mounts.tree.with_name("install")
-    sites = [mounts.link(f"site-{kit.fingerprint}", kit.environment.site)]
-    sites += [mounts.cached(found.site) for found in toolchain.sdks.values() if found.site]
-    roots = {name: mounts.cached(root) for name, root in toolchain.roots.items()}
-    natives = list(map(mounts.cached, toolchain.prefixes))
-    offers = read_search_paths(kit.environment.site)
+    python_env, install_root = toolchain.pythons[python], paths.tree.with_name("install")
+    sites = [paths.link(f"site-{python_env.fingerprint}", python_env.environment.site)]
+    sites += [paths.cached(found.site) for found in toolchain.sdks.values() if found.site]
+    roots = {name: paths.cached(root) for name, root in toolchain.roots.items()}
+    natives = list(map(paths.cached, toolchain.prefixes))
+    search = read_search_paths(python_env.environment.site)
     host: dict[str, str | Path] = {
         "CMAKE_BUILD_TYPE": config,
         "CMAKE_INSTALL_PREFIX": install_prefix(cell, install_root),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
-        "CMAKE_MODULE_PATH": _joined([data_dir("cmake"), *(sites[0] / path for path in offers.modules)]),
-        "CMAKE_PREFIX_PATH": _joined([*(sites[0] / path for path in offers.prefixes), *natives, *sites]),
-        **{f"{name}_ROOT": sites[0] / path for name, path in offers.roots.items()},
+        "CMAKE_MODULE_PATH": _join_paths([data_dir("cmake"), *(sites[0] / path for path in search.modules)]),
+        "CMAKE_PREFIX_PATH": _join_paths([*(sites[0] / path for path in search.prefixes), *natives, *sites]),
+        **{f"{name}_ROOT": sites[0] / path for name, path in search.roots.items()},
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": data_dir("cmake") / "ProvisorBuild.cmake",
         "Provisor_DIR": data_dir("cmake"),
         **{f"SKBUILD_{tree.upper()}_DIR": install_root / tree for tree in TREES},
-        **_python_variables(cell, python, kit, mounts),
+        **_python_variables(cell, python, python_env, paths),
         **toolchain.variables,
         **roots,
     }
     if cell.platform.is_custom:
         # Its toolchain file lets CMake look nowhere else.
-        host["CMAKE_FIND_ROOT_PATH"] = _joined([data_dir("cmake"), *natives, *sites, *roots.values()])
+        host["CMAKE_FIND_ROOT_PATH"] = _join_paths([data_dir("cmake"), *natives, *sites, *roots.values()])
     is_reproducible = cell.settings.cmake.reproducible
     if (config != "Debug" or bool(cell.glibc)) if is_reproducible is None else is_reproducible:
-        host["PROVISOR_PATH_MAP"] = _path_map(project, mounts.tree)
+        host["PROVISOR_PATH_MAP"] = _path_map(project, paths.tree)
     if build.env:
-        # CMake would not notice the change, so this has the tree configured afresh.
+        # CMake would not notice the change, so this has the tree configured from scratch.
         host["PROVISOR_ENVIRONMENT"] = hashlib.sha256(repr(sorted(build.env.items())).encode()).hexdigest()[:16]
     if cell.has_symbols:
         host["PROVISOR_SYMBOLS"] = "ON"
     if toolchain.ninja:
         host["CMAKE_MAKE_PROGRAM"] = toolchain.ninja
     if toolkit := toolchain.toolkit:
-        host |= toolkit.api.cmake_variables(toolchain, toolkit, mounts)
+        host |= toolkit.api.cmake_variables(toolchain, toolkit, paths)
     if toolchain.launcher:
         host |= {
             f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.launcher for language in ("C", "CXX", *gpu_languages())
@@ -88,7 +83,7 @@ def cmake_variables(build: CMakeBuild, python: Python, mounts: StablePaths) -> d
 
 
 def _path_map(project: Path, tree: Path) -> str:
-    """A file in the project or the tree gets its path from there, also when ccache has made the path relative."""
+    """Return the prefix map that makes source paths relative, including those that ccache has rewritten."""
     names = {f"{project.as_posix()}/": "", tree.as_posix(): ".", f"{tree.as_posix()}/": ""}
     names[cache_dir().as_posix()] = names[cache_dir().resolve().as_posix()] = "cache"
     pairs = sorted(names.items(), key=lambda pair: len(pair[0]))
@@ -97,19 +92,23 @@ def _path_map(project: Path, tree: Path) -> str:
     return ";".join(f"{old}={new}" for old, new in pairs)
 
 
-def _python_variables(cell: Cell, python: Python, kit: PythonBuildEnv, mounts: StablePaths) -> dict[str, str | Path]:
-    """The hints that scikit-build-core gives to each generation of CMake's Python modules."""
+def _python_variables(
+    cell: Cell, python: Python, python_env: PythonBuildEnv, paths: StablePaths
+) -> dict[str, str | Path]:
+    """Return the hints that scikit-build-core passes to each generation of CMake's Python modules."""
     floor = stable_abi_floor(python, cell.settings.wheel.abi, cell.settings.wheel.floors)
     is_windows = cell.platform.system == "windows"
-    program = Environment(mounts.link("python/env", kit.environment.root), kit.environment.site).program("python")
+    executable = Environment(
+        paths.link("python/env", python_env.environment.root), python_env.environment.site
+    ).program("python")
     include, soabi = Path(python.include), python.soabi
-    if kit.target:
-        include = kit.target / ("include" if is_windows else f"include/python{python.name}")
+    if python_env.target:
+        include = python_env.target / ("include" if is_windows else f"include/python{python.name}")
         soabi = cell.platform.soabi(python.name)
-    include = mounts.headers(include, python.version)
+    include = paths.headers(include, python.version)
     variables: dict[str, str | Path] = {
-        "PROVISOR_PYTHON": kit.environment.program("python"),
-        "PYTHON_EXECUTABLE": program,
+        "PROVISOR_PYTHON": python_env.environment.program("python"),
+        "PYTHON_EXECUTABLE": executable,
         "PYTHON_INCLUDE_DIR": include,
         "SKBUILD_SOABI": ("" if is_windows else "abi3") if floor else soabi,
         "SKBUILD_SABI_COMPONENT": "Development.SABIModule" if floor else "",
@@ -117,31 +116,31 @@ def _python_variables(cell: Cell, python: Python, kit: PythonBuildEnv, mounts: S
     }
     for prefix in ("Python", "Python3"):
         variables |= {
-            f"{prefix}_EXECUTABLE": program,
+            f"{prefix}_EXECUTABLE": executable,
             f"{prefix}_ROOT_DIR": Path(python.prefix),
             f"{prefix}_INCLUDE_DIR": include,
             f"{prefix}_FIND_REGISTRY": "NEVER",
         }
         if python.free_threaded:
             variables[f"{prefix}_FIND_ABI"] = "ANY;ANY;ANY;ON"
-        if kit.target and is_windows:
-            library = kit.target / f"libs/python{python.name.replace('.', '')}.lib"
+        if python_env.target and is_windows:
+            library = python_env.target / f"libs/python{python.name.replace('.', '')}.lib"
             variables |= {"PYTHON_LIBRARY": library, f"{prefix}_LIBRARY": library}
-            variables[f"{prefix}_SABI_LIBRARY"] = kit.target / "libs/python3.lib"
-    if kit.target:
+            variables[f"{prefix}_SABI_LIBRARY"] = python_env.target / "libs/python3.lib"
+    if python_env.target:
         # The interpreter is this machine's, and CMake 4.1 would run it in the emulator.
         variables["CMAKE_POLICY_DEFAULT_CMP0190"] = "OLD"
     return variables
 
 
 def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> dict[str, str]:
-    """Also puts the build requirements' programs on PATH."""
+    """Return the toolchain's environment, with the build requirements' executables on PATH."""
     env = toolchain_environment(toolchain, timestamp)
     return env | prepended("PATH", [toolchain.pythons[python].environment.scripts], env)
 
 
 def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str]:
-    """A project that expects a library in a system folder often forgets its headers for some target."""
+    """Return the toolchain's environment. It has the SDKs' headers, which projects often forget for some target."""
     roots = [*(found.root for found in toolchain.sdks.values() if found.site), *toolchain.prefixes]
     includes = [path for root in roots if (path := root / "include").is_dir()]
     descriptions = [path for folder in library_dirs(toolchain.prefixes) if (path := folder / "pkgconfig").is_dir()]
@@ -158,7 +157,7 @@ def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str
 
 
 def library_folders(toolchain: Toolchain) -> list[Path]:
-    """Where tests find the toolkit's and the SDKs' libraries. CMake gives no search path to a GPU compiler's own."""
+    """Return where tests find the toolkit's and the SDKs' libraries, for which CMake sets no search path."""
     folders = [found.file.parent for found in toolchain.sdks.values() if found.file]
     folders += toolchain.toolkit.api.library_folders(toolchain.toolkit) if toolchain.toolkit else []
     folders += [toolchain.gcc.runtime] if toolchain.gcc else []
@@ -169,7 +168,7 @@ def library_folders(toolchain: Toolchain) -> list[Path]:
     )
 
 
-def _joined(paths: Iterable[Path]) -> str:
+def _join_paths(paths: Iterable[Path]) -> str:
     return ";".join(dict.fromkeys(path.as_posix() for path in paths))
 
 
@@ -179,7 +178,7 @@ _CLASSIC_MODULES = "skbuild/resources/cmake"
 
 @dataclass(frozen=True)
 class CMakeSearchPaths:
-    """Paths start at the environment's site-packages."""
+    """The folders that build requirements add to CMake's search, relative to site-packages."""
 
     modules: tuple[str, ...]
     prefixes: tuple[str, ...]
@@ -187,7 +186,7 @@ class CMakeSearchPaths:
 
 
 def read_search_paths(site: Path) -> CMakeSearchPaths:
-    """The entry points that scikit-build-core defined for this. Each names a package, which is not imported."""
+    """Read scikit-build-core's `cmake.*` entry points. Each names a package, which is not imported."""
     points = read_entry_points(*sorted(site.glob("*.dist-info/entry_points.txt")))
 
     def folders(group: str) -> dict[str, str]:

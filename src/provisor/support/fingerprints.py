@@ -1,7 +1,6 @@
-"""Tells whether contents are the same, at several times the speed of SHA-256.
+"""Hashes contents with XXH3, which is several times as fast as SHA-256.
 
-XXH3's 128 bits tell accidents apart and not forgeries, so they key what the user's own builds keep, and never
-vouch for a download or a package.
+Its 128 bits detect accidents and not forgeries, so it keys local build results and never verifies a download.
 """
 
 import hashlib

@@ -16,7 +16,7 @@ _SIZES = ".sizes"
 
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
-    """Holds `path` against other Provisor processes, waiting for them if need be."""
+    """Lock `path` against other Provisor processes, waiting for them if necessary."""
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +33,7 @@ def locked(path: Path, reporter: Reporter) -> Iterator[None]:
 
 
 def cache_entry(kind: str, *key: str) -> Path:
-    """The folder in the cache for whatever `key` describes. It may not exist yet."""
+    """Return the cache folder for `key`. It may not exist yet."""
     return cache_dir() / kind / hashlib.sha256("\0".join(key).encode(errors="surrogatepass")).hexdigest()[:16]
 
 
@@ -42,7 +42,7 @@ def is_complete(entry: Path) -> bool:
 
 
 def label_of(entry: Path) -> tuple[str, int] | None:
-    """What a complete entry holds, and when it was last used."""
+    """Return a complete entry's label, and the time of its last use."""
     mark = entry / _COMPLETE
     if not is_complete(entry):
         return None
@@ -56,45 +56,45 @@ def fill_once(
     label: str = "",
     refill: Callable[[], None] | None = None,
 ) -> None:
-    """Runs `fill` on an empty folder unless an earlier run finished. One that was killed or damaged is redone.
+    """Run `fill` on an empty folder, unless an earlier run finished and its files are intact.
 
-    `refill` takes its place where a file was overwritten, which also harms any cache that the file is linked from.
+    `refill` is run instead if a file was overwritten, which also corrupts any cache that the file is linked from.
     """
-    if is_complete(entry) and not _damage(entry):
+    if is_complete(entry) and not _find_corrupt(entry):
         with suppress(OSError):  # The cache may be read-only.
             (entry / _COMPLETE).touch()
         return
     with locked(entry, reporter):
         if is_complete(entry):
-            if not (damaged := _damage(entry)):
+            if not (corrupt := _find_corrupt(entry)):
                 return
-            reporter.warn(f"{display(damaged[0])} is damaged or gone, so {label or 'its folder'} is installed again.")
-            if refill and any(path.exists() for path in damaged):
+            reporter.warn(f"{display(corrupt[0])} is damaged or gone, so {label or 'its folder'} is installed again.")
+            if refill and any(path.exists() for path in corrupt):
                 fill = refill
             (entry / _COMPLETE).unlink()
         empty_folder(entry)
         fill()
-        write_text(entry / _SIZES, json.dumps({"files": _sizes(entry)}))
+        write_text(entry / _SIZES, json.dumps({"files": _measure_files(entry)}))
         write_text(entry / _COMPLETE, label)
 
 
-def _sizes(entry: Path) -> dict[str, int]:
-    """Times do not outlive a CI system's cache, hashes would slow every build, and Python rewrites its bytecode."""
+def _measure_files(entry: Path) -> dict[str, int]:
+    """Return each file's size. Times do not survive a CI cache, hashes are slow, and Python rewrites bytecode."""
     files = (Path(folder, name) for folder, _, names in os.walk(entry) for name in names if not name.endswith(".pyc"))
     return {path.relative_to(entry).as_posix(): path.lstat().st_size for path in files}
 
 
-def _damage(entry: Path) -> list[Path]:
-    """The files that are gone or have another size. An entry of an earlier release has no record, and is trusted."""
+def _find_corrupt(entry: Path) -> list[Path]:
+    """Return the files that are gone or have another size. An entry with no record of sizes is trusted."""
     sizes = read_record(entry / _SIZES).get("files")
     if not isinstance(sizes, dict):
         return [entry / _SIZES] if (entry / _SIZES).exists() else []
-    damaged, prefix = [], f"{entry}/"
+    corrupt, prefix = [], f"{entry}/"
     for name, size in sizes.items():
         try:
-            is_whole = os.lstat(prefix + name).st_size == size
+            is_intact = os.lstat(prefix + name).st_size == size
         except (OSError, ValueError):
-            is_whole = False
-        if not is_whole:
-            damaged.append(entry / name)
-    return damaged
+            is_intact = False
+        if not is_intact:
+            corrupt.append(entry / name)
+    return corrupt

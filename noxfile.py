@@ -68,7 +68,7 @@ def docs(session: nox.Session) -> None:
 @nox.session(default=False)
 def coverage(session: nox.Session) -> None:
     """Measures the tests' line and branch coverage, with their subprocesses. Arguments after -- go to pytest."""
-    install_for_tests(session, "coverage>=7.13")
+    install_for_tests(session)
     session.run("coverage", "erase")
     try:
         session.run("coverage", "run", "--module", "pytest", *(session.posargs or IN_PARALLEL))

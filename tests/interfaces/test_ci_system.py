@@ -47,17 +47,6 @@ class Conveyor(CiSystem):
     def render_selection(self, source, pipeline, legs):
         return json.dumps([leg.cell for selected in legs.values() for leg in selected])
 """
-MAIN = """
-import sys
-
-from provisor.registry import CI_SYSTEMS
-
-CI_SYSTEMS.paths["conveyor"] = "conveyor:Conveyor"
-
-from provisor.cli import main
-
-sys.exit(main(sys.argv[1:]))
-"""
 MANIFEST = """\
 format: 1
 project: {name: demo, version: 1.0.0}
@@ -81,14 +70,14 @@ NIGHTLY = ".conveyor/provisor-nightly.yml"
 
 @pytest.fixture
 def project(tmp_path):
-    write(tmp_path / "launcher", {"conveyor.py": SYSTEM, "main.py": MAIN})
     root = write(tmp_path / "project", {"provisor.yaml": MANIFEST, ".conveyor/legal.yml": "by: hand\n"})
     commit(root)
     return root
 
 
-def provisor(project, *args, code=0):
-    return run(sys.executable, project.parent / "launcher/main.py", *args, cwd=project, code=code)
+@pytest.fixture
+def provisor(register):
+    return register("CI_SYSTEMS", "conveyor", "Conveyor", SYSTEM)
 
 
 def edit_manifest(project, old, new):
@@ -99,7 +88,7 @@ def list_files(project):
     return sorted(path.name for path in (project / ".conveyor").iterdir())
 
 
-def test_generate_uses_its_runner_its_gate_and_the_steps_that_it_supports(project):
+def test_generate_uses_its_runner_its_gate_and_the_steps_that_it_supports(provisor, project):
     assert provisor(project, "ci", "generate").stdout.count("Wrote ") == 3
     nightly = json.loads((project / NIGHTLY).read_text().splitlines()[-1])
     builds = [job for name, job in nightly["jobs"].items() if name.startswith("build")]
@@ -112,7 +101,7 @@ def test_generate_uses_its_runner_its_gate_and_the_steps_that_it_supports(projec
     assert nightly["jobs"]["plan"]["commands"] == ["provisor ci generate --system conveyor --check"]
 
 
-def test_check_reports_drift(project):
+def test_check_reports_drift(provisor, project):
     provisor(project, "ci", "generate")
     assert provisor(project, "ci", "generate", "--system", "conveyor", "--check").stdout.startswith("Up to date")
     edit_manifest(project, "large", "huge")
@@ -121,7 +110,7 @@ def test_check_reports_drift(project):
     assert "huge" in diff
 
 
-def test_stale_files_are_reported_and_removed(project):
+def test_stale_files_are_reported_and_removed(provisor, project):
     provisor(project, "ci", "generate")
     edit_manifest(project, "ci:\n", "ci:\n  name: new\n")
     assert f"--- a/{NIGHTLY}\n+++ /dev/null" in provisor(project, "ci", "generate", "--check", code=1).stdout
@@ -129,7 +118,7 @@ def test_stale_files_are_reported_and_removed(project):
     assert list_files(project) == ["legal.yml", "new-nightly.yml", "new-pull-request.yml", "new-release.yml"]
 
 
-def test_select_prints_its_format(project):
+def test_select_prints_its_format(provisor, project):
     def select():
         return json.loads(provisor(project, "ci", "select", "--system", "conveyor", "--since", "HEAD~").stdout)
 
@@ -139,7 +128,7 @@ def test_select_prints_its_format(project):
     assert select() == ["cpu-linux-x86_64", "cpu-windows-x86_64"]
 
 
-def test_its_keys_are_checked_and_in_the_schema(project):
+def test_its_keys_are_checked_and_in_the_schema(provisor, project):
     definitions = json.loads(provisor(project, "schema").stdout)["$defs"]
     assert definitions["CiRunner"]["properties"]["conveyor"]["description"] == "Its queues."
     assert definitions["Gate"]["properties"]["conveyor"]["description"] == "A file of jobs."

@@ -6,7 +6,7 @@ The registries are private: there is no plugin API.
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, cast
 
 if TYPE_CHECKING:
     from provisor.ci.interface import CiSystem
@@ -48,7 +48,8 @@ class Lazy(Generic[T]):
         self._path = path
 
     def __get__(self, instance: object, owner: type) -> T:
-        return cast(T, _instantiate(self._path))
+        # ABCMeta reads the attribute from each new subclass, which must not import it.
+        return cast(T, self if instance is None else _instantiate(self._path))
 
 
 CI_SYSTEMS: "Registry[CiSystem]" = Registry(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import provisor
-from provisor.audit.rules.folder import all_rules
+from provisor.audit.rules.folder import load_all_rules
 from provisor.cli.app import whole_parser
 from provisor.cli.examples import example_lines
 from provisor.cli.parsing import Parser
@@ -243,7 +243,9 @@ def _api() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    rules = [f"\n## `{rule.id}`\n\n{rule.severity.capitalize()}. {rule.explanation}" for rule in all_rules().values()]
+    rules = [
+        f"\n## `{rule.id}`\n\n{rule.severity.capitalize()}. {rule.explanation}" for rule in load_all_rules().values()
+    ]
     bodies = {
         "api.md": list(_api()),
         "commands.md": list(_commands()),

@@ -16,7 +16,7 @@ from provisor.adopt.cmake_project import parse_commands
 from provisor.adopt.draft import Draft, render_manifest
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.schema import json_schema
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 
 LISTS = "cmake_minimum_required(VERSION 3.24)\nproject(demo VERSION 1.2.3 LANGUAGES C)\ninstall(TARGETS demo)\n"
 SCIKIT = '[build-system]\nrequires = []\nbuild-backend = "scikit_build_core.build"\n[project]\nname = "demo"\n'
@@ -262,7 +262,7 @@ def test_scikit_build_cores_choice_of_files_is_kept(tmp_path):
     manifest, _ = adopt(tmp_path, files={"pyproject.toml": SCIKIT + table, **files})
     assert manifest["wheel"]["exclude"] == ["sub/*.h", "/demo/a.ipynb", "/demo/sub/a.h"]
     assert manifest["project"]["license-files"] == ["AUTHORS*"]
-    assert list(map(matcher(manifest["sdist"]["exclude"]), ["vendor/doc", "vendor/src/a/b.c"])) == [True, False]
+    assert list(map(compile_matcher(manifest["sdist"]["exclude"]), ["vendor/doc", "vendor/src/a/b.c"])) == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_one_thread_and_many_find_the_same(tmp_path):
         paths[-1].write_bytes(stream.getvalue().replace(NOISE[300_000:300_008], bytes(8), number % 2))
     one, many = (read_artifacts(paths, ReadOptions(), Reporter(), threads=threads) for threads in (1, 8))
     assert one == many == [read_artifact(path) for path in paths]
-    assert [bool(artifact.first_damage) for artifact in many] == [False, True] * 5
+    assert [bool(artifact.first_error) for artifact in many] == [False, True] * 5
     assert [warning.member for warning in many[0].archive_warnings] == [f"{index}.bin" for index in range(12)]
 
 
@@ -235,4 +235,4 @@ def test_streaming_finds_what_reading_whole_does_in_corrupt_libraries(tmp_path, 
     expected = read_artifact(path := write_zip(tmp_path / "a.zip", corrupt))
     monkeypatch.setattr(members, "_SPOOLED_IN_MEMORY", 0)
     assert read_artifact(path) == expected
-    assert 30 < sum(bool(member.binary_damage) for member in expected.members) < 270
+    assert 30 < sum(bool(member.binary_error) for member in expected.members) < 270

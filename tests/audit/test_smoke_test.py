@@ -8,7 +8,7 @@ import pytest
 from kit import linux_only, provisor
 from kit.compilers import compile_cuda, import_library
 from kit.packages import MODULE, errors, found, nupkg, said, warnings, wheel
-from provisor.formats.elf_stub import stub_library
+from provisor.formats.elf_stub import build_stub_library
 
 pytestmark = linux_only
 TAG = f"cp3{sys.version_info.minor}-cp3{sys.version_info.minor}-linux_x86_64"
@@ -156,7 +156,7 @@ def test_a_cuda_plugin_opens_with_its_extra_and_a_stub_driver(cc, cuda, tmp_path
 
 
 def test_the_stub_is_a_library_whose_functions_answer(tmp_path):
-    (tmp_path / "libstub.so").write_bytes(stub_library("libstub.so", ["cuOne", "cuTwo", "cuThree"], 34, "x86_64"))
+    (tmp_path / "libstub.so").write_bytes(build_stub_library("libstub.so", ["cuOne", "cuTwo", "cuThree"], 34, "x86_64"))
     library = ctypes.CDLL(str(tmp_path / "libstub.so"))
     assert (library.cuOne(), library.cuTwo(), library.cuThree(), hasattr(library, "cuFour")) == (34, 34, 34, False)
 

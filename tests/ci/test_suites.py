@@ -7,7 +7,7 @@ import pytest
 
 from kit import linux_only, provisor, provisor_json, small_project, snapshot, write
 from provisor import plan
-from provisor.testing.environment import find_built_packages, package_files
+from provisor.testing.environment import find_built_packages, list_package_files
 
 pytestmark = linux_only
 CELL = "cpu-linux-x86_64"
@@ -103,7 +103,8 @@ def test_a_cells_packages_are_identified_by_their_names(tmp_path):
     others = ["demo-gpu-1.0-linux-x86_64.tar.gz", "demo-1.0.tar.gz", "Demo.Gpu.1.0.0.nupkg", "7zip.1.0.0.nupkg"]
     folder = write(tmp_path / "dist", dict.fromkeys(own + others, ""))
     assert [
-        path.name for path in find_built_packages(planned.cells[0], planned.artifacts, package_files([folder])).files
+        path.name
+        for path in find_built_packages(planned.cells[0], planned.artifacts, list_package_files([folder])).files
     ] == own
 
 
@@ -138,7 +139,7 @@ def test_a_gpu_suite_never_passes_without_a_gpu(built, tmp_path):
             "tests: {unit: {command: no-such-program}}",
             [],
             3,
-            'provisor.yaml:4:16: there is no program "no-such-program"',
+            'provisor.yaml:4:16: there is no executable "no-such-program"',
         ),
         ("tests: {unit: {command: a, files: nothing}}", [], 1, "match nothing"),
         ("tests: {unit: {command: a, extras: fast}}", [], 2, 'has no extra "fast"'),

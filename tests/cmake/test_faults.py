@@ -154,8 +154,8 @@ def test_a_full_disk_gets_all_of_the_packages_or_none(tmp_path):
         sources = write(Path(other), {"a.whl": bytes(1000), "b.whl": bytes(100_000)})
         earlier = snapshot(write(out, {"a.whl": "earlier", "b.whl": "earlier"}))
         script = (
-            "import sys; from pathlib import Path; from provisor.support.files import deliver;"
-            "deliver((Path(sys.argv[1], name), Path(sys.argv[2], name)) for name in ('a.whl', 'b.whl'))"
+            "import sys; from pathlib import Path; from provisor.support.files import move_into_place;"
+            "move_into_place((Path(sys.argv[1], name), Path(sys.argv[2], name)) for name in ('a.whl', 'b.whl'))"
         )
         told = run(sys.executable, "-c", script, sources, out, code=1, **({} if is_mounted else files_up_to(64_000)))
         assert told.stderr.endswith(f": '{out / 'b.whl'}'\n")

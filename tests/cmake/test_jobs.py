@@ -3,7 +3,7 @@
 import pytest
 
 from kit import linux_only, only, provisor, small_project, write
-from provisor.toolkits.cuda.compiler import spare_threads
+from provisor.toolkits.cuda.compiler import use_spare_threads
 
 SOURCE = '{"command": "nvcc -O3 -x cu -c a.cu"}'
 
@@ -20,7 +20,7 @@ SOURCE = '{"command": "nvcc -O3 -x cu -c a.cu"}'
 )
 def test_threads_never_exceed_the_jobs_or_overrule_the_user(commands, jobs, flags, tmp_path):
     path = write(tmp_path, {"commands.json": commands}) / "commands.json"
-    assert spare_threads(path, jobs).get("NVCC_APPEND_FLAGS") == flags
+    assert use_spare_threads(path, jobs).get("NVCC_APPEND_FLAGS") == flags
 
 
 @linux_only

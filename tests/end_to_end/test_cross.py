@@ -160,7 +160,7 @@ def test_a_header_that_differs_is_kept_for_each_platform_and_stale_files_are_ref
     provisor("build", project, "--nuget", "--out", tmp_path / "stale", "-DCMAKE_C_FLAGS=-DANSWER=1")
     assert "both have linux-x64" in provisor("merge", project / "dist", tmp_path / "stale", cwd=tmp_path, code=1).stderr
     only(tmp_path, "stale/*").write_bytes(b"cut short")
-    assert "is damaged" in provisor("merge", project / "dist", tmp_path / "stale", cwd=tmp_path, code=1).stderr
+    assert "is corrupt" in provisor("merge", project / "dist", tmp_path / "stale", cwd=tmp_path, code=1).stderr
     assert list((tmp_path / "dist").iterdir()) == []
 
 

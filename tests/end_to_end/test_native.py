@@ -102,7 +102,7 @@ def test_archives_are_locked_built_with_the_cells_compiler_cached_and_listed(tmp
     [
         ("url: a.tar.gz, sha256: '" + "1" * 64 + "'", 1, "is refused: its SHA-256 is"),
         ("url: gone.tar.gz, sha256: '" + "2" * 64 + "'", 2, "there is no"),
-        ("url: 'ftp://localhost/a.tar.gz', sha256: '" + "3" * 64 + "'", 2, "by http or https"),
+        ("url: 'ftp://localhost/a.tar.gz', sha256: '" + "3" * 64 + "'", 2, "an http or https URL"),
         ("url: demo.c, sha256: SOURCE", 2, "cannot be unpacked"),
         ("url: a.tar.gz, sha256: HASH", 2, "has no CMakeLists.txt"),
         ("url: a.tar.gz, sha256: HASH, source: inner", 2, 'no folder "inner"'),

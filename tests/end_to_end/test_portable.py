@@ -120,7 +120,9 @@ def test_a_promise_that_the_binaries_break_is_an_error(tmp_path):
 def test_a_path_that_the_project_itself_embeds_is_pointed_out(tmp_path):
     cmake = 'target_compile_definitions(demo PRIVATE DATA="${PROJECT_SOURCE_DIR}/data")'
     project = small_project(tmp_path, cmake=cmake, files={"demo.c": "const char *data = DATA;"})
-    assert f"holds this machine's path '{tmp_path}/data'" in provisor("build", project, "--portable", "--wheel").stderr
+    assert (
+        f"contains this machine's path '{tmp_path}/data'" in provisor("build", project, "--portable", "--wheel").stderr
+    )
     write(project, {"demo.c": 'const char *data = "relative" DATA;'})
     assert "this machine's path" not in provisor("build", project, "--portable", "--wheel").stderr
 

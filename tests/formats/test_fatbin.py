@@ -57,10 +57,10 @@ def test_a_cubin_is_not_for_the_system_loader(tmp_path, cuda):
 @pytest.mark.parametrize(
     ("at", "value", "message"),
     [
-        (0, b"XXXX", "has a damaged fatbin header"),
+        (0, b"XXXX", "has a corrupt fatbin header"),
         (8, b"\xff" * 8, "has a fatbin past the end"),
-        (20, bytes(12), "has a damaged fatbin entry"),
-        (24, b"\xff" * 8, "has a damaged fatbin entry"),
+        (20, bytes(12), "has a corrupt fatbin entry"),
+        (24, b"\xff" * 8, "has a corrupt fatbin entry"),
     ],
 )
 def test_corruption(tmp_path, fatbin, at, value, message):

@@ -231,7 +231,7 @@ def test_the_cache_keeps_to_its_limit_and_to_what_was_used_last(cache):
 
 def test_the_cache_is_listed_and_pruned(tmp_path, cache):
     zipped(tmp_path / "a.zip", {"lib": LIBRARY})
-    assert [entry.path for entry in whole_cache.entries()] == [cache]
+    assert [entry.path for entry in whole_cache.list_entries()] == [cache]
     whole_cache.prune(0, Reporter())
     assert not cache.exists()
 

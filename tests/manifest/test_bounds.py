@@ -12,7 +12,7 @@ import provisor
 from kit import write
 from provisor.cli import main
 from provisor.planning.describe import describe_plan
-from provisor.support.files import is_pattern, matcher
+from provisor.support.files import compile_matcher, is_pattern
 
 
 def cost(work):
@@ -134,7 +134,7 @@ def test_ten_times_the_input_costs_ten_times_as_much(name, tmp_path):
 def test_the_quick_check_of_a_pattern_agrees_with_pathspec(text):
     compiles = False
     with suppress(Exception):
-        compiles = bool(matcher([text]))
+        compiles = bool(compile_matcher([text]))
     assert is_pattern(text) == compiles
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from kit import EXAMPLES, write
 from provisor.cli import main
-from provisor.manifest.interpolation import words_of
+from provisor.manifest.interpolation import split_command
 from provisor.manifest.loader import load_manifest
-from provisor.packages.metadata import core_metadata
+from provisor.packages.metadata import render_core_metadata
 
 CLEAN = {
     "provisor.yaml": """\
@@ -84,7 +84,7 @@ def plan(tmp_path, monkeypatch, capsys):
             "1.10.0",
             ["gpu-linux-aarch64-cuda13.0"],
         )
-        return document, manifest, core_metadata(manifest.project, tmp_path, "demo", document["version"], {})
+        return document, manifest, render_core_metadata(manifest.project, tmp_path, "demo", document["version"], {})
 
     return run
 
@@ -202,8 +202,8 @@ def test_what_is_ambiguous_names_its_cause(name, old, new, message, plan):
     [
         (lambda text: f"\n#é\n{text}".encode("cp1252"), "2:1: this line is not UTF-8 text"),
         (lambda text: "#\n#\n".encode("utf-16") + b"#", "3:1: this line is not UTF-16 text"),
-        (lambda text: text.encode("ascii", "ignore").decode().encode("utf-16-le"), "1:1: this line holds a null"),
-        (lambda text: text.encode("utf-32"), "1:1: this line holds a null"),
+        (lambda text: text.encode("ascii", "ignore").decode().encode("utf-16-le"), "1:1: this line contains a null"),
+        (lambda text: text.encode("utf-32"), "1:1: this line contains a null"),
     ],
     ids=["cp1252", "cut-short", "no-bom", "utf-32"],
 )
@@ -229,4 +229,4 @@ def test_an_emoji_that_json_wrote_in_halves_is_whole(plan):
 
 def test_a_command_keeps_the_backslashes_of_a_path():
     line = r"""tools\sign.exe ..\key {out}\{file} a\ b 'c\d' "e\f" \"g\\h"""
-    assert words_of(line) == [r"tools\sign.exe", r"..\key", r"{out}\{file}", "a b", r"c\d", r"e\f", r'"g\h']
+    assert split_command(line) == [r"tools\sign.exe", r"..\key", r"{out}\{file}", "a b", r"c\d", r"e\f", r'"g\h']

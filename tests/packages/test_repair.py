@@ -60,16 +60,16 @@ def test_a_bundled_library_is_named_as_auditwheel_names_it(tmp_path):
 
 @pytest.mark.parametrize(("symbol", "is_forbidden"), [("zlibVersion", False), ("uncompress2", True), ("zcalloc", True)])
 def test_the_tag_is_auditwheels_when_a_policy_forbids_a_symbol(tmp_path, symbol, is_forbidden):
-    from provisor.repair.auditwheel_adapter import judge
+    from provisor.repair.auditwheel_adapter import select_policy
 
     write(tmp_path, {"z.c": f"void {symbol}(void) {{}}", "a.c": f"void {symbol}(void); void a(void) {{ {symbol}(); }}"})
     run("cc", "-shared", "-fPIC", "z.c", "-Wl,-soname,libz.so.1", "-o", "libz.so", cwd=tmp_path)
     run("cc", "-shared", "-fPIC", "a.c", "-L.", "-lz", "-o", "liba.so", cwd=tmp_path)
     machine = os.uname().machine
-    verdict = judge([tmp_path / "liba.so"], machine, [], [], [])
+    verdict = select_policy([tmp_path / "liba.so"], machine, [], [], [])
     packed = wheel(tmp_path, {"demo/liba.so": tmp_path / "liba.so"}, tag=f"py3-none-linux_{machine}")
     said = " ".join(run(sys.executable, "-m", "auditwheel", "show", packed).stdout.split())
     assert f'platform tag: "{verdict.tags[-1]}"' in said
     assert verdict.outside == {}
     # A package's own libz.so.1 is not the system's.
-    assert (judge([tmp_path / "liba.so"], machine, ["libz.so.1"], [], []).tags != verdict.tags) == is_forbidden
+    assert (select_policy([tmp_path / "liba.so"], machine, ["libz.so.1"], [], []).tags != verdict.tags) == is_forbidden

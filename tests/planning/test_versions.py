@@ -8,7 +8,7 @@ from packaging.version import Version
 import provisor
 from kit import commit, git, write
 from kit.dotnet import run_consumer
-from provisor.packages.nuget.nupkg import from_nuget, nuget_version
+from provisor.packages.nuget.nupkg import parse_nuget_version, to_nuget_version
 from provisor.support.errors import PrerequisiteError, UsageError
 
 
@@ -22,7 +22,7 @@ def test_nuget_itself_sorts_the_mapped_versions_as_pep_440_does(dotnet, tmp_path
     versions = sorted(
         Version("".join(parts)) for parts in product(releases, pres, ["", ".dev0", ".dev9", ".dev20261225"])
     )
-    mapped = [nuget_version(version) for version in versions]
+    mapped = [to_nuget_version(version) for version in versions]
     program = f"""
         var texts = "{" ".join(sorted(mapped))}".Split(' ');
         Console.WriteLine(string.Join(' ', texts.Select(NuGet.Versioning.NuGetVersion.Parse).Distinct().Order()));
@@ -32,13 +32,13 @@ def test_nuget_itself_sorts_the_mapped_versions_as_pep_440_does(dotnet, tmp_path
 
 @given(st.from_regex(r"[0-9]{1,3}(\.[0-9]{1,3}){0,3}((a|b|rc)[1-9][0-9]?)?(\.dev[0-9]{1,9})?", fullmatch=True))
 def test_the_mapping_loses_nothing(text):
-    assert from_nuget(nuget_version(Version(text))) == Version(text)
+    assert parse_nuget_version(to_nuget_version(Version(text))) == Version(text)
 
 
 @pytest.mark.parametrize("text", ["1!1.0", "1.0.post1", "1.0+cu13", "1.2.3.4.5", "1.0.dev202612251200", "1.0rc0.dev1"])
 def test_what_cannot_keep_its_order_is_refused(text):
     with pytest.raises(UsageError, match="cannot keep its order on NuGet"):
-        nuget_version(Version(text))
+        to_nuget_version(Version(text))
 
 
 @pytest.mark.parametrize(

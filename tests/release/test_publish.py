@@ -16,7 +16,6 @@ from kit.packages import nupkg, wheel
 from kit.registries import AMBIENT, basic, own_certificate, passed, registry_double, serving
 from provisor.cli import main
 from provisor.manifest.loader import load_manifest
-from provisor.manifest.publishing import has_destination, id_tokens, secret_names
 from provisor.publishing import transport
 from provisor.publishing.python_index import simple_url
 from provisor.publishing.transport import Session, check_secure
@@ -389,8 +388,8 @@ def test_the_simple_api_is_found(upload, simple):
 def test_what_pipelines_are_told(tmp_path):
     keys = "{index: 'https://test.pypi.org/legacy/', nuget-feed: 'https://feed.example/index.json', nuget-user: ada}"
     section = load_manifest(write(tmp_path, {"provisor.yaml": f"format: 1\npublish: {keys}"})).publish
-    assert [has_destination(section, nightly=nightly) for nightly in (False, True)] == [True, False]
-    assert {"TWINE_PASSWORD", "NUGET_API_KEY"} < set(secret_names(section, nightly=False))
+    assert [section.select(nightly=nightly).has_destination for nightly in (False, True)] == [True, False]
+    assert {"TWINE_PASSWORD", "NUGET_API_KEY"} < set(section.select(nightly=False).secret_names)
     audiences = {"TESTPYPI_ID_TOKEN": "testpypi", "NUGET_ID_TOKEN": "https://www.nuget.org"}
-    assert id_tokens(section, nightly=False) == audiences
-    assert (secret_names(section, nightly=True), id_tokens(section, nightly=True)) == ((), {})
+    assert section.select(nightly=False).id_tokens == audiences
+    assert (section.select(nightly=True).secret_names, section.select(nightly=True).id_tokens) == ((), {})

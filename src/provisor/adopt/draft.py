@@ -93,7 +93,7 @@ class DraftEntry:
         self.draft.leftovers[Leftover(self.setting, reason)] = None
 
 
-def by_reason(leftovers: Iterable[Leftover]) -> list[str]:
+def group_by_reason(leftovers: Iterable[Leftover]) -> list[str]:
     """Return one line for each reason, listing the settings that share it."""
     settings: dict[str, list[str]] = {}
     for item in leftovers:
@@ -143,7 +143,7 @@ def render_manifest(draft: Draft) -> str:
     if draft.leftovers:
         wrapper = textwrap.TextWrapper(_WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False)
         lines += ["", "# Not carried over:"]
-        for text in map(_one_line, by_reason(draft.leftovers)):
+        for text in map(_one_line, group_by_reason(draft.leftovers)):
             lines += wrapper.wrap(text)
     return "\n".join(lines) + "\n"
 

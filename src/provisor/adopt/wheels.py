@@ -12,8 +12,8 @@ from provisor.adopt.metadata import COMPUTED
 from provisor.adopt.reading import Table, module_name, table_at, texts
 from provisor.adopt.scikit_build import filter_globs
 from provisor.adopt.tools import put_cmake_arguments
-from provisor.project.contents import python_packages
-from provisor.support.files import matcher
+from provisor.project.contents import collect_packages
+from provisor.support.files import compile_matcher
 
 _PARENTS = ("src", "python", ".", "python/src", "src/python", "bindings/python", "python-package")
 _AUXILIARY = re.compile(r"tests?|testing|docs?|examples?|samples?|bench\w*|scripts|tools|ci|cmake|build|third.?party")
@@ -69,10 +69,13 @@ def put_scikit_build_defaults(draft: Draft, packages: Sequence[str]) -> None:
     if not has_licenses and filter_globs(folder, ["AUTHORS*"]):
         entry.put("project.license-files", filter_globs(folder, [*_LICENSES, "AUTHORS*"]))
     # It omits from a package what the sdist omits, and also matches wheel.exclude relative to each package.
-    sdist_excludes, sdist_includes = matcher(draft.get("sdist.exclude", [])), matcher(draft.get("sdist.include", []))
-    is_excluded = matcher(draft.get("wheel.exclude", []))
+    sdist_excludes, sdist_includes = (
+        compile_matcher(draft.get("sdist.exclude", [])),
+        compile_matcher(draft.get("sdist.include", [])),
+    )
+    is_excluded = compile_matcher(draft.get("wheel.exclude", []))
     dropped = []
-    for member, path in python_packages(folder, packages, "").items():
+    for member, path in collect_packages(folder, packages, "").items():
         source = Path(os.path.relpath(path, folder)).as_posix()
         is_dropped = (sdist_excludes(source) and not sdist_includes(source)) or is_excluded(member.partition("/")[2])
         if is_dropped and not is_excluded(member):
@@ -117,7 +120,7 @@ def put_setuptools_excludes(draft: Draft, setup: Table, cmake: CMakeProject, pac
         return
     # The patterns would also hit what CMake installs.
     installed = {"lib", "lib64", "bin", "include", *(part for parts in _find_destinations(cmake) for part in parts)}
-    paths = python_packages(draft.folder, packages, "")
+    paths = collect_packages(draft.folder, packages, "")
     patterns = []
     for member in map(PurePosixPath, paths):
         plain = [parent for parent in member.parents[:-2] if f"{parent}/__init__.py" not in paths]

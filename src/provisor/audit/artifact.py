@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.formats.archive import ArchiveWarning, FormatError
 from provisor.formats.binary import Binary, GpuCode
-from provisor.formats.wheel import RecordRow, WheelName, escaped, parse_name, parse_record
+from provisor.formats.wheel import RecordRow, WheelName, escape_name, parse_name, parse_record
 from provisor.planning.artifacts import PackageId
 from provisor.platforms.targets import Target
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -87,12 +87,12 @@ class Member:
     size: int
     stored_size: int
     digests: Mapping[str, bytes] = field(default_factory=dict)
-    damage: str | None = None
+    error: str | None = None
     link: str | None = None
     text: bytes | None = None
     """The content, for the few small files that describe the package."""
     binaries: tuple[Binary, ...] = ()
-    binary_damage: str | None = None
+    binary_error: str | None = None
     is_folder: bool = False
 
     @property
@@ -123,18 +123,18 @@ class Artifact:
     """The files in the archive's order; a name may come twice."""
     folders: tuple[str, ...] = ()
     archive_warnings: tuple[ArchiveWarning, ...] = ()
-    damage: str | None = None
+    error: str | None = None
     """Why the archive as a whole cannot be read."""
-    is_past_limit: bool = False
+    exceeds_limit: bool = False
     planned: tuple[PlannedArtifact, ...] = ()
     """The plan's entries that it matches. A merged package matches those of several cells."""
     cells: tuple[Cell, ...] = ()
     """The cells whose binaries it should contain, each narrowed to the part that this package contains."""
-    images: tuple[InstalledBinary, ...] = ()
-    views: tuple[LinkGraph, ...] = ()
-    supply: DependencyLibraries | None = None
+    loadable: tuple[InstalledBinary, ...] = ()
+    link_graphs: tuple[LinkGraph, ...] = ()
+    dependency_libraries: DependencyLibraries | None = None
     """The libraries of its dependencies, once they are fetched."""
-    trial: tuple[InstallFailure, ...] = ()
+    install_failures: tuple[InstallFailure, ...] = ()
     """What went wrong when it was installed."""
 
     @cached_property
@@ -146,10 +146,10 @@ class Artifact:
         return [member for member in self.members if member.binaries]
 
     @property
-    def first_damage(self) -> str | None:
+    def first_error(self) -> str | None:
         """The first read error with its subject, ready to be put in a message."""
-        errors = (f"{member.path} {member.damage}" for member in self.members if member.damage)
-        return f"it {self.damage}" if self.damage else next(errors, None)
+        errors = (f"{member.path} {member.error}" for member in self.members if member.error)
+        return f"it {self.error}" if self.error else next(errors, None)
 
     def text(self, path: str) -> bytes | None:
         return self.files[path].text if path in self.files else None
@@ -164,9 +164,9 @@ class Artifact:
     def dist_infos(self) -> list[str]:
         """The top-level .dist-info folders, the one that the file is named after first."""
         tops = {path.partition("/")[0] for path in self.files if "/" in path}
-        own = escaped(self.wheel_name.name) if self.wheel_name else ""
+        own = escape_name(self.wheel_name.name) if self.wheel_name else ""
         found = [top for top in tops if top.endswith(".dist-info") and self.kind == "wheel"]
-        return sorted(found, key=lambda top: (escaped(top.partition("-")[0]) != own, top))
+        return sorted(found, key=lambda top: (escape_name(top.partition("-")[0]) != own, top))
 
     def dist_info(self, name: str) -> str:
         return f"{self.dist_infos[0] if self.dist_infos else '*.dist-info'}/{name}"
@@ -202,7 +202,7 @@ class Artifact:
                 parsed.append(Requirement(text))
         return parsed
 
-    def admitted_minors(self, floor: int) -> list[int]:
+    def list_allowed_minors(self, floor: int) -> list[int]:
         """Return the minor versions of Python 3, from `floor` on, that Requires-Python allows."""
         from packaging.specifiers import SpecifierSet
 
@@ -262,16 +262,16 @@ class Artifact:
         return bool(self.declared.dependencies) or any(counted)
 
 
-def gpu_code(member: Member, toolkit: str | None = None) -> list[GpuCode]:
+def list_gpu_code(member: Member, toolkit: str | None = None) -> list[GpuCode]:
     """Return the member's device code, of one toolkit or of all."""
     return [item for binary in member.binaries for item in binary.gpu if toolkit in (None, item.toolkit)]
 
 
-def architectures_of(code: Iterable[GpuCode], kind: str) -> list[str]:
+def list_architectures(code: Iterable[GpuCode], kind: str) -> list[str]:
     return list(dict.fromkeys(item.architecture for item in code if item.kind == kind))
 
 
-def lost_code(before: Iterable[GpuCode], after: Iterable[GpuCode]) -> list[GpuCode]:
+def find_lost_code(before: Iterable[GpuCode], after: Iterable[GpuCode]) -> list[GpuCode]:
     kept = {(item.kind, item.architecture) for item in after}
     return [item for item in before if (item.kind, item.architecture) not in kept]
 
@@ -280,7 +280,7 @@ def get_code_prefixes() -> dict[str, str]:
     return {kind: prefix for toolkit in TOOLKITS.values() for kind, prefix in toolkit.code_prefixes.items()}
 
 
-def code_name(kind: str, architecture: str) -> str:
+def format_code_name(kind: str, architecture: str) -> str:
     """Return the compiler's name for a kind of device code, such as sm_80."""
     return f"{get_code_prefixes().get(kind, kind)}_{architecture}"
 
@@ -289,8 +289,8 @@ def describe_size(artifact: Artifact) -> str:
     largest = sorted(artifact.members, key=lambda member: -member.stored_size)[:3]
     parts = [", ".join(f"{member.path} ({size_text(member.stored_size)})" for member in largest)]
     code: Counter[str] = Counter()
-    for item in (item for member in artifact.binaries for item in gpu_code(member)):
-        code[code_name(item.kind, item.architecture)] += item.size
+    for item in (item for member in artifact.binaries for item in list_gpu_code(member)):
+        code[format_code_name(item.kind, item.architecture)] += item.size
     if code:
         shares = ", ".join(f"{name} {size_text(size)}" for name, size in code.most_common(4))
         parts.append(f"unpacked, GPU code takes {size_text(code.total())} ({shares})")

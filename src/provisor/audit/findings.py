@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from provisor.support.errors import UsageError, suggest
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 
 if TYPE_CHECKING:
     from provisor.manifest.model import Waiver
@@ -100,27 +100,27 @@ class Checks:
 
 def check_waivers(waivers: Iterable[Waiver]) -> None:
     for waiver in waivers:
-        from provisor.audit.rules.folder import CHANGE_PREFIX, all_rules, how_to_accept
+        from provisor.audit.rules.folder import CHANGE_PREFIX, format_accept_flag, load_all_rules
         from provisor.manifest.values import origin
 
-        if waiver.rule not in all_rules():
+        if waiver.rule not in load_all_rules():
             raise UsageError(
-                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, list(all_rules()))}', origin(waiver.rule)
+                f'there is no rule "{waiver.rule}". {suggest(waiver.rule, list(load_all_rules()))}', origin(waiver.rule)
             )
         if waiver.rule.startswith(CHANGE_PREFIX):
-            fix = f"List the change under release.accept, or pass {how_to_accept(waiver.rule)}."
+            fix = f"List the change under release.accept, or pass {format_accept_flag(waiver.rule)}."
             raise UsageError(f"{waiver.rule} is accepted, not waived. {fix}", origin(waiver.rule))
         if not waiver.reason.strip():
             raise UsageError(f"the waiver of {waiver.rule} has no reason. Say why it is safe.", origin(waiver.reason))
         try:
-            matcher(waiver.path)
+            compile_matcher(waiver.path)
         except ValueError:
             raise UsageError(f'"{waiver.path[0]}" is not a path pattern. Write it as in a .gitignore file.') from None
 
 
 def apply_waivers(findings: Iterable[Finding], waivers: Sequence[Waiver]) -> tuple[list[Finding], list[Finding]]:
     """Split findings into those that remain and those that are waived, each with its reason."""
-    tests = [(waiver, matcher(waiver.path)) for waiver in waivers]
+    tests = [(waiver, compile_matcher(waiver.path)) for waiver in waivers]
     remaining, waived = [], []
     for finding in findings:
         paths = [finding.member or "", finding.artifact.replace("\\", "/").rpartition("/")[2]]

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from provisor.audit.artifact import Artifact, Member, architectures_of, get_code_prefixes, gpu_code
-from provisor.platforms.systems import find_oldest_glibc, version_number
-from provisor.platforms.targets import FIRST_ARM_MACOS, libc_of
+from provisor.audit.artifact import Artifact, Member, get_code_prefixes, list_architectures, list_gpu_code
+from provisor.platforms.systems import find_oldest_glibc, parse_symbol_version
+from provisor.platforms.targets import FIRST_ARM_MACOS, detect_libc
 from provisor.registry import TOOLKITS
 
 
@@ -13,8 +13,8 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
     members = sorted(artifact.files.values(), key=lambda member: member.path)
     # Archives have no metadata but their names: name-version, and for an SDK the platform.
     named = re.match(r"(.+?)-(\d[^-]*?)(-|\.tar\.gz$|\.zip$)", artifact.path.name)
-    code = {name: [gpu_code(member, name) for member in members if member.binaries] for name in TOOLKITS}
-    labels = [graph.target.label for graph in artifact.views]
+    code = {name: [list_gpu_code(member, name) for member in members if member.binaries] for name in TOOLKITS}
+    labels = [graph.target.label for graph in artifact.link_graphs]
     return {
         "format": 1,
         "kind": artifact.kind,
@@ -32,9 +32,9 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
 
 
 def _describe_binary(member: Member) -> dict[str, Any]:
-    first, code = member.binaries[0], gpu_code(member)
+    first, code = member.binaries[0], list_gpu_code(member)
     sizes = [{"kind": item.kind, "architecture": item.architecture, "size": item.size} for item in code]
-    gpu = {**{kind: architectures_of(code, kind) for kind in get_code_prefixes()}, "sizes": sizes}
+    gpu = {**{kind: list_architectures(code, kind) for kind in get_code_prefixes()}, "sizes": sizes}
     return {
         "path": member.path,
         "format": first.format,
@@ -48,13 +48,13 @@ def _describe_binary(member: Member) -> dict[str, Any]:
 
 
 def _find_oldest_versions(artifact: Artifact) -> dict[str, str | None]:
-    binaries = [item for graph in artifact.views for item in graph.images] or artifact.images
+    binaries = [item for graph in artifact.link_graphs for item in graph.loadable] or artifact.loadable
     inside = {item.name for item in binaries}
     glibc: list[tuple[int, ...]] = []
     distribution: list[tuple[int, ...]] = []
-    for binary in (item.binary for item in binaries if libc_of(item.binary) == "glibc"):
+    for binary in (item.binary for item in binaries if detect_libc(item.binary) == "glibc"):
         versions = {version for need in binary.needs if need.name not in inside for version in need.versions}
-        glibc += [number for name in versions if name.startswith("GLIBC_") and (number := version_number(name))]
+        glibc += [number for name in versions if name.startswith("GLIBC_") and (number := parse_symbol_version(name))]
         distribution += filter(None, [find_oldest_glibc(versions, binary.machine)])
     # The oldest system for each architecture; a universal package runs on the older of the two.
     by_machine: dict[str, tuple[int, int]] = {}

@@ -13,7 +13,7 @@ from provisor.formats.binary import Binary, Need
 from provisor.platforms.loaders import LoadedLibrary, Loader
 from provisor.platforms.python_abi import is_extension
 from provisor.platforms.table import is_shared_library
-from provisor.platforms.targets import Target, libc_of
+from provisor.platforms.targets import Target, detect_libc
 from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class InstalledBinary:
 class LinkEdge:
     """One library that a binary needs."""
 
-    user: InstalledBinary
+    dependent: InstalledBinary
     need: Need
     found: InstalledBinary | None
     is_core: bool
@@ -60,37 +60,37 @@ class LinkGraph:
     """The package's binaries and their dependencies on one target."""
 
     target: Target
-    offered: tuple[InstalledBinary, ...]
+    candidates: tuple[InstalledBinary, ...]
     """The binaries that the package provides for this target, whether or not they are compatible."""
-    images: tuple[InstalledBinary, ...]
+    loadable: tuple[InstalledBinary, ...]
     """The candidates that the target can load."""
     core: frozenset[str]
     """The members that an import loads: the extension modules and all that they need."""
-    uses: tuple[LinkEdge, ...]
+    edges: tuple[LinkEdge, ...]
 
     @property
-    def outside(self) -> list[LinkEdge]:
-        return [edge for edge in self.uses if edge.found is None]
+    def external(self) -> list[LinkEdge]:
+        return [edge for edge in self.edges if edge.found is None]
 
 
-def installed_path(member: str) -> str:
+def to_installed_path(member: str) -> str:
     """Return the path at which a wheel's member is installed."""
     match = re.match(r"[^/]+\.data/(\w+)/", member) if ".data/" in member else None
     return _SCHEMES[match[1]] + member[match.end() :] if match and match[1] in _SCHEMES else _SITE + member
 
 
-def site_path(member: str) -> str | None:
+def to_site_path(member: str) -> str | None:
     """Return a wheel member's path below site-packages, or None if it is installed elsewhere."""
     if ".data/" not in member:
         return member
-    path = installed_path(member)
+    path = to_installed_path(member)
     return path.removeprefix(_SITE) if path.startswith(_SITE) else None
 
 
 def _build_graph(
     artifact: Artifact, target: Target, candidates: Sequence[InstalledBinary], links: Mapping[str, str]
 ) -> LinkGraph:
-    cell = cell_for(artifact, target)
+    cell = find_cell(artifact, target)
     roots = _find_roots(artifact, cell, candidates)
     opened = _find_opened(cell, target, candidates, roots) if cell else {}
     binaries = {item.path: item for item in candidates if target.loads(item.binary)}
@@ -100,11 +100,11 @@ def _build_graph(
     def record(found: Iterable[LoadedLibrary], *, is_core: bool) -> None:
         for link in found:
             core = is_core and not link.need.optional
-            edge = LinkEdge(binaries[link.user], link.need, binaries[link.found] if link.found else None, core)
-            earlier = edges.setdefault((link.user, link.need.name), edge)
+            edge = LinkEdge(binaries[link.dependent], link.need, binaries[link.found] if link.found else None, core)
+            earlier = edges.setdefault((link.dependent, link.need.name), edge)
             # A library may be found from one entry point and not from another; the failure is what counts.
             if earlier.found and not edge.found:
-                edges[link.user, link.need.name] = edge
+                edges[link.dependent, link.need.name] = edge
 
     # Modules are imported in an order that only the package knows. Those that resolve on their own go
     # first, and the libraries that they load are available to the others.
@@ -133,9 +133,9 @@ def _build_graph(
 _SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
-def built_for(installed: InstalledBinary) -> str:
+def describe_platform(installed: InstalledBinary) -> str:
     binary = installed.binary
-    libc = " with musl" if libc_of(binary) == "musl" else ""
+    libc = " with musl" if detect_libc(binary) == "musl" else ""
     return f"{_SYSTEMS.get(binary.system, binary.system)} {binary.machine}{libc}"
 
 
@@ -148,10 +148,10 @@ def add_link_graphs(artifact: Artifact) -> Artifact:
         for binary in member.binaries
         if binary.kind != "object" and not binary.managed and artifact.kind != "sdist"
     )
-    artifact = replace(artifact, images=binaries)
+    artifact = replace(artifact, loadable=binaries)
     links, by_target = _resolve_symlinks(artifact), reader.binaries_by_target(artifact)
     graphs = (_build_graph(artifact, target, candidates, links) for target, candidates in by_target.items())
-    return replace(artifact, views=tuple(graphs))
+    return replace(artifact, link_graphs=tuple(graphs))
 
 
 def core_libraries(cell: Cell) -> list[str]:
@@ -170,13 +170,13 @@ def _resolve_symlinks(artifact: Artifact) -> dict[str, str]:
     return direct
 
 
-def cell_for(artifact: Artifact, target: Target) -> Cell | None:
+def find_cell(artifact: Artifact, target: Target) -> Cell | None:
     machines = ("aarch64", "arm64") if target.machine == "aarch64" else (target.machine,)
     cells = (cell for cell in artifact.cells if cell.platform.system == target.system)
     return next((cell for cell in cells if cell.platform.machine in machines), None)
 
 
-def plugins_of(cell: Cell, binaries: Sequence[InstalledBinary], provider: str) -> list[InstalledBinary]:
+def find_plugins(cell: Cell, binaries: Sequence[InstalledBinary], provider: str) -> list[InstalledBinary]:
     libraries = cell.providers[provider].libraries
     return [item for item in binaries if any(cell.platform.is_library(item.name, name) for name in libraries)]
 
@@ -191,7 +191,7 @@ def _find_roots(artifact: Artifact, cell: Cell | None, candidates: Sequence[Inst
         roots |= {
             item.member for item in candidates if any(cell.platform.is_library(item.name, name) for name in names)
         }
-        roots -= {item.member for name in cell.providers for item in plugins_of(cell, candidates, name)}
+        roots -= {item.member for name in cell.providers for item in find_plugins(cell, candidates, name)}
     return roots
 
 
@@ -208,6 +208,6 @@ def _find_opened(
         files = [text if is_shared_library(text) else cell.platform.library_file(text) for text in files]
         needs = [Need(file, optional=True) for file in files if f".{suffix}" in file]
         # A provider that is compiled in opens them from the core.
-        for item in plugins_of(cell, candidates, name) or libraries[:1]:
+        for item in find_plugins(cell, candidates, name) or libraries[:1]:
             opened.setdefault(item.member, []).extend(needs)
     return opened

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from provisor.audit.artifact import Member
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
-from provisor.formats.region import Seekable, SkippedError, SkippingSpool, scratch_file
+from provisor.formats.region import Seekable, SkippedError, SkippingSpool, open_scratch_file
 from provisor.platforms import python_abi
 from provisor.platforms.systems import list_all_forbidden_symbols
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -32,9 +32,9 @@ class ReadOptions:
     archive_hash: bool = True
     unhashed: Collection[tuple[int, int]] = ()
     """The sizes and CRCs of large members that need no hash."""
-    take_text: Callable[[bytes, bytes], None] | None = None
+    on_text: Callable[[bytes, bytes], None] | None = None
     """Called with the SHA-256 and the content of each member that has no zero byte, on any thread."""
-    longest_text: int = 0
+    max_text_size: int = 0
     """`on_text` is not called for larger members."""
 
     def keeps_text(self, name: str) -> bool:
@@ -49,16 +49,16 @@ def read_member(
     try:
         if is_kept and entry.size > _MAX_METADATA_BYTES:
             raise FormatError(f"exceeds the limit of {_MAX_METADATA_BYTES >> 20} MiB for a metadata file")
-        if entry.size > _SPOOLED_IN_MEMORY and not is_kept and entry.size > options.longest_text:
+        if entry.size > _SPOOLED_IN_MEMORY and not is_kept and entry.size > options.max_text_size:
             return _read_streamed(entry, name, algorithm, options, advance)
         content = b"".join(entry.chunks())
     except FormatError as error:
-        return Member(name, entry.size, entry.stored_size, damage=str(error))
+        return Member(name, entry.size, entry.stored_size, error=str(error))
     digests = {"sha256": hashlib.sha256(content).digest()}
     if algorithm not in digests:
         digests[algorithm] = hashlib.new(algorithm, content).digest()
-    if options.take_text and entry.size <= options.longest_text and b"\0" not in content:
-        options.take_text(digests["sha256"], content)
+    if options.on_text and entry.size <= options.max_text_size and b"\0" not in content:
+        options.on_text(digests["sha256"], content)
     advance(entry.stored_size)
     text = content if is_kept else None
     member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, (), None, entry.is_folder)
@@ -75,7 +75,7 @@ def _read_streamed(
     with ExitStack() as stack:
         for number, chunk in enumerate(stack.enter_context(closing(entry.chunks()))):
             if number == 0 and is_binary(chunk[:4096]):
-                file = stack.enter_context(scratch_file())
+                file = stack.enter_context(open_scratch_file())
                 spool = SkippingSpool(file) if entry.locate else file
             for running in hashes.values():
                 running.update(chunk)
@@ -87,7 +87,7 @@ def _read_streamed(
         with suppress(SkippedError):
             return _add_binaries(member, spool, options) if spool else member
     # What looked like GPU code was something else, so the member is read once more, and kept whole.
-    with scratch_file() as whole:
+    with open_scratch_file() as whole:
         for chunk in entry.chunks():
             whole.write(chunk)
             advance(0)
@@ -98,7 +98,7 @@ def _add_binaries(member: Member, content: Seekable, options: ReadOptions) -> Me
     try:
         return replace(member, binaries=read_binary(content, ("",) if options.every_symbol else get_symbol_prefixes()))
     except FormatError as error:
-        member = replace(member, binary_damage=str(error))
+        member = replace(member, binary_error=str(error))
     if options.every_symbol:
         # It may be only the symbols that are too many.
         with suppress(FormatError):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure, PackageMetadata
 from provisor.platforms.targets import Target, infer_target
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 
 if TYPE_CHECKING:
     from provisor.audit.link_graph import InstalledBinary
@@ -84,7 +84,7 @@ class PackageReader:
     def binaries_by_target(self, artifact: Artifact) -> dict[Target, list[InstalledBinary]]:
         """Return each system that the package claims, with the binaries that it provides for that system."""
         by_target: dict[Target, list[InstalledBinary]] = {}
-        for installed in artifact.images:
+        for installed in artifact.loadable:
             if target := self.target_of(installed):
                 by_target.setdefault(target, []).append(installed)
         return by_target
@@ -98,7 +98,7 @@ class PackageReader:
 
     def match_installed(self, paths: Sequence[str], cell: Cell, pattern: str) -> list[str]:
         """Return the members that match a pattern which starts at CMake's install prefix."""
-        matches = matcher([pattern])
+        matches = compile_matcher([pattern])
         return [path for path in paths if matches(path.partition("/")[2])]
 
     def is_meta_package(self, artifact: Artifact, planned: Sequence[PlannedArtifact]) -> bool:

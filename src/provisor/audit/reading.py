@@ -174,7 +174,7 @@ class _ArtifactReader:
         return digest.hexdigest()
 
     def _read_tar(self, artifact: Artifact, file: BinaryIO) -> Artifact:
-        from provisor.formats.tar_reader import tar_entries
+        from provisor.formats.tar_reader import iter_tar_entries
 
         position = 0
 
@@ -184,7 +184,9 @@ class _ArtifactReader:
             self._pool.advance(position - before)
 
         try:
-            members = [read_member(entry, entry.name, "sha256", self._options, advance) for entry in tar_entries(file)]
+            members = [
+                read_member(entry, entry.name, "sha256", self._options, advance) for entry in iter_tar_entries(file)
+            ]
         except FormatError as error:
             return _mark_unreadable(artifact, error)
         return _add_members(artifact, members)
@@ -275,14 +277,14 @@ def _find_other_algorithms(records: Sequence[bytes]) -> Mapping[str, str]:
 
 
 def _mark_unreadable(artifact: Artifact, error: FormatError) -> Artifact:
-    return replace(artifact, damage=str(error), is_past_limit=isinstance(error, LimitError))
+    return replace(artifact, error=str(error), exceeds_limit=isinstance(error, LimitError))
 
 
 def _add_members(artifact: Artifact, members: Sequence[Member]) -> Artifact:
-    files = [member for member in members if member.damage or not member.is_folder]
-    folders = [member.path for member in members if member.is_folder and not member.damage]
+    files = [member for member in members if member.error or not member.is_folder]
+    folders = [member.path for member in members if member.is_folder and not member.error]
     if artifact.kind == "symbols":
         # Debug information comes in the shape of a binary, and is never loaded.
-        files = [replace(member, binaries=(), binary_damage=None) for member in files]
+        files = [replace(member, binaries=(), binary_error=None) for member in files]
     is_sdist = artifact.kind == "sdk" and any(re.fullmatch("[^/]+/PKG-INFO", member.path) for member in files)
     return replace(artifact, kind="sdist" if is_sdist else artifact.kind, members=tuple(files), folders=tuple(folders))

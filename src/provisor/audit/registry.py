@@ -65,7 +65,7 @@ REBUILD = "Correct it in the project, and build the package again."
 DO_NOT_RENAME = "Do not rename a package; build it again under the name and version that it should have."
 
 
-def listed(items: Sequence[str], limit: int = 5) -> str:
+def format_list(items: Sequence[str], limit: int = 5) -> str:
     """Join the first few items for a message, and say how many more there are."""
     return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
 

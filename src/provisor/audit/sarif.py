@@ -6,13 +6,13 @@ from typing import Any
 from urllib.parse import quote
 
 from provisor.audit.findings import Finding, Report
-from provisor.audit.rules.folder import all_rules
+from provisor.audit.rules.folder import load_all_rules
 from provisor.support.about import __version__
 
 
 def to_sarif(report: Report) -> dict[str, Any]:
     findings = (*report.findings, *report.waived)
-    rules = [all_rules()[name] for name in sorted({finding.rule for finding in findings})]
+    rules = [load_all_rules()[name] for name in sorted({finding.rule for finding in findings})]
     driver = {
         "name": "Provisor",
         "version": __version__,

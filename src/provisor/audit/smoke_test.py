@@ -37,14 +37,14 @@ def run_install_checks(artifact: Artifact, release: Sequence[Artifact], checks: 
         if checks.resolve:
             with reporter.step(f"Resolve {artifact.name}"):
                 libraries = installer.resolve() if installer else DependencyLibraries()
-                artifact = replace(artifact, supply=libraries)
+                artifact = replace(artifact, dependency_libraries=libraries)
         if checks.install and installer:
             with reporter.step(f"Install {artifact.name}"):
-                artifact = replace(artifact, trial=tuple(installer.install()))
+                artifact = replace(artifact, install_failures=tuple(installer.install()))
     return artifact
 
 
-def stub_driver(graph: LinkGraph | None, folder: Path) -> dict[str, str]:
+def create_stub_drivers(graph: LinkGraph | None, folder: Path) -> dict[str, str]:
     """Return an environment in which the GPU drivers are stubs, and the caller's own search path is gone."""
     folder.mkdir(parents=True, exist_ok=True)
     if graph and graph.target.system == "linux" and can_stub(graph.target.machine):
@@ -59,19 +59,19 @@ def needs_real_driver(item: InstalledBinary, graph: LinkGraph) -> bool:
     return graph.target.system != "linux" and any(map(is_driver_component, required))
 
 
-def missing_library(message: str) -> str | None:
+def parse_missing_library(message: str) -> str | None:
     match = re.search(
         r"([\w.+-]+): cannot open shared object|Library not loaded: '?([^\s']+)|loading shared library (\S+):", message
     )
     return match[match.lastindex or 0].rpartition("/")[2] if match else None
 
 
-def load_setback(
+def classify_load_failure(
     artifact: Artifact, item: InstalledBinary, is_core: bool, message: str, *, crashed: bool, scratch: Sequence[Path]
 ) -> InstallFailure:
     for folder in scratch:
         message = message.replace(f"{folder}/", "")
-    missing = missing_library(message)
+    missing = parse_missing_library(message)
     is_planned = any(
         cell.platform.is_library(item.name, library)
         for cell in artifact.cells

@@ -1,15 +1,20 @@
-"""`provisor validate` and `provisor inspect`."""
+"""Runs the rules over a set of artifacts, and implements `provisor validate` and `provisor inspect`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from provisor.audit.check import check, examine_all
-from provisor.audit.findings import Checks, Report
-from provisor.planning.artifacts import kind_of
+from provisor.audit.artifact import Artifact
+from provisor.audit.findings import Checked, Checks, Finding, Report, apply_waivers, check_waivers
+from provisor.audit.link_graph import add_link_graphs
+from provisor.audit.members import ReadOptions
+from provisor.audit.reading import read_artifacts
+from provisor.audit.registry import ArtifactSet, load_rules
+from provisor.audit.rules.archive import UNREADABLE
+from provisor.planning.artifacts import kind_of, match_artifacts
 from provisor.platforms.table import PLATFORMS
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
@@ -46,15 +51,15 @@ def validate(
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
         plan, waivers = _plan_all_platforms(folder, loaded), (*loaded.waivers, *waivers)
     checks = Checks(resolve=resolve, install=install, strict=strict, waivers=tuple(waivers))
-    return check(files, plan, checks, reporter or Reporter())
+    return check_artifacts(files, plan, checks, reporter or Reporter())
 
 
 def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
     """Describe a package's contents, platforms and requirements, as `provisor inspect --json` prints them."""
     from provisor.audit.inspection import describe_artifact
 
-    (artifact,) = examine_all([Path(path)], None, reporter or Reporter())
-    if error := artifact.first_damage:
+    (artifact,) = load_artifacts([Path(path)], None, reporter or Reporter())
+    if error := artifact.first_error:
         raise WorkError(f"cannot inspect {display(artifact.path)}: {error}. `provisor validate` says more.")
     return describe_artifact(artifact)
 
@@ -86,3 +91,54 @@ def _plan_all_platforms(folder: Path, manifest: Manifest) -> Plan:
     manifest = replace(manifest, platforms=(*PLATFORMS, *manifest.custom_platforms))
     context = gather_context(folder, manifest.project, None)
     return plan_all(manifest, Selection(), context, PlanOptions(kinds=PACKAGE_KINDS))
+
+
+def load_artifacts(
+    paths: Sequence[Path], plan: Plan | None, reporter: Reporter, keep: Collection[str] = ()
+) -> list[Artifact]:
+    """Read the packages and match them with the plan. `keep` names other files whose text the caller needs."""
+    modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
+    artifacts = read_artifacts(paths, ReadOptions(keep={*modules, *keep}), reporter)
+    return [add_link_graphs(_match(item, plan) if plan and not item.error else item) for item in artifacts]
+
+
+def _match(artifact: Artifact, plan: Plan) -> Artifact:
+    planned = match_artifacts(plan.artifacts, artifact.id)
+    is_meta = artifact.reader.is_meta_package(artifact, plan.artifacts)
+    cells = [item.scope for item in planned if item.has_binaries and not is_meta]
+    return replace(artifact, planned=tuple(planned), cells=tuple(cells))
+
+
+def check_artifacts(paths: Sequence[Path], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
+    check_waivers(checks.waivers)
+    return run_rules(load_artifacts(paths, plan, reporter), plan, checks, reporter)
+
+
+def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, reporter: Reporter) -> Report:
+    if checks.resolve or checks.install:
+        from provisor.audit.smoke_test import run_install_checks
+
+        artifacts = [
+            run_install_checks(item, artifacts, replace(checks, install=checks.install and _is_safe(item)), reporter)
+            for item in artifacts
+        ]
+
+    # Whatever another rule said of an unreadable archive would be noise.
+    everything = ArtifactSet(artifacts, plan)
+    readable = ArtifactSet([item for item in artifacts if not item.error], plan)
+    findings = [
+        Finding(rule.id, found.severity or rule.severity, str(artifact.path), found.member, found.message, found.fix)
+        for rule in load_rules().values()
+        for artifact, found in rule.check(everything if rule.id in UNREADABLE else readable)
+    ]
+    order = {str(artifact.path): index for index, artifact in enumerate(artifacts)}
+    findings.sort(key=lambda item: (order[item.artifact], item.severity.rank, item.rule, item.fix))
+    remaining, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
+    checked = (Checked(str(item.path), item.kind, item.size, item.sha256) for item in artifacts)
+    return Report(tuple(checked), tuple(remaining), checks.strict, tuple(waived))
+
+
+def _is_safe(artifact: Artifact) -> bool:
+    """Return whether an installer may be given the package: it is not corrupt, and stays inside its folder."""
+    release = ArtifactSet([artifact], None)
+    return not any(next(load_rules()[name].check(release), None) for name in (*UNREADABLE, "archive-path"))

@@ -16,22 +16,22 @@ from provisor.backend.settings import Settings, read_settings
 from provisor.builder.build import ValidationError, build
 from provisor.builder.host import choose_cells, choose_homes
 from provisor.builder.options import BuildOptions
-from provisor.formats.wheel import escaped
+from provisor.formats.wheel import escape_name
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.model import Manifest
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import core_metadata, entry_points
-from provisor.packages.runtime import extras, with_core_needs
+from provisor.packages.metadata import render_core_metadata, render_entry_points
+from provisor.packages.runtime import provider_extras, with_core_requirements
 from provisor.packages.wheel.editable import make_editable
 from provisor.planning.model import Plan
 from provisor.project.context import read_origin
-from provisor.project.loading import project_templates
+from provisor.project.loading import load_templates
 from provisor.support.environment import with_environment
-from provisor.support.errors import ProvisorError, explained
+from provisor.support.errors import ProvisorError, as_provisor_error
 from provisor.support.events import Reporter
-from provisor.support.files import deliver, replacing
+from provisor.support.files import move_into_place, replacing
 from provisor.support.locks import cache_entry
-from provisor.toolchains.toolchain import runtime_libraries
+from provisor.toolchains.toolchain import list_runtime_libraries
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _INTERRUPTED = 130
@@ -81,12 +81,12 @@ def plan_metadata(
     context = _make_pack_context(folder, loaded, plan, reporter)
     if context.cell.settings.wheel.backend or any(sdk.required for sdk in context.cell.sdks.values()):
         return None
-    project, name, version = with_core_needs(context), context.cell.wheel_name, plan.context.version
+    project, name, version = with_core_requirements(context), context.cell.wheel_name, plan.context.version
     files = {
-        "METADATA": core_metadata(project, folder, name, version, extras(context)),
-        "entry_points.txt": entry_points(project),
+        "METADATA": render_core_metadata(project, folder, name, version, provider_extras(context)),
+        "entry_points.txt": render_entry_points(project),
     }
-    return {f"{escaped(name)}-{version}.dist-info/{file}": content for file, content in files.items() if content}
+    return {f"{escape_name(name)}-{version}.dist-info/{file}": content for file, content in files.items() if content}
 
 
 def _for_one_wheel(manifest: Manifest, options: BuildOptions) -> BuildOptions:
@@ -103,8 +103,8 @@ def _make_pack_context(folder: Path, manifest: Manifest, plan: Plan, reporter: R
         outputs=(),
         context=plan.context,
         cell=cell,
-        runtime=runtime_libraries(cell, {}),
-        templates=project_templates(folder, manifest),
+        runtime=list_runtime_libraries(cell, {}),
+        templates=load_templates(folder, manifest),
         reporter=reporter,
     )
 
@@ -133,7 +133,7 @@ def prepare_metadata(into: str, config_settings: ConfigSettings, *, editable: bo
 def build_wheel(into: str, config_settings: ConfigSettings, prepared: str | None, *, editable: bool) -> str:
     with _session(config_settings) as settings:
         for kept in _kept_wheel_folder(Path(prepared).parent, editable).glob("*.whl") if prepared else ():
-            deliver([(kept, Path(into, kept.name))])
+            move_into_place([(kept, Path(into, kept.name))])
             return kept.name
         return _build(settings, Path(into), editable).name
 
@@ -179,7 +179,7 @@ def _session(config_settings: ConfigSettings) -> Iterator[Settings]:
         _log("error: the wheel failed validation. Fix that, or accept a finding with the setting waive=RULE=REASON.")
         raise SystemExit(error.exit_code) from None
     except (ProvisorError, OSError) as caught:
-        failure = explained(caught)
+        failure = as_provisor_error(caught)
         _log(failure.line)
         raise SystemExit(failure.exit_code) from None
     except KeyboardInterrupt:

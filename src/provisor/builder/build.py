@@ -21,13 +21,13 @@ from provisor.manifest.values import origin
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Cell, Plan
-from provisor.project.loading import manifest_path, project_templates
+from provisor.project.loading import load_templates, manifest_path
 from provisor.project.sources import sync_submodules
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import check_writable, deliver, display, empty_folder, replacing, write_text
+from provisor.support.files import check_writable, display, empty_folder, move_into_place, replacing, write_text
 from provisor.support.locks import locked
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
@@ -68,7 +68,7 @@ def build(
     plan, toolkits = choose_cells(folder, loaded, cell_options, homes, reporter)
     if cell_options.kinds != options.requested_kinds:
         reporter.warn("nothing is packed without the build phase. Add --build.")
-    templates = project_templates(folder, loaded)
+    templates = load_templates(folder, loaded)
     templates.check(origin(loaded.templates))
     build_dir = Path(options.build_dir or folder / "build").resolve()
     out = Path(options.out or folder / "dist").absolute()
@@ -146,7 +146,7 @@ def build(
                     report.moved({str(path): display(target) for path, target in targets.items()})
                 )
                 moves |= targets
-        deliver(moves.items())
+        move_into_place(moves.items())
     return BuildResult(plan, tuple(moves.values()), combined)
 
 

@@ -16,7 +16,7 @@ from provisor.manifest.project import Document
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Plan
-from provisor.project.contents import license_files
+from provisor.project.contents import collect_licenses
 from provisor.support.events import Reporter
 from provisor.support.files import data_dir, empty_folder, walk_files
 from provisor.support.state import StepRecord, hash_files, stamp_files
@@ -115,9 +115,9 @@ def validate_cached(packages: Sequence[Path], plan: Plan, checks: Checks, report
                 for name in ("findings", "waived")
             )
             return Report(tuple(Checked(**item) for item in last["artifacts"]), findings, last["strict"], waived)
-    from provisor.audit.check import check
+    from provisor.audit.validate import check_artifacts
 
-    report = check(packages, plan, checks, reporter)
+    report = check_artifacts(packages, plan, checks, reporter)
     if report.ok:
         record.save(asdict(report))
     return report
@@ -141,5 +141,5 @@ def _list_project_inputs(artifacts: Sequence[PlannedArtifact], context: PackCont
     folder, project = context.folder, context.project
     documents = [project.readme, project.license, "README.md", "README.rst"]
     names = [item.file if isinstance(item, Document) else item for item in documents]
-    files = [*(folder / name for name in names if name), *license_files(folder, project, litter=()).values()]
+    files = [*(folder / name for name in names if name), *collect_licenses(folder, project, excludes=()).values()]
     return files + [path for planned in artifacts for path in planned.api.packer.inputs(planned, context)]

@@ -14,14 +14,14 @@ from provisor.manifest.project import Project
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.interpolation import resolved_values
-from provisor.planning.stage import EVERYTHING, Stage, components_of
+from provisor.planning.stage import EVERYTHING, Stage, select_components
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.events import Reporter
 from provisor.support.process import Runner
-from provisor.toolchains.materials import materials_of
+from provisor.toolchains.materials import list_materials
 from provisor.toolchains.pythons import Python
-from provisor.toolchains.toolchain import assemble_toolchain, extended_environment, runtime_libraries
+from provisor.toolchains.toolchain import assemble_toolchain, extend_environment, list_runtime_libraries
 
 
 def build_cell(
@@ -44,15 +44,15 @@ def build_cell(
             toolchain = build_natives(cell, toolchain, config, context.folder, jobs, runner)
     context = replace(
         context,
-        runtime=runtime_libraries(cell, toolchain.sdks),
+        runtime=list_runtime_libraries(cell, toolchain.sdks),
         links_own_runtime=bool(toolchain.gcc),
-        materials=tuple(materials_of(selection, tools.fetcher)),
+        materials=tuple(list_materials(selection, tools.fetcher)),
     )
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
     components = [
         name
         for kind in kinds
-        for name in components_of(PACKAGE_KINDS[kind].settings(cell.settings).components, cell.providers)
+        for name in select_components(PACKAGE_KINDS[kind].settings(cell.settings).components, cell.providers)
     ]
     paths = HostPaths(context.folder, toolchain.places)
     job = CMakeBuild(
@@ -81,7 +81,7 @@ def _build_backend_wheels(
 ) -> Iterator[tuple[Python, tuple[Project, Stage]]]:
     from provisor.cmake.backend import BackendJob, run_backend
     from provisor.packages.wheel.backend_wheel import import_backend_wheel
-    from provisor.project.sources import project_files, untracked_files
+    from provisor.project.sources import list_sources, list_untracked
 
     folder, backend = context.folder, job.cell.settings.wheel.backend
     if backend is None:
@@ -90,12 +90,12 @@ def _build_backend_wheels(
         job=job,
         backend=backend,
         stage=stage,
-        sources=project_files(folder, backend.include, context.outputs) | untracked_files(folder, context.outputs),
+        sources=list_sources(folder, backend.include, context.outputs) | list_untracked(folder, context.outputs),
         version=str(context.context.version),
         jobs=job_count(job.cell, job.phases, Reporter()),
     )
     for python, selection in zip(job.toolchain.pythons, tools.selections[job.cell.id].pythons, strict=True):
         with runner.reporter.step(f"Run {backend.build_backend} for {python.name}"):
-            built = run_backend(task, python, partial(extended_environment, selection, tools.fetcher), runner)
+            built = run_backend(task, python, partial(extend_environment, selection, tools.fetcher), runner)
         if built:
             yield python, import_backend_wheel(context, built, stage)

@@ -22,19 +22,19 @@ from packaging.requirements import Requirement
 from provisor.builder.options import BuildOptions, ToolchainOptions
 from provisor.formats.writing import Source
 from provisor.manifest.loader import LOCK_FILE, load_manifest
-from provisor.manifest.values import python_version
+from provisor.manifest.values import parse_python_version
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import core_metadata
+from provisor.packages.metadata import render_core_metadata
 from provisor.packages.sdist.packer import check_paths_are_inside
 from provisor.planning.model import Cell
 from provisor.planning.names import flag_name
 from provisor.platforms.table import PLATFORMS
-from provisor.project.contents import DEFAULT_EXCLUDES, without
+from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin
-from provisor.project.sources import project_files, untracked_files
+from provisor.project.sources import list_sources, list_untracked
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import data_dir, deliver, display, empty_folder, walk_files, write_text
+from provisor.support.files import data_dir, display, empty_folder, move_into_place, walk_files, write_text
 from provisor.support.process import Command, Runner, capture_output
 from provisor.toolchains.pythons import find_python
 
@@ -65,7 +65,7 @@ def list_identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
 
 def _python_name(text: str) -> str:
     try:
-        return python_version(text)
+        return parse_python_version(text)
     except ValueError:
         return find_python(text).name
 
@@ -228,12 +228,12 @@ def container_files(packing: PackContext, manifest_file: Path, *, nightly: bool)
     check_paths_are_inside(folder, manifest)
     backend = packing.cell.settings.wheel.backend
     files: dict[str, Source] = {
-        **project_files(folder, (*manifest.sdist.include, *(backend.include if backend else ())), packing.outputs),
-        **untracked_files(folder, packing.outputs),
+        **list_sources(folder, (*manifest.sdist.include, *(backend.include if backend else ())), packing.outputs),
+        **list_untracked(folder, packing.outputs),
         ORIGIN_FILE: Origin(context.commit, context.timestamp, nightly).to_bytes(),
     }
     if context.has_version:
-        files["PKG-INFO"] = core_metadata(packing.project, folder, packing.project.name, context.version, {})
+        files["PKG-INFO"] = render_core_metadata(packing.project, folder, packing.project.name, context.version, {})
     inside = PurePosixPath(_manifest_inside(folder, manifest_file))
     files[str(inside)] = manifest_file
     if manifest_file.with_name(LOCK_FILE).is_file():
@@ -243,7 +243,7 @@ def container_files(packing: PackContext, manifest_file: Path, *, nightly: bool)
     }
     for name, root in trees.items():
         tool = {f"{PACKAGE}/tool/{name}/{path.relative_to(root).as_posix()}": path for path in walk_files(root)}
-        files |= without(DEFAULT_EXCLUDES, tool)
+        files |= drop_matching(DEFAULT_EXCLUDES, tool)
     return files
 
 
@@ -311,7 +311,7 @@ def build_with_cibuildwheel(
     with reporter.step("Build with cibuildwheel"):
         _run(command, builds, runner, work / "build.log")
     moves = {path: work / "pack" / path.name for path in sorted(wheels.glob("*.whl"))}
-    deliver(moves.items())
+    move_into_place(moves.items())
     return list(moves.values())
 
 

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 
 from provisor.manifest.model import CellSettings
 from provisor.planning.artifacts import kind_of
-from provisor.project.loading import load_optional_project, project_templates
+from provisor.project.loading import load_optional_project, load_templates
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import deliver, display, walk_files
+from provisor.support.files import display, move_into_place, walk_files
 from provisor.support.templates import Templates
 
 
@@ -42,12 +42,12 @@ def merge(
     with TemporaryDirectory(dir=out, prefix=".merge-") as name:
         scratch = Path(name)
         merged = merge_packages(
-            files, scratch, loaded or CellSettings(), project_templates(folder, loaded), reporter or Reporter()
+            files, scratch, loaded or CellSettings(), load_templates(folder, loaded), reporter or Reporter()
         )
         for path in merged:
             if path.parent != scratch:
                 shutil.copyfile(path, scratch / path.name)
-        deliver((scratch / path.name, out / path.name) for path in merged)
+        move_into_place((scratch / path.name, out / path.name) for path in merged)
     return tuple(out / path.name for path in merged)
 
 

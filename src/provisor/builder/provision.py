@@ -8,7 +8,7 @@ from pathlib import Path
 from provisor.builder.options import ToolchainOptions
 from provisor.manifest.loader import LOCK_FILE
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import Text, origin, python_version
+from provisor.manifest.values import Text, origin, parse_python_version
 from provisor.packages.interface import PackageTool
 from provisor.planning.interpolation import resolved_values
 from provisor.planning.model import Cell
@@ -84,7 +84,7 @@ def provision_toolchains(
                     found = resolver.package_tool(tool)
                     if need == "required" or isinstance(found, Path) or fetcher.can_get(found):
                         tools[tool] = (name, found)
-    requests = [request for selection in selections.values() for request in selection.wants]
+    requests = [request for selection in selections.values() for request in selection.requests]
     fetcher.fetch([*requests, *(found for _, found in tools.values() if isinstance(found, PackageRequest))])
     paths = {
         name: found if isinstance(found, Path) else tool.executable_in(fetcher.folder(found))
@@ -105,7 +105,7 @@ def _choose_pythons(
             python = find_python(requested)
         except PrerequisiteError:
             with suppress(ValueError):
-                name = python_version(requested or "")
+                name = parse_python_version(requested or "")
                 return Text.at(name, where) if (where := origin(requested)) else name
             raise
         return python if python.has_headers or python.is_named or not needs_headers else python.name

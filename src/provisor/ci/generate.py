@@ -13,8 +13,8 @@ from provisor.ci.steps import find_provisor_path
 from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import PIPELINES, origin
-from provisor.project.changes import affected_cells, changed_since, relative
-from provisor.project.loading import manifest_path, project_templates
+from provisor.project.changes import list_changed_paths, relative_path, select_affected
+from provisor.project.loading import load_templates, manifest_path
 from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
@@ -150,11 +150,11 @@ def select_jobs(
     if since:
         try:
             # Files that the job itself created in the checkout are not part of the change.
-            changed = changed_since(folder, since, untracked=False)
+            changed = list_changed_paths(folder, since, untracked=False)
         except UsageError as error:
             reporter.warn(f"building every cell, since the change is not known: {error}")
         else:
-            cells = affected_cells(cells, changed, folder, source.manifest, root / source.manifest_file)
+            cells = select_affected(cells, changed, folder, source.manifest, root / source.manifest_file)
     reporter.note("\n  ".join([f"{len(cells)} of {len(plan.cells)} cells to build", *(cell.id for cell in cells)]))
     pipeline = make_pipeline(source, CI_SYSTEMS[system], "pull-request", plan)
     return CI_SYSTEMS[system].render_selection(source, pipeline, select_legs(pipeline, {cell.id for cell in cells}))
@@ -168,10 +168,10 @@ def _load_source(project: Path, manifest: Path | str | None) -> tuple[Path, Pipe
     lock = file.with_name(LOCK_FILE)
     source = PipelineSource(
         manifest=loaded,
-        templates=project_templates(folder, loaded, "ci"),
-        folder=relative(folder, root),
-        manifest_file=relative(file, root),
-        lock_file=relative(lock, root) if lock.is_file() else None,
+        templates=load_templates(folder, loaded, "ci"),
+        folder=relative_path(folder, root),
+        manifest_file=relative_path(file, root),
+        lock_file=relative_path(lock, root) if lock.is_file() else None,
         needs_manifest_flag=file != find_manifest(folder),
     )
     if not (source.folder + source.manifest_file).isprintable():

@@ -9,7 +9,7 @@ from packaging.version import Version
 from provisor.ci.interface import CiSystem, make_id
 from provisor.ci.model import GateJob, Job, Leg, Machine, Pipeline, PipelineSource, Step
 from provisor.ci.steps import Steps, check_steps
-from provisor.manifest.ci import USUAL_PLATFORM, CiRunner, JobKind
+from provisor.manifest.ci import DEFAULT_PLATFORM, CiRunner, JobKind
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Cells, Suite
 from provisor.manifest.values import PipelineName, origin
@@ -17,12 +17,12 @@ from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Context, Plan, PlanOptions, Selection
 from provisor.planning.suites import (
     check_suites,
+    find_supplying_cells,
     installed_kinds,
     matches_any_filter,
     matches_filter,
     needs_gpu,
-    suites_of,
-    suppliers,
+    select_suites,
 )
 from provisor.platforms.table import PLATFORMS, platform_matches
 from provisor.registry import CI_SYSTEMS
@@ -30,7 +30,7 @@ from provisor.support.errors import Location, UsageError
 
 # In order of preference: an Intel Mac is used only when no other host matches.
 _HOSTS = sorted(PLATFORMS, key=lambda name: name == "macos-x86_64")
-_CROSS_BUILT_ON = {"linux-aarch64": USUAL_PLATFORM}
+_CROSS_BUILT_ON = {"linux-aarch64": DEFAULT_PLATFORM}
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Machines:
 
 
 # The generated files must not depend on the host or the commit.
-_FIXED_CONTEXT = Context(host=USUAL_PLATFORM, version=Version("0"))
+_FIXED_CONTEXT = Context(host=DEFAULT_PLATFORM, version=Version("0"))
 _MIN_PYTHON = 11
 _MAX_SUFFIX_LENGTH = 20
 
@@ -156,7 +156,7 @@ def plan_pipeline(manifest: Manifest, name: PipelineName) -> Plan:
         _check_aliases(selected, [cell for cell in plan.cells if cell.id not in kept], ci.origins.get("exclude"))
     ids = {cell.id for cell in selected}
     for cell in selected:
-        for other in suppliers(cell, plan.cells):
+        for other in find_supplying_cells(cell, plan.cells):
             if other.id not in kept:
                 raise UsageError(
                     f"{cell.id} needs a wheel that {other.id} packs, and that cell is excluded from the {name} "
@@ -184,7 +184,7 @@ def make_pipeline(source: PipelineSource, system: CiSystem, name: PipelineName, 
     ci = source.manifest.ci
     machines, steps = Machines(source.manifest, system, name), Steps(source, system, name)
     selects = name == "pull-request"
-    machine = machines.find_default([USUAL_PLATFORM])
+    machine = machines.find_default([DEFAULT_PLATFORM])
     assert machine, "every CI system has a hosted runner for this platform"
     default_legs = (Leg(machine=machine),)
     first = Job(
@@ -230,7 +230,7 @@ def select_legs(pipeline: Pipeline, cells: Collection[str]) -> dict[str, tuple[L
 
 def _make_build_legs(manifest: Manifest, plan: Plan, machines: Machines, steps: Steps) -> Iterator[_PendingLeg]:
     toolkits = list(dict.fromkeys(filter(None, (cell.toolkit_name for cell in plan.cells))))
-    suites = (suite for cell in plan.cells for suite in suites_of(manifest, cell, steps.pipeline).values())
+    suites = (suite for cell in plan.cells for suite in select_suites(manifest, cell, steps.pipeline).values())
     exports_files = any(suite.files for suite in suites)
     for cell in plan.cells:
         variables = {"CELL": cell.id, "CELL_FLAVOR": cell.flavor, "CELL_PLATFORM": cell.platform.name}
@@ -247,7 +247,7 @@ def _make_test_legs(
     work: list[_PendingLeg] = []
     untested: dict[str, dict[str, None]] = {}
     for cell in plan.cells:
-        for name, suite in suites_of(manifest, cell, steps.pipeline).items():
+        for name, suite in select_suites(manifest, cell, steps.pipeline).items():
             for kind in set(installed_kinds(suite, plan, cell)) - set(plan.kinds_of(cell)):
                 raise UsageError(
                     f'suite "{name}" installs the {kind}, which {cell.id} does not pack. '
@@ -258,7 +258,7 @@ def _make_test_legs(
             if machine is None:
                 untested.setdefault(name, {})[cell.platform.name] = None
                 continue
-            others = [other.id for other in suppliers(cell, plan.cells)]
+            others = [other.id for other in find_supplying_cells(cell, plan.cells)]
             variables = {"SUITE": name, "CELL": cell.id} | ({"CELL_PLATFORM": cell.platform.name} if others else {})
             leg = Leg(machine=machine, cell=cell.id, suite=name, variables=variables, inputs=(cell.id, *others))
             minutes = int(suite.timeout or manifest.ci.timeouts.test)

@@ -132,14 +132,14 @@ class Steps:
     def publish(self) -> tuple[Step, ...]:
         """List the publish job's steps: none if the manifest names no destination for this pipeline."""
         settings, nightly = self.source.manifest.publish, self.pipeline == "nightly"
-        if not publishing.has_destination(settings, nightly=nightly):
+        if not settings.select(nightly=nightly).has_destination:
             return ()
         upload = Run(
             "Publish",
             ("provisor", "publish", _RELEASE, *self._manifest_args),
-            secrets=publishing.secret_names(settings, nightly=nightly),
-            id_tokens=tuple(publishing.id_tokens(settings, nightly=nightly).items()),
-            is_trusted=publishing.uses_trusted_publishing(settings, nightly=nightly),
+            secrets=settings.select(nightly=nightly).secret_names,
+            id_tokens=tuple(settings.select(nightly=nightly).id_tokens.items()),
+            is_trusted=settings.select(nightly=nightly).uses_trusted_publishing,
         )
         return self._wrap("publish", None, [Download(Expanding(self.pipeline), Expanding(_RELEASE)), upload])
 

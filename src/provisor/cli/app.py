@@ -12,7 +12,7 @@ from types import ModuleType
 
 from provisor.cli.parsing import Parser, expand_response_files
 from provisor.support.about import __version__
-from provisor.support.errors import ProvisorError, UsageError, explained, suggest
+from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, suggest
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ProvisorError, OSError) as caught:
-        failure = explained(caught)
+        failure = as_provisor_error(caught)
         print(failure.line, file=sys.stderr)
         return failure.exit_code
     return code

@@ -45,22 +45,22 @@ def is_report_requested(args: argparse.Namespace) -> bool:
 
 
 def write_reports(args: argparse.Namespace, view: "ReportView") -> None:
-    from provisor.release.report.output import page, summary
+    from provisor.release.report.output import render_page, render_summary
 
     github, azure = _find_summary_targets()
     is_document = args.json or getattr(args, "sarif", False)
     if args.html:
-        write_text(args.html, page(view))
+        write_text(args.html, render_page(view))
         print(f"Wrote {printable(display(args.html))}", file=sys.stderr)
     if args.summary:
-        write_text(args.summary, summary(view))
+        write_text(args.summary, render_summary(view))
     try:
         if github:
             with Path(github).open("a", encoding="utf-8", newline="\n") as file:
-                file.write(summary(view))
+                file.write(render_summary(view))
         elif azure:
             path = Path(azure, os.urandom(16).hex(), f"{view.kind}.md").absolute()
-            write_text(path, summary(view))
+            write_text(path, render_summary(view))
             print(format_summary_upload(path), file=sys.stderr if is_document else sys.stdout)
     except OSError as error:
         print(f"warning: the job's summary cannot be written: {error.strerror}.", file=sys.stderr)

@@ -17,7 +17,7 @@ from provisor.manifest.model import Backend
 from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, display, empty_folder, walk_files
-from provisor.support.process import Command, Runner, prepended
+from provisor.support.process import Command, Runner, prepend_path
 from provisor.support.state import StepRecord, hash_files, stamp_files
 from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python
@@ -123,8 +123,8 @@ def _call_hooks(
 
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # A front end that runs Provisor isolates its own Python with these.
-        own = {**env, **prepended("PATH", [environment.scripts], env), "PYTHONPATH": "", **(extra_environ or {})}
-        outcome = runner.run(Command([environment.program("python"), *cmd[1:]], own, Path(cwd or work)))
+        own = {**env, **prepend_path("PATH", [environment.scripts], env), "PYTHONPATH": "", **(extra_environ or {})}
+        outcome = runner.run(Command([environment.executable("python"), *cmd[1:]], own, Path(cwd or work)))
         if not outcome.ok:
             log = display(task.job.work / "build.log")
             raise WorkError(f"{backend.build_backend} failed:\n\n{outcome.tail}\n\nFull log: {log}")

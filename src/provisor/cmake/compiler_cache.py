@@ -16,8 +16,8 @@ from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
 from provisor.support.process import Command, Runner, capture_output
 from provisor.support.state import StepRecord, stamp_files
+from provisor.support.urls import without_secrets
 from provisor.toolchains.cache import INSTALLED, OBJECTS
-from provisor.toolchains.mirrors import without_secrets
 from provisor.toolchains.toolchain import Toolchain
 
 FOLDER = "_provisor"

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from provisor.manifest.interpolation import Placeholder
 from provisor.manifest.values import origin
-from provisor.planning.cells import MACOS_VARIABLE, untyped
+from provisor.planning.cells import MACOS_VARIABLE, strip_types
 from provisor.planning.interpolation import resolve_template
 from provisor.planning.model import Cell
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import data_dir, write_text
-from provisor.support.process import prepended
+from provisor.support.process import prepend_path
 from provisor.toolchains.toolchain import Toolchain, library_dirs
 
 _STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs=libstdc++.a:libsupc++.a:libstdc++fs.a")
@@ -29,13 +29,13 @@ def compiler_environment(
     path_map: Mapping[Path, str],
 ) -> dict[str, str]:
     """Return `base` with the compiler's variables. `path_map` has the folders whose names must stay out of binaries."""
-    env, system, defines = dict(base), cell.platform.system, untyped(defines)
+    env, system, defines = dict(base), cell.platform.system, strip_types(defines)
     is_msvc = system == "windows" and not toolchain.gcc
     tool_folders = [path.parent for path in (toolchain.cmake, toolchain.ninja) if path]
     if gcc := toolchain.gcc:
         # By bare names, since make cannot take a space in a compiler's path.
         names = {"CC": "gcc", "CXX": "g++", "AR": "ar", "RANLIB": "ranlib", "NM": "nm", "STRIP": "strip", "LD": "ld"}
-        env |= {variable: gcc.program(name).name for variable, name in names.items()} | {"CHOST": gcc.triple}
+        env |= {variable: gcc.executable(name).name for variable, name in names.items()} | {"CHOST": gcc.triple}
         tool_folders.append(gcc.prefix / "bin")
     env |= {
         name: defines[key]
@@ -55,11 +55,11 @@ def compiler_environment(
         ("PKG_CONFIG_PATH", [path for folder in libraries if (path := folder / "pkgconfig").is_dir()]),
         ("CMAKE_PREFIX_PATH", prefixes),
     ):
-        env |= prepended(variable, folders, env)
+        env |= prepend_path(variable, folders, env)
     # These come last, so that a build requirement's own cmake or ninja is the one that is found.
     env["PATH"] = os.pathsep.join([env.get("PATH", environ().get("PATH", "")), *map(str, dict.fromkeys(tool_folders))])
     if toolchain.cmake.parent not in map(Path, env["PATH"].split(os.pathsep)[: -len(tool_folders)]):
-        env |= prepended("PATH", [toolchain.cmake.parent], env)
+        env |= prepend_path("PATH", [toolchain.cmake.parent], env)
     if is_msvc or cell.platform.is_custom:
         return env
 
@@ -90,8 +90,8 @@ def write_toolchain_file(
         **more,
     }
     for name in cell.custom_platform.defines if cell.custom_platform else ():
-        variables |= untyped({name: defines[name]}) if name in defines else {}
-    own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or untyped(defines).get("CMAKE_TOOLCHAIN_FILE")
+        variables |= strip_types({name: defines[name]}) if name in defines else {}
+    own = variables.pop("CMAKE_TOOLCHAIN_FILE", None) or strip_types(defines).get("CMAKE_TOOLCHAIN_FILE")
     lines = [f'set({name} {_quote_for_cmake(value)} CACHE STRING "")' for name, value in variables.items()]
     lines += [f"include({_quote_for_cmake(own)})"] if own else []
     write_text(path, "\n".join([*lines, ""]))

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provisor.registry import TOOLKITS
 from provisor.support.files import write_text
 
 _API = Path(".cmake/api/v1")
 _CLIENT = "client-provisor"
-_COMPILERS = {("GNU", "C"): "gcc", ("GNU", "CXX"): "g++", ("GNU", "Fortran"): "gfortran", ("NVIDIA", "CUDA"): "nvcc"}
+_COMPILERS = {("GNU", "C"): "gcc", ("GNU", "CXX"): "g++", ("GNU", "Fortran"): "gfortran"}
+_COMPILERS |= {(item.vendor, item.cmake_language): name for item in TOOLKITS.values() for name in item.tool_names[:1]}
 _QUERIES = ("codemodel-v2", "cache-v2", "toolchains-v1", "cmakeFiles-v1")
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from provisor.registry import TOOLKITS
 from provisor.support.events import Reporter
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -10,8 +11,9 @@ _MAKE_STATUS = re.compile(r"\[\s*(\d+)%\] (.*)")
 _CTEST_STATUS = re.compile(r"\s*(\d+)/(\d+) Test\s+#\d+: (.*?) \.*")
 _INSTALL_STATUS = re.compile(r"-- (?:Installing|Up-to-date): (?:.*/)?(.*)")
 _ERROR = re.compile(
-    r"(^|[\s:])(fatal error|error)( [A-Z]+\d+| #\S+)?\s*:|^CMake Error|^(nvcc|ptxas|nvlink) (fatal|error)"
-    r"|undefined reference to|multiple definition of|cannot find -l|\*\*\*(Failed|Exception|Timeout|Not Run)"
+    r"(^|[\s:])(fatal error|error)( [A-Z]+\d+| #\S+)?\s*:|^CMake Error"
+    + "".join(f"|^{name} (fatal|error)" for toolkit in TOOLKITS.values() for name in toolkit.tool_names)
+    + r"|undefined reference to|multiple definition of|cannot find -l|\*\*\*(Failed|Exception|Timeout|Not Run)"
 )
 _KILLED = re.compile(r"Killed signal|signal 9|\bKilled$|out of memory|code=137")
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|not enough space on the disk")

@@ -11,12 +11,12 @@ from pathlib import Path, PurePath
 from provisor.cmake import file_api, incremental
 from provisor.cmake.output import OutputParser
 from provisor.manifest.values import origin
-from provisor.planning.cells import untyped
+from provisor.planning.cells import strip_types
 from provisor.registry import TOOLKITS
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display, empty_folder, write_text
-from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
+from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
 from provisor.support.state import StepRecord
 
 # CMake reads these on the first configure only, and ignores a change afterwards.
@@ -80,8 +80,8 @@ class Tree:
         checked = [f"CMAKE_{language}_{name}" for language in gpu_languages() for name in ("ARCHITECTURES", "COMPILER")]
         expected = {
             name: value
-            for name, value in untyped(variables).items()
-            if name in (*_ALWAYS_CHECKED, *checked, *untyped(own))
+            for name, value in strip_types(variables).items()
+            if name in (*_ALWAYS_CHECKED, *checked, *strip_types(own))
         }
         record = StepRecord(
             self.folder / "provisor-configured.json",
@@ -184,7 +184,7 @@ class Tree:
         return self.runner.dry_run or (self.folder / "CTestTestfile.cmake").is_file()
 
     def test(self, library_folders: Sequence[Path]) -> None:
-        env = {**self.env, **prepended(LIBRARY_PATH, library_folders, self.env)}
+        env = {**self.env, **prepend_path(LIBRARY_PATH, library_folders, self.env)}
         ctest = self.cmake.with_name(self.cmake.name.replace("cmake", "ctest"))
         arguments = ["--build-config", self.config, "--output-on-failure"]
         self.run("Testing", Command([ctest, "--test-dir", self.folder, *arguments], env))

@@ -10,11 +10,11 @@ from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.options import CMakeBuild
 from provisor.cmake.tree import gpu_languages
 from provisor.formats.entry_points import read_entry_points
-from provisor.planning.cells import untyped
+from provisor.planning.cells import strip_types
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
 from provisor.support.files import cache_dir, data_dir
-from provisor.support.process import prepended
+from provisor.support.process import prepend_path
 from provisor.toolchains.environments import Environment
 from provisor.toolchains.pythons import Python, stable_abi_floor
 from provisor.toolchains.toolchain import PythonBuildEnv, Toolchain, library_dirs
@@ -69,7 +69,7 @@ def cmake_variables(build: CMakeBuild, python: Python, paths: StablePaths) -> di
             f"CMAKE_{language}_COMPILER_LAUNCHER": toolchain.launcher for language in ("C", "CXX", *gpu_languages())
         }
 
-    own = untyped(build.defines)
+    own = strip_types(build.defines)
     texts = {name: value.as_posix() if isinstance(value, Path) else value for name, value in host.items()}
     joined = {name: f"{own[name]};{texts[name]}" for name in _LISTS if name in own and name in texts}
     if cell.toolkit and build.phases.compiler_threads is not None:
@@ -100,14 +100,14 @@ def _python_variables(
     is_windows = cell.platform.system == "windows"
     executable = Environment(
         paths.link("python/env", python_env.environment.root), python_env.environment.site
-    ).program("python")
+    ).executable("python")
     include, soabi = Path(python.include), python.soabi
     if python_env.target:
         include = python_env.target / ("include" if is_windows else f"include/python{python.name}")
         soabi = cell.platform.soabi(python.name)
     include = paths.headers(include, python.version)
     variables: dict[str, str | Path] = {
-        "PROVISOR_PYTHON": python_env.environment.program("python"),
+        "PROVISOR_PYTHON": python_env.environment.executable("python"),
         "PYTHON_EXECUTABLE": executable,
         "PYTHON_INCLUDE_DIR": include,
         "SKBUILD_SOABI": ("" if is_windows else "abi3") if floor else soabi,
@@ -136,7 +136,7 @@ def _python_variables(
 def build_environment(toolchain: Toolchain, python: Python, timestamp: int) -> dict[str, str]:
     """Return the toolchain's environment, with the build requirements' executables on PATH."""
     env = toolchain_environment(toolchain, timestamp)
-    return env | prepended("PATH", [toolchain.pythons[python].environment.scripts], env)
+    return env | prepend_path("PATH", [toolchain.pythons[python].environment.scripts], env)
 
 
 def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str]:
@@ -150,9 +150,9 @@ def toolchain_environment(toolchain: Toolchain, timestamp: int) -> dict[str, str
     return {
         **base,
         "SOURCE_DATE_EPOCH": str(timestamp),
-        **prepended("PATH", toolchain.programs, base),
-        **prepended("INCLUDE" if os.name == "nt" else "CPATH", includes, base),
-        **prepended("PKG_CONFIG_PATH", descriptions, base),
+        **prepend_path("PATH", toolchain.path_dirs, base),
+        **prepend_path("INCLUDE" if os.name == "nt" else "CPATH", includes, base),
+        **prepend_path("PKG_CONFIG_PATH", descriptions, base),
     }
 
 

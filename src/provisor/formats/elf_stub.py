@@ -15,7 +15,7 @@ def can_stub(machine: str) -> bool:
     return machine in _MACHINES
 
 
-def stub_library(soname: str, functions: Collection[str], result: int, machine: str) -> bytes:
+def build_stub_library(soname: str, functions: Collection[str], result: int, machine: str) -> bytes:
     if machine == "x86_64":
         code = struct.pack("<BIB", 0xB8, result, 0xC3)  # mov eax, result; ret
     else:

@@ -140,7 +140,7 @@ class Region:
         return frozenset(defined), frozenset(undefined)
 
 
-def scratch_file() -> BinaryIO:
+def open_scratch_file() -> BinaryIO:
     """Open a temporary file, in the cache if that is writable, since /tmp is often in memory."""
     try:
         cache_dir().mkdir(parents=True, exist_ok=True)

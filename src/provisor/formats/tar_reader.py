@@ -22,7 +22,7 @@ def _as_format_error() -> Iterator[None]:
         raise FormatError(f"is not a whole .tar.gz archive: {error}") from None
 
 
-def tar_entries(file: BinaryIO) -> Iterator[Entry]:
+def iter_tar_entries(file: BinaryIO) -> Iterator[Entry]:
     """Yield the archive's entries. Each can be read once, and only until the next one is requested."""
     packed, unpacked = file.seek(0, os.SEEK_END), 0
     file.seek(0)

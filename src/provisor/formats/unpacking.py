@@ -12,14 +12,14 @@ from provisor.support.errors import WorkError
 _ARCHIVE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
-def unpack(archive: Path, into: Path, *, is_vouched_for: bool = False) -> None:
+def unpack(archive: Path, into: Path, *, is_trusted: bool = False) -> None:
     """Unpack an archive, keeping executable bits. No member lands outside `into`. Raises FormatError on failure.
 
     Pythons before 3.11.4 cannot keep a tar file's members inside, so there the archive must be trusted.
     """
     with archive.open("rb") as file:
         is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
-    if not (is_zip or is_vouched_for or hasattr(tarfile, "data_filter")):
+    if not (is_zip or is_trusted or hasattr(tarfile, "data_filter")):
         raise WorkError(f"unpacking {archive.name} safely needs Python 3.11.4 or later. Run Provisor with one.")
     try:
         if is_zip:

@@ -49,14 +49,14 @@ class WheelName:
     @property
     def stem(self) -> str:
         """The name of the .dist-info and .data folders, without the suffix."""
-        return f"{escaped(self.name)}-{self.version}"
+        return f"{escape_name(self.name)}-{self.version}"
 
     @property
     def file(self) -> str:
         return "-".join([self.stem, *map(".".join, (self.pythons, self.abis, self.platforms))]) + ".whl"
 
 
-def escaped(name: str) -> str:
+def escape_name(name: str) -> str:
     return canonicalize_name(name).replace("-", "_")
 
 

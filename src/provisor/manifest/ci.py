@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from provisor.manifest.section import Key, Section, key, registered_keys
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 else:
     SystemName = Literal[tuple(CI_SYSTEMS)]
 JobKind = Literal["plan", "build", "test", "gather", "publish", "docs"]
-USUAL_PLATFORM = "linux-x86_64"
+DEFAULT_PLATFORM = "linux-x86_64"
 """The platform of jobs that belong to no cell, and of a manifest that lists no platform."""
 
 
@@ -105,16 +105,14 @@ def _system_keys(select: "Callable[[CiSystem], Key]") -> Any:
     return registered_keys(lambda: {name: replace(select(system), entry=name) for name, system in CI_SYSTEMS.items()})
 
 
-@dataclass(frozen=True, kw_only=True)
 class CiRunner(Section):
-    platform: PlatformName = key(USUAL_PLATFORM, "What the machine is.")
+    platform: PlatformName = key(DEFAULT_PLATFORM, "What the machine is.")
     when: tuple[Cells, ...] = key((), "The cells that it builds: those of its own platform, unless one is named here.")
     gpu: bool = key(False, "It has a GPU, and is kept for the suites that ask for one.")
     by_system: Mapping[str, object] = _system_keys(lambda system: system.runner_key)
     image: Image | None = key(None, "The container image that its jobs run in.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ExtraStep(Section):
     name: FilledText | None = key(None, "What the log calls it.")
     run: FilledText | None = key(None, "A script for bash, or for PowerShell on GitLab's Windows runners.")
@@ -127,14 +125,12 @@ class ExtraStep(Section):
     systems: tuple[SystemName, ...] = key((), "The CI systems that have it. By default, all that can.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gate(Section):
     files: Mapping[str, str | None] = _system_keys(lambda system: system.gate_key)
     pipelines: tuple[PipelineName, ...] = key(PIPELINES, "The pipelines that wait for it.")
     secrets: tuple[Variable, ...] = key((), "Secrets that are passed to the GitHub workflow.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Timeouts(Section):
     plan: Minutes = key("15", "For the drift check, in minutes or as `1h 30m`.")
     build: Minutes = key("180", "For one cell.")
@@ -144,7 +140,6 @@ class Timeouts(Section):
     docs: Minutes = key("30", "For building and pushing the documentation.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ci(Section):
     systems: tuple[SystemName, ...] = key(("github",), "The CI systems that the project uses.")
     provisor: ProvisorSource | None = key(

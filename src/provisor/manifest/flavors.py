@@ -1,7 +1,7 @@
 """Checks that flavors are consistent with their aliases, overrides and toolkit versions."""
 
 from provisor.manifest.model import AliasTarget, Flavor, Identity, Manifest
-from provisor.manifest.section import given
+from provisor.manifest.section import written_items
 from provisor.manifest.toolkits import ToolkitVersion, version_matches
 from provisor.manifest.values import origin
 from provisor.registry import TOOLKITS
@@ -28,7 +28,7 @@ def check_flavors(manifest: Manifest) -> None:
                     patch.origins[field],
                 )
     for name, flavor in manifest.flavors.items():
-        listed = [version for layer in (flavor, *patches_of(manifest, name)) for version in layer.listed_versions]
+        listed = [version for layer in (flavor, *find_patches(manifest, name)) for version in layer.listed_versions]
         for toolkit, pattern in ((toolkit, text) for toolkit, texts in flavor.by_version.items() for text in texts):
             if not any(version_matches(version, toolkit, pattern) for version in listed):
                 missing, where = ToolkitVersion(toolkit, pattern), origin(pattern)
@@ -37,7 +37,7 @@ def check_flavors(manifest: Manifest) -> None:
             _check_alias(identity, manifest)
 
 
-def patches_of(manifest: Manifest, flavor: str) -> list[Flavor]:
+def find_patches(manifest: Manifest, flavor: str) -> list[Flavor]:
     return [override.flavors[flavor] for override in manifest.overrides_for(flavor) if flavor in override.flavors]
 
 
@@ -49,7 +49,7 @@ def _check_alias(identity: Identity, manifest: Manifest) -> None:
         raise UsageError(f'there is no flavor "{target.flavor}". {suggest(target.flavor, manifest.flavors)}', where)
     if manifest.flavors[target.flavor].alias:
         raise UsageError(f'flavor "{target.flavor}" is an alias too. Name a flavor that is built.', where)
-    for key, _ in given(identity):
+    for key, _ in written_items(identity):
         if key not in _ALIAS_KEYS:
             where = identity.origins[key.replace("-", "_")]
             raise UsageError(f"an alias contains only metadata, and has no use for `{key}`. Remove one of them.", where)

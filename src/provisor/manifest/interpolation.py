@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -36,7 +36,7 @@ class Placeholder(NamedTuple):
         return f"{{{self.name}:{self.argument}}}" if self.argument else f"{{{self.name}}}"
 
 
-def parts_of(template: str) -> Iterator[str | Placeholder]:
+def split_template(template: str) -> Iterator[str | Placeholder]:
     position = 0
     for match in _PLACEHOLDER.finditer(template):
         yield template[position : match.start()]
@@ -48,7 +48,7 @@ def parts_of(template: str) -> Iterator[str | Placeholder]:
 def check_template(template: str, *own: str) -> str:
     """Raise on an invalid placeholder. `own` are the placeholders that only this key has."""
     known = FROM_PLAN | FROM_HOST | dict.fromkeys(own, ("",))
-    for part in parts_of(template):
+    for part in split_template(template):
         if isinstance(part, str):
             continue
         if (arguments := known.get(part.name)) is None:
@@ -62,21 +62,19 @@ def check_template(template: str, *own: str) -> str:
 
 
 def looks_like_template(text: str) -> bool:
-    return any(isinstance(part, Placeholder) and part.name in FROM_PLAN | FROM_HOST for part in parts_of(text))
+    return any(isinstance(part, Placeholder) and part.name in FROM_PLAN | FROM_HOST for part in split_template(text))
 
 
 Template = Annotated[str, Scalar(check_template)]
 StageTemplate = Annotated[str, Scalar(lambda text: check_template(text, "stage"))]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Fill(Section):
     fill: Template = key(
         MISSING, "Text with placeholders, such as `{version}`, `{architectures:dotted}` or `{root:nccl}`."
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class StageFill(Fill):
     fill: StageTemplate = key(MISSING, "Text with placeholders. `{stage}` is the folder that CMake installed into.")
 
@@ -107,9 +105,9 @@ def parse_command_line(text: str) -> str:
 CommandLine = Annotated[str, Scalar(parse_command_line)]
 
 
-def words_of(command: str | Sequence[str]) -> list[str]:
+def split_command(command: str | Sequence[str]) -> list[str]:
     return _split(command) if isinstance(command, str) else list(command)
 
 
-def for_file(command: str | Sequence[str], file: Path) -> list[str]:
-    return [word.replace("{file}", str(file)) for word in words_of(command)]
+def fill_command(command: str | Sequence[str], file: Path) -> list[str]:
+    return [word.replace("{file}", str(file)) for word in split_command(command)]

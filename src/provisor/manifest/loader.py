@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 from provisor.manifest.decode import decode
 from provisor.manifest.flavors import check_flavors
-from provisor.manifest.interpolation import words_of
+from provisor.manifest.interpolation import split_command
 from provisor.manifest.model import BASE_PROVIDER, FORMAT, Backend, CellSettings, Flavor, Manifest, Override, Provider
 from provisor.manifest.nodes import MAX_DEPTH, Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import keys_of, merge
 from provisor.manifest.values import RequirementText, dashed, origin
-from provisor.platforms.table import PLATFORMS, platform_spelling
+from provisor.platforms.table import PLATFORMS, normalize_platform
 from provisor.support.errors import Location, UsageError, suggest
 from provisor.support.files import display, read_text
 
@@ -93,7 +93,7 @@ def _read_custom_platforms(root: Node) -> list[str]:
     """Return the custom platforms' names ahead of decoding, since one may be used before it is defined."""
     entries = root.value.items() if isinstance(root.value, dict) else ()
     nodes = [node.value for name, node in entries if name.replace("_", "-") == "custom-platforms"]
-    return [platform_spelling(name) for names in nodes if isinstance(names, dict) for name in names]
+    return [normalize_platform(name) for names in nodes if isinstance(names, dict) for name in names]
 
 
 def _merge_pyproject(manifest: Manifest, project: Path) -> Manifest:
@@ -133,7 +133,7 @@ def _check_project(project: Project, *, has_backend: bool) -> None:
 def _check_signing(manifest: Manifest) -> None:
     for settings in (manifest, *manifest.overrides):
         for key, command in (("binaries", settings.sign.binaries), ("packages", settings.sign.packages)):
-            if command and not any("{file}" in word for word in words_of(command)):
+            if command and not any("{file}" in word for word in split_command(command)):
                 where = origin(command if isinstance(command, str) else command[0])
                 raise UsageError(f'sign.{key} does not name the file. Add "{{file}}" to its words.', where)
 
@@ -166,10 +166,10 @@ def _check_names(manifest: Manifest) -> None:
                     f"Move it to providers.{name}.",
                     provider.origins[field],
                 )
-    with_required(manifest.providers, manifest.providers)
+    add_required(manifest.providers, manifest.providers)
 
 
-def with_required(names: Iterable[str], providers: Mapping[str, Provider]) -> tuple[str, ...]:
+def add_required(names: Iterable[str], providers: Mapping[str, Provider]) -> tuple[str, ...]:
     """Return `cpu`, `names` and all that they require, each after its requirements."""
     ordered: dict[str, None] = {}
     pending: list[tuple[str, tuple[str, ...]]] = [(name, ()) for name in reversed([BASE_PROVIDER, *names])]

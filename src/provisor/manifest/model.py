@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from functools import cached_property
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
@@ -65,7 +65,6 @@ def _parse_macos_version(text: str) -> str:
 MacOsVersion = Annotated[str, Scalar(_parse_macos_version, TEXT_OR_NUMBER)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class CMake(Section):
     source: SourcePath = key(".", "The folder of the top `CMakeLists.txt`.")
     defines: Defines = key(dict, "Cache variables. A list is joined with `;`, and null unsets one.")
@@ -82,7 +81,6 @@ class CMake(Section):
     memory_per_job: Bytes | None = key(None, "Memory for one compile job. By default 1 GiB; 4 GiB with nvcc.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sdk(Section):
     libraries: tuple[LibraryName, ...] = key((), "Libraries that mark an installation, the best first.")
     env: tuple[str, ...] = key((), "Variables that may name its folder, besides `<NAME>_HOME` and `<NAME>_ROOT`.")
@@ -95,7 +93,6 @@ class Sdk(Section):
     required: bool = key(True, "If false, it is passed to CMake when found, and never installed.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Provider(Section):
     description: str = key("", "One line for `provisor build --help` and package READMEs.")
     requires: tuple[Name, ...] = key((), "Providers that come with this one.")
@@ -117,7 +114,6 @@ class Provider(Section):
     external: tuple[str, ...] = key((), "Globs for needed libraries that must not be bundled.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class AliasTarget(Section):
     flavor: Name = key(MISSING, "The flavor whose wheel it installs.")
     versions: Mapping[str, str | None] = toolkit_keys(
@@ -125,7 +121,6 @@ class AliasTarget(Section):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Identity(Section):
     """What distinguishes one package from the project's others."""
 
@@ -142,7 +137,6 @@ class Identity(Section):
     alias: Name | AliasTarget | None = key(None, "A flavor whose wheel this one only requires. Nothing is compiled.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Flavor(Identity):
     providers: tuple[Name, ...] = key((), "Its providers, besides `cpu` and those that they require.")
     versions: Mapping[str, tuple[str, ...]] = toolkit_keys(
@@ -172,7 +166,6 @@ class Flavor(Identity):
         return [ToolkitVersion(name, version) for name, versions in self.versions.items() for version in versions]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Backend(Section):
     source: SourcePath = key(".", "The folder of its `pyproject.toml` or `setup.py`.")
     env: Mapping[Variable, str | StageFill | None] = key(dict, "Environment variables, on top of the build's.")
@@ -183,7 +176,6 @@ class Backend(Section):
     backend_path: tuple[SourcePath, ...] | None = key(None, "By default, its `[build-system].backend-path`.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Contents(Section):
     components: tuple[str, ...] = key(
         (), "The install components to pack, with those named after its providers. By default, all."
@@ -195,7 +187,6 @@ class Contents(Section):
     max_files: Count | None = key(None, "A budget for the number of its files.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Wheel(Contents):
     packages: tuple[SourcePath, ...] | None = key(
         None, "Python packages or modules. By default, the project's name in `src/`, `python/` or the top."
@@ -221,20 +212,17 @@ class Wheel(Contents):
         return (self.abi3_from.removesuffix("t"),) if self.abi3_from else self.pythons
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sdist(Section):
     include: tuple[PathPattern, ...] = key((), "Patterns for files to add, though git ignores them.")
     exclude: tuple[PathPattern, ...] = key((), "Patterns for files to leave out.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sign(Section):
     binaries: CommandLine | tuple[str, ...] = key((), "A command that signs each repaired binary `{file}` in place.")
     packages: CommandLine | tuple[str, ...] = key((), "The same for each package, in `provisor release`.")
     secrets: tuple[Variable, ...] = key((), "Secrets that pipelines pass to the steps that sign.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tools(Section):
     portable: bool = key(False, "As `--portable`: on Linux, compile against an old glibc with a fetched compiler.")
     glibc: Literal["2.28", "2.17"] = key("2.28", "The oldest glibc that portable builds run on.")
@@ -247,7 +235,6 @@ class Tools(Section):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class CustomPlatform(Section):
     toolchain_file: SourcePath = key(
         MISSING, "A glob, from the project's folder or else that of `packages`. `$NAME` is an environment variable."
@@ -257,14 +244,12 @@ class CustomPlatform(Section):
     hosts: tuple[PlatformPattern, ...] = key(("*",), "Globs for the machines that can build for it.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Waiver(Section):
     rule: str = key(MISSING, "The rule's id.")
     path: tuple[PathPattern, ...] = key((), "Patterns for members, or for packages' file names. By default, all.")
     reason: str = key(MISSING, "Why the finding is acceptable. Reports show it.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class When(Section):
     platform: tuple[PlatformPattern, ...] = key((), "Globs for the platform.")
     flavor: tuple[str, ...] = key((), "Globs for the flavor.")
@@ -272,7 +257,6 @@ class When(Section):
     pipeline: tuple[PipelineName, ...] = key((), "The value of `--pipeline`.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class CellSettings(Section):
     """The sections that may differ from cell to cell."""
 
@@ -302,13 +286,11 @@ class CellSettings(Section):
             raise AttributeError(name)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Override(CellSettings):
     when: When = key(MISSING, "Every condition must match; any one value in a list is enough.")
     flavors: Mapping[Name, Flavor] = key(dict, "Changes to flavors, such as other providers on one platform.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Manifest(CellSettings):
     format: Literal[1] = key(MISSING, "The version of this file's format.")
     project: Project = key(Project, "Overrides `[project]` in `pyproject.toml`.")
@@ -355,7 +337,7 @@ class Manifest(CellSettings):
         return tuple(names)
 
     @cached_property
-    def chosen_names(self) -> tuple[str, ...]:
+    def wheel_names(self) -> tuple[str, ...]:
         """The project's name, and those that its flavors give their wheels."""
         flavors = [*self.flavors.values(), *(item for layer in self.overrides for item in layer.flavors.values())]
         identities = [item for flavor in flavors for item in (flavor, *flavor.version_identities)]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated
 
 from provisor.manifest.interpolation import Defines, Environment, check_template, parse_command_line
@@ -35,7 +34,6 @@ LibraryGlob = Annotated[str, Scalar(_parse_library_glob)]
 Libraries = tuple[LibraryGlob, ...] | Mapping[PlatformPattern, tuple[LibraryGlob, ...]]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Native(Section):
     conda: tuple[CondaSpec, ...] = key((), "conda-forge packages, for the cell's platform.")
     url: str | None = key(None, "A source archive, tar or zip: its URL, or its path in the project.")
@@ -53,7 +51,6 @@ class Native(Section):
 Natives = Mapping[Name, CondaSpec | Native | None]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Repair(Section):
     bundled: Libraries = key((), "Libraries that installable packages must bundle: a list, or one by platform.")
     external: Libraries = key((), "Libraries that they must leave to the user's system, in the same form.")

@@ -19,7 +19,7 @@ def parse_define(text: str, form: str = "NAME=VALUE") -> tuple[str, str]:
     return name, value
 
 
-def with_reason(text: str, option: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
+def split_reason(text: str, option: str, what: str, where: str) -> tuple[str, tuple[str, ...], str]:
     """Split WHAT[:WHERE]=REASON into its three parts."""
     match = re.fullmatch(r"([\w-]+)(?::([^=]+))?=(.*\S.*)", text, re.DOTALL)
     if not match:
@@ -28,5 +28,5 @@ def with_reason(text: str, option: str, what: str, where: str) -> tuple[str, tup
 
 
 def parse_waiver(text: str, option: str) -> Waiver:
-    rule, paths, reason = with_reason(text, option, "RULE", "PATH")
+    rule, paths, reason = split_reason(text, option, "RULE", "PATH")
     return Waiver(rule=rule, path=tuple(path.replace("\\", "/") for path in paths), reason=reason)

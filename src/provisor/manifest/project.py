@@ -1,7 +1,6 @@
 """The `project` section, which has the fields of pyproject.toml's [project] table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import (
@@ -17,7 +16,6 @@ from provisor.manifest.values import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class VersionSource(Section):
     file: SourcePath | None = key(None, "A file that contains the version.")
     pattern: Regex | None = key(None, "Finds the version in `file`. Several groups are joined with dots.")
@@ -25,20 +23,17 @@ class VersionSource(Section):
     tag_prefix: str | None = key(None, "What a tag has before the version. By default, `v` or nothing.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Person(Section):
     name: str | None = key(None, "The name of a person or a team.")
     email: str | None = key(None, "Their address.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Document(Section):
     file: SourcePath | None = key(None, "The file that contains the text.")
     text: str | None = key(None, "The text itself.")
     content_type: str | None = key(None, "Its media type, such as `text/markdown`.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Project(Section):
     name: DistributionName = key("", "The name that packages are named after. By default, the folder's.")
     version: Versionlike | VersionSource | None = key(

@@ -2,11 +2,11 @@
 
 import re
 from contextlib import suppress
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from provisor.manifest.interpolation import CommandLine, words_of
+from provisor.manifest.interpolation import CommandLine, split_command
 from provisor.manifest.section import Section, key
 from provisor.manifest.values import Bytes, PathPattern, RequirementText, Scalar, SourcePath
 
@@ -23,7 +23,7 @@ def is_url(place: str) -> bool:
     return "://" in place
 
 
-def server_url(text: str) -> str:
+def parse_url(text: str) -> str:
     """Parse a server's URL. No message quotes the text, which may contain a password."""
     try:
         parts = urlsplit(text.strip())
@@ -40,14 +40,14 @@ def server_url(text: str) -> str:
     return parts.geturl()
 
 
-def folder_name(text: str) -> str:
+def parse_folder(text: str) -> str:
     if is_url(text) or not text.strip() or "\0" in text:
         raise ValueError("this is not a folder. Give a path on the machine that publishes.")
     return text.replace("\\", "/")
 
 
-def url_or_folder(text: str) -> str:
-    return server_url(text) if is_url(text) else folder_name(text)
+def parse_location(text: str) -> str:
+    return parse_url(text) if is_url(text) else parse_folder(text)
 
 
 def _parse_git_name(text: str) -> str:
@@ -56,13 +56,12 @@ def _parse_git_name(text: str) -> str:
     return text
 
 
-ServerUrl = Annotated[str, Scalar(server_url)]
-Folder = Annotated[str, Scalar(folder_name)]
-UrlOrFolder = Annotated[str, Scalar(url_or_folder)]
+ServerUrl = Annotated[str, Scalar(parse_url)]
+Folder = Annotated[str, Scalar(parse_folder)]
+UrlOrFolder = Annotated[str, Scalar(parse_location)]
 GitName = Annotated[str, Scalar(_parse_git_name)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Destinations(Section):
     index: ServerUrl | None = key(None, "The upload URL of a Python index, such as `https://upload.pypi.org/legacy/`.")
     check_url: ServerUrl | None = key(None, "That index's simple API. By default, derived from `index`.")
@@ -71,13 +70,35 @@ class Destinations(Section):
     static_index: Folder | None = key(None, "A folder to keep a static Python index in.")
     allow_http: bool = key(False, "Talk to other machines without TLS, credentials included.")
 
+    @property
+    def has_destination(self) -> bool:
+        return bool(self.index or self.nuget_feed or self.static_index)
 
-@dataclass(frozen=True, kw_only=True)
+    @property
+    def uses_trusted_publishing(self) -> bool:
+        return bool(self.index or self.nuget_user)
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        """The variables that a pipeline passes to `provisor publish`. Any of them may be empty."""
+        index = (INDEX_USERNAME, INDEX_PASSWORD) if self.index else ()
+        return (*index, *((NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD) if is_url(self.nuget_feed or "") else ()))
+
+    @property
+    def id_tokens(self) -> dict[str, str]:
+        """The audience of each token for trusted publishing, by its variable on GitLab."""
+        audience = PYPI_AUDIENCES.get(urlsplit(self.index or "").hostname or "")
+        tokens = {id_token_name(audience): audience} if audience else {}
+        return tokens | ({NUGET_ID_TOKEN: NUGET_AUDIENCE} if self.nuget_user and is_url(self.nuget_feed or "") else {})
+
+
 class Publish(Destinations):
     nightly: Destinations = key(Destinations, "Where nightlies go. They take nothing from the keys for releases.")
 
+    def select(self, *, nightly: bool) -> Destinations:
+        return self.nightly if nightly else self
 
-@dataclass(frozen=True, kw_only=True)
+
 class Docs(Section):
     command: CommandLine | tuple[str, ...] = key(
         (), "One command, or a list of its words, that writes the pages into `{out}`. It may use `{version}`."
@@ -89,24 +110,7 @@ class Docs(Section):
 
     @property
     def words(self) -> list[str]:
-        return words_of(self.command)
-
-
-def destinations_of(publish: Publish, *, nightly: bool) -> Destinations:
-    return publish.nightly if nightly else publish
-
-
-def has_destination(publish: Publish, *, nightly: bool) -> bool:
-    """Return whether the manifest names a destination for a nightly, or for a release."""
-    chosen = destinations_of(publish, nightly=nightly)
-    return bool(chosen.index or chosen.nuget_feed or chosen.static_index)
-
-
-def secret_names(publish: Publish, *, nightly: bool) -> tuple[str, ...]:
-    """Return the variables that a pipeline passes to `provisor publish`. Any of them may be empty."""
-    chosen = destinations_of(publish, nightly=nightly)
-    index = (INDEX_USERNAME, INDEX_PASSWORD) if chosen.index else ()
-    return (*index, *((NUGET_API_KEY, NUGET_USERNAME, NUGET_PASSWORD) if is_url(chosen.nuget_feed or "") else ()))
+        return split_command(self.command)
 
 
 def id_token_name(audience: str) -> str:
@@ -114,25 +118,12 @@ def id_token_name(audience: str) -> str:
     return re.sub(r"[^A-Z0-9_]|^\d", "_", audience.upper()) + "_ID_TOKEN"
 
 
-def id_tokens(publish: Publish, *, nightly: bool) -> dict[str, str]:
-    """Return the audience of each token for trusted publishing, by its variable on GitLab."""
-    chosen = destinations_of(publish, nightly=nightly)
-    audience = PYPI_AUDIENCES.get(urlsplit(chosen.index or "").hostname or "")
-    tokens = {id_token_name(audience): audience} if audience else {}
-    return tokens | ({NUGET_ID_TOKEN: NUGET_AUDIENCE} if chosen.nuget_user and is_url(chosen.nuget_feed or "") else {})
-
-
-def uses_trusted_publishing(publish: Publish, *, nightly: bool) -> bool:
-    chosen = destinations_of(publish, nightly=nightly)
-    return bool(chosen.index or chosen.nuget_user)
-
-
 RiskKind = Literal["package", "platform", "python", "architecture", "floor", "library", "symbol", "dependency", "size"]
 RISK_KINDS: tuple[RiskKind, ...] = get_args(RiskKind)
-USUAL_GROWTH = "20%"
+DEFAULT_GROWTH = "20%"
 
 
-def growth(text: str) -> str:
+def parse_growth(text: str) -> str:
     """Parse a size limit into a percentage with its sign, or a number of bytes."""
     if match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *%", text.strip()):
         return f"{match[1]}%"
@@ -143,17 +134,15 @@ def growth(text: str) -> str:
     raise ValueError(f'"{text}" is not a percentage or a size. Write it as "20%" or "5 MB".')
 
 
-Growth = Annotated[str, Scalar(growth)]
+Growth = Annotated[str, Scalar(parse_growth)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Accepted(Section):
     risk: RiskKind = key(MISSING, "The kind of change.")
     match: tuple[str, ...] = key((), "Globs for what was lost or raised, or for packages' file names. By default, all.")
     reason: str = key(MISSING, "Why the change is acceptable. Reports show it.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Release(Section):
     extra_files: tuple[PathPattern, ...] = key((), "Patterns for other required files. They may use `{version}`.")
     sdist: bool = key(True, "A release that has wheels must have an sdist.")
@@ -164,5 +153,5 @@ class Release(Section):
     index: str | None = key(None, "The simple index that has earlier wheels. By default, pip's.")
     feed: str | None = key(None, "The NuGet feed, a URL or a folder, that has earlier packages. By default, none.")
     fail_on: tuple[RiskKind, ...] = key((), "The changes since the previous release that fail this one.")
-    max_growth: Growth = key(USUAL_GROWTH, "How much a package may grow, as a percentage or a size such as `5 MB`.")
+    max_growth: Growth = key(DEFAULT_GROWTH, "How much a package may grow, as a percentage or a size such as `5 MB`.")
     accept: tuple[Accepted, ...] = key((), "Intended changes, which do not fail the release.")

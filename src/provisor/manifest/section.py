@@ -3,17 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, TypeVar, cast, dataclass_transform, get_type_hints
 
 from provisor.support.errors import Location
 
 T = TypeVar("T")
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Section:
+    """A mapping in the manifest. Each subclass becomes a frozen, keyword-only dataclass, and needs no decorator."""
+
     origins: Mapping[str, Location] = field(default_factory=dict, compare=False, repr=False)
     """Where each key was written, by its name with underscores. The keys that are absent have their defaults."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
 
 def key(default: Any, doc: str) -> Any:
@@ -67,7 +73,7 @@ def written_fields(section: Section) -> dict[str, None]:
     return {keys[name.replace("_", "-")].attribute: None for name in section.origins}
 
 
-def given(section: Section) -> Iterator[tuple[str, Any]]:
+def written_items(section: Section) -> Iterator[tuple[str, Any]]:
     """Yield the keys that were written, with their values."""
     for name, item in keys_of(cast(type, type(section))).items():
         if name.replace("-", "_") in section.origins:

@@ -1,7 +1,7 @@
 """The `tests` section, and the conditions that choose cells for suites and pipelines."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from typing import Literal
 
 from provisor.manifest.interpolation import CommandLine
@@ -20,7 +20,6 @@ from provisor.manifest.values import (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cells(Section):
     """Selects cells. Every condition must match; any one value in a list is enough."""
 
@@ -31,7 +30,6 @@ class Cells(Section):
     pipeline: tuple[PipelineName, ...] = key((), "The pipelines.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Suite(Section):
     command: CommandLine | tuple[FreeText, ...] = key(
         MISSING, "One command, or a list of its words. It may use `{project}`, `{files}`, `{packages}` and `{sdk}`."

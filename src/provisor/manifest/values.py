@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 from typing import Annotated, Literal, Self, get_args
 
-from provisor.platforms.table import PLATFORMS, platform_name, platform_pattern, platform_spelling
+from provisor.platforms.table import PLATFORMS, normalize_platform, parse_platform, parse_platform_pattern
 from provisor.support.errors import Location, suggest
 from provisor.support.files import is_pattern
 
@@ -66,7 +66,7 @@ def matching_scalar(pattern: str, advice: str) -> Scalar:
 
 
 def _parse_new_platform(text: str) -> str:
-    name = platform_spelling(text)
+    name = normalize_platform(text)
     if name in PLATFORMS or not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name):
         cause = "is built in" if name in PLATFORMS else "is not made of letters, digits, - and _"
         raise ValueError(f'"{text}" {cause}. Choose a name such as android-arm64.')
@@ -80,7 +80,7 @@ class PlatformScalar(Scalar):
     parse: Callable[..., str]
 
 
-def python_version(text: str) -> str:
+def parse_python_version(text: str) -> str:
     match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d+)(?:\.\d+)?(t?)", text.strip().lower())
     if not match:
         raise ValueError(f'"{text}" is not a Python version. Write it as 3.12, or 3.13t for free threading.')
@@ -237,8 +237,8 @@ EntryName = Annotated[
 ]
 DefineValue = Annotated[str, Scalar(_parse_define, ANY_SCALAR, unquoted_only=True)]
 Versionlike = Annotated[str, Scalar(str.strip, TEXT_OR_NUMBER)]
-PlatformName = Annotated[str, PlatformScalar(platform_name, {"type": "string", "examples": list(PLATFORMS)})]
-PlatformPattern = Annotated[str, PlatformScalar(platform_pattern)]
+PlatformName = Annotated[str, PlatformScalar(parse_platform, {"type": "string", "examples": list(PLATFORMS)})]
+PlatformPattern = Annotated[str, PlatformScalar(parse_platform_pattern)]
 NewPlatformName = Annotated[str, Scalar(_parse_new_platform)]
 CondaSpec = Annotated[
     str,
@@ -246,7 +246,7 @@ CondaSpec = Annotated[
         r"[a-z0-9_][a-z0-9_.+-]*([ =<>!~][\w .*+,|=<>!~]*)?", "a conda-forge package, such as nasm or nasm=2.16"
     ),
 ]
-PythonVersion = Annotated[str, Scalar(python_version, TEXT_OR_NUMBER)]
+PythonVersion = Annotated[str, Scalar(parse_python_version, TEXT_OR_NUMBER)]
 SourcePath = Annotated[str, Scalar(_parse_path)]
 InnerPath = Annotated[str, Scalar(_parse_inner_path)]
 PathPattern = Annotated[str, Scalar(_parse_pattern)]

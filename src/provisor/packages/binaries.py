@@ -12,15 +12,15 @@ from pathlib import Path
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
-from provisor.manifest.interpolation import for_file
+from provisor.manifest.interpolation import fill_command
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
 from provisor.packages.runtime import external_patterns
-from provisor.planning.requirements import bundled, names
+from provisor.planning.requirements import bundled_libraries, matches_library
 from provisor.planning.stage import Stage
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import BINARY_FORMATS
-from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, writable_copy
+from provisor.repair.common import RepairRequest, RepairResult, copy_writable, read_for, target_of
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import cache_dir, empty_folder
 from provisor.support.fingerprints import fingerprint_of
@@ -52,7 +52,7 @@ def repair_binaries(
     staged = {path.parent for paths in stage.by_component.values() for path in paths if is_shared_library(path.name)}
     search = [*sorted(staged), *stage.link_dirs]
 
-    def repair(files: Mapping[str, Path]) -> Repaired:
+    def repair(files: Mapping[str, Path]) -> RepairResult:
         empty_folder(scratch)
         request = RepairRequest(
             files=files,
@@ -69,7 +69,7 @@ def repair_binaries(
             untouched=untouched,
             templates=context.templates,
         )
-        result: Repaired = import_module(f"provisor.repair.{BINARY_FORMATS[cell.platform.system]}").repair(request)
+        result: RepairResult = import_module(f"provisor.repair.{BINARY_FORMATS[cell.platform.system]}").repair(request)
         return result
 
     repaired = repair(files)
@@ -140,11 +140,11 @@ def _find_unbundled(
     platform = context.cell.platform
     found: dict[str, Path] = {}
     target = target_of(platform.system, platform.machine)
-    for library in bundled(context.cell):
-        if any(names(library, name, platform) for name in files):
+    for library in bundled_libraries(context.cell):
+        if any(matches_library(library, name, platform) for name in files):
             continue
         for folder in _search_folders(context, search):
-            paths = [path for path in sorted(folder.iterdir()) if names(library, path.name, platform)]
+            paths = [path for path in sorted(folder.iterdir()) if matches_library(library, path.name, platform)]
             binaries = {path: binary for path in paths if (binary := read_for(path, target))}
             found |= {
                 posixpath.join(into, posixpath.basename(binary.soname or path.name)): path.resolve()
@@ -182,7 +182,7 @@ def _add_dlopen_paths(
     folders = {
         file.partition(".so")[0].encode() + b".so": folder
         for file, folder in locations.items()
-        if any(names(text, file, cell.platform) for text in opened)
+        if any(matches_library(text, file, cell.platform) for text in opened)
     }
     if not folders or cell.platform.system != "linux":
         return changed
@@ -197,7 +197,7 @@ def _add_dlopen_paths(
         here = posixpath.dirname(name) or "."
         entries = [f"$ORIGIN/{posixpath.relpath(folders[stem], here)}".removesuffix("/.") for stem in stems]
         if not set(entries) <= set(linkage.search_path):
-            changed[name] = writable_copy(path, scratch / name)
+            changed[name] = copy_writable(path, scratch / name)
             auditwheel.patch(changed[name], None, {}, list(dict.fromkeys([*linkage.search_path, *entries])))
     return changed
 
@@ -210,7 +210,7 @@ def sign_binaries(context: PackContext, files: Mapping[str, Path], folder: Path)
             continue
         copy = folder / "signed" / fingerprint_of(path).hex()[:16] / Path(name).name
         if not copy.exists():
-            command = Command(for_file(settings.binaries, writable_copy(path, copy)), cwd=context.folder)
+            command = Command(fill_command(settings.binaries, copy_writable(path, copy)), cwd=context.folder)
             outcome = Runner(context.reporter).run(command)
             if not outcome.ok or not _is_loadable(copy):
                 cause = f"{outcome.ending}:\n{outcome.tail}\n" if not outcome.ok else "left no binary there. "

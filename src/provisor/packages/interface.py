@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from provisor.release.previous.downloading import Downloader
     from provisor.support.events import Reporter
     from provisor.support.templates import Templates
-    from provisor.toolchains.build_tools import Program
+    from provisor.toolchains.build_tools import Executable
     from provisor.toolchains.packages import PackageRequest
 
 
@@ -69,7 +69,7 @@ class PackageTool(ABC):
         """Return whether packing the cell requires the tool, uses it if it is available, or does not use it."""
 
     @abstractmethod
-    def find(self) -> Program | None: ...
+    def find(self) -> Executable | None: ...
 
     @abstractmethod
     def request(self, settings: Tools, host: str) -> PackageRequest: ...

@@ -14,9 +14,9 @@ from pyproject_metadata import ConfigurationError, StandardMetadata
 from provisor.formats.wheel import WheelName
 from provisor.formats.writing import Source
 from provisor.manifest.project import Document, Project
-from provisor.manifest.section import Section, given
+from provisor.manifest.section import Section, written_items
 from provisor.manifest.values import origin
-from provisor.project.contents import license_files
+from provisor.project.contents import collect_licenses
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
 from provisor.support.files import read_text
@@ -58,7 +58,7 @@ def license_expression(project: Project) -> str | None:
         ) from None
 
 
-def core_metadata(
+def render_core_metadata(
     project: Project,
     folder: Path,
     name: str,
@@ -97,7 +97,7 @@ def core_metadata(
     except ConfigurationError as error:
         field = (error.key or "").removeprefix("project.").partition(".")[0].partition("[")[0].replace("-", "_")
         raise UsageError(f"{str(error).rstrip('.')}. Correct that field.", project.origins.get(field)) from None
-    for path in license_files(folder, project):
+    for path in collect_licenses(folder, project):
         message["License-File"] = path
     for field in dynamic:
         message["Dynamic"] = field
@@ -109,14 +109,14 @@ def common_dist_info(folder: Path, project: Project, name: WheelName, metadata: 
     lines = ["Wheel-Version: 1.0", f"Generator: provisor {__version__}"]
     lines += [f"Root-Is-Purelib: {str(name.platforms == ('any',)).lower()}", *(f"Tag: {tag}" for tag in name.tags)]
     files: dict[str, Source] = {
-        **{f"licenses/{path}": file for path, file in license_files(folder, project).items()},
+        **{f"licenses/{path}": file for path, file in collect_licenses(folder, project).items()},
         "METADATA": metadata,
         "WHEEL": "".join(f"{line}\n" for line in lines).encode(),
     }
     return {f"{name.stem}.dist-info/{path}": source for path, source in files.items()}
 
 
-def entry_points(project: Project) -> bytes:
+def render_entry_points(project: Project) -> bytes:
     groups = {"console_scripts": project.scripts, "gui_scripts": project.gui_scripts, **project.entry_points}
     return "\n".join(
         "".join([f"[{group}]\n", *(f"{name} = {target}\n" for name, target in entries.items())])
@@ -136,7 +136,7 @@ def _rename_self_references(requirements: Iterable[str], project: str, name: str
 
 def _to_plain_data(value: object) -> Any:
     if isinstance(value, Section):
-        return {key: _to_plain_data(item) for key, item in given(value) if item is not None}
+        return {key: _to_plain_data(item) for key, item in written_items(value) if item is not None}
     if isinstance(value, Mapping):
         return {str(key): _to_plain_data(item) for key, item in value.items()}
     return [_to_plain_data(item) for item in value] if isinstance(value, tuple) else str(value)

@@ -4,11 +4,11 @@ import glob
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from provisor.manifest.loader import with_required
+from provisor.manifest.loader import add_required
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
 from provisor.planning import requirements
-from provisor.planning.requirements import bundled, globs, is_bundled, not_to_bundle
+from provisor.planning.requirements import bundled_libraries, is_bundled, library_globs, unbundled_globs
 from provisor.platforms.systems import RuntimeLibrary
 from provisor.registry import TOOLKITS
 
@@ -23,10 +23,10 @@ def external_patterns(context: PackContext, *, in_site: bool = True) -> list[str
         *(pattern for toolkit in TOOLKITS.values() for pattern in toolkit.library_patterns()),
         *(glob.escape(library.file.partition(".so")[0]) + "*" for library in from_wheels),
     ]
-    bundled_names = [name for library in bundled(cell) for name in globs(library, cell.platform)]
+    bundled_names = [name for library in bundled_libraries(cell) for name in library_globs(library, cell.platform)]
     return [
         *(pattern for pattern in usual if not any(fnmatchcase(name, pattern) for name in bundled_names)),
-        *not_to_bundle(cell),
+        *unbundled_globs(cell),
     ]
 
 
@@ -35,7 +35,7 @@ def external_libraries(context: PackContext, provider: str) -> list[RuntimeLibra
     patterns = external_patterns(context)
     return [
         library
-        for name in with_required([provider], context.cell.providers)
+        for name in add_required([provider], context.cell.providers)
         for library in context.runtime.get(name, ())
         if any(fnmatchcase(library.file, pattern) for pattern in patterns) or context.cell.platform.system != "linux"
         if not is_bundled(context.cell, library.file)
@@ -45,19 +45,19 @@ def external_libraries(context: PackContext, provider: str) -> list[RuntimeLibra
 def _provider_requirements(context: PackContext, provider: str) -> list[str]:
     cell = context.cell
     runtime = [library.requirement for library in external_libraries(context, provider) if library.requirement]
-    providers = [cell.providers[name] for name in with_required([provider], cell.providers)]
+    providers = [cell.providers[name] for name in add_required([provider], cell.providers)]
     return runtime + [cell.filled(text) for item in providers for text in item.dependencies]
 
 
-def extras(context: PackContext) -> dict[str, list[str]]:
+def provider_extras(context: PackContext) -> dict[str, list[str]]:
     """Return an extra for each provider that has requirements on any of the wheel's platforms."""
     cell = context.cell
     own = {provider: _provider_requirements(context, provider) for provider in cell.providers}
     names = dict.fromkeys([*own, *(name for name in cell.marked if name != requirements.REQUIRED)])
-    return {name: texts for name in names if (texts := requirements.marked(cell, name, own.get(name, ())))}
+    return {name: texts for name in names if (texts := requirements.apply_markers(cell, name, own.get(name, ())))}
 
 
-def with_core_needs(context: PackContext) -> Project:
+def with_core_requirements(context: PackContext) -> Project:
     """Return the project, plus the requirements of the providers that are neither plugins nor GPU providers.
 
     The core library would not load without them.
@@ -65,4 +65,4 @@ def with_core_needs(context: PackContext) -> Project:
     cell, project = context.cell, context.project
     core = [name for name in cell.providers if requirements.is_core(cell, name)]
     needed = [text for name in core for text in _provider_requirements(context, name)]
-    return replace(project, dependencies=tuple(requirements.required(cell, project.dependencies, needed)))
+    return replace(project, dependencies=tuple(requirements.list_requirements(cell, project.dependencies, needed)))

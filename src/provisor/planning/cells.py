@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.interpolation import Defines, Fill, Placeholder, words_of
-from provisor.manifest.loader import with_required
+from provisor.manifest.interpolation import Defines, Fill, Placeholder, split_command
+from provisor.manifest.loader import add_required
 from provisor.manifest.model import CellSettings, Flavor, Manifest, Provider
 from provisor.manifest.native import Native, Natives, check_native
 from provisor.manifest.section import merge
@@ -45,7 +45,7 @@ def make_cell(
     if portable:
         settings = replace(settings, toolchain=replace(settings.toolchain, portable=True))
     identity, flavor = identity_of(manifest, flavor, target, settings), flavor_at(manifest, flavor, target)
-    providers = {name: settings.providers[name] for name in with_required(flavor.providers, settings.providers)}
+    providers = {name: settings.providers[name] for name in add_required(flavor.providers, settings.providers)}
     custom = manifest.custom_platforms.get(platform.name)
     define_layers = (
         settings.cmake.defines,
@@ -58,7 +58,7 @@ def make_cell(
     architectures = _architectures(toolkit.api, providers, merge_layers(define_layers)) if toolkit else ()
     values = TemplateValues(project, version, target.flavor, platform.name, toolkit, architectures)
     defines, env = values.merge_and_fill(*define_layers), values.merge_and_fill(*env_layers)
-    macos_target = untyped(defines).get(MACOS_TARGET) or env.get(MACOS_VARIABLE) or settings.toolchain.macos
+    macos_target = strip_types(defines).get(MACOS_TARGET) or env.get(MACOS_VARIABLE) or settings.toolchain.macos
     variables = {
         "PROVISOR_VERSION": cmake_version(version),
         "PROVISOR_VERSION_FULL": str(version),
@@ -77,7 +77,7 @@ def make_cell(
     if platform.system == "macos":
         variables |= {MACOS_TARGET: macos_target, "CMAKE_OSX_ARCHITECTURES": platform.machine}
 
-    own_name, typed = identity.wheel_name or project, untyped(defines)
+    own_name, typed = identity.wheel_name or project, strip_types(defines)
     cell = Cell(
         id=names.cell_id(target.flavor, platform.name, toolkit),
         flavor=target.flavor,
@@ -91,7 +91,7 @@ def make_cell(
         wheel_name=selection.wheel_name or "-".join(filter(None, [own_name, selection.wheel_name_suffix])),
         names={key: name for key, name in identity.names.items() if name},
         sdk_name=own_name,
-        flavor_names=manifest.chosen_names,
+        flavor_names=manifest.wheel_names,
         custom_platform=custom,
         env=env,
         native=_merge_natives([settings.native, *(item.native for item in providers.values())], values),
@@ -109,7 +109,7 @@ def make_cell(
     return cell
 
 
-def untyped(defines: Mapping[str, str]) -> dict[str, str]:
+def strip_types(defines: Mapping[str, str]) -> dict[str, str]:
     """Return the defines with the type removed from each `NAME:TYPE`."""
     return {name.partition(":")[0]: value for name, value in defines.items()}
 
@@ -174,7 +174,7 @@ def _merge_natives(layers: Sequence[Natives], values: TemplateValues) -> dict[st
 
 def _split_command(command: str | Sequence[str]) -> list[str]:
     where = origin(command)
-    return [Text.at(word, where) if where else word for word in words_of(command)]
+    return [Text.at(word, where) if where else word for word in split_command(command)]
 
 
 def _fill_backend(settings: CellSettings, values: TemplateValues) -> CellSettings:

@@ -6,12 +6,12 @@ from typing import Any
 from provisor.manifest.interpolation import Fill
 from provisor.manifest.model import CellSettings
 from provisor.manifest.project import Project
-from provisor.manifest.section import Section, given, keys_of
+from provisor.manifest.section import Section, keys_of, written_items
 from provisor.manifest.values import origin
 from provisor.planning.cells import MACOS_TARGET
 from provisor.planning.interpolation import merge_layers
 from provisor.planning.model import Cell, Plan
-from provisor.planning.requirements import required
+from provisor.planning.requirements import list_requirements
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 
@@ -72,7 +72,7 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
             yield _row(f"{name}-{package.name_key}", cell.names[name], line)
     if readme := cell.readme or project.readme:
         yield from _explain_key("readme", readme, own.get("readme") or project.origins["readme"])
-    if texts := required(cell, project.dependencies):
+    if texts := list_requirements(cell, project.dependencies):
         lines = {(line.file, line.line): line for line in reversed(list(filter(None, map(origin, texts))))}
         yield _row(
             "dependencies", texts, *(reversed(lines.values()) if lines else [own.get("dependencies") or DEFAULT])
@@ -90,7 +90,7 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
 def _explain_key(key: str, value: object, where: Location | None) -> Iterator[dict[str, Any]]:
     if isinstance(value, Section):
         is_layer = key == "cmake" or (key.startswith("providers.") and key.count(".") == 1)
-        for name, item in given(value):
+        for name, item in written_items(value):
             if not (is_layer and name in (*_LAYERED, "architectures")):
                 yield from _explain_key(f"{key}.{name}", item, value.origins[name.replace("-", "_")])
     elif isinstance(value, Mapping):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.interpolation import FROM_PLAN, Defines, Fill, Placeholder, parts_of
+from provisor.manifest.interpolation import FROM_PLAN, Defines, Fill, Placeholder, split_template
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import Text, origin
 from provisor.planning.versions import cmake_version
@@ -36,7 +36,8 @@ class TemplateValues:
 
     def fill(self, template: str) -> str:
         parts = [
-            self._resolve(part, template) if isinstance(part, Placeholder) else part for part in parts_of(template)
+            self._resolve(part, template) if isinstance(part, Placeholder) else part
+            for part in split_template(template)
         ]
         kind = UnresolvedTemplate if any(isinstance(part, Placeholder) for part in parts) else Text
         text = kind("".join(map(str, parts)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.flavors import alias_target, patches_of
-from provisor.manifest.loader import with_required
+from provisor.manifest.flavors import alias_target, find_patches
+from provisor.manifest.loader import add_required
 from provisor.manifest.model import BASE_PROVIDER, Flavor, Identity, Manifest
 from provisor.manifest.toolkits import ToolkitVersion, full_version, version_matches
 from provisor.manifest.values import origin
@@ -18,7 +18,7 @@ from provisor.planning.names import flag_name
 from provisor.planning.overrides import OverrideContext, flavor_at
 from provisor.planning.requirements import add_platform_markers
 from provisor.planning.split import assign_split_wheels, is_split
-from provisor.platforms.table import PLATFORMS, Platform, platform_matches, platform_name, platform_pattern
+from provisor.platforms.table import PLATFORMS, Platform, parse_platform, parse_platform_pattern, platform_matches
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
@@ -152,9 +152,9 @@ def select_flavor(manifest: Manifest, selection: Selection, platform: str | None
 
     def providers_of(name: str) -> set[str]:
         target = OverrideContext(name, platform or "", None, selection.pipeline)
-        return set(with_required(flavor_at(manifest, manifest.flavors[name], target).providers, manifest.providers))
+        return set(add_required(flavor_at(manifest, manifest.flavors[name], target).providers, manifest.providers))
 
-    requested = with_required((_find_provider(manifest, word) for word in selection.providers), manifest.providers)
+    requested = add_required((_find_provider(manifest, word) for word in selection.providers), manifest.providers)
     if selection.flavor:
         if missing := ", ".join(sorted(set(requested) - providers_of(name))):
             raise UsageError(f'flavor "{name}" does not have {missing}. Name a flavor or providers, not both.')
@@ -170,7 +170,7 @@ def select_flavor(manifest: Manifest, selection: Selection, platform: str | None
 
 
 def _toolkit_of(manifest: Manifest, flavor: Flavor) -> str | None:
-    providers = with_required(flavor.providers, manifest.providers)
+    providers = add_required(flavor.providers, manifest.providers)
     names = list(dict.fromkeys(filter(None, (manifest.providers[name].toolkit for name in providers))))
     if len(names) > 1:
         message = f"these providers need {' and '.join(names)}, and a build has one toolkit. Give each its own flavor."
@@ -180,7 +180,7 @@ def _toolkit_of(manifest: Manifest, flavor: Flavor) -> str | None:
 
 def possible_toolkits(manifest: Manifest, name: str, flavor: Flavor) -> set[str]:
     """Return the toolkits that a flavor uses on some platform, or in some pipeline."""
-    return set(filter(None, (_toolkit_of(manifest, layer) for layer in (flavor, *patches_of(manifest, name)))))
+    return set(filter(None, (_toolkit_of(manifest, layer) for layer in (flavor, *find_patches(manifest, name)))))
 
 
 def _find_provider(manifest: Manifest, word: str) -> str:
@@ -196,9 +196,9 @@ def _platforms(manifest: Manifest, text: str, *, single: bool = False) -> list[s
     try:
         for word in [text] if single else text.split(","):
             if single or "*" not in word:
-                names.append(platform_name(word, known))
+                names.append(parse_platform(word, known))
             else:
-                pattern = platform_pattern(word, listed := manifest.platforms or known)
+                pattern = parse_platform_pattern(word, listed := manifest.platforms or known)
                 names += [name for name in listed if platform_matches(name, pattern)]
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -208,7 +208,7 @@ def _platforms(manifest: Manifest, text: str, *, single: bool = False) -> list[s
 def _unsupported_reason(manifest: Manifest, flavor: Flavor, platform: str) -> str | None:
     owners = {"the flavor": flavor.platforms} | {
         f'provider "{name}"': manifest.providers[name].platforms
-        for name in with_required(flavor.providers, manifest.providers)
+        for name in add_required(flavor.providers, manifest.providers)
     }
     for owner, patterns in owners.items():
         if not any(platform_matches(platform, pattern) for pattern in patterns):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.loader import with_required
+from provisor.manifest.loader import add_required
 from provisor.manifest.native import Libraries
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
@@ -34,7 +34,7 @@ def _for_platform(libraries: Libraries, platform: Platform) -> list[str]:
     return [text for pattern, texts in libraries.items() if platform_matches(platform.name, pattern) for text in texts]
 
 
-def bundled(cell: Cell) -> list[str]:
+def bundled_libraries(cell: Cell) -> list[str]:
     return _for_platform(cell.settings.repair.bundled, cell.platform)
 
 
@@ -42,13 +42,13 @@ def _external_libraries(cell: Cell) -> list[str]:
     return _for_platform(cell.settings.repair.external, cell.platform)
 
 
-def not_to_bundle(cell: Cell) -> list[str]:
+def unbundled_globs(cell: Cell) -> list[str]:
     """Return globs of the libraries to leave out. A provider's apply only to needed ones, and may match its plugin."""
-    own = [glob for library in _external_libraries(cell) for glob in globs(library, cell.platform)]
+    own = [glob for library in _external_libraries(cell) for glob in library_globs(library, cell.platform)]
     return [*own, *(pattern for provider in cell.providers.values() for pattern in provider.external)]
 
 
-def globs(library: str, platform: Platform) -> list[str]:
+def library_globs(library: str, platform: Platform) -> list[str]:
     """Return the file name globs for a bare library name such as `gomp`. A glob or a file name is returned as it is."""
     if re.search(r"[*?\[]|\.(so(\.\d+)*|dll|dylib)$", library, re.IGNORECASE):
         return [library]
@@ -56,24 +56,24 @@ def globs(library: str, platform: Platform) -> list[str]:
     return [start + library + end for start in ("lib", "") for end in endings.get(platform.system, (".so", ".so.*"))]
 
 
-def names(library: str, file_name: str, platform: Platform) -> bool:
+def matches_library(library: str, file_name: str, platform: Platform) -> bool:
     """Return whether a file is the library, also under the hashed name that repair produces."""
     fold = str.lower if platform.system == "windows" else str
     file_name = fold(file_name.rpartition("/")[2])
     spellings = (file_name, _HASH.sub("", file_name))
-    return any(fnmatchcase(name, fold(glob)) for glob in globs(library, platform) for name in spellings)
+    return any(fnmatchcase(name, fold(glob)) for glob in library_globs(library, platform) for name in spellings)
 
 
 def is_bundled(cell: Cell, file_name: str) -> bool:
-    return any(names(library, file_name, cell.platform) for library in bundled(cell))
+    return any(matches_library(library, file_name, cell.platform) for library in bundled_libraries(cell))
 
 
 def is_external(cell: Cell, file_name: str) -> bool:
-    return any(names(library, file_name, cell.platform) for library in _external_libraries(cell))
+    return any(matches_library(library, file_name, cell.platform) for library in _external_libraries(cell))
 
 
 def check_libraries(cell: Cell) -> None:
-    for library in bundled(cell):
+    for library in bundled_libraries(cell):
         if library in _external_libraries(cell) or is_external(cell, cell.platform.library_file(library)):
             message = f'"{library}" is both bundled and external on {cell.platform.name}. List each by platform.'
             raise UsageError(message, origin(library))
@@ -86,7 +86,7 @@ def _parse_requirement(text: str) -> "Requirement":
 
 
 def uses_toolkit(cell: Cell, provider: str) -> bool:
-    return any(cell.providers[name].toolkit for name in with_required([provider], cell.providers))
+    return any(cell.providers[name].toolkit for name in add_required([provider], cell.providers))
 
 
 def is_core(cell: Cell, provider: str) -> bool:
@@ -95,7 +95,7 @@ def is_core(cell: Cell, provider: str) -> bool:
 
 
 def _list_provider_requirements(cell: Cell, provider: str) -> list[str]:
-    items = [cell.providers[name] for name in with_required([provider], cell.providers)]
+    items = [cell.providers[name] for name in add_required([provider], cell.providers)]
     needed = [library for item in items for library in cell.runtime_libraries(item.components)]
     return [
         *(library.requirement for library in needed if library.requirement and not is_bundled(cell, library.file)),
@@ -103,7 +103,7 @@ def _list_provider_requirements(cell: Cell, provider: str) -> list[str]:
     ]
 
 
-def owner_of(cell: Cell, requirement: str) -> str | None:
+def find_owner(cell: Cell, requirement: str) -> str | None:
     """Return the provider, absent from this cell, whose run-time library a requirement is. None for other packages."""
     parsed = _parse_requirement(requirement)
     name = canonicalize_name(parsed.name)
@@ -121,14 +121,16 @@ def owner_of(cell: Cell, requirement: str) -> str | None:
     return None if any(map(claims, cell.providers)) else next(filter(claims, cell.shipped_providers), None)
 
 
-def required(cell: Cell, of_project: Iterable[str], found: Iterable[str] = ()) -> list[str]:
+def list_requirements(cell: Cell, of_project: Iterable[str], found: Iterable[str] = ()) -> list[str]:
     """Return the flavor's or else the project's requirements, those that the build `found`, and the core providers'."""
-    own = [text for text in of_project if not owner_of(cell, text)] if cell.dependencies is None else cell.dependencies
+    own = (
+        [text for text in of_project if not find_owner(cell, text)] if cell.dependencies is None else cell.dependencies
+    )
     core = [text for name in cell.providers if is_core(cell, name) for text in _list_provider_requirements(cell, name)]
-    return marked(cell, REQUIRED, [*own, *found, *core])
+    return apply_markers(cell, REQUIRED, [*own, *found, *core])
 
 
-def marked(cell: Cell, extra: str, requirements: Iterable[str]) -> list[str]:
+def apply_markers(cell: Cell, extra: str, requirements: Iterable[str]) -> list[str]:
     """Add markers to platform-specific requirements, and append those of the wheel's other platforms."""
     uneven = cell.marked.get(extra, {})
     return list(dict.fromkeys([*(text for text in requirements if text not in uneven), *uneven.values()]))
@@ -149,7 +151,7 @@ def _compute_markers(cells: Mapping[Platform, Cell], of_project: Sequence[str]) 
     users: dict[tuple[str, str], dict[Platform, None]] = {}
     for platform, cell in cells.items():
         lists = {
-            REQUIRED: required(cell, of_project),
+            REQUIRED: list_requirements(cell, of_project),
             **{name: _list_provider_requirements(cell, name) for name in cell.providers},
         }
         for extra, texts in lists.items():

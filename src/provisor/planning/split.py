@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.loader import with_required
+from provisor.manifest.loader import add_required
 from provisor.manifest.model import BASE_PROVIDER, Manifest
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
@@ -100,7 +100,7 @@ def wheel_scope(cell: Cell, plugin: PluginWheel | None) -> Cell:
     providers, apart = cell.providers, {item.provider for item in cell.split.plugins}
     if plugin is None:
         # A provider that requires a plugin goes with it.
-        kept = {name: item for name, item in providers.items() if apart.isdisjoint(with_required([name], providers))}
+        kept = {name: item for name, item in providers.items() if apart.isdisjoint(add_required([name], providers))}
         if any(provider.toolkit for provider in kept.values()):
             return replace(cell, providers=kept)
         return replace(cell, providers=kept, toolkit=None, architectures=())

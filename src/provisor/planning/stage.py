@@ -41,6 +41,6 @@ class Stage:
         return {name: inside[name] for name in sorted(inside, key=lambda name: name.split("/"))}
 
 
-def components_of(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:
+def select_components(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:
     """Return the components for a package: those that its section lists plus its providers', or else everything."""
     return tuple(dict.fromkeys([*listed, *providers])) if listed else (EVERYTHING,)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from provisor.manifest.interpolation import words_of
+from provisor.manifest.interpolation import split_command
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Cells, Suite
 from provisor.manifest.toolkits import match_versions
@@ -52,7 +52,7 @@ def check_filters(manifest: Manifest) -> None:
 def check_suites(manifest: Manifest) -> None:
     check_filters(manifest)
     for name, suite in manifest.tests.items():
-        if not any(words_of(suite.command)[:1]):
+        if not any(split_command(suite.command)[:1]):
             raise UsageError(f'suite "{name}" has an empty command. Fill it in.', suite.origins["command"])
         if suite.runner and suite.runner not in manifest.ci.runners:
             message = f'ci.runners has no runner "{suite.runner}". {suggest(suite.runner, manifest.ci.runners)}'
@@ -63,7 +63,7 @@ def needs_gpu(manifest: Manifest, suite: Suite) -> bool:
     return suite.gpu or bool(suite.runner and manifest.ci.runners[suite.runner].gpu)
 
 
-def suites_of(manifest: Manifest, cell: Cell, pipeline: str | None) -> dict[str, Suite]:
+def select_suites(manifest: Manifest, cell: Cell, pipeline: str | None) -> dict[str, Suite]:
     def is_for(suite: Suite, when: Cells) -> bool:
         # Unless the filter names it, a cell with no GPU code skips GPU suites, and a custom platform skips all.
         if needs_gpu(manifest, suite) and not (cell.toolkit or when.flavor or when.provider):
@@ -85,7 +85,7 @@ def wheels_of(cell: Cell) -> tuple[str, ...]:
     return (cell.wheel_name, *(plugin.name for plugin in (cell.split.plugins if cell.split else ())))
 
 
-def suppliers(cell: Cell, cells: Sequence[Cell]) -> list[Cell]:
+def find_supplying_cells(cell: Cell, cells: Sequence[Cell]) -> list[Cell]:
     """Return the other cells that pack some of this one's wheels in the split layout."""
     missing = set(wheels_of(cell)) - set(cell.wheel_names)
     if not missing:

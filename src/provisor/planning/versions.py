@@ -23,11 +23,11 @@ def with_dev(version: Version, number: int | None) -> Version:
     return Version(released if number is None else f"{released}.dev{number}")
 
 
-def nightly(version: Version, pattern: str, timestamp: int) -> Version:
+def nightly_version(version: Version, pattern: str, timestamp: int) -> Version:
     return with_dev(version, int(datetime.fromtimestamp(timestamp, UTC).strftime(pattern).removeprefix("dev")))
 
 
-def after_tag(tag: Version, commits: int) -> Version:
+def version_after_tag(tag: Version, commits: int) -> Version:
     """Return the version of a commit after a tag: a dev version of the next release."""
     if tag.dev is not None:
         return with_dev(tag, tag.dev + commits)

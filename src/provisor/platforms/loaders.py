@@ -20,7 +20,7 @@ _EXECUTABLE_FOLDER = re.compile(r"@executable_path(?=/|$)")
 
 @dataclass(frozen=True)
 class LoadedLibrary:
-    user: str
+    dependent: str
     need: Need
     found: str | None
     """The path in the package that the loader would take, or None if it would look outside."""

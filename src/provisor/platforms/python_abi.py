@@ -34,17 +34,17 @@ def is_extension(file_name: str, binary: Binary) -> bool:
     return has_entry or file_name.endswith(".pyd") or bool(_SUFFIX.search(file_name))
 
 
-def interpreter_of_tag(abi: str) -> Interpreter | None:
+def parse_abi_tag(abi: str) -> Interpreter | None:
     match = re.fullmatch(r"cp3(\d{1,3})([a-z]*)", abi)
     return Interpreter(int(match[1]), "t" in match[2]) if match else None
 
 
-def interpreters_of(file_name: str, binary: Binary) -> set[Interpreter]:
+def find_interpreters(file_name: str, binary: Binary) -> set[Interpreter]:
     """Return the CPython ABIs that the module's file name and its linked DLL imply. They should be the same."""
     named = _SUFFIX.search(file_name)
     tags = [f"cp{named['version']}{named['flags']}"] if named and named["version"] else []
     tags += [f"cp{match[1]}{match[2]}" for need in binary.needs if (match := _PYTHON_DLL.fullmatch(need.name))]
-    return set(filter(None, map(interpreter_of_tag, tags)))
+    return set(filter(None, map(parse_abi_tag, tags)))
 
 
 def is_for_another_implementation(file_name: str) -> bool:
@@ -52,7 +52,7 @@ def is_for_another_implementation(file_name: str) -> bool:
 
 
 @cache
-def stable_symbols() -> dict[str, int]:
+def load_stable_symbols() -> dict[str, int]:
     """Return each symbol of the stable ABI, with the minor version that added it."""
     from abi3info import DATAS, FUNCTIONS
 

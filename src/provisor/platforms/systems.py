@@ -38,7 +38,7 @@ def _is_in_policy(name: str, target: Target) -> bool:
     return any(name in _load_policies(kind)[-1]["lib_whitelist"] for kind in kinds)
 
 
-def version_number(version: str) -> tuple[int, ...] | None:
+def parse_symbol_version(version: str) -> tuple[int, ...] | None:
     """Return (2, 34) for GLIBC_2.34, and None for a version with no number, such as GLIBC_PRIVATE."""
     parts = version.partition("_")[2].split(".")
     is_number = all(part.isascii() and part.isdigit() and len(part) < 9 for part in parts)
@@ -48,7 +48,7 @@ def version_number(version: str) -> tuple[int, ...] | None:
 def is_too_new(version: str, target: Target) -> bool:
     """Return whether the oldest system that the target claims lacks this symbol version."""
     family, _, name = version.partition("_")
-    number = version_number(version)
+    number = parse_symbol_version(version)
     if target.libc != "glibc" or target.oldest is None:
         return False
     if family == "GLIBC" and number:
@@ -57,12 +57,14 @@ def is_too_new(version: str, target: Target) -> bool:
     allowed = policy["symbol_versions"][target.machine].get(family) if policy else None
     if allowed is None or name in allowed or name == "PRIVATE":
         return False
-    return number is None or all(number > (version_number(f"_{other}") or ()) for other in allowed)
+    return number is None or all(number > (parse_symbol_version(f"_{other}") or ()) for other in allowed)
 
 
 def find_oldest_glibc(versions: set[str], machine: str) -> tuple[int, ...] | None:
     """Return the oldest glibc of a distribution that also has the other symbol versions, such as GLIBCXX's."""
-    own = [number[:2] for version in versions if version.startswith("GLIBC_") and (number := version_number(version))]
+    own = [
+        number[:2] for version in versions if version.startswith("GLIBC_") and (number := parse_symbol_version(version))
+    ]
     for policy in _load_policies("manylinux"):
         major, minor = _policy_version(policy)
         target = Target("", "linux", machine, "glibc", (major, minor))
@@ -71,7 +73,7 @@ def find_oldest_glibc(versions: set[str], machine: str) -> tuple[int, ...] | Non
     return max(own, default=None)
 
 
-def forbidden_symbols(library: str, target: Target) -> frozenset[str]:
+def get_forbidden_symbols(library: str, target: Target) -> frozenset[str]:
     """Return the symbols that some distributions' builds of a system library export and others do not."""
     policy = _find_policy(target) if target.libc == "glibc" else None
     return frozenset(policy["blacklist"].get(library, ()) if policy else ())

@@ -113,7 +113,7 @@ def is_shared_library(file_name: str) -> bool:
 def host_platform() -> str:
     name = f"{sys.platform}-{platform.machine()}"
     try:
-        return platform_name(name)
+        return parse_platform(name)
     except ValueError:
         return name.lower()
 
@@ -121,7 +121,7 @@ def host_platform() -> str:
 _SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
 
 
-def platform_spelling(text: str) -> str:
+def normalize_platform(text: str) -> str:
     """Return a platform's name, or a glob for several, in its canonical spelling."""
     system, dash, machine = re.sub(r"^([a-z0-9*]+)_", r"\1-", text.strip().lower()).partition("-")
     system = _SYSTEMS.get(system, system)
@@ -132,8 +132,8 @@ def platform_spelling(text: str) -> str:
     return system + dash + machine
 
 
-def platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
-    pattern = platform_spelling(text)
+def parse_platform_pattern(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    pattern = normalize_platform(text)
     if not any(platform_matches(name, pattern) for name in known):
         raise ValueError(f'"{text}" matches no platform. {suggest(pattern, known)}')
     return pattern
@@ -143,8 +143,8 @@ def platform_matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name.replace("aarch64", "arm64"), pattern)
 
 
-def platform_name(text: str, known: Sequence[str] = PLATFORMS) -> str:
-    name = platform_pattern(text, known)
+def parse_platform(text: str, known: Sequence[str] = PLATFORMS) -> str:
+    name = parse_platform_pattern(text, known)
     if name not in known:
         raise ValueError(f'"{text}" is not one platform. {suggest(name, known)}')
     return name

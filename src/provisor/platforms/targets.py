@@ -36,10 +36,12 @@ class Target:
         return self.has_format(binary) and (binary.machine == self.machine or emulated)
 
     def loads(self, binary: Binary) -> bool:
-        return self.has_machine(binary) and (None in (self.libc, libc_of(binary)) or self.libc == libc_of(binary))
+        return self.has_machine(binary) and (
+            None in (self.libc, detect_libc(binary)) or self.libc == detect_libc(binary)
+        )
 
 
-def libc_of(binary: Binary) -> str | None:
+def detect_libc(binary: Binary) -> str | None:
     """Return glibc or musl, for a Linux binary that needs one."""
     names = [*(need.name for need in binary.needs), (binary.interpreter or "").rpartition("/")[2]]
     if binary.format != "elf":
@@ -52,7 +54,7 @@ def libc_of(binary: Binary) -> str | None:
     return "glibc" if is_glibc or any(version.startswith("GLIBC_") for version in versions) else None
 
 
-def wheel_targets(tags: Iterable[str]) -> list[Target]:
+def parse_wheel_targets(tags: Iterable[str]) -> list[Target]:
     """Return the tags' targets, skipping unknown systems. Of tags that differ only in age, the oldest counts."""
     targets: dict[tuple[str, str, str | None], Target] = {}
     for target in sorted(

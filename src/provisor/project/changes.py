@@ -10,13 +10,13 @@ from provisor.manifest.loader import LOCK_FILE
 from provisor.manifest.model import Manifest
 from provisor.planning.model import Cell
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.support.files import display, matcher
+from provisor.support.files import compile_matcher, display
 from provisor.support.process import capture_output
 
 _OUTSIDE = "../"
 
 
-def relative(path: Path, start: Path) -> str:
+def relative_path(path: Path, start: Path) -> str:
     """Return a relative path with forward slashes, using .. if it is outside `start`."""
     try:
         return Path(os.path.relpath(path, start)).as_posix()
@@ -24,7 +24,7 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def changed_since(folder: Path, revision: str, *, untracked: bool = True) -> list[Path]:
+def list_changed_paths(folder: Path, revision: str, *, untracked: bool = True) -> list[Path]:
     """Return the paths that differ between the working tree and its merge base with `revision`."""
     if capture_output("git", "--version") is None:
         raise PrerequisiteError("--since needs git. Install it, or name the paths with --changed.")
@@ -49,7 +49,7 @@ def changed_since(folder: Path, revision: str, *, untracked: bool = True) -> lis
     return [Path(top).resolve() / name for name in names]
 
 
-def affected_cells(
+def select_affected(
     cells: Sequence[Cell], changed: Iterable[Path | str], folder: Path, manifest: Manifest, manifest_file: Path
 ) -> tuple[Cell, ...]:
     """Return the cells with a provider that owns a changed path, or all cells if no provider owns it.
@@ -63,18 +63,18 @@ def affected_cells(
         # An absolute path may reach the project through a link.
         if path.is_absolute() and path.is_relative_to(folder.absolute()):
             path = path.relative_to(folder.absolute())
-        return relative(root / path, root) + "/" * (root / path).is_dir()
+        return relative_path(root / path, root) + "/" * (root / path).is_dir()
 
     paths = set(map(normalize, changed))
-    if any(relative(file, root) in paths for file in (manifest_file, manifest_file.with_name(LOCK_FILE))):
+    if any(relative_path(file, root) in paths for file in (manifest_file, manifest_file.with_name(LOCK_FILE))):
         return tuple(cells)
-    relevant = set(filterfalse(matcher(manifest.ci.ignore), paths))
+    relevant = set(filterfalse(compile_matcher(manifest.ci.ignore), paths))
 
     @cache
     def owned(patterns: tuple[str, ...]) -> frozenset[str]:
         # A pattern such as cuda/ matches at any depth, but says nothing about the rest of the repository.
-        inside = matcher(patterns)
-        outside = matcher([pattern for pattern in patterns if pattern.lstrip("!").startswith(_OUTSIDE)])
+        inside = compile_matcher(patterns)
+        outside = compile_matcher([pattern for pattern in patterns if pattern.lstrip("!").startswith(_OUTSIDE)])
         return frozenset(path for path in paths if (outside if path.startswith(_OUTSIDE) else inside)(path))
 
     return tuple(

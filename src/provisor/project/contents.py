@@ -11,7 +11,7 @@ from provisor.manifest.project import Document, Project
 from provisor.manifest.values import origin
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import UsageError
-from provisor.support.files import display, matcher, walk_files
+from provisor.support.files import compile_matcher, display, walk_files
 
 T = TypeVar("T")
 
@@ -22,32 +22,34 @@ DEFAULT_EXCLUDES = (
 _LICENSE_GLOBS = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
 
 
-def without(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, T]:
-    excluded = matcher(patterns)
+def drop_matching(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, T]:
+    excluded = compile_matcher(patterns)
     return {name: source for name, source in files.items() if not excluded(name)}
 
 
-def source_files(path: Path, named_at: object, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
+def collect_files(path: Path, named_at: object, *, excludes: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
     """Return a file, or every file in a folder, by paths that start with its name."""
     if not path.exists():
         raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
     path = Path(os.path.normpath(path))
     files = walk_files(path) if path.is_dir() else [path]
-    return without(litter, {file.relative_to(path.parent).as_posix(): file for file in files})
+    return drop_matching(excludes, {file.relative_to(path.parent).as_posix(): file for file in files})
 
 
-def python_packages(
-    folder: Path, listed: Sequence[str] | None, project: str, *, litter: Sequence[str] = DEFAULT_EXCLUDES
+def collect_packages(
+    folder: Path, listed: Sequence[str] | None, project: str, *, excludes: Sequence[str] = DEFAULT_EXCLUDES
 ) -> dict[str, Path]:
     """Return the files of the listed packages, or else of the one that is named after the project."""
     if listed is None:
         name = project.replace("-", "_").replace(".", "_")
         guesses = [f"{parent}{spelling}" for parent in ("src/", "python/", "") for spelling in (name, name.lower())]
         listed = [guess for guess in guesses if (folder / guess / "__init__.py").is_file()][:1]
-    return {name: file for path in listed for name, file in source_files(folder / path, path, litter=litter).items()}
+    return {
+        name: file for path in listed for name, file in collect_files(folder / path, path, excludes=excludes).items()
+    }
 
 
-def license_files(folder: Path, project: Project, *, litter: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
+def collect_licenses(folder: Path, project: Project, *, excludes: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
     """Return the licence files, by their paths relative to the project's folder."""
     files: list[Path] = []
     for pattern in _LICENSE_GLOBS if project.license_files is None else project.license_files:
@@ -59,7 +61,7 @@ def license_files(folder: Path, project: Project, *, litter: Sequence[str] = DEF
     if isinstance(project.license, Document) and project.license.file:
         path = Path(os.path.normpath(folder / project.license.file))
         files += [path] if path.is_relative_to(folder) else []
-    return without(litter, {path.relative_to(folder).as_posix(): path for path in files})
+    return drop_matching(excludes, {path.relative_to(folder).as_posix(): path for path in files})
 
 
 def is_elf_file(path: Path) -> bool:
@@ -67,7 +69,7 @@ def is_elf_file(path: Path) -> bool:
         return is_elf(file.read(4))
 
 
-def store_once(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
+def dedupe_libraries(files: Mapping[str, Path]) -> tuple[dict[str, Path], dict[str, str]]:
     """Keep one name for each library that has symlinks, since a zip would store a copy for each.
 
     The shortest name stays, as the one that ctypes and P/Invoke ask for. Returns the files, and the

@@ -68,7 +68,7 @@ def read_tag_version(folder: Path, prefix: str | None, *, nightly: bool) -> Vers
                 if other.startswith(prefix or ""):
                     version = max(version, Version(other.removeprefix(prefix or "")))
         # A nightly of a tagged commit must still sort after the release.
-        return versions.after_tag(version, int(commits)) if int(commits) or nightly else version
+        return versions.version_after_tag(version, int(commits)) if int(commits) or nightly else version
     return None
 
 
@@ -90,7 +90,7 @@ def gather_context(
                 f"--nightly takes its date from the commit, and git has none for {display(folder)}. "
                 "Commit the project, or set SOURCE_DATE_EPOCH."
             )
-        version = versions.nightly(version, nightly_pattern, timestamp)
+        version = versions.nightly_version(version, nightly_pattern, timestamp)
     return Context(
         host=host_platform(),
         version=version,

@@ -20,7 +20,7 @@ def load_optional_project(project: Path | str | None, manifest: Path | str | Non
     return folder, load_manifest(folder, file) if file or project or find_manifest(folder) else None
 
 
-def project_templates(folder: Path, manifest: Manifest | None, kind: str = "packaging") -> Templates:
+def load_templates(folder: Path, manifest: Manifest | None, kind: str = "packaging") -> Templates:
     return Templates(kind, folder / manifest.templates if manifest and manifest.templates else None)
 
 

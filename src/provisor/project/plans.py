@@ -8,7 +8,7 @@ from provisor.manifest.model import Manifest
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.planning.matrix import plan_all, possible_toolkits, select_flavor
 from provisor.planning.model import Context, Plan, PlanOptions, Selection
-from provisor.project.changes import affected_cells, changed_since
+from provisor.project.changes import list_changed_paths, select_affected
 from provisor.project.context import gather_context
 from provisor.project.loading import manifest_path
 from provisor.registry import TOOLKITS
@@ -33,9 +33,9 @@ def plan(
     if changed is None and since is None:
         return plan_all(loaded, selection, context)
     paths: list[Path | str] = [changed] if isinstance(changed, str) else list(changed or ())
-    paths += changed_since(folder, since) if since is not None else []
+    paths += list_changed_paths(folder, since) if since is not None else []
     file = manifest_path(folder, manifest)
-    options = PlanOptions(choose=lambda cells: affected_cells(cells, paths, folder, loaded, file))
+    options = PlanOptions(choose=lambda cells: select_affected(cells, paths, folder, loaded, file))
     return plan_all(loaded, selection, context, options)
 
 

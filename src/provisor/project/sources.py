@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from provisor.project.contents import DEFAULT_EXCLUDES, without
+from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
 from provisor.support.errors import Location, PrerequisiteError, UsageError
-from provisor.support.files import display, matcher, walk_files
+from provisor.support.files import compile_matcher, display, walk_files
 from provisor.support.process import Command, Runner, capture_output
 
 _OUTPUTS = ("/build/", "/dist/", "/wheelhouse/", ".tox/", ".nox/")
@@ -34,7 +34,7 @@ def sync_submodules(project: Path, runner: Runner) -> None:
             )
 
 
-def project_files(folder: Path, include: Sequence[str], outputs: Collection[Path]) -> dict[str, Path]:
+def list_sources(folder: Path, include: Sequence[str], outputs: Collection[Path]) -> dict[str, Path]:
     """Return the source files by relative path, following symlinks. `include` adds files that git ignores."""
     if names := _git_ls_files(folder, "--cached", "--recurse-submodules"):
         if missing := _find_missing_submodules(folder, "--recursive", "--", "."):
@@ -47,20 +47,22 @@ def project_files(folder: Path, include: Sequence[str], outputs: Collection[Path
         # An sdist's files were already selected, and may be ignored by the .gitignore that came with it.
         is_sdist = (folder / "PKG-INFO").is_file()
         walked = _walk(folder, outputs) if is_sdist else _walk(folder, outputs, _make_ignore_filter(folder))
-        files = without(DEFAULT_EXCLUDES, _follow_links(folder, walked))
+        files = drop_matching(DEFAULT_EXCLUDES, _follow_links(folder, walked))
     if include:
-        files |= without(DEFAULT_EXCLUDES, _follow_links(folder, filter(matcher(include), _walk(folder, outputs))))
+        files |= drop_matching(
+            DEFAULT_EXCLUDES, _follow_links(folder, filter(compile_matcher(include), _walk(folder, outputs)))
+        )
     return files
 
 
-def untracked_files(folder: Path, outputs: Collection[Path]) -> dict[str, Path]:
+def list_untracked(folder: Path, outputs: Collection[Path]) -> dict[str, Path]:
     """Return the files of a git checkout that are neither added nor ignored."""
     if not _git_ls_files(folder, "--cached"):
         return {}
     inner = [output for output in outputs if not folder.is_relative_to(output)]
     names = _git_ls_files(folder, "--others", "--exclude-standard")
     files = _follow_links(folder, (name for name in names if not any(map((folder / name).is_relative_to, inner))))
-    return without((*DEFAULT_EXCLUDES, *_OUTPUTS), files)
+    return drop_matching((*DEFAULT_EXCLUDES, *_OUTPUTS), files)
 
 
 def _git_ls_files(folder: Path, *options: str) -> list[str]:
@@ -76,7 +78,9 @@ def _follow_links(folder: Path, names: Iterable[str]) -> dict[str, Path]:
         if path.is_file():
             files[name] = path
         elif path.is_dir() and not path.parent.resolve().is_relative_to(path.resolve()):
-            files |= without(DEFAULT_EXCLUDES, {file.relative_to(folder).as_posix(): file for file in walk_files(path)})
+            files |= drop_matching(
+                DEFAULT_EXCLUDES, {file.relative_to(folder).as_posix(): file for file in walk_files(path)}
+            )
     return files
 
 
@@ -100,14 +104,14 @@ def _walk(
 
 def _make_ignore_filter(folder: Path) -> Callable[[str], bool]:
     """Return a predicate that tests a path against the usual output folders and each .gitignore above it."""
-    is_output = matcher(_OUTPUTS)
+    is_output = compile_matcher(_OUTPUTS)
 
     @cache
     def rules(parent: PurePosixPath) -> Callable[[str], bool]:
         path = folder / parent / ".gitignore"
         text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
         try:
-            return matcher(text.splitlines())
+            return compile_matcher(text.splitlines())
         except ValueError as error:
             raise UsageError(f"{error}. Correct it.", Location(display(path))) from None
 

@@ -25,7 +25,7 @@ class Presence(Enum):
 class Destination(Protocol):
     kind: str
     place: str
-    takes: tuple[str, ...]
+    package_kinds: tuple[str, ...]
 
     def find(self, package: PublishFile) -> Presence:
         """Return whether the destination has the package, without changing anything or requesting a token."""
@@ -58,7 +58,7 @@ def deliver(
     reporter = session.reporter
     with reporter.step("See what is there"):
         checked = [
-            (target, [(package, target.find(package)) for package in packages if package.kind in target.takes])
+            (target, [(package, target.find(package)) for package in packages if package.kind in target.package_kinds])
             for target in destinations
         ]
     if conflicts := [(target, item) for target, found in checked for item, state in found if state is Presence.OTHER]:
@@ -102,7 +102,7 @@ def _conflict_error(conflicts: Sequence[tuple[Destination, PublishFile]]) -> Wor
     )
 
 
-def destination_folder(base: Path, text: str) -> Path:
+def resolve_destination(base: Path, text: str) -> Path:
     path = base / Path(text).expanduser()
     if path.exists() and not path.is_dir():
         raise UsageError(f"{display(path)} is a file. Name a folder to publish into.", origin(text))

@@ -13,13 +13,13 @@ from provisor.manifest.values import origin
 from provisor.planning.model import Context
 from provisor.planning.versions import try_version
 from provisor.project.context import gather_context
-from provisor.project.loading import project_templates
+from provisor.project.loading import load_templates
 from provisor.publishing.pages import MAIN, DocsBuild, DocsResult, Repository, update_branch
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, walk_files
-from provisor.support.process import Command, Runner, prepended
+from provisor.support.process import Command, Runner, prepend_path
 from provisor.toolchains.environments import environment_at
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PYPI, PackageRequest
@@ -42,7 +42,7 @@ def docs(
 
     It goes under the version if the commit has that version's tag or `release` is set, and otherwise under `main`.
     """
-    from provisor.publishing.transport import variable
+    from provisor.publishing.transport import read_variable
 
     source, reporter = Path(project).absolute(), reporter or Reporter()
     if nightly and release:
@@ -60,7 +60,7 @@ def docs(
     context = gather_context(source, loaded.project if is_versioned else replace(loaded.project, version="0"), None)
     if release and not context.has_version:
         raise UsageError("--release needs a version. Set project.version, or tag the commit.")
-    token = variable(PAGES_TOKEN)
+    token = read_variable(PAGES_TOKEN)
     # The project's own code runs next, and has no use for the token.
     with TemporaryDirectory(prefix="provisor-docs-") as name, with_environment({PAGES_TOKEN: ""}):
         repository, out = Repository(source, Path(name), token), Path(name, "pages")
@@ -71,7 +71,7 @@ def docs(
             return DocsResult(settings.branch, folder, dry_run=True)
         if not (files := [path for path in walk_files(out) if _NOT_PAGES.isdisjoint(path.relative_to(out).parts)]):
             raise WorkError("the command wrote nothing into {out}. Check its arguments.", settings.origins["command"])
-        templates = project_templates(source, loaded)
+        templates = load_templates(source, loaded)
         with reporter.step(f"Update {settings.branch}"):
             build = DocsBuild(loaded.project.name or "", folder, repository.store_files(out, files), context.commit)
             return update_branch(repository, build, settings.branch, remote, templates, reporter, push=push)
@@ -115,7 +115,7 @@ def _build(settings: Docs, source: Path, out: Path, context: Context, runner: Ru
         )
         fetcher = Fetcher(context.host, runner)
         fetcher.fetch([request])
-        env |= prepended("PATH", [environment_at(fetcher.folder(request), python).scripts])
+        env |= prepend_path("PATH", [environment_at(fetcher.folder(request), python).scripts])
     values = {"out": str(out), "version": str(context.version)}
     executable, *args = (re.sub(r"\{(out|version)\}", lambda match: values[match[1]], word) for word in settings.words)
     # Windows would not look in the PATH that the command is given.

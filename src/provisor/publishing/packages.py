@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from packaging.requirements import InvalidRequirement
 
 from provisor.formats.archive import CHUNK, FormatError
-from provisor.formats.tar_reader import tar_entries
+from provisor.formats.tar_reader import iter_tar_entries
 from provisor.formats.zip_reader import ZipReader
 from provisor.planning.artifacts import kind_of
 from provisor.registry import PACKAGE_KINDS
@@ -32,7 +32,7 @@ class RegistryMetadata:
     metadata: bytes
     """The file that describes it, such as METADATA."""
     needs: frozenset[str]
-    offers: frozenset[str] = frozenset()
+    extra_needs: frozenset[str] = frozenset()
     """The packages that only its extras need."""
 
 
@@ -115,7 +115,7 @@ def _read(path: Path, item: IndexedFile, repository: "PackageRepository") -> Pub
 def read_metadata_file(path: Path, pattern: str) -> bytes:
     """Return the content of the first member of a zip or a .tar.gz whose name matches."""
     with path.open("rb") as file:
-        entries = tar_entries(file) if path.name.endswith(".tar.gz") else ZipReader(file).entries
+        entries = iter_tar_entries(file) if path.name.endswith(".tar.gz") else ZipReader(file).entries
         return next((b"".join(entry.chunks()) for entry in entries if re.fullmatch(pattern, entry.name)), b"")
 
 
@@ -134,7 +134,7 @@ def sort_for_upload(packages: Sequence[PublishFile]) -> list[PublishFile]:
 
     def blockers(name: str) -> tuple[bool, bool]:
         others, files = waiting.keys() - {name}, waiting[name]
-        return any(item.needs & others for item in files), any(item.offers & others for item in files)
+        return any(item.needs & others for item in files), any(item.extra_needs & others for item in files)
 
     ordered: list[PublishFile] = []
     while waiting:

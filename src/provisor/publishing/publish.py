@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from provisor.manifest.publishing import Destinations, destinations_of, folder_name, is_url, server_url, url_or_folder
-from provisor.project.loading import load_optional_project, project_templates
+from provisor.manifest.publishing import Destinations, is_url, parse_folder, parse_location, parse_url
+from provisor.project.loading import load_optional_project, load_templates
 from provisor.publishing.delivery import Delivery, deliver
 from provisor.publishing.packages import list_repositories, read_checked_packages
 from provisor.publishing.transport import Session, check_secure
@@ -51,15 +51,15 @@ def publish(
     if retries < 0:
         raise UsageError(f"--retries is {retries}. Give 0 or more.")
     given = Destinations(
-        index=_parse_flag("--index", index, server_url),
-        nuget_feed=_parse_flag("--nuget-feed", nuget_feed, url_or_folder),
-        static_index=_parse_flag("--static-index", static_index, folder_name),
+        index=_parse_flag("--index", index, parse_url),
+        nuget_feed=_parse_flag("--nuget-feed", nuget_feed, parse_location),
+        static_index=_parse_flag("--static-index", static_index, parse_folder),
     )
     release = read_index(folder)
     source, loaded = load_optional_project(project, manifest)
     selected, base = given, Path()
     if loaded and given == Destinations():
-        selected, base = destinations_of(loaded.publish, nightly=release.nightly), source
+        selected, base = loaded.publish.select(nightly=release.nightly), source
     if not (selected.index or selected.nuget_feed or selected.static_index):
         section = "publish.nightly" if release.nightly else "publish"
         raise UsageError(
@@ -68,11 +68,11 @@ def publish(
         )
     selected = replace(
         selected,
-        check_url=_parse_flag("--check-url", check_url, server_url) or selected.check_url,
+        check_url=_parse_flag("--check-url", check_url, parse_url) or selected.check_url,
         nuget_user=nuget_user or selected.nuget_user,
     )
     session = Session(reporter, retries=retries, allow_http=allow_http or selected.allow_http)
-    templates = project_templates(source, loaded)
+    templates = load_templates(source, loaded)
     for url in filter(is_url, [selected.index or "", selected.check_url or "", selected.nuget_feed or ""]):
         check_secure(url, allow_http=session.allow_http)
     targets = [
@@ -82,7 +82,7 @@ def publish(
     targets.sort(key=lambda target: is_url(target.place))
     with reporter.step("Check the folder"):
         packages = read_checked_packages(folder, release)
-    if not any(package.kind in target.takes for package in packages for target in targets):
+    if not any(package.kind in target.package_kinds for package in packages for target in targets):
         places = " or ".join(target.place for target in targets)
         raise UsageError(f"{display(folder)} has no package for {places}. Check the folder and the destinations.")
     files = deliver(packages, targets, session, dry_run=dry_run)

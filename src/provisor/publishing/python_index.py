@@ -12,11 +12,18 @@ from provisor.formats.wheel import parse_name
 from provisor.manifest.publishing import INDEX_PASSWORD, INDEX_USERNAME, PYPI_AUDIENCES
 from provisor.publishing.delivery import Presence
 from provisor.publishing.packages import PublishFile
-from provisor.publishing.transport import Headers, RefreshingToken, Session, form_body, request_index_token, variable
+from provisor.publishing.transport import (
+    Headers,
+    RefreshingToken,
+    Session,
+    form_body,
+    read_variable,
+    request_index_token,
+)
 from provisor.release.listings import SIMPLE_TYPES, IndexLink, parse_links
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import sha256_of
-from provisor.support.urls import same_host, shown
+from provisor.support.urls import redact_url, same_host
 
 _CREDENTIALS = (
     f"Set {INDEX_PASSWORD} to a token that may upload this project, and {INDEX_USERNAME} if the index needs a name. "
@@ -55,7 +62,7 @@ def make_form_fields(package: PublishFile) -> list[tuple[str, str]]:
 
 class PythonIndex:
     kind = "index"
-    takes: tuple[str, ...] = ("wheel", "sdist")
+    package_kinds: tuple[str, ...] = ("wheel", "sdist")
 
     def __init__(self, url: str, check_url: str | None, session: Session) -> None:
         self.place, self._session = url, session
@@ -63,15 +70,15 @@ class PythonIndex:
         self._pages: dict[str, dict[str, IndexLink]] = {}
         self._is_stale = False
         self._first_sent: PublishFile | None = None
-        password = variable(INDEX_PASSWORD)
-        self._login = session.basic(variable(INDEX_USERNAME) or "__token__", password) if password else {}
+        password = read_variable(INDEX_PASSWORD)
+        self._login = session.basic_auth(read_variable(INDEX_USERNAME) or "__token__", password) if password else {}
         self._token = RefreshingToken(lambda: request_index_token(session, url))
 
     def _download_auth(self, url: str) -> Headers:
         return self._login if same_host(url, self.place) else {}
 
     def _upload_auth(self) -> Headers:
-        return self._login or (self._session.basic("__token__", token) if (token := self._token()) else {})
+        return self._login or (self._session.basic_auth("__token__", token) if (token := self._token()) else {})
 
     def _list_files(self, name: str) -> dict[str, IndexLink]:
         url = f"{self._simple}{name}/"
@@ -81,11 +88,11 @@ class PythonIndex:
         if page.status == 404 or 300 <= page.status < 400:
             return {}
         if not page.ok:
-            raise self._session.refusal(page, f"see which files of {name} the index has", _CREDENTIALS)
+            raise self._session.make_error(page, f"see which files of {name} the index has", _CREDENTIALS)
         try:
             return {link.file: link for link in parse_links(page.content, page.url)}
         except FormatError as error:
-            raise WorkError(f"{shown(page.url)} {error}. Name that with --check-url.") from None
+            raise WorkError(f"{redact_url(page.url)} {error}. Name that with --check-url.") from None
 
     def find(self, package: PublishFile) -> Presence:
         if self._is_stale or package.name not in self._pages:
@@ -98,7 +105,7 @@ class PythonIndex:
         with TemporaryDirectory(prefix="provisor-") as scratch:
             response = self._session.get(url, self._download_auth(url), into=Path(scratch, "file"))
             if response.status != 200:
-                raise self._session.refusal(response, "compare with the published file", _CREDENTIALS)
+                raise self._session.make_error(response, "compare with the published file", _CREDENTIALS)
             return sha256_of(Path(scratch, "file"))
 
     def sign_in(self) -> None:
@@ -117,7 +124,7 @@ class PythonIndex:
         ):
             self._is_stale = True
             return False
-        raise self._session.refusal(response, f"upload {package.file}", _CREDENTIALS)
+        raise self._session.make_error(response, f"upload {package.file}", _CREDENTIALS)
 
     def finish(self) -> None:
         """Warn if an upload is not listed, since a wrong URL for the simple API looks like an empty index."""

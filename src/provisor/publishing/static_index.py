@@ -88,7 +88,7 @@ def _link(record: Record) -> dict[str, object]:
 
 class StaticIndex:
     kind = "static-index"
-    takes: tuple[str, ...] = ("wheel", "sdist")
+    package_kinds: tuple[str, ...] = ("wheel", "sdist")
 
     def __init__(self, folder: Path, templates: Templates, reporter: Reporter) -> None:
         self.place, self._root = display(folder), folder

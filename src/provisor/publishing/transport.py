@@ -25,11 +25,11 @@ from provisor.manifest.publishing import PYPI_AUDIENCES, id_token_name
 from provisor.manifest.values import origin
 from provisor.publishing.packages import PublishFile
 from provisor.support import http
-from provisor.support.errors import PrerequisiteError, UsageError, WorkError, explained
+from provisor.support.errors import PrerequisiteError, UsageError, WorkError, as_provisor_error
 from provisor.support.events import Reporter
 from provisor.support.http import Headers as Headers
 from provisor.support.http import Response
-from provisor.support.urls import is_loopback, shown
+from provisor.support.urls import is_loopback, redact_url
 
 _TIMEOUT_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
@@ -70,7 +70,7 @@ def form_body(fields: Sequence[tuple[str, str]], part: str, package: PublishFile
 def check_secure(url: str, *, allow_http: bool) -> None:
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and (allow_http or is_loopback(parts.hostname or ""))):
-        message = f"{shown(url)} is not protected by TLS. Use https, or on a trusted network --allow-http."
+        message = f"{redact_url(url)} is not protected by TLS. Use https, or on a trusted network --allow-http."
         raise UsageError(message, origin(url))
 
 
@@ -93,15 +93,15 @@ class Session:
         self._secrets: set[str] = set()
         self._client = http.Client({"cert": ""}, _TIMEOUT_SECONDS, Retry(False))  # Only SSL_CERT_FILE applies here.
 
-    def secret(self, text: str) -> str:
+    def add_secret(self, text: str) -> str:
         self._secrets |= {text, quote(text, safe=""), json.dumps(text)[1:-1]} - {""}
         return text
 
-    def basic(self, user: str, password: str) -> Headers:
-        pair = http.encode_login(user, self.secret(password))
-        return {"Authorization": f"Basic {self.secret(pair)}"}
+    def basic_auth(self, user: str, password: str) -> Headers:
+        pair = http.encode_login(user, self.add_secret(password))
+        return {"Authorization": f"Basic {self.add_secret(pair)}"}
 
-    def quoted(self, text: str) -> str:
+    def sanitize(self, text: str) -> str:
         """Reduce a server's text to one short line without secrets, terminal escapes or CI commands."""
         for decode in (str, unescape):
             text = decode(text)
@@ -113,10 +113,10 @@ class Session:
     def describe(self, response: Response) -> str:
         text = f"{response.status} {response.reason}: {response.text}"
         if response.status in http.REDIRECTS:
-            text = f"{response.status}, pointing to {shown(response.headers.get('Location', ''))}"
-        return f"{shown(response.url)} answered {self.quoted(text).rstrip(':. ')}"
+            text = f"{response.status}, pointing to {redact_url(response.headers.get('Location', ''))}"
+        return f"{redact_url(response.url)} answered {self.sanitize(text).rstrip(':. ')}"
 
-    def refusal(self, response: Response, what: str, credentials: str) -> WorkError | PrerequisiteError:
+    def make_error(self, response: Response, what: str, credentials: str) -> WorkError | PrerequisiteError:
         if response.status in (401, 403):
             return PrerequisiteError(f"cannot {what}: {self.describe(response)}. {credentials}")
         fix = "Check the URL." if response.status in (*http.REDIRECTS, 404, 405) else "Run again once that is fixed."
@@ -135,7 +135,7 @@ class Session:
         """Fetch a URL, and drop `headers` when a redirect leaves its host. With `stay`, return that redirect."""
         if response := http.follow_redirects(partial(self.send, "GET", into=into), url, headers, stay=stay):
             return response
-        raise WorkError(f"{shown(url)} redirects without end. Check the URL.")
+        raise WorkError(f"{redact_url(url)} redirects without end. Check the URL.")
 
     def send(
         self,
@@ -158,15 +158,15 @@ class Session:
                 reason = http.find_cause(error)
                 if isinstance(reason, ssl.SSLCertVerificationError):
                     raise PrerequisiteError(
-                        f"the certificate of {shown(url)} is not trusted: {reason.verify_message}. "
+                        f"the certificate of {redact_url(url)} is not trusted: {reason.verify_message}. "
                         "Check the URL, or name your authority's certificates in SSL_CERT_FILE."
                     ) from None
                 if isinstance(reason, OSError) and (reason.filename or reason.errno in _DISK_ERRORS):
-                    raise explained(reason) from None
+                    raise as_provisor_error(reason) from None
                 if isinstance(reason, ValueError):
                     # Python's own message would quote the URL or the header.
-                    raise WorkError(f"cannot ask {shown(url)}: the URL or a credential is malformed.") from None
-                self.pause(attempt, f"{shown(url)} gave no answer: {self.quoted(str(reason))}")
+                    raise WorkError(f"cannot ask {redact_url(url)}: the URL or a credential is malformed.") from None
+                self.pause(attempt, f"{redact_url(url)} gave no answer: {self.sanitize(str(reason))}")
                 continue
             requested = None if response.status < 400 else _find_requested_wait(response)
             # nuget.org answers 403 when a quota is used up, so a 403 that names a wait is retried.
@@ -192,31 +192,31 @@ _GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_R
 _FRESH_SECONDS = 600
 
 
-def variable(name: str) -> str:
+def read_variable(name: str) -> str:
     """Read a variable, or "" for an undefined secret: GitHub passes nothing, and Azure and GitLab the reference."""
     value = os.environ.get(name, "").strip()
     return "" if re.fullmatch(rf"\$\([\w.]+\)|\$\{{?{name}\}}?", value) else value
 
 
 def _is_on_github() -> bool:
-    return bool(variable(_GITHUB_URL) and variable(_GITHUB_TOKEN))
+    return bool(read_variable(_GITHUB_URL) and read_variable(_GITHUB_TOKEN))
 
 
 def request_identity_token(session: Session, audience: str, gitlab_variable: str) -> str | None:
     if not _is_on_github():
-        return session.secret(variable(gitlab_variable)) or None
-    url = variable(_GITHUB_URL)
+        return session.add_secret(read_variable(gitlab_variable)) or None
+    url = read_variable(_GITHUB_URL)
     url += f"{'&' if '?' in url else '?'}audience={quote(audience, safe='')}"
-    response = session.get(url, {"Authorization": f"Bearer {session.secret(variable(_GITHUB_TOKEN))}"})
-    return granted_token(session, response, "value", 'Give the job the permission "id-token: write".')
+    response = session.get(url, {"Authorization": f"Bearer {session.add_secret(read_variable(_GITHUB_TOKEN))}"})
+    return read_granted_token(session, response, "value", 'Give the job the permission "id-token: write".')
 
 
-def granted_token(session: Session, response: Response, field: str, fix: str) -> str:
+def read_granted_token(session: Session, response: Response, field: str, fix: str) -> str:
     token = response.field(field)
     if response.ok and token and isinstance(token, str):
-        return session.secret(token)
+        return session.add_secret(token)
     # A successful response is not quoted, since it may contain a token under another name.
-    cause = f'{shown(response.url)} sent no "{field}"' if response.ok else session.describe(response)
+    cause = f'{redact_url(response.url)} sent no "{field}"' if response.ok else session.describe(response)
     raise PrerequisiteError(f"trusted publishing failed: {cause}. {fix}")
 
 
@@ -235,7 +235,7 @@ def request_index_token(session: Session, upload_url: str) -> str | None:
         return None
     response = session.send("POST", urljoin(upload_url, "/_/oidc/mint-token"), {}, json_body({"token": identity}))
     fix = "Add this repository and workflow as the project's trusted publisher."
-    return granted_token(session, response, "token", fix)
+    return read_granted_token(session, response, "token", fix)
 
 
 class RefreshingToken:
@@ -248,6 +248,6 @@ class RefreshingToken:
 
     def __call__(self) -> str | None:
         if self._minted is None or (_is_on_github() and time.monotonic() - self._minted > _FRESH_SECONDS):
-            has_identity = _is_on_github() or variable("GITLAB_CI")
+            has_identity = _is_on_github() or read_variable("GITLAB_CI")
             self._token, self._minted = self._mint() if has_identity else None, time.monotonic()
         return self._token

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from provisor.audit.check import check, examine_all, run_rules
 from provisor.audit.findings import Checks, Finding, Report, Severity, apply_waivers, check_waivers
 from provisor.audit.rules.archive import UNREADABLE
+from provisor.audit.validate import check_artifacts, load_artifacts, run_rules
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
 from provisor.manifest.publishing import Accepted
@@ -16,7 +16,7 @@ from provisor.manifest.values import origin
 from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.model import Plan, Selection
 from provisor.planning.suites import check_filters, matches_filter
-from provisor.project.loading import find_project_folder, project_templates
+from provisor.project.loading import find_project_folder, load_templates
 from provisor.project.plans import plan as make_plan
 from provisor.release.diff.model import Diff
 from provisor.release.folder import Folder
@@ -26,7 +26,7 @@ from provisor.release.packages import read_release_file
 from provisor.release.previous.downloading import Downloader
 from provisor.release.previous.find import Previous, Published, find_previous
 from provisor.release.rebuilding import rebuild
-from provisor.release.report.output import page
+from provisor.release.report.output import render_page
 from provisor.release.report.views import release_view
 from provisor.release.result import (
     FACT_FILES,
@@ -135,7 +135,7 @@ class _Run:
             index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=list_toolchains(facts))
             index = replace(index, commit=find_commit(facts, context.commit))
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
-            write_text(folder.path / REPORT_FILE, page(release_view(result), templates.replacements))
+            write_text(folder.path / REPORT_FILE, render_page(release_view(result), templates.replacements))
             if report.ok:
                 write_checksums(folder.path, index)
             folder.update(index)
@@ -149,7 +149,7 @@ class _Run:
         check_filters(manifest)
         check_waivers(self._checks.waivers)
         check_accepted(manifest.release.accept)
-        templates = project_templates(self.project, manifest)
+        templates = load_templates(self.project, manifest)
         templates.check(origin(manifest.templates))
         return templates
 
@@ -194,7 +194,7 @@ class _Run:
     def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, PackageFacts]]:
         with self.reporter.step("Validate"):
             paths = [package.fetch() for package in inventory.packages]
-            artifacts = examine_all(paths, self.plan, self.reporter, FACT_FILES)
+            artifacts = load_artifacts(paths, self.plan, self.reporter, FACT_FILES)
             report = run_rules(artifacts, self.plan, self._checks, self.reporter)
             return report, {artifact.path.name: collect_facts(artifact) for artifact in artifacts}
 
@@ -262,7 +262,7 @@ class _Run:
                 commands[package.file] = command
 
         def validate(path: Path) -> Report:
-            return check([path], self.plan, Checks(waivers=self._checks.waivers), Reporter())
+            return check_artifacts([path], self.plan, Checks(waivers=self._checks.waivers), Reporter())
 
         return list(self.folder.sign(commands, hashes, self.project.absolute(), validate, Runner(self.reporter)))
 

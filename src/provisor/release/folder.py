@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor.audit.findings import Finding, Report, Severity
-from provisor.manifest.interpolation import for_file
+from provisor.manifest.interpolation import fill_command
 from provisor.planning.artifacts import identify
 from provisor.release.index import (
     CHECKSUMS_FILE,
@@ -36,7 +36,7 @@ def _find_lost_sidecars(signing: Signing, folder: Path) -> list[str]:
 def _sign_copy(copy: Path, command: Sequence[str], project: Path, runner: Runner) -> Signing:
     """Run the signing command on a copy of a package that is alone in its folder."""
     unsigned = sha256_of(copy)
-    outcome = runner.run(Command(for_file(command, copy), cwd=project))
+    outcome = runner.run(Command(fill_command(command, copy), cwd=project))
     if not outcome.ok:
         raise WorkError(f"the command {outcome.ending}" + (f":\n{outcome.tail}" if outcome.tail else ""))
     if not copy.is_file():

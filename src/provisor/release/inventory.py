@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.audit.findings import Finding, Severity
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.model import Plan
 from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import is_inner_path
 from provisor.release.packages import ReleaseFile, list_release_files
-from provisor.support.files import display, matcher, walk_files
+from provisor.support.files import compile_matcher, display, walk_files
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def take_inventory(
         findings.append(finding if expected.planned.need == "required" else replace(finding, severity=Severity.WARNING))
     for expected, matched in filled.items():
         if expected.is_single and len(matched) > 1:
-            message = f"has {expected.description} {len(matched)} times: {listed([item.file for item in matched])}"
+            message = f"has {expected.description} {len(matched)} times: {format_list([item.file for item in matched])}"
             findings.append(_error("release-duplicate", folder, message, "Remove what an earlier build left."))
     findings += _check_platforms(folder, filled)
 
@@ -65,7 +65,7 @@ def take_inventory(
     candidates = [package.file for package in others if not package.is_installable] + nested
     extras: set[str] = set()
     for pattern in (pattern.replace("{version}", str(version)) for pattern in patterns):
-        matches = matcher([pattern.removeprefix("!")])
+        matches = compile_matcher([pattern.removeprefix("!")])
         found = {file for file in candidates if matches(file) and is_inner_path(file)}
         extras = extras - found if pattern.startswith("!") else extras | found
         if not found and not pattern.startswith("!"):
@@ -95,7 +95,7 @@ def _check_platforms(folder: Path, filled: Mapping[ExpectedFile, Sequence[Releas
                 planned.setdefault(package, set()).add(kind.platform_name(cell.platform))
     for package, platforms in planned.items():
         if unplanned := sorted(set(package.platforms) - platforms):
-            message = f"has libraries for {listed(unplanned)}, which the plan does not"
+            message = f"has libraries for {format_list(unplanned)}, which the plan does not"
             fix = "Merge only the plan's cells, or add the platform to the manifest."
             yield _error("release-unexpected", folder, message, fix, package.file)
 

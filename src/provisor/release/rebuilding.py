@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.formats.archive import FormatError
 from provisor.formats.unpacking import unpack
 from provisor.planning.versions import try_version
@@ -41,12 +41,12 @@ def rebuild(sdist: ReleaseFile, reference: ReleaseFile | None, settings: Mapping
         if try_version(built.version) != try_version(sdist.version):
             raise WorkError(f"builds a wheel of version {built.version}")
         if reference and (missing := sorted(_list_modules(reference.fetch()) - _list_modules(wheel))):
-            raise WorkError(f"builds a wheel without {listed(missing)}, which {reference.file} has")
+            raise WorkError(f"builds a wheel without {format_list(missing)}, which {reference.file} has")
 
 
 def _unpack_sdist(sdist: Path, into: Path) -> Path:
     try:
-        unpack(sdist, into, is_vouched_for=True)  # The validator has refused paths that leave the folder.
+        unpack(sdist, into, is_trusted=True)  # The validator has refused paths that leave the folder.
     except FormatError as error:
         raise WorkError(f"cannot be unpacked: {error}") from None
     tops = list(into.glob("*"))

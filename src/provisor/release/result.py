@@ -11,7 +11,7 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Finding, Report, Severity
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import add_link_graphs
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.formats.wheel import SBOM_MEMBER
 from provisor.manifest.publishing import Accepted, RiskKind
 from provisor.manifest.values import origin
@@ -51,7 +51,7 @@ def check_breaking_changes(
         reason = _find_reason(risk, accepted)
         fix = f"{_FIXES[risk.kind]}, or if this is intended, tell users and list it under release.accept."
         severity = Severity.ERROR if risk.kind in failing else Severity.NOTE
-        where = f"{listed(risk.packages, 2)}:"
+        where = f"{format_list(risk.packages, 2)}:"
         finding = Finding(RULE_PREFIX + risk.kind, severity, folder, where, risk.message, fix, reason)
         (waived if reason else unwaived).append(finding)
     return unwaived, waived

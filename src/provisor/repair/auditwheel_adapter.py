@@ -71,7 +71,7 @@ def read_linkage(path: Path, machine: str) -> Linkage | None:
     return None
 
 
-def judge(
+def select_policy(
     files: Sequence[Path], machine: str, exclude: Collection[str], search: Sequence[Path], unwalked: Sequence[Path]
 ) -> PolicyResult:
     """Walk the dependencies of `files`, except the globs in `exclude`, and find the best policy for all of them.

@@ -17,7 +17,7 @@ from provisor.support.templates import Templates
 
 
 @dataclass(frozen=True)
-class Repaired:
+class RepairResult:
     files: dict[str, Path]
     tags: tuple[str, ...]
     """Empty when there is no binary among the files."""
@@ -52,7 +52,7 @@ def unique_name(name: str, contents: Iterable[Path], salt: str = "") -> str:
     return f"{stem}-{digest.hexdigest()[:8]}{dot}{rest}"
 
 
-def writable_copy(source: Path, copy: Path) -> Path:
+def copy_writable(source: Path, copy: Path) -> Path:
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, copy)
     copy.chmod(source.stat().st_mode | 0o600)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from provisor.platforms.systems import RuntimeLibrary
 from provisor.platforms.table import is_shared_library
-from provisor.project.contents import store_once
+from provisor.project.contents import dedupe_libraries
 from provisor.repair import auditwheel_adapter as auditwheel
-from provisor.repair.common import Repaired, RepairRequest, index_names, unique_name
+from provisor.repair.common import RepairRequest, RepairResult, index_names, unique_name
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import replacing
 from provisor.support.fingerprints import fingerprint, fingerprint_of
@@ -18,23 +18,23 @@ from provisor.support.fingerprints import fingerprint, fingerprint_of
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 
 
-def repair(request: RepairRequest) -> Repaired:
+def repair(request: RepairRequest) -> RepairResult:
     """Bundle outside libraries, and point each binary at what it needs by relative paths alone.
 
     A patched copy that an earlier call left in the scratch folder is used again.
     """
     machine, reporter = request.machine, request.runner.reporter
-    files, aliases = store_once(request.files)
+    files, aliases = dedupe_libraries(request.files)
     linkages = {name: linkage for name, path in files.items() if (linkage := auditwheel.read_linkage(path, machine))}
     untouched = [path for path in request.untouched if auditwheel.read_linkage(path, machine)]
     if not linkages and not untouched:
-        return Repaired(files, (), ())
+        return RepairResult(files, (), ())
     core_libraries = {name: path for name, path in request.core_wheel_files.items() if is_shared_library(name)}
-    others, other_aliases = store_once(core_libraries)
+    others, other_aliases = dedupe_libraries(core_libraries)
     providers = index_names([*linkages, *others], {**aliases, **other_aliases})
 
     exclude = [*request.external, *map(glob.escape, providers)]
-    audit = auditwheel.judge([files[name] for name in linkages], machine, exclude, request.search, untouched)
+    audit = auditwheel.select_policy([files[name] for name in linkages], machine, exclude, request.search, untouched)
     grafts = {}
     for soname, path in audit.outside.items():
         linkage = auditwheel.read_linkage(path, machine) if path else None
@@ -60,7 +60,7 @@ def repair(request: RepairRequest) -> Repaired:
         if is_renamed or renames or not same_path:
             changes = (file if is_renamed else None, renames, None if same_path else search_path)
             files[name] = _patch_copy(files[name], request.scratch, file, *changes)
-    return Repaired(files, audit.tags, tuple(grafts.values()))
+    return RepairResult(files, audit.tags, tuple(grafts.values()))
 
 
 def _patch_copy(

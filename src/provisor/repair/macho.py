@@ -13,8 +13,16 @@ from provisor.platforms.loaders import is_relative_entry
 from provisor.platforms.systems import is_system_folder, is_system_library
 from provisor.platforms.table import Platform
 from provisor.platforms.targets import Target
-from provisor.project.contents import store_once
-from provisor.repair.common import Repaired, RepairRequest, index_names, read_for, target_of, unique_name, writable_copy
+from provisor.project.contents import dedupe_libraries
+from provisor.repair.common import (
+    RepairRequest,
+    RepairResult,
+    copy_writable,
+    index_names,
+    read_for,
+    target_of,
+    unique_name,
+)
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.process import Command, Runner
 
@@ -40,11 +48,11 @@ def _locate(install_name: str, user: Path, rpaths: Sequence[str]) -> Path | None
     return path if path.is_file() else None
 
 
-def repair(request: RepairRequest) -> Repaired:
+def repair(request: RepairRequest) -> RepairResult:
     """Bundle outside libraries, point each binary at what it needs by relative paths, and sign it again."""
     machine, target = request.machine, target_of("macos", request.machine)
-    files, aliases = store_once(request.files)
-    others, other_aliases = store_once(request.core_wheel_files)
+    files, aliases = dedupe_libraries(request.files)
+    others, other_aliases = dedupe_libraries(request.core_wheel_files)
     binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
     own = set(binaries)
     libraries = [*binaries, *(name for name, path in others.items() if read_for(path, target))]
@@ -91,12 +99,12 @@ def repair(request: RepairRequest) -> Repaired:
         identity = f"@rpath/{posixpath.basename(name)}" if is_renamed else None
         dropped = [entry for entry in binary.rpath if entry not in kept]
         if edits := list(_plan_edits(identity, changes, dropped)):
-            files[name] = writable_copy(files[name], request.scratch / name)
+            files[name] = copy_writable(files[name], request.scratch / name)
             _apply_edits(edits, files[name], request.runner)
 
     oldest = max((binary.minimum_os for binary in binaries.values() if binary.minimum_os), default=None)
     tags = (Platform(f"macos-{machine}").wheel_tag("{}.{}".format(*oldest)),) if oldest and request.in_site else ()
-    return Repaired(files, tags, tuple(sorted(grafts.values())))
+    return RepairResult(files, tags, tuple(sorted(grafts.values())))
 
 
 def _folder(member: str) -> str:

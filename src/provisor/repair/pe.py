@@ -14,7 +14,7 @@ from delvewheel import _dll_list, _dll_utils
 
 from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Target
-from provisor.repair.common import Repaired, RepairRequest, read_for, target_of, unique_name, writable_copy
+from provisor.repair.common import RepairRequest, RepairResult, copy_writable, read_for, target_of, unique_name
 from provisor.repair.dll_folders import find_outermost_init, with_dll_folders
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.events import Reporter
@@ -68,7 +68,7 @@ def _try_patch_without_symbols(path: Path, renames: Mapping[str, str]) -> bool:
     return True
 
 
-def repair(request: RepairRequest) -> Repaired:
+def repair(request: RepairRequest) -> RepairResult:
     """Bundle outside DLLs under unique names and, in a wheel, make its packages add the folders of their DLLs."""
     files, target = request.files, target_of("windows", request.machine)
     binaries = {name: binary for name, path in files.items() if (binary := read_for(path, target))}
@@ -118,12 +118,12 @@ def repair(request: RepairRequest) -> Repaired:
         renames = {key[1:]: names[key] for key in needs[user] if key in outside}
         members = [posixpath.join(into, names[user]) for into in sorted(copy_into[user])] if user in outside else [user]
         for member in members if renames or user in outside else ():
-            repaired[member] = writable_copy(path, request.scratch / member)
+            repaired[member] = copy_writable(path, request.scratch / member)
             patch(repaired[member], renames)
     for module, folders in added.items():
-        repaired[module] = writable_copy(files[module], request.scratch / module)
+        repaired[module] = copy_writable(files[module], request.scratch / module)
         repaired[module].write_bytes(with_dll_folders(module, files[module], folders, request.templates))
-    return Repaired(repaired, (), tuple(sorted(path.name for key, path in outside.items() if copy_into[key])))
+    return RepairResult(repaired, (), tuple(sorted(path.name for key, path in outside.items() if copy_into[key])))
 
 
 def _is_external(dll: str, request: RepairRequest, target: Target) -> bool:

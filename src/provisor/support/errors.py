@@ -53,7 +53,7 @@ class PrerequisiteError(ProvisorError):
     exit_code = 3
 
 
-def explained(error: ProvisorError | OSError) -> ProvisorError:
+def as_provisor_error(error: ProvisorError | OSError) -> ProvisorError:
     """Convert an OSError to a WorkError with advice. A ProvisorError is returned as it is."""
     if isinstance(error, ProvisorError):
         return error

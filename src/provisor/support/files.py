@@ -111,7 +111,7 @@ def check_writable(folder: Path, flag: str) -> None:
         raise WorkError(message) from None
 
 
-def deliver(moves: Iterable[tuple[Path, Path]]) -> None:
+def move_into_place(moves: Iterable[tuple[Path, Path]]) -> None:
     """Move each (source, target) into place, only after all have been fully written to the target's disk."""
     with ExitStack() as stack:
         for source, target in moves:
@@ -196,7 +196,7 @@ def data_dir(name: str) -> Path:
     return installed if installed.is_dir() else package.parents[1] / name
 
 
-def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+def compile_matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     """Compile gitignore patterns into a test for relative POSIX paths. Raise ValueError for a malformed pattern."""
     if not patterns:
         return lambda path: False
@@ -209,7 +209,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 def is_pattern(text: str) -> bool:
     """Return whether a pattern is valid. Only a negation, a range or an escape needs the slow import to tell."""
     try:
-        matcher([text] if re.search(r"[!\[\\]", text) else [])
+        compile_matcher([text] if re.search(r"[!\[\\]", text) else [])
     except (ValueError, re.error):
         return False
     return True

@@ -23,7 +23,7 @@ from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import replacing
-from provisor.support.urls import same_host, shown, without_secrets
+from provisor.support.urls import redact_url, same_host, without_secrets
 
 Headers = Mapping[str, str]
 Chunks = Iterable[bytes]
@@ -109,7 +109,7 @@ def follow_redirects(
         with suppress(ValueError):  # http.client decodes headers as Latin-1.
             target = urljoin(url, quote(response.headers["Location"], string.punctuation, "latin-1"))
         if not target.lower().startswith(("http:", "https:")):
-            raise WorkError(f"{shown(url)} redirects to something that is not an HTTP URL. Check the server.")
+            raise WorkError(f"{redact_url(url)} redirects to something that is not an HTTP URL. Check the server.")
         if stay and not same_host(url, target):
             return response
         url, credentials = target, credentials if keeps_credentials(url, target) else {}
@@ -198,13 +198,13 @@ class Client:
             return response.content, response.url
         return None
 
-    def download(self, url: str, path: Path, sha256: str | None, reporter: Reporter, giver: str = "the index") -> None:
-        """Download a file, and create `path` only if it is complete and has the hash that `giver` lists."""
+    def download(self, url: str, path: Path, sha256: str | None, reporter: Reporter, source: str = "the index") -> None:
+        """Download a file, and create `path` only if it is complete and has the hash that `source` lists."""
         with replacing(path) as partial:
             response = self.get(url, {"Accept": "*/*"}, lambda raw: save_body(raw, partial, reporter, path.name))
             if sha256 and (found := response.content.hex()) != sha256.lower():
-                message = f"{path.name} has the hash {found}, not the one that {giver} lists."
-                raise WorkError(f"{message} Try again, or check {giver}.")
+                message = f"{path.name} has the hash {found}, not the one that {source} lists."
+                raise WorkError(f"{message} Try again, or check {source}.")
 
     def get(self, url: str, headers: Headers, read: BodyReader = read_body) -> Response:
         """Fetch a URL with its login or that of .netrc, follow redirects, and raise unless it succeeds."""
@@ -217,11 +217,13 @@ class Client:
                 raise HTTPError("it redirects too many times")
         except (HTTPError, ssl.SSLError, UnicodeError) as error:
             cause = without_secrets(str(find_cause(error)))
-            raise PrerequisiteError(f"cannot read {shown(url)}: {cause}. Check the address and the network.") from None
+            raise PrerequisiteError(
+                f"cannot read {redact_url(url)}: {cause}. Check the address and the network."
+            ) from None
         if (status := response.status) >= 300:
             fix = "Put credentials in its URL or in .netrc" if status in (401, 403) else "Check it, or try later"
             kind = NotThereError if status in (404, 410) else PrerequisiteError
-            raise kind(f"{shown(url)} answers {status}. {fix}.")
+            raise kind(f"{redact_url(url)} answers {status}. {fix}.")
         return response
 
     def _find_login(self, url: str) -> tuple[str, Headers]:

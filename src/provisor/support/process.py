@@ -77,7 +77,7 @@ class Outcome:
         return f"was killed by signal {-self.code}" if self.code < 0 else f"ended with exit code {self.code}"
 
 
-def prepended(variable: str, folders: Sequence[Path], over: Mapping[str, str] | None = None) -> dict[str, str]:
+def prepend_path(variable: str, folders: Sequence[Path], over: Mapping[str, str] | None = None) -> dict[str, str]:
     """Return a search path variable with `folders` at its front."""
     entries = [*map(str, folders), *filter(None, [(over or {}).get(variable) or environ().get(variable)])]
     return {variable: os.pathsep.join(entries)} if folders else {}

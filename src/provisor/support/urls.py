@@ -21,6 +21,6 @@ def without_secrets(text: str) -> str:
     return re.sub(r"/t/[\w-]+/", "/t/***/", re.sub(r"(?<=://)[^/\s]+@", "***@", text))
 
 
-def shown(url: str) -> str:
+def redact_url(url: str) -> str:
     """Return a URL without its login, query and fragment, which can contain secrets."""
     return without_secrets(re.sub(r"(?<=://)[^/]*@|[?#].*|[^!-~]", "", url))

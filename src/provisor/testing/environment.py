@@ -19,7 +19,7 @@ from provisor.formats import unpacking
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.wheel import WheelName
-from provisor.manifest.interpolation import words_of
+from provisor.manifest.interpolation import split_command
 from provisor.manifest.suites import Suite
 from provisor.manifest.values import origin
 from provisor.planning.artifacts import PlannedArtifact, identify, kind_of
@@ -28,8 +28,8 @@ from provisor.planning.suites import wheels_of
 from provisor.platforms.table import is_shared_library
 from provisor.release.packages import supports_python
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
-from provisor.support.files import display, matcher, replacing, walk_files
-from provisor.support.process import LIBRARY_PATH, Command, Runner, prepended
+from provisor.support.files import compile_matcher, display, replacing, walk_files
+from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
 from provisor.toolchains.environments import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
 
@@ -83,7 +83,7 @@ def running_python() -> str:
     return f"3.{sys.version_info.minor}{'t' * bool(sysconfig.get_config_var('Py_GIL_DISABLED'))}"
 
 
-def package_files(folders: Iterable[Path]) -> list[Path]:
+def list_package_files(folders: Iterable[Path]) -> list[Path]:
     """List the packages at the top of each folder, or else all below it. Subfolders have other configurations."""
     files = []
     for folder in folders:
@@ -132,7 +132,7 @@ def _match_files(tree: Path, patterns: Sequence[str], suite: str) -> dict[str, P
     if not tree.is_dir():
         raise UsageError(f'suite "{suite}" needs files from {display(tree)}. Build the cell first, or give --files.')
     present = {path.relative_to(tree).as_posix(): path for path in walk_files(tree)}
-    chosen = list(filter(matcher(patterns), present))
+    chosen = list(filter(compile_matcher(patterns), present))
     if not chosen:
         message = f'the files of suite "{suite}" match nothing in {display(tree)}. Correct the patterns, or build them.'
         raise WorkError(message, origin(patterns[0]))
@@ -226,17 +226,17 @@ class TestEnvironment:
             "PROVISOR_CELL": cell.id,
             "PROVISOR_FLAVOR": cell.flavor,
             "PROVISOR_PROVIDERS": ";".join(cell.providers),
-            **prepended("PATH", [environment.scripts]),
-            **prepended("CMAKE_PREFIX_PATH", [sdk] if sdk else []),
+            **prepend_path("PATH", [environment.scripts]),
+            **prepend_path("CMAKE_PREFIX_PATH", [sdk] if sdk else []),
         }
         # An executable from the build tree cannot find the installed libraries itself. Python can, and must.
         if self.suite.files or sdk:
             files = [path for root in filter(None, [sdk, environment.site]) for path in walk_files(root)]
             libraries = [path for path in files if is_shared_library(path.name)]
             _link_sonames(libraries)
-            env |= prepended(LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
+            env |= prepend_path(LIBRARY_PATH, list(dict.fromkeys(path.parent for path in libraries)), env)
         env |= {name: fill(value) for name, value in self.suite.env.items()}
-        executable, *arguments = map(fill, words_of(self.suite.command))
+        executable, *arguments = map(fill, split_command(self.suite.command))
         return Command([self._find_executable(executable, project, env["PATH"]), *arguments], env, project)
 
     def _find_executable(self, name: str, project: Path, path: str) -> str:
@@ -259,7 +259,7 @@ class TestEnvironment:
         requirements = [f"{self.built.wheels[path].name}[{extras[path]}] @ {path.as_uri()}" for path in wheels]
         requirements += map(self.built.cell.filled, self.suite.dependencies)
         if requirements:
-            python = environment.program("python")
+            python = environment.executable("python")
             commands.append(uv_install("--quiet", "--python", python, "--", *requirements, cwd=self.folder))
         for command in commands:
             if not (outcome := self.runner.run(command)).ok:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from provisor.cmake.options import choose_configs
-from provisor.manifest.ci import USUAL_PLATFORM
+from provisor.manifest.ci import DEFAULT_PLATFORM
 from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Suite
-from provisor.manifest.values import python_version
+from provisor.manifest.values import parse_python_version
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Plan, PlanOptions, Selection
-from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, suites_of, wheels_of
+from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, select_suites, wheels_of
 from provisor.platforms.table import Platform, host_platform
 from provisor.project.loading import manifest_path
 from provisor.project.plans import release_context
@@ -30,7 +30,7 @@ from provisor.testing.environment import (
     export_files,
     find_built_packages,
     import_files,
-    package_files,
+    list_package_files,
     running_python,
 )
 from provisor.toolchains import lockfile
@@ -74,7 +74,7 @@ def run_suites(
     options, reporter, folder = options or SuiteOptions(), reporter or Reporter(), Path(project).resolve()
     loaded, plan = _load(Path(project), manifest, options)
     folders = options.packages or (folder / "dist",)
-    files = package_files(folders)
+    files = list_package_files(folders)
     built = [found for cell in plan.cells if (found := find_built_packages(cell, plan.artifacts_of(cell), files)).files]
     # In the split layout the core wheel is every cell's, and says nothing of which were built.
     built = [found for found in built if options.cell or all(map(found.find_wheels, wheels_of(found.cell)[1:]))]
@@ -125,7 +125,7 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
         selection = replace(selection, platform=selection.platform or context.host)
         return loaded, plan_all(loaded, selection, context, everything)
     # A pipeline's cells have the toolkit version that a machine with no toolkit would choose.
-    in_ci = replace(context, host=USUAL_PLATFORM, installed=())
+    in_ci = replace(context, host=DEFAULT_PLATFORM, installed=())
     contexts = {cell.id: each for each in (in_ci, context) for cell in plan_all(loaded, selection, each).cells}
     if options.cell not in contexts:
         raise UsageError(f'there is no cell "{options.cell}". {suggest(options.cell, contexts)}')
@@ -134,7 +134,7 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
 
 
 def _select_suites(manifest: Manifest, cell: Cell, options: SuiteOptions) -> dict[str, Suite]:
-    suites = suites_of(manifest, cell, options.selection.pipeline)
+    suites = select_suites(manifest, cell, options.selection.pipeline)
     return {name: suite for name, suite in suites.items() if name in (options.suites or suites)}
 
 
@@ -208,7 +208,7 @@ class _Session:
             return find_python(name)
         except PrerequisiteError as error:
             try:
-                request = ToolRequirements(cell, Platform(host_platform())).python(python_version(name))
+                request = ToolRequirements(cell, Platform(host_platform())).python(parse_python_version(name))
             except ValueError:
                 raise error from None
         self.fetcher.fetch([request])

@@ -18,17 +18,17 @@ _LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small exec
 
 
 @dataclass(frozen=True)
-class Program:
+class Executable:
     path: Path
     version: str
 
 
-def find_program(name: str, versions: str = "") -> Program | None:
+def find_program(name: str, versions: str = "") -> Executable | None:
     """Find an executable on PATH, if its `--version` is within `versions`."""
     path = (found := which(name)) and unwrap_launcher(Path(found))
     match = re.search(r"\d+\.\d+(\.\d+)?", capture_output(path, "--version") or "") if path else None
     if path and match and match[0] in SpecifierSet(versions):
-        return Program(path, match[0])
+        return Executable(path, match[0])
     return None
 
 

@@ -51,7 +51,7 @@ def _measure(folder: Path) -> tuple[int, int]:
     return sum(item.st_size for item in files.values()), int(max((item.st_mtime for item in files.values()), default=0))
 
 
-def entries() -> list[CacheEntry]:
+def list_entries() -> list[CacheEntry]:
     found = []
     for folder in (path for kind in INSTALLED for path in sorted(cache_dir().glob(f"{kind}/*")) if path.is_dir()):
         size, changed = _measure(folder)
@@ -92,7 +92,7 @@ def prune(days: float, reporter: Reporter) -> list[CacheEntry]:
                     "a build is using the cache, so nothing was removed. Prune when it has ended."
                 ) from None
             mark.unlink(missing_ok=True)
-        old = [entry for entry in entries() if entry.is_disposable or entry.used <= time.time() - days * _DAY]
+        old = [entry for entry in list_entries() if entry.is_disposable or entry.used <= time.time() - days * _DAY]
         trash = cache_dir() / "trials"
         for entry in old:
             # Moved away first, so that a kill leaves no partial entry that looks complete.

@@ -53,15 +53,15 @@ class Gcc:
         beside_compiler = (path.parent for path in self.prefix.glob(f"lib/gcc/{self.triple}/*/libgomp.so.1"))
         return next(beside_compiler, self.prefix / "lib")
 
-    def program(self, name: str) -> Path:
+    def executable(self, name: str) -> Path:
         return self.prefix / "bin" / f"{self.triple}-{name}"
 
     def variables(self, *, is_cross: bool, is_isolated: bool) -> dict[str, str | Path]:
         """Return CMake's variables. `is_isolated` hides the host's libraries, which are for its own glibc and CPU."""
         variables: dict[str, str | Path] = {
-            "CMAKE_C_COMPILER": self.program("gcc"),
-            "CMAKE_CXX_COMPILER": self.program("g++"),
-            "CMAKE_ASM_COMPILER": self.program("gcc"),
+            "CMAKE_C_COMPILER": self.executable("gcc"),
+            "CMAKE_CXX_COMPILER": self.executable("g++"),
+            "CMAKE_ASM_COMPILER": self.executable("gcc"),
             "PROVISOR_STATIC_RUNTIME": "ON",
         }
         if is_isolated:
@@ -72,7 +72,7 @@ class Gcc:
         variables["CMAKE_PLATFORM_IMPLICIT_LINK_DIRECTORIES"] = ";".join(map(str, implicit))
         if self.target.system == "windows":
             variables |= {"CMAKE_SYSTEM_NAME": "Windows", "CMAKE_SYSTEM_PROCESSOR": "AMD64"}
-            variables["CMAKE_RC_COMPILER"] = self.program("windres")
+            variables["CMAKE_RC_COMPILER"] = self.executable("windres")
         elif is_cross:
             variables |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.target.machine}
         return variables

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from provisor.manifest.loader import builtin_providers, find_manifest, load_manifest, with_required
+from provisor.manifest.loader import add_required, builtin_providers, find_manifest, load_manifest
 from provisor.manifest.model import Manifest, Provider
 from provisor.manifest.toolkits import ToolkitVersion, fill_major
 from provisor.platforms.table import Platform, host_platform
@@ -14,7 +14,7 @@ from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
 from provisor.toolchains import compilers, sdks
-from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Program, find_program, read_cmake_versions
+from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Executable, find_program, read_cmake_versions
 from provisor.toolchains.compilers import ToolkitInstallation
 from provisor.toolchains.pythons import find_python
 
@@ -72,7 +72,7 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
     ]
 
 
-def _check_tool(name: str, found: Program | None, advice: str, otherwise: State = "automatic") -> Check:
+def _check_tool(name: str, found: Executable | None, advice: str, otherwise: State = "automatic") -> Check:
     return Check(name, "found", f"{found.version} at {found.path}") if found else Check(name, otherwise, advice)
 
 
@@ -114,7 +114,7 @@ def _check_toolkits(
 
 def _check_sdks(providers: Mapping[str, Provider], versions: Mapping[str, str], host: Platform) -> Iterator[Check]:
     for provider_name, provider in providers.items():
-        owners = (providers[name].toolkit for name in with_required([provider_name], providers))
+        owners = (providers[name].toolkit for name in add_required([provider_name], providers))
         toolkit = next((ToolkitVersion(name, versions[name]) for name in owners if name), None)
         for name, sdk in provider.sdks.items():
             wheels = [fill_major(text, toolkit) for text in sdk.wheels]

@@ -7,7 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from provisor.support.process import Command
-from provisor.toolchains.mirrors import forbids_indexes, is_available, link_places, pip_settings, translate_to_uv
+from provisor.toolchains.mirrors import (
+    forbids_indexes,
+    is_available,
+    list_find_links,
+    read_pip_settings,
+    translate_to_uv,
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Environment:
     def scripts(self) -> Path:
         return self.root / ("Scripts" if os.name == "nt" else "bin")
 
-    def program(self, name: str) -> Path:
+    def executable(self, name: str) -> Path:
         return self.scripts / (f"{name}.exe" if os.name == "nt" else name)
 
 
@@ -29,7 +35,7 @@ def uv_command(*arguments: str | Path, cwd: Path | None = None, env: Mapping[str
     """Return a uv command that uses pip's index, proxy and certificate settings."""
     from uv import find_uv_bin
 
-    return Command([find_uv_bin(), *arguments], env or {}, cwd, secret_env=translate_to_uv(pip_settings()))
+    return Command([find_uv_bin(), *arguments], env or {}, cwd, secret_env=translate_to_uv(read_pip_settings()))
 
 
 def uv_pip(
@@ -40,8 +46,10 @@ def uv_pip(
     env: Mapping[str, str] | None = None,
 ) -> Command:
     """Return a `uv pip` command that searches `find_links` as well as the user's indexes and links."""
-    pip = pip_settings()
-    configured = (location if "://" in location else str(Path(location).absolute()) for location in link_places(pip))
+    pip = read_pip_settings()
+    configured = (
+        location if "://" in location else str(Path(location).absolute()) for location in list_find_links(pip)
+    )
     locations = filter(is_available, dict.fromkeys([*map(str, find_links), *configured]))
     links = [word for location in locations for word in ("--find-links", location)]
     return uv_command("pip", action, *links, *["--no-index"] * forbids_indexes(pip), *arguments, cwd=cwd, env=env)

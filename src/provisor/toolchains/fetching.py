@@ -17,10 +17,10 @@ from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, display, local_path, sha256_of, size_text, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
 from provisor.support.process import Runner
-from provisor.support.urls import shown
+from provisor.support.urls import redact_url
 from provisor.toolchains import conda, pypi
 from provisor.toolchains.lockfile import Lock
-from provisor.toolchains.mirrors import pip_settings
+from provisor.toolchains.mirrors import read_pip_settings
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, LockedPackage, PackageRequest
 
 
@@ -31,7 +31,7 @@ def _unpack(request: PackageRequest, archive: Path, folder: Path) -> None:
     unpacked = folder.with_name("unpacked")
     unpacked.mkdir()
     try:
-        unpacking.unpack(archive, unpacked, is_vouched_for=True)  # By its hash.
+        unpacking.unpack(archive, unpacked, is_trusted=True)  # By its hash.
     except FormatError as error:
         raise UsageError(
             f"the archive of {request.what} cannot be unpacked: {error}. Name a zip, or a tar with gzip, bzip2 or xz.",
@@ -50,7 +50,7 @@ def _fetch_archive(request: PackageRequest, package: LockedPackage, project: Pat
         path = package.download_path
         try:
             if not (path.is_file() and sha256_of(path) == sha256):
-                Client(pip_settings()).download(url, path, sha256, reporter, giver="the manifest")
+                Client(read_pip_settings()).download(url, path, sha256, reporter, source="the manifest")
         except ProvisorError as error:
             raise type(error)(error.message, request.where) from None
         return path
@@ -220,7 +220,7 @@ class Fetcher:
         for request in requests:
             details = ", ".join(request.specs)
             if request.source == ARCHIVE:
-                details = shown(request.location or "") if request.is_remote else request.location or ""
+                details = redact_url(request.location or "") if request.is_remote else request.location or ""
             elif (packages := self._find_resolved(request)) is not None:
                 # The largest package's licence first.
                 ordered = sorted(packages, key=lambda item: -item.size)

@@ -8,10 +8,10 @@ from packaging.version import Version
 
 from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Manifest
-from provisor.manifest.values import origin, python_version
+from provisor.manifest.values import origin, parse_python_version
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Context, Selection
-from provisor.platforms.table import Platform, host_platform, platform_name
+from provisor.platforms.table import Platform, host_platform, parse_platform
 from provisor.support.errors import Location, ProvisorError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
@@ -58,7 +58,7 @@ def lock(
         return LockResult(old, ())
 
     try:
-        hosts, pythons = [platform_name(name) for name in hosts], [python_version(name) for name in pythons]
+        hosts, pythons = [parse_platform(name) for name in hosts], [parse_python_version(name) for name in pythons]
     except ValueError as error:
         raise UsageError(str(error)) from None
     hosts = hosts or (old.hosts if old else ()) or ([] if loaded.platforms else [host_platform()])

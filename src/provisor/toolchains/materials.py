@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlencode
 
-from provisor.support.urls import shown
+from provisor.support.urls import redact_url
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import LockedPackage, PackageRequest
 from provisor.toolchains.resolver import ToolchainSelection
@@ -22,14 +22,14 @@ class Material:
     license: str | None = None
 
 
-def materials_of(selection: ToolchainSelection, fetcher: Fetcher) -> Iterator[Material]:
+def list_materials(selection: ToolchainSelection, fetcher: Fetcher) -> Iterator[Material]:
     cell = selection.cell
     yield from map(conda_material, fetcher.packages_of(selection.native) if selection.native else ())
     for name, request in selection.archives.items():
         native = cell.native[name]
         version = native.version or _parse_url_version(native.url or "")
         query = {"checksum": f"sha256:{native.sha256}"}
-        query |= {"download_url": shown(native.url or "")} if request.is_remote else {}
+        query |= {"download_url": redact_url(native.url or "")} if request.is_remote else {}
         purl = f"pkg:generic/{quote(name)}{'@' * bool(version)}{quote(version, safe='')}?{urlencode(query, safe=':/')}"
         yield Material(name, version, purl, native.sha256, native.license)
     if cell.toolkit:

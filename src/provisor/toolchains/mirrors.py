@@ -13,7 +13,6 @@ from typing import Any
 from provisor.support.environment import environ
 from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, local_path, read_text
-from provisor.support.urls import without_secrets as without_secrets
 
 _CHANNEL = "conda-forge"
 _DEFAULT_ALIAS = "https://conda.anaconda.org"
@@ -38,7 +37,7 @@ def _list_pip_files() -> Iterator[Path]:
     yield from [Path(named)] if named else ()
 
 
-def pip_settings() -> dict[str, str]:
+def read_pip_settings() -> dict[str, str]:
     """Return the options that `pip install` would read from its files and variables, by option name."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in filter(os.path.isfile, _list_pip_files()):
@@ -58,7 +57,7 @@ def pip_settings() -> dict[str, str]:
     return {name: value for name, value in (sections["global"] | sections["install"] | variables).items() if value}
 
 
-def link_places(pip: dict[str, str]) -> list[str]:
+def list_find_links(pip: dict[str, str]) -> list[str]:
     """Return the pages and folders that uv's and pip's `find-links` name."""
     return list(filter(None, [*environ().get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]))
 

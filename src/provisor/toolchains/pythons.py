@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from provisor.manifest.values import python_version
+from provisor.manifest.values import parse_python_version
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import capture_output
 from provisor.toolchains import python_probe
@@ -52,7 +52,7 @@ def find_python(requested: str | None = None) -> Python:
     if "/" in requested or "\\" in requested:
         return replace(_require_python(requested), is_named=True)
     try:
-        name = python_version(requested)
+        name = parse_python_version(requested)
     except ValueError as error:
         if executable := shutil.which(requested):
             return replace(_require_python(executable), is_named=True)

@@ -12,7 +12,7 @@ from packaging.metadata import parse_email
 from provisor.support.errors import ProvisorError
 from provisor.support.files import local_path
 from provisor.support.http import Client
-from provisor.toolchains.mirrors import pip_settings
+from provisor.toolchains.mirrors import read_pip_settings
 
 _TIMEOUT_SECONDS = 15
 _BLOCK = 256 * 1024
@@ -23,7 +23,7 @@ class _RemoteFile(io.RawIOBase):
     """A seekable file that is read with HTTP range requests."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._at, self._client = url, 0, Client(pip_settings(), _TIMEOUT_SECONDS)
+        self._url, self._at, self._client = url, 0, Client(read_pip_settings(), _TIMEOUT_SECONDS)
         self._size = int(self._fetch_range("0-0")[0].rpartition("/")[2])
 
     def _fetch_range(self, span: str) -> tuple[str, bytes]:
@@ -71,6 +71,6 @@ def read_size_and_license(url: str) -> tuple[int, str]:
 def fetch_sha256(url: str) -> str | None:
     """Return a remote file's SHA-256, or None if it cannot be read, as when only uv knows the index's login."""
     with suppress(OSError, ProvisorError):
-        client = Client(pip_settings())
+        client = Client(read_pip_settings())
         return client.get(url, {"Accept": "*/*"}, lambda raw: hashlib.file_digest(raw, "sha256").digest()).content.hex()
     return None

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provisor.manifest.model import Sdk
-from provisor.planning.cells import untyped
+from provisor.planning.cells import strip_types
 from provisor.planning.model import Cell
 from provisor.planning.names import flag_name
 from provisor.support.environment import environ, which
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, sdks
-from provisor.toolchains.build_tools import Program, find_program
+from provisor.toolchains.build_tools import Executable, find_program
 from provisor.toolchains.compilers import Compiler, ToolkitInstallation, read_developer_environment
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PackageRequest
@@ -61,7 +61,7 @@ class ToolchainSelection:
     archives: Mapping[str, PackageRequest]
 
     @property
-    def wants(self) -> list[PackageRequest]:
+    def requests(self) -> list[PackageRequest]:
         parts: list[object] = [self.cmake, self.ninja, self.compiler, self.toolkit, self.target_toolkit]
         parts += [self.extra_packages, self.emulator, self.compiler_cache, *(found for _, found in self.sdks.values())]
         parts += [self.native, *self.archives.values()]
@@ -117,7 +117,7 @@ class ToolchainResolver:
         request = tool.request(self.required.cell.settings.toolchain, self.required.host.name)
         return self._find_or_request(request, tool.find)
 
-    def _find_or_request(self, request: PackageRequest, find: Callable[[], Program | None]) -> Path | PackageRequest:
+    def _find_or_request(self, request: PackageRequest, find: Callable[[], Executable | None]) -> Path | PackageRequest:
         found = None if self.fetcher.must_use_pinned(request) else find()
         return found.path if found else request
 
@@ -158,7 +158,9 @@ class ToolchainResolver:
 
     def _find_msvc_environment(self) -> Mapping[str, str]:
         cell = self.required.cell
-        is_named = "CXX" in environ() or {"CMAKE_CXX_COMPILER", "CMAKE_TOOLCHAIN_FILE"} & untyped(cell.defines).keys()
+        is_named = (
+            "CXX" in environ() or {"CMAKE_CXX_COMPILER", "CMAKE_TOOLCHAIN_FILE"} & strip_types(cell.defines).keys()
+        )
         if self.required.host.system != "windows" or cell.platform.is_custom or is_named:
             return {}
         return read_developer_environment(cell.platform.machine, self.runner) or {}
@@ -190,7 +192,7 @@ class ToolchainResolver:
 
     def _select_compiler(self, toolkit: _SelectedToolkit, *, is_needed: bool) -> Compiler | PackageRequest | None:
         cell, request = self.required.cell, self.required.compiler()
-        defines = untyped(cell.defines)
+        defines = strip_types(cell.defines)
         if cell.platform.is_custom:
             return None
         named = defines.get("CMAKE_CXX_COMPILER") or environ().get("CXX")

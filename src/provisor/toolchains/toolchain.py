@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from provisor.planning.cells import untyped
+from provisor.planning.cells import strip_types
 from provisor.planning.model import Cell
 from provisor.platforms.systems import RuntimeLibrary
 from provisor.support.errors import UsageError
@@ -51,7 +51,7 @@ class Toolchain:
     variables: Mapping[str, str | Path]
     """The CMake variables that name the compiler and its target."""
     environment: Mapping[str, str]
-    programs: tuple[Path, ...]
+    path_dirs: tuple[Path, ...]
     """Folders to put on PATH."""
     can_run: bool
     """Whether this machine can run what it compiles, if only in an emulator."""
@@ -76,7 +76,7 @@ def assemble_toolchain(selection: ToolchainSelection, project: Path, fetcher: Fe
             return part
         folder, name = fetcher.folder(part), name or part.what
         if part.interpreter:
-            return unwrap_launcher(environment_at(folder, "").program(name))
+            return unwrap_launcher(environment_at(folder, "").executable(name))
         return folder / (f"Library/bin/{name}.exe" if os.name == "nt" else f"bin/{name}")
 
     compiler = selection.compiler
@@ -120,8 +120,8 @@ def assemble_toolchain(selection: ToolchainSelection, project: Path, fetcher: Fe
         pythons=dict(_assemble_python(item, fetcher) for item in selection.pythons),
         variables=variables,
         environment=environment,
-        programs=tuple(packages / name for name in ["bin", *(["Library/bin", "."] * (os.name == "nt"))] if packages),
-        can_run=not selection.is_cross or "CMAKE_CROSSCOMPILING_EMULATOR" in {*variables, *untyped(cell.defines)},
+        path_dirs=tuple(packages / name for name in ["bin", *(["Library/bin", "."] * (os.name == "nt"))] if packages),
+        can_run=not selection.is_cross or "CMAKE_CROSSCOMPILING_EMULATOR" in {*variables, *strip_types(cell.defines)},
     )
 
 
@@ -135,7 +135,7 @@ def _assemble_python(selection: PythonSelection, fetcher: Fetcher) -> tuple[Pyth
     return python, PythonBuildEnv(environment, fetcher.fingerprint(selection.requirements), target)
 
 
-def extended_environment(selection: PythonSelection, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
+def extend_environment(selection: PythonSelection, fetcher: Fetcher, requirements: Sequence[str]) -> Environment:
     """Return the build environment, with the requirements that a backend reports only when it runs."""
     request = selection.requirements
     present = {canonicalize_name(item.name): item.version for item in fetcher.packages_of(request)}
@@ -170,7 +170,9 @@ def _assemble_sdks(
     return installations, roots
 
 
-def runtime_libraries(cell: Cell, installations: Mapping[str, sdks.SdkInstallation]) -> dict[str, list[RuntimeLibrary]]:
+def list_runtime_libraries(
+    cell: Cell, installations: Mapping[str, sdks.SdkInstallation]
+) -> dict[str, list[RuntimeLibrary]]:
     """Return, for each provider, the run-time libraries that it alone needs."""
     libraries: dict[str, list[RuntimeLibrary]] = {}
     for name, provider in cell.providers.items():

@@ -182,9 +182,9 @@ class ToolkitAuditor:
 
     def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
         """Return a message and the names of the lost code, if a library now serves fewer GPUs."""
-        from provisor.audit.artifact import code_name, lost_code
+        from provisor.audit.artifact import find_lost_code, format_code_name
 
-        names = [code_name(item.kind, item.architecture) for item in lost_code(before, after)]
+        names = [format_code_name(item.kind, item.architecture) for item in find_lost_code(before, after)]
         return (f"lost {', '.join(names)}", names) if names else None
 
     def write_stub_driver(self, graph: LinkGraph, folder: Path) -> None:
@@ -210,6 +210,8 @@ class GpuToolkit(ABC):
     wheel_label: str
     """What precedes the version in a wheel's name: `cu` in `demo-cu13`."""
     cmake_language: str
+    tool_names: tuple[str, ...] = ()
+    """The compiler's name, and then those of the tools that it runs."""
     code_sections: tuple[str, ...] = ()
     """The sections of a binary that contain device code."""
     code_prefixes: Mapping[str, str] = {}

@@ -19,20 +19,20 @@ def archive_can_be_read(artifact: Artifact) -> Iterator[Problem]:
     """The file is truncated or is not an archive, a member fails its checksum, or a member's local header
     disagrees with the directory, so that two installers would see different contents."""
     fix = "Download or copy the file again; if it is the same, build it again."
-    if artifact.damage and not artifact.is_past_limit:
-        yield Problem(None, artifact.damage, fix)
+    if artifact.error and not artifact.exceeds_limit:
+        yield Problem(None, artifact.error, fix)
     for member in artifact.members:
-        if member.damage:
-            yield Problem(member.path, member.damage, fix)
+        if member.error:
+            yield Problem(member.path, member.error, fix)
 
 
 @rule("archive-limit", Severity.ERROR)
 def archive_is_within_the_limits(artifact: Artifact) -> Iterator[Problem]:
     """The archive has more members, or expands further, than any real package does, and was refused unread. The
     limits are 500,000 members, 64 GiB unpacked, and past 2 GiB unpacked, 100 times the archive's own size."""
-    if artifact.damage and artifact.is_past_limit:
+    if artifact.error and artifact.exceeds_limit:
         fix = "Do not unpack it unless you know where it comes from. If it is yours, split it."
-        yield Problem(None, artifact.damage, fix)
+        yield Problem(None, artifact.error, fix)
 
 
 @rule("archive-duplicate", Severity.ERROR)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact, Member, describe_size
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import site_path
-from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
-from provisor.formats.wheel import escaped
+from provisor.audit.link_graph import to_site_path
+from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, format_list, rule
+from provisor.formats.wheel import escape_name
 from provisor.support.files import size_text
 
 # Each is searched for in a path that has a slash put in front.
@@ -41,7 +41,7 @@ _SYNONYMS = [
 
 def _find_site_members(artifact: Artifact) -> dict[str, Member]:
     """Return the members that a wheel puts on Python's path, keyed by their path below site-packages."""
-    paths = ((site_path(member.path), member) for member in artifact.members)
+    paths = ((to_site_path(member.path), member) for member in artifact.members)
     return {path: member for path, member in paths if path and ".dist-info/" not in path}
 
 
@@ -71,11 +71,11 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
     if artifact.kind == "wheel":
         members = reversed(_find_site_members(artifact).items())
         tops = {path.partition("/")[0].removesuffix(".py"): member for path, member in members}
-        for top in sorted((_COMMON_NAMES | {"__init__"}) & tops.keys() - {escaped(artifact.name or "")}):
+        for top in sorted((_COMMON_NAMES | {"__init__"}) & tops.keys() - {escape_name(artifact.name or "")}):
             message = f'puts "{top}" at the top of site-packages, where it collides with other packages'
             yield Problem(tops[top].path, message, "Move it inside the package, or leave it out.")
     for first, *others in filter(_are_version_links, _find_duplicates(artifact)):
-        names = listed([other.name for other in others])
+        names = format_list([other.name for other in others])
         message = f"is stored again as {names}, at {size_text(first.stored_size)} each"
         yield Problem(first.path, message, "Keep one name; a zip has no symbolic links.")
 
@@ -84,7 +84,7 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
 def large_files_are_stored_once(artifact: Artifact) -> Iterator[Problem]:
     """A file of 100 kB or more is in the package under several paths."""
     for first, *others in (members for members in _find_duplicates(artifact) if not _are_version_links(members)):
-        message = f"has the same {size_text(first.size)} as {listed([other.path for other in others])}"
+        message = f"has the same {size_text(first.size)} as {format_list([other.path for other in others])}"
         yield Problem(first.path, message, "Keep one copy.")
 
 
@@ -110,10 +110,10 @@ def modules_are_where_python_looks(artifact: Artifact) -> Iterator[Problem]:
             yield Problem(top, f"is at the top of site-packages, and {what}", fix)
     public = sorted(top for top in with_modules if not top.startswith("_") and "." not in top.removesuffix(".py"))
     if len(public) > 1:
-        yield Problem(None, f"has several top-level packages: {listed(public)}", fix)
+        yield Problem(None, f"has several top-level packages: {format_list(public)}", fix)
     sources = (path for path in modules if path.endswith(".py"))
     if unreachable := [path for path in sources if not all(map(str.isidentifier, path[:-3].split("/")))]:
-        yield Problem(None, f"has modules that no import statement can name: {listed(unreachable)}", fix)
+        yield Problem(None, f"has modules that no import statement can name: {format_list(unreachable)}", fix)
     for member in artifact.binaries:
         if re.match(r"[^/]+\.data/purelib/", member.path):
             yield Problem(member.path, "is a binary in purelib", "Put it in platlib.")
@@ -124,7 +124,7 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
     """Two paths differ only by case, so one is lost on Windows and macOS; or a path is too long or has a name that
     Windows refuses. These are notes in a package for Linux alone. Spaces, characters outside ASCII, and two
     spellings of one extension (`.yml` and `.yaml`) are always notes."""
-    is_linux = bool(artifact.views) and all(graph.target.system == "linux" for graph in artifact.views)
+    is_linux = bool(artifact.link_graphs) and all(graph.target.system == "linux" for graph in artifact.link_graphs)
     severity, fix = Severity.NOTE if is_linux else None, "Rename it."
     folded: dict[str, str] = {}
     for path in artifact.files:
@@ -140,7 +140,7 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
     ):
         if paths:
             fix = "Rename them if tools trip over them."
-            yield Problem(None, f"has paths with {what}: {listed(paths, 3)}", fix, Severity.NOTE)
+            yield Problem(None, f"has paths with {what}: {format_list(paths, 3)}", fix, Severity.NOTE)
     suffixes = Counter(path.rpartition(".")[2] for path in artifact.files)
     for used in (sorted(group & suffixes.keys()) for group in _SYNONYMS):
         if len(used) > 1:

@@ -34,12 +34,12 @@ _RULES = (
 FOLDER_RULES = {rule.id: rule for rule in _RULES}
 
 
-def all_rules() -> dict[str, RuleInfo]:
+def load_all_rules() -> dict[str, RuleInfo]:
     """Return every rule that a finding can name, sorted by id."""
     return dict(sorted({**load_rules(), **FOLDER_RULES}.items()))
 
 
-def how_to_accept(name: str) -> str:
+def format_accept_flag(name: str) -> str:
     if name.startswith(CHANGE_PREFIX):
         return f'--accept "{name.removeprefix(CHANGE_PREFIX)}:GLOB=REASON"'
     return f'--waive "{name}:PATH=REASON"'

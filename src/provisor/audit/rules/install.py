@@ -8,8 +8,8 @@ from provisor.audit.registry import Problem, rule
 
 
 def _report_failures(artifact: Artifact, phase: InstallPhase, fix: str) -> Iterator[Problem]:
-    resolved = artifact.supply
-    for failure in (*(resolved.failures if resolved else ()), *artifact.trial):
+    resolved = artifact.dependency_libraries
+    for failure in (*(resolved.failures if resolved else ()), *artifact.install_failures):
         if failure.phase is phase:
             severity = None if failure.is_certain else Severity.WARNING
             yield Problem(failure.member, failure.message, failure.fix or fix, severity)

@@ -6,14 +6,14 @@ from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, cell_for
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, find_cell
 from provisor.audit.members import get_static_runtimes
-from provisor.audit.registry import Problem, listed, rule
-from provisor.planning.requirements import is_external, not_to_bundle
+from provisor.audit.registry import Problem, format_list, rule
+from provisor.planning.requirements import is_external, unbundled_globs
 from provisor.platforms.loaders import is_relative_entry
 from provisor.platforms.systems import is_system_folder, is_system_library, is_vendor_library
 from provisor.platforms.table import is_shared_library
-from provisor.platforms.targets import libc_of
+from provisor.platforms.targets import detect_libc
 from provisor.support.files import size_text
 
 # Where glibc gives a library with no PT_GNU_STACK an executable stack: DEFAULT_STACK_PERMS.
@@ -25,15 +25,15 @@ def binaries_can_be_read(artifact: Artifact) -> Iterator[Problem]:
     """A library or an extension module starts as ELF, PE or Mach-O and is truncated or corrupt. It is a
     warning for a file with any other name, or among a package's tests."""
     for member in artifact.members if artifact.kind != "sdist" else ():
-        if member.binary_damage:
+        if member.binary_error:
             is_library = is_shared_library(member.name) or member.name.endswith((".so", ".pyd"))
             is_sample = re.search(r"(^|/)(tests?|testdata|samples?)/", member.path)
             severity = None if is_library and not is_sample else Severity.WARNING
             fix = "Build it again, and check each tool that changes it afterwards."
-            yield Problem(member.path, member.binary_damage, fix, severity)
+            yield Problem(member.path, member.binary_error, fix, severity)
 
 
-def missing_versions(edge: LinkEdge, defined: tuple[str, ...]) -> list[str]:
+def find_missing_versions(edge: LinkEdge, defined: tuple[str, ...]) -> list[str]:
     """Return the needed symbol versions that are not defined. A library with no versions satisfies any."""
     return [version for version in edge.need.versions if defined and version not in defined]
 
@@ -47,14 +47,14 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
 
     It is a warning when only a plugin or a helper executable needs the library, when the manifest calls it
     `external`, or when the package has dependencies and `--resolve` was not given."""
-    for graph in artifact.views:
-        for edge in graph.uses:
+    for graph in artifact.link_graphs:
+        for edge in graph.edges:
             name = edge.need.name
             if edge.found:
-                if missing := missing_versions(edge, edge.found.binary.defined_versions):
-                    message = f"needs {listed(missing)} from {name}, and the package's copy does not have that"
+                if missing := find_missing_versions(edge, edge.found.binary.defined_versions):
+                    message = f"needs {format_list(missing)} from {name}, and the package's copy does not have that"
                     fix = "Bundle the library that it was linked with."
-                    yield Problem(edge.user.member, message, fix, _severity(edge))
+                    yield Problem(edge.dependent.member, message, fix, _severity(edge))
             elif not (is_system_library(name, graph.target) or is_vendor_library(name) or _is_weak(edge, graph)):
                 yield from _check_external(artifact, graph, edge)
 
@@ -65,16 +65,16 @@ def _severity(edge: LinkEdge) -> Severity:
 
 def _is_weak(edge: LinkEdge, graph: LinkGraph) -> bool:
     """Return whether the library is weakly linked on macOS, where dyld continues without it."""
-    return graph.target.system == "macos" and edge.need.optional and edge.need in edge.user.binary.needs
+    return graph.target.system == "macos" and edge.need.optional and edge.need in edge.dependent.binary.needs
 
 
 def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Iterator[Problem]:
-    name, member, dependencies = edge.need.name, edge.user.member, artifact.supply
+    name, member, dependencies = edge.need.name, edge.dependent.member, artifact.dependency_libraries
     file = name.rpartition("/")[2]
-    verb = "needs" if edge.need in edge.user.binary.needs else "opens"
+    verb = "needs" if edge.need in edge.dependent.binary.needs else "opens"
     if provided := dependencies and dependencies.find(file, graph.target):
-        if missing := missing_versions(edge, provided.binary.defined_versions):
-            message = f"needs {listed(missing)} from {name}, and that of {provided.package} does not have it"
+        if missing := find_missing_versions(edge, provided.binary.defined_versions):
+            message = f"needs {format_list(missing)} from {name}, and that of {provided.package} does not have it"
             yield Problem(member, message, "Require a version of the dependency that has it.", _severity(edge))
         elif provided.extra and edge.is_core:
             message = f'needs {name}, which only the extra "{provided.extra}" installs'
@@ -83,13 +83,13 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
 
     severity = _severity(edge)
     cause, fix = "which is not in the package or part of the system", "Bundle it, or depend on a package that has it."
-    cell = cell_for(artifact, graph.target)
-    if unreachable := next((item for item in graph.images if file in (item.name, item.binary.soname)), None):
+    cell = find_cell(artifact, graph.target)
+    if unreachable := next((item for item in graph.loadable if file in (item.name, item.binary.soname)), None):
         cause = f"and its search path does not lead to {unreachable.member}"
         fix = "Give it a search path from $ORIGIN or @loader_path to that folder, and the library that file name."
     elif re.match(r"libpython\d|Python$", file):
         cause, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
-    elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in not_to_bundle(cell))):
+    elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in unbundled_globs(cell))):
         cause, severity = "which the manifest leaves to the user's system", Severity.WARNING
         fix = "Say so in the project's installation notes."
     elif dependencies and dependencies.is_complete:
@@ -101,8 +101,8 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
 
 def _list_loadable(artifact: Artifact) -> list[InstalledBinary]:
     """Return the binaries that some claimed system would load; in a wheel for any platform, all of them."""
-    graphs = artifact.views
-    binaries = [item for graph in graphs for item in graph.images] if graphs else artifact.images
+    graphs = artifact.link_graphs
+    binaries = [item for graph in graphs for item in graph.loadable] if graphs else artifact.loadable
     return list({(item.member, item.binary.machine): item for item in binaries}.values())
 
 
@@ -114,21 +114,21 @@ def search_paths_move_with_the_package(artifact: Artifact) -> Iterator[Problem]:
         entries = dict.fromkeys((*item.binary.rpath, *item.binary.runpath))
         if fixed := [entry for entry in entries if entry and not (is_relative_entry(entry) or is_system_folder(entry))]:
             fix = "Start every search path with $ORIGIN or @loader_path."
-            yield Problem(item.member, f"searches {listed(fixed)}", fix)
+            yield Problem(item.member, f"searches {format_list(fixed)}", fix)
 
 
 @rule("exec-stack", Severity.ERROR)
 def libraries_need_no_executable_stack(artifact: Artifact) -> Iterator[Problem]:
     """A library asks for an executable stack, usually because an assembly file has no `.note.GNU-stack`.
     glibc 2.41 and later refuse to load it."""
-    is_musl = bool(artifact.views) and all(graph.target.libc == "musl" for graph in artifact.views)
+    is_musl = bool(artifact.link_graphs) and all(graph.target.libc == "musl" for graph in artifact.link_graphs)
     for item in _list_loadable(artifact):
         binary = item.binary
-        if binary.format != "elf" or binary.kind != "library" or is_musl or libc_of(binary) == "musl":
+        if binary.format != "elf" or binary.kind != "library" or is_musl or detect_libc(binary) == "musl":
             continue
         if binary.executable_stack or (binary.executable_stack is None and binary.machine in _EXECUTABLE_BY_DEFAULT):
             fix = "Link with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it."
-            severity = None if artifact.views or item.is_extension else Severity.WARNING
+            severity = None if artifact.link_graphs or item.is_extension else Severity.WARNING
             yield Problem(item.member, "asks for an executable stack, which glibc 2.41 and later refuse", fix, severity)
 
 

@@ -13,11 +13,17 @@ from provisor.audit.link_graph import core_libraries
 from provisor.audit.registry import ArtifactSet, Problem, release_rule
 from provisor.manifest.model import BASE_PROVIDER
 from provisor.planning.model import Cell
-from provisor.planning.requirements import bundled, is_external, names, owner_of, required
+from provisor.planning.requirements import (
+    bundled_libraries,
+    find_owner,
+    is_external,
+    list_requirements,
+    matches_library,
+)
 from provisor.planning.versions import try_version, with_dev
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 
 
 def _iter_cells(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
@@ -46,7 +52,7 @@ def planned_files_are_there(release: ArtifactSet) -> Iterator[tuple[Artifact, Pr
             absent = (text for text in provider.files if not artifact.reader.match_installed(own, cell, text))
             missing |= dict.fromkeys(absent, f'provider "{name}"')
         paths = [path if artifact.api.is_installable else path.partition("/")[2] for path in artifact.files]
-        absent = (text for text in settings.require if not any(map(matcher([text]), paths)))
+        absent = (text for text in settings.require if not any(map(compile_matcher([text]), paths)))
         missing |= dict.fromkeys(absent, f"{artifact.kind}.require")
         for what, owner in missing.items():
             yield artifact, Problem(None, f"lacks {what}, which {owner} calls for", fix)
@@ -73,8 +79,8 @@ def packages_bundle_what_is_declared(release: ArtifactSet) -> Iterator[tuple[Art
         if not artifact.api.is_installable:
             continue
         own = artifact.reader.files_of(artifact, cell)
-        for library in bundled(cell):
-            if not any(names(library, path, cell.platform) for path in own):
+        for library in bundled_libraries(cell):
+            if not any(matches_library(library, path, cell.platform) for path in own):
                 message = f"lacks {library}, which repair.bundled lists for {cell.platform.name}"
                 yield artifact, Problem(None, message, "Build it with Provisor, or repair it without excluding that.")
         for path in own:
@@ -93,11 +99,11 @@ def other_providers_requirements_stay_out(release: ArtifactSet) -> Iterator[tupl
         # A plugin's wheel is checked against its provider alone, though it needs what the providers under it do.
         if artifact.kind != "wheel" or not release.plan or (cell.split and BASE_PROVIDER not in cell.providers):
             continue
-        texts = required(cell, release.plan.project.dependencies)
+        texts = list_requirements(cell, release.plan.project.dependencies)
         planned = {canonicalize_name(Requirement(text).name) for text in texts}
         for item in artifact.requirements:
             is_planned = artifact.is_optional(item) or canonicalize_name(item.name) in planned
-            if not is_planned and (owner := owner_of(cell, str(item))):
+            if not is_planned and (owner := find_owner(cell, str(item))):
                 message = f'requires {item.name} of provider "{owner}", which flavor "{cell.flavor}" does not have'
                 fix = "Build it with Provisor, or list the requirement in the flavor's `dependencies`."
                 yield artifact, Problem(artifact.dist_info("METADATA"), message, fix)

@@ -26,9 +26,8 @@ _CONDITIONS = {
 _UNESCAPABLE = re.compile(r"\$\((?:Build|System|Agent|Pipeline)\.[\w.]+\)|^\$\[.*\]$", re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(Section):
-    pool: Label = key(MISSING, "The name of an agent pool.")  # noqa: RUF009
+    pool: Label = key(MISSING, "The name of an agent pool.")
     demands: tuple[Label, ...] = key((), "What its agent must have.")
 
 

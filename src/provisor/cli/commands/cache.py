@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
         raise UsageError(f'--older-than is "{args.older_than}". Give a whole number of days.')
     with terminal(args, "Read the cache") as reporter:
         entries = cache.prune(int(days[1]), reporter) if args.action == "prune" else []
-        entries = cache.entries() if args.action == "list" else entries
+        entries = cache.list_entries() if args.action == "list" else entries
     total = sum(entry.size for entry in entries)
     if args.json:
         listed = [{"what": item.what, "path": str(item.path), "size": item.size, "used": item.used} for item in entries]

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 import shtab
 
-from provisor.audit.rules.folder import all_rules
+from provisor.audit.rules.folder import load_all_rules
 from provisor.cli.app import whole_parser
 from provisor.cli.parsing import Parser
 from provisor.cmake.options import CONFIGS
@@ -18,7 +18,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Namespace) -> int:
     whole = whole_parser()
     # These take other spellings too, so their parsers have no `choices`.
-    offered = {"rule": list(all_rules()), "config": CONFIGS}
+    offered = {"rule": list(load_all_rules()), "config": CONFIGS}
     groups = [actions for parser in whole.walk() for actions in parser.groups().values()]
     for action in (action for actions in groups for action in actions):
         if action.dest in offered:

@@ -1,23 +1,23 @@
 from argparse import Namespace
 from collections.abc import Iterable
 
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.cli.output import Part, create_console, has_colour, print_json, print_line, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
-from provisor.manifest.publishing import USUAL_GROWTH
+from provisor.manifest.publishing import DEFAULT_GROWTH
 from provisor.release.diff.command import diff
 from provisor.release.diff.model import (
     Diff,
     PackageDiff,
     Row,
-    binary_rows,
     binary_state,
     count_changes,
+    format_size_change,
     is_record,
-    metadata_rows,
-    size_change,
+    make_binary_rows,
+    make_metadata_rows,
 )
 from provisor.release.report.views import diff_view
 
@@ -36,14 +36,14 @@ def _print_diff(diff: Diff, *, with_text: bool) -> None:
     for risk in diff.risks:
         print_line((f"  {risk.kind:<14}", "yellow"), f"{printable(risk.message)}.")
         if not diff.is_one_package:
-            print_line((f"{'':16}{printable(listed(risk.packages, 3))}", "dim"))
+            print_line((f"{'':16}{printable(format_list(risk.packages, 3))}", "dim"))
     _print_files(diff, "\nFiles of the release")
     for package in diff.packages:
-        summary = f"{size_change(package.old_size, package.new_size)}; {count_changes(package)}"
+        summary = f"{format_size_change(package.old_size, package.new_size)}; {count_changes(package)}"
         print_line("\n", (printable(package.new), "bold"), f"  {summary}")
-        _print_rows("Metadata and dependencies", metadata_rows(package))
+        _print_rows("Metadata and dependencies", make_metadata_rows(package))
         for change in package.binaries:
-            _print_rows(f"{change.path} ({binary_state(change)})", binary_rows(change, _MAX_SYMBOLS))
+            _print_rows(f"{change.path} ({binary_state(change)})", make_binary_rows(change, _MAX_SYMBOLS))
         _print_files(package, "  Files")
     changes = [*diff.changed, *(change for package in diff.packages for change in package.changed)] if with_text else []
     colour = has_colour() and not create_console().legacy_windows
@@ -84,7 +84,9 @@ def add_arguments(parser: Parser) -> None:
     add("--feed", metavar="URL_OR_DIR", help="look for name==version on this NuGet feed")
     add("--only", metavar="GLOB", help="of folders and versions, only the files whose names contain this")
     add("--all", action="store_true", help="of two versions on an index, every file and not one wheel")
-    add("--max-growth", default=USUAL_GROWTH, metavar="SHARE_OR_SIZE", help="report growth above this (default: 20%%)")
+    add(
+        "--max-growth", default=DEFAULT_GROWTH, metavar="SHARE_OR_SIZE", help="report growth above this (default: 20%%)"
+    )
     add("--stat", action="store_true", help="leave out the changed lines of text")
     add("--json", action="store_true", help="print one JSON document")
     add_reports(parser)

@@ -1,7 +1,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from provisor.adopt.draft import by_reason
+from provisor.adopt.draft import group_by_reason
 from provisor.adopt.initializing import init
 from provisor.cli.output import print_json, print_line, printable
 from provisor.cli.parsing import Parser, add_verbosity
@@ -31,7 +31,7 @@ def run(args: Namespace) -> int:
                 print_line(f"{verb} {printable(display(result.folder / name))}", stderr=args.dry_run)
     if result.leftovers and not args.dry_run:
         print_line(("Not carried over:", "yellow"))
-        for line in by_reason(result.leftovers):
+        for line in group_by_reason(result.leftovers):
             print_line(f"  {printable(line)}")
     if not (args.quiet or args.dry_run):
         print_line(("Next:", "bold"))

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from provisor import api
-from provisor.audit.artifact import code_name
+from provisor.audit.artifact import format_code_name
 from provisor.cli.output import print_json, print_table, printable
 from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import terminal
 from provisor.registry import TOOLKITS
-from provisor.release.report.packages import size_summary
+from provisor.release.report.packages import summarize_size
 from provisor.release.report.views import inspection_view
 from provisor.support.files import size_text
 
@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
         return 0
     print(printable(f"{package['name'] or args.file.name} {package['version'] or ''}".strip()), f"({package['kind']})")
     facts = {
-        "Size": size_summary(package),
+        "Size": summarize_size(package),
         "Platforms": ", ".join(package["platforms"]),
         "Needs at least": ", ".join(f"{_TITLES[name]} {value}" for name, value in package["oldest"].items() if value),
     }
@@ -64,7 +64,7 @@ def _print_sizes(package: dict[str, Any]) -> None:
     print_table(["Share", "Packed", "Unpacked", "File"], rows)
     code: Counter[str] = Counter()
     for item in (item for binary in package["binaries"] if binary["gpu"] for item in binary["gpu"]["sizes"]):
-        code[code_name(item["kind"], item["architecture"])] += item["size"]
+        code[format_code_name(item["kind"], item["architecture"])] += item["size"]
     if code:
         print()
         print_table(["GPU code", "Unpacked"], [(name, size_text(size)) for name, size in code.items()])

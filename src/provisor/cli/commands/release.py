@@ -14,11 +14,11 @@ from provisor.cli.parsing import (
 )
 from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
-from provisor.manifest.option_parsing import with_reason
+from provisor.manifest.option_parsing import split_reason
 from provisor.manifest.publishing import RISK_KINDS, Accepted
 from provisor.planning.model import Selection
 from provisor.release.check import ReleaseOptions, check_release
-from provisor.release.diff.model import counted
+from provisor.release.diff.model import format_count
 from provisor.release.index import REPORT_FILE
 from provisor.release.report.views import release_view
 from provisor.support.errors import UsageError, suggest
@@ -71,13 +71,15 @@ def run(args: Namespace) -> int:
         annotate(result.report, beside_json=True)
     else:
         print_report(result.report, quiet=args.quiet)
-        verdict = f"is ready to publish, in {counted(len(index.artifacts), 'file')}" if index.ok else "is not ready"
+        verdict = (
+            f"is ready to publish, in {format_count(len(index.artifacts), 'file')}" if index.ok else "is not ready"
+        )
         print(printable(f"{index.name} {index.version} {verdict}. The report is {display(folder / REPORT_FILE)}"))
     return 0 if result.ok else 1
 
 
 def _parse_accept(text: str) -> Accepted:
-    name, globs, reason = with_reason(text, "--accept", "RISK", "GLOB")
+    name, globs, reason = split_reason(text, "--accept", "RISK", "GLOB")
     if kind := next((kind for kind in RISK_KINDS if kind == name), None):
         return Accepted(risk=kind, match=globs, reason=reason)
     raise UsageError(f'there is no kind of risk "{name}". {suggest(name, RISK_KINDS)}')

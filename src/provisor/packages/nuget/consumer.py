@@ -80,11 +80,11 @@ class Consumer:
                 yield InstallFailure(InstallPhase.INSTALL, None, f"does not restore and build: {reason}")
             return
         rid = Platform(host_platform()).rid
-        graph = next((graph for graph in artifact.views if graph.target.label == rid), None)
-        if artifact.views and graph is None:
+        graph = next((graph for graph in artifact.link_graphs if graph.target.label == rid), None)
+        if artifact.link_graphs and graph is None:
             text = f"has no libraries for {rid}, so none was loaded on this machine"
             yield InstallFailure(InstallPhase.SKIPPED, None, text)
-        env = {**self._env, **smoke_test.stub_driver(graph, self._folder / "driver")}
+        env = {**self._env, **smoke_test.create_stub_drivers(graph, self._folder / "driver")}
 
         def load(kind: str, path: Path) -> tuple[str | None, bool]:
             # A process each, so that no library is helped by another that happens to be loaded.
@@ -93,13 +93,13 @@ class Consumer:
             crashed = done.code not in (0, 1)
             return (None if done.ok else f"the process {done.ending}" if crashed else done.tail), crashed
 
-        for binary in graph.images if graph else ():
+        for binary in graph.loadable if graph else ():
             if graph and binary.binary.kind == "library" and not smoke_test.needs_real_driver(binary, graph):
                 message, crashed = load("native", out / binary.member)
                 if message:
                     # .NET puts advice first, and the loader's own error last.
                     is_core = binary.member in graph.core or not artifact.cells
-                    yield smoke_test.load_setback(
+                    yield smoke_test.classify_load_failure(
                         artifact, binary, is_core, message.splitlines()[-1], crashed=crashed, scratch=[out]
                     )
         paths = {member.name: member.path for member in artifact.members if member.path.startswith("lib/")}

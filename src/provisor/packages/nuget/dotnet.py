@@ -12,7 +12,7 @@ from provisor.planning.artifacts import Requiredness
 from provisor.planning.model import Cell
 from provisor.platforms.table import host_platform
 from provisor.support.process import Runner
-from provisor.toolchains.build_tools import Program, find_program
+from provisor.toolchains.build_tools import Executable, find_program
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import CONDA, PackageRequest
 
@@ -28,7 +28,7 @@ class DotnetTool(PackageTool):
         managed = nuget_settings(cell.settings).managed
         return "optional" if managed is None else "required" if managed.required else "wanted"
 
-    def find(self) -> Program | None:
+    def find(self) -> Executable | None:
         folders = (os.environ.get("DOTNET_ROOT"), os.environ.get("PATH"), str(Path.home() / ".dotnet"))
         paths = filter(None, (shutil.which("dotnet", path=folder) for folder in folders if folder))
         # `--artifacts-path`, which keeps the build out of the source tree, came with 8.

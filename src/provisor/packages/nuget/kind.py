@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from provisor.manifest.model import BASE_PROVIDER, CellSettings, Contents
 from provisor.packages.interface import PackageKind, PackageRepository, PackageTool, Packer
-from provisor.packages.nuget.nupkg import NuGetId, from_nuget, normalize_version, nuget_version, part_id
+from provisor.packages.nuget.nupkg import NuGetId, normalize_version, parse_nuget_version, part_id, to_nuget_version
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.registry import PACKAGE_KINDS, Lazy
@@ -80,7 +80,7 @@ class NuGetKind(PackageKind):
             yield planned(name=cell.managed_id, has_binaries=False, is_shared=True, need=need)
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
-        version = nuget_version(planned.version, project.origins.get("version"))
+        version = to_nuget_version(planned.version, project.origins.get("version"))
         return super().describe(planned, project) | {"version": version, "rid": _rid(planned)}
 
     def expected_files(
@@ -105,7 +105,7 @@ class NuGetKind(PackageKind):
             found.kind == self.name
             and found.name.lower() in map(str.lower, self.published_names(planned))
             and self.has_platform(planned, found)
-            and normalize_version(found.version) == normalize_version(nuget_version(planned.version))
+            and normalize_version(found.version) == normalize_version(to_nuget_version(planned.version))
         )
 
     def identify(self, file: str) -> PackageId:
@@ -113,7 +113,7 @@ class NuGetKind(PackageKind):
         return PackageId(file=file, kind=self.name, name=name, version=version)
 
     def parse_version(self, text: str) -> Version | None:
-        return from_nuget(normalize_version(text) or "")
+        return parse_nuget_version(normalize_version(text) or "")
 
     def stated_version(self, planned: PlannedArtifact, found: PackageId) -> str:
         return found.version

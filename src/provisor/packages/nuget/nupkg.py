@@ -48,7 +48,7 @@ _RID_MACHINES = {
 NuGetId = Annotated[str, matching_scalar(r"[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*", "a NuGet id, such as Company.Product")]
 
 
-def nuget_version(version: Version, where: Location | None = None) -> str:
+def to_nuget_version(version: Version, where: Location | None = None) -> str:
     """Convert a PEP 440 version to a SemVer 2 version that sorts in the same order.
 
     SemVer sorts labels by alphabet, which would put dev after alpha and beta. It sorts a number before
@@ -85,7 +85,7 @@ def nuget_version(version: Version, where: Location | None = None) -> str:
     return ".".join(map(str, release)) + label
 
 
-def from_nuget(text: str) -> Version | None:
+def parse_nuget_version(text: str) -> Version | None:
     """Return the PEP 440 version that converts to this NuGet version, if there is one."""
     match = re.fullmatch(r"(\d+(?:\.\d+)*)(?:-(?:(alpha|beta|rc)\.(\d+)|0(?=\.dev))(?:\.dev\.(\d+))?)?", text)
     if not match:

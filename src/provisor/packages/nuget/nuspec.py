@@ -9,8 +9,8 @@ from provisor.formats.writing import Source
 from provisor.manifest.project import Document
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import license_expression, read_readme
-from provisor.packages.nuget.nupkg import Dependency, nuget_version, write_nupkg
-from provisor.project.contents import license_files
+from provisor.packages.nuget.nupkg import Dependency, to_nuget_version, write_nupkg
+from provisor.project.contents import collect_licenses
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
 from provisor.support.templates import Templates
@@ -20,14 +20,14 @@ _MAX_ID_LENGTH = 100
 
 
 def semver(context: PackContext) -> str:
-    return nuget_version(context.version, context.project.origins.get("version"))
+    return to_nuget_version(context.version, context.project.origins.get("version"))
 
 
 def check_nuspec(context: PackContext) -> None:
     """Raise now the errors that packing would raise after a long compile."""
     semver(context)
     license_expression(context.project)
-    license_files(context.folder, context.project)
+    collect_licenses(context.folder, context.project)
     read_readme(context.project, context.folder)
     identifier = context.cell.nuget_id
     if len(identifier) > _MAX_ID_LENGTH or not re.fullmatch(r"\w+([.-]\w+)*", identifier):
@@ -44,7 +44,7 @@ def write_package(
     native: bool,
 ) -> Path:
     project, cell, version = context.project, context.cell, semver(context)
-    licenses: dict[str, Source] = {**license_files(context.folder, project)}
+    licenses: dict[str, Source] = {**collect_licenses(context.folder, project)}
     if not licenses and isinstance(project.license, Document) and project.license.text:
         licenses["LICENSE"] = project.license.text.encode()
     expression = license_expression(project)

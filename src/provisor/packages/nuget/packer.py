@@ -17,12 +17,12 @@ from provisor.packages.nuget.nupkg import Dependency
 from provisor.packages.nuget.nuspec import HEADERS, check_nuspec, render_msbuild_files, semver, write_package
 from provisor.packages.nuget.settings import NuGet
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.stage import Stage, components_of
+from provisor.planning.stage import Stage, select_components
 from provisor.platforms.table import is_shared_library
-from provisor.project.contents import source_files, without
+from provisor.project.contents import collect_files, drop_matching
 from provisor.support.errors import WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 from provisor.support.templates import Templates
 
 
@@ -52,18 +52,18 @@ def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
     cell = context.cell
     settings, identifier = nuget_settings(cell.settings), cell.nuget_id
     native = f"runtimes/{cell.platform.rid}/native"
-    components = components_of(settings.components, cell.providers)
+    components = select_components(settings.components, cell.providers)
     staged = stage.files(components, stage.root)
     installed = stage.files(components, stage.prefix)
 
     # .NET copies this folder's files into one place, so they are laid out that way here.
-    is_extra = matcher([pattern for provider in cell.providers.values() for pattern in provider.files])
+    is_extra = compile_matcher([pattern for provider in cell.providers.values() for pattern in provider.files])
     chosen = [*_find_libraries(context, staged), *(path for name, path in installed.items() if is_extra(name))]
-    files = without(settings.exclude, {f"{native}/{path.name}": path for path in chosen})
+    files = drop_matching(settings.exclude, {f"{native}/{path.name}": path for path in chosen})
     files, _ = repair_binaries(context, stage, files, native, folder / "repair", in_site=False)
 
     headers = {HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
-    members: dict[str, Source] = {**files, **without(settings.exclude, headers | _source_headers(context))}
+    members: dict[str, Source] = {**files, **drop_matching(settings.exclude, headers | _source_headers(context))}
     core = {f"{prefix}{library}.lib".lower() for library in settings.libraries for prefix in ("", "lib")}
     members |= {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
     members |= render_msbuild_files(context.templates, identifier, [cell.platform.rid], members)
@@ -101,5 +101,5 @@ def _source_headers(context: PackContext) -> dict[str, Path]:
     return {
         HEADERS + name.removeprefix("include/"): file
         for path in nuget_settings(context.cell.settings).headers
-        for name, file in source_files(context.folder / path, path).items()
+        for name, file in collect_files(context.folder / path, path).items()
     }

@@ -20,7 +20,7 @@ from provisor.formats.zip_reader import ZipReader
 from provisor.packages.nuget.nupkg import Nuspec, normalize_version, parse_nuspec, part_id, rid_target
 from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.targets import Target
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -72,7 +72,7 @@ class NuGetReader(PackageReader):
             words = [(element.text or "").strip(), *(f"{name}={value}" for name, value in element.attrib.items())]
             if any(words):
                 yield element.tag.rpartition("}")[2], " ".join(words)
-        yield from (("runtime", graph.target.label) for graph in artifact.views)
+        yield from (("runtime", graph.target.label) for graph in artifact.link_graphs)
 
     def check_metadata(self, artifact: Artifact) -> Iterator[Problem]:
         if len(paths := nuspec_paths(artifact)) != 1:
@@ -126,7 +126,7 @@ class NuGetReader(PackageReader):
         return [path for path in artifact.files if path.startswith(f"runtimes/{cell.platform.rid}/")]
 
     def match_installed(self, paths: Sequence[str], cell: "Cell", pattern: str) -> list[str]:
-        matches = matcher([pattern.rpartition("/")[2] or "*"])
+        matches = compile_matcher([pattern.rpartition("/")[2] or "*"])
         return [path for path in paths if matches(path.rpartition("/")[2])]
 
     def is_meta_package(self, artifact: Artifact, planned: Sequence[PlannedArtifact]) -> bool:

@@ -22,17 +22,17 @@ from provisor.manifest.publishing import (
 )
 from provisor.packages.interface import PackageRepository
 from provisor.packages.nuget.nupkg import normalize_version, parse_nuspec
-from provisor.publishing.delivery import Destination, Presence, destination_folder
+from provisor.publishing.delivery import Destination, Presence, resolve_destination
 from provisor.publishing.packages import PublishFile, RegistryMetadata, read_metadata_file
 from provisor.publishing.transport import (
     Headers,
     RefreshingToken,
     Session,
     form_body,
-    granted_token,
     json_body,
+    read_granted_token,
+    read_variable,
     request_identity_token,
-    variable,
 )
 from provisor.release.packages import parse_filename
 from provisor.release.previous.downloading import Downloader, local_path
@@ -55,7 +55,7 @@ class NuGetFolder:
     """A folder that NuGet restores from: flat, or with a subfolder for each id and version."""
 
     kind = "nuget-feed"
-    takes: tuple[str, ...] = ("nuget",)
+    package_kinds: tuple[str, ...] = ("nuget",)
 
     def __init__(self, folder: Path, reporter: Reporter) -> None:
         self.place, self._folder, self._reporter = display(folder), folder, reporter
@@ -131,12 +131,12 @@ class NuGetFeed:
     """A server of the V3 API: https://learn.microsoft.com/nuget/api/overview."""
 
     kind = "nuget-feed"
-    takes: tuple[str, ...] = ("nuget",)
+    package_kinds: tuple[str, ...] = ("nuget",)
 
     def __init__(self, url: str, user: str | None, session: Session) -> None:
         self.place, self._session = url, session
-        self._own_key, password = session.secret(variable(NUGET_API_KEY)), variable(NUGET_PASSWORD)
-        self._login = session.basic(variable(NUGET_USERNAME) or "provisor", password) if password else {}
+        self._own_key, password = session.add_secret(read_variable(NUGET_API_KEY)), read_variable(NUGET_PASSWORD)
+        self._login = session.basic_auth(read_variable(NUGET_USERNAME) or "provisor", password) if password else {}
         self._exchanged_key = RefreshingToken(
             lambda: _request_api_key(session, self._resources[NUGET_PUSH], user) if user else None
         )
@@ -145,7 +145,7 @@ class NuGetFeed:
     def _resources(self) -> dict[str, str]:
         response = self._session.get(self.place, self._login)
         if not response.ok:
-            raise self._session.refusal(response, "read the feed's service index", _CREDENTIALS_HINT)
+            raise self._session.make_error(response, "read the feed's service index", _CREDENTIALS_HINT)
         found = _parse_resources(response.content, response.url)
         if missing := [kind for kind in (NUGET_PUSH, NUGET_CONTENT) if kind not in found]:
             raise UsageError(
@@ -170,7 +170,7 @@ class NuGetFeed:
             if response.status == 404:
                 return Presence.ABSENT
             if response.status != 200:
-                raise self._session.refusal(response, f"see whether the feed has {package.file}", _CREDENTIALS_HINT)
+                raise self._session.make_error(response, f"see whether the feed has {package.file}", _CREDENTIALS_HINT)
             return Presence.SAME if is_same_package(served, package) else Presence.OTHER
 
     def sign_in(self) -> None:
@@ -187,9 +187,9 @@ class NuGetFeed:
             form_body((), "package", package, self._session.reporter),
         )
         if not response.ok and response.status != 409:
-            raise self._session.refusal(response, f"push {package.file}", _CREDENTIALS_HINT)
+            raise self._session.make_error(response, f"push {package.file}", _CREDENTIALS_HINT)
         if warning := response.headers.get("X-NuGet-Warning"):
-            self._session.reporter.warn(f"{package.file}: {self._session.quoted(warning)}")
+            self._session.reporter.warn(f"{package.file}: {self._session.sanitize(warning)}")
         return response.ok
 
     def finish(self) -> None:
@@ -219,7 +219,7 @@ def _request_api_key(session: Session, push_url: str, user: str) -> str | None:
     response = session.send(
         "POST", urljoin(push_url.rstrip("/"), "token"), {"Authorization": f"Bearer {identity}"}, body
     )
-    return granted_token(
+    return read_granted_token(
         session, response, "apiKey", f'Check that "{user}" made a trusted publishing policy for this job.'
     )
 
@@ -241,7 +241,7 @@ class NuGetRepository(PackageRepository):
         if chosen.nuget_feed and is_url(chosen.nuget_feed):
             yield NuGetFeed(chosen.nuget_feed, chosen.nuget_user, session)
         elif chosen.nuget_feed:
-            yield NuGetFolder(destination_folder(base, chosen.nuget_feed), session.reporter)
+            yield NuGetFolder(resolve_destination(base, chosen.nuget_feed), session.reporter)
 
     def list_versions(self, name: str, feed: str, downloader: Downloader) -> dict[str, Callable[[], Path]]:
         lower = name.lower()
@@ -254,18 +254,20 @@ class NuGetRepository(PackageRepository):
                 normalize_version(item.version) or "": item.fetch for item in packages if item.name.lower() == lower
             }
         try:
-            index = downloader.page(feed, "application/json") or (b"", feed)
+            index = downloader.fetch_page(feed, "application/json") or (b"", feed)
             base = _parse_resources(*index)[NUGET_CONTENT].rstrip("/")
             if not re.match("https?://", base):
                 raise ValueError
-            listing = downloader.page(f"{base}/{lower}/index.json", "application/json")
+            listing = downloader.fetch_page(f"{base}/{lower}/index.json", "application/json")
             versions = list(filter(None, map(normalize_version, json.loads(listing[0])["versions"] if listing else ())))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise PrerequisiteError(
                 f"{without_secrets(feed)} is not a NuGet V3 feed. Give the address of its index.json."
             ) from None
         urls = {version: f"{base}/{lower}/{version}/{lower}.{version}.nupkg" for version in versions}
-        return {version: partial(downloader.file, url, f"{name}.{version}.nupkg") for version, url in urls.items()}
+        return {
+            version: partial(downloader.fetch_file, url, f"{name}.{version}.nupkg") for version, url in urls.items()
+        }
 
     def normalize_version(self, text: str) -> str:
         return normalize_version(text) or text

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import built_for
-from provisor.audit.registry import Problem, listed, rule
+from provisor.audit.link_graph import describe_platform
+from provisor.audit.registry import Problem, format_list, rule
 from provisor.packages.nuget.nupkg import is_rid, normalize_version
 from provisor.packages.nuget.reader import nuspec_paths
 
@@ -32,11 +32,11 @@ def runtime_folders_are_right(artifact: Artifact) -> Iterator[Problem]:
         guess = "-".join(_RID_WORDS.get(word, word) for word in folder.lower().split("-"))
         name = guess if is_rid(guess) else "as .NET does, such as linux-x64, linux-arm64, win-x64 or osx-arm64"
         yield Problem(f"runtimes/{folder}/", "is not a runtime identifier", f"Name it {name}.")
-    for graph in artifact.views:
-        usable = {binary.member for binary in graph.images}
-        for binary in {binary.member: binary for binary in graph.offered if binary.member not in usable}.values():
+    for graph in artifact.link_graphs:
+        usable = {binary.member for binary in graph.loadable}
+        for binary in {binary.member: binary for binary in graph.candidates if binary.member not in usable}.values():
             severity = Severity.WARNING if binary.binary.kind == "program" else None
-            message = f"is built for {built_for(binary)}, and is under {graph.target.label}"
+            message = f"is built for {describe_platform(binary)}, and is under {graph.target.label}"
             fix = "Move it to its own runtime's folder, or build it for this one."
             yield Problem(binary.member, message, fix, severity)
 
@@ -51,7 +51,7 @@ def native_files_have_their_own_names(artifact: Artifact) -> Iterator[Problem]:
             by_name.setdefault((rid, member.name if "linux" in rid else member.name.lower()), []).append(member.path)
     for first, *others in by_name.values():
         if others:
-            message = f"has the same name as {listed(others)}"
+            message = f"has the same name as {format_list(others)}"
             yield Problem(first, message, "Rename one, or copy the folder from a .targets file.")
 
 

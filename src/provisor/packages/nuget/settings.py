@@ -1,6 +1,6 @@
 """The manifest's `nuget` section."""
 
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 
 from provisor.manifest.model import Contents
 from provisor.manifest.section import Section, key
@@ -8,7 +8,6 @@ from provisor.manifest.values import Bytes, LibraryName, SourcePath
 from provisor.packages.nuget.nupkg import NuGetId
 
 
-@dataclass(frozen=True, kw_only=True)
 class Managed(Section):
     project: SourcePath = key(MISSING, "The `.csproj` file.")
     id: NuGetId | None = key(None, "By default, `<id>.Managed`.")
@@ -17,7 +16,6 @@ class Managed(Section):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class NuGet(Contents):
     id: NuGetId | None = key(None, "By default, the project's name.")
     libraries: tuple[LibraryName, ...] = key(

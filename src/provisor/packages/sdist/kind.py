@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from provisor.formats.wheel import escaped
+from provisor.formats.wheel import escape_name
 from provisor.manifest.model import Manifest
 from provisor.packages.interface import PackageKind, PackageRepository, Packer
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
@@ -35,7 +35,7 @@ class SdistKind(PackageKind):
         ]
 
     def file_name(self, planned: PlannedArtifact) -> str:
-        return f"{escaped(planned.name)}-{planned.version}.tar.gz"
+        return f"{escape_name(planned.name)}-{planned.version}.tar.gz"
 
     def expected_files(self, artifacts: Sequence[PlannedArtifact], present: Sequence[PackageId]) -> list[ExpectedFile]:
         return [replace(expected, fix=_FIX) for expected in super().expected_files(artifacts, present)]

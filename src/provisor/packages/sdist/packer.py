@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from provisor.formats.wheel import escaped
+from provisor.formats.wheel import escape_name
 from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
-from provisor.manifest.flavors import patches_of
+from provisor.manifest.flavors import find_patches
 from provisor.manifest.loader import FILE_NAMES
 from provisor.manifest.model import Manifest
 from provisor.manifest.native import Native
@@ -14,12 +14,12 @@ from provisor.manifest.project import Document, VersionSource
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
-from provisor.packages.metadata import core_metadata, readme_file
+from provisor.packages.metadata import readme_file, render_core_metadata
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Context
-from provisor.project.contents import license_files, without
+from provisor.project.contents import collect_licenses, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin
-from provisor.project.sources import project_files, untracked_files
+from provisor.project.sources import list_sources, list_untracked
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
@@ -52,11 +52,11 @@ def pack_sdist(
     """Write the sdist into `into`. The manifest is stored as provisor.yaml, whatever its own name."""
     project, settings = manifest.project, manifest.sdist
     check_paths_are_inside(folder, manifest)
-    files = without(settings.exclude, project_files(folder, settings.include, outputs))
-    files |= license_files(folder, project)
+    files = drop_matching(settings.exclude, list_sources(folder, settings.include, outputs))
+    files |= collect_licenses(folder, project)
     for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
         files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
-    untracked = without(settings.exclude, untracked_files(folder, outputs))
+    untracked = drop_matching(settings.exclude, list_untracked(folder, outputs))
     if names := sorted(name for name, path in untracked.items() if name not in files and path != manifest_file):
         more = f" and {len(names) - 3} more" if names[3:] else ""
         reporter.warn(
@@ -68,8 +68,8 @@ def pack_sdist(
         members.setdefault("pyproject.toml", _PYPROJECT.encode())
     members[FILE_NAMES[0]] = manifest_file
     members[ORIGIN_FILE] = Origin(context.commit, context.timestamp, nightly).to_bytes()
-    members["PKG-INFO"] = core_metadata(project, folder, project.name, context.version, {}, dynamic=_DYNAMIC)
-    stem = f"{escaped(project.name)}-{context.version}"
+    members["PKG-INFO"] = render_core_metadata(project, folder, project.name, context.version, {}, dynamic=_DYNAMIC)
+    stem = f"{escape_name(project.name)}-{context.version}"
     path = into / f"{stem}.tar.gz"
     timestamp = DEFAULT_TIMESTAMP if context.timestamp is None else context.timestamp
     write_tar(path, {f"{stem}/{name}": source for name, source in members.items()}, {}, timestamp, reporter=reporter)
@@ -102,7 +102,7 @@ def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
         if isinstance(item, VersionSource | Document) and item.file:
             yield item.file
     for name, flavor in manifest.flavors.items():
-        for layer in (flavor, *patches_of(manifest, name)):
+        for layer in (flavor, *find_patches(manifest, name)):
             for identity in (layer, *layer.version_identities):
                 if file := identity.readme.file if isinstance(identity.readme, Document) else identity.readme:
                     yield file

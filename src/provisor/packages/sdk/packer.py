@@ -9,8 +9,8 @@ from provisor.packages.binaries import sign_binaries, warn_about_local_paths
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.stage import SYMBOLS, Stage, components_of
-from provisor.project.contents import license_files, without
+from provisor.planning.stage import SYMBOLS, Stage, select_components
+from provisor.project.contents import collect_licenses, drop_matching
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import WorkError
 from provisor.support.files import walk_files
@@ -41,8 +41,8 @@ class SymbolsPacker(Packer):
 def _pack_sdk(context: PackContext, stage: Stage, folder: Path) -> Path:
     cell = context.cell
     settings = PACKAGE_KINDS["sdk"].settings(cell.settings)
-    installed = stage.files(components_of(settings.components, cell.providers), stage.prefix)
-    files = without([*_PYTHON_FILES, *settings.exclude], installed)
+    installed = stage.files(select_components(settings.components, cell.providers), stage.prefix)
+    files = drop_matching([*_PYTHON_FILES, *settings.exclude], installed)
     if not files:
         raise WorkError("CMake installed nothing for the SDK archive. Add install() rules for libraries and headers.")
     if not any(name.lower().endswith("config.cmake") for name in files):
@@ -52,7 +52,7 @@ def _pack_sdk(context: PackContext, stage: Stage, folder: Path) -> Path:
         )
     if cell.glibc:
         warn_about_local_paths(context, files)
-    files = license_files(context.folder, context.project) | files
+    files = collect_licenses(context.folder, context.project) | files
     return _write_archive(context, files, folder, cell.sdk_stem(context.version), sign=True)
 
 

@@ -16,7 +16,7 @@ from provisor.formats.wheel import SBOM_MEMBER, WheelName
 from provisor.formats.writing import Source
 from provisor.manifest.project import Project
 from provisor.packages.context import PackContext
-from provisor.packages.metadata import common_dist_info, core_metadata, entry_points, license_expression
+from provisor.packages.metadata import common_dist_info, license_expression, render_core_metadata, render_entry_points
 from provisor.support.about import __version__
 from provisor.support.files import sha256_of
 from provisor.toolchains.materials import Material
@@ -93,9 +93,9 @@ def _bundled_component(member: str, digest: str) -> dict[str, object]:
 def render_dist_info(
     context: PackContext, project: Project, name: WheelName, extras: Mapping[str, Sequence[str]], sbom: bytes
 ) -> dict[str, Source]:
-    metadata = core_metadata(project, context.folder, name.name, context.version, extras)
+    metadata = render_core_metadata(project, context.folder, name.name, context.version, extras)
     files = common_dist_info(context.folder, project, name, metadata)
     files[f"{name.stem}.dist-info/{SBOM_MEMBER}"] = sbom
-    if points := entry_points(project):
+    if points := render_entry_points(project):
         files[f"{name.stem}.dist-info/entry_points.txt"] = points
     return files

@@ -4,10 +4,10 @@ import posixpath
 import zipfile
 from pathlib import Path
 
-from provisor.formats.wheel import escaped, parse_name, write_wheel
+from provisor.formats.wheel import escape_name, parse_name, write_wheel
 from provisor.formats.writing import Source
 from provisor.packages.context import PackContext
-from provisor.project.contents import python_packages
+from provisor.project.contents import collect_packages
 from provisor.repair.dll_folders import has_dll_folders
 
 
@@ -19,7 +19,7 @@ def make_editable(context: PackContext, wheel: Path, scratch: Path, into: Path) 
     name = parse_name(wheel.name)
     unpacked = _unpack(wheel, scratch)
     del unpacked[f"{name.stem}.dist-info/RECORD"]
-    sources = python_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
+    sources = collect_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
     # A module that CMake installed in place of the project's own stays as it is.
     live = {
         member: source
@@ -34,7 +34,7 @@ def make_editable(context: PackContext, wheel: Path, scratch: Path, into: Path) 
         member.partition("/")[0].removesuffix(".py"): source.parents[member.count("/")]
         for member, source in sorted(live.items())
     }
-    finder = f"_editable_{escaped(name.name)}"
+    finder = f"_editable_{escape_name(name.name)}"
     dlls = sorted({posixpath.dirname(member) for member in unpacked if member.lower().endswith(".dll")})
     # The folders are for editors and type checkers. The project's own would make `tests` and the like importable.
     folders = [root for root in dict.fromkeys(roots.values()) if root != context.folder and _is_pth_safe(str(root))]

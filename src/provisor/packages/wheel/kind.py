@@ -10,10 +10,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from provisor.formats.archive import FormatError
-from provisor.formats.wheel import escaped, parse_name
+from provisor.formats.wheel import escape_name, parse_name
 from provisor.packages.interface import PackageKind, PackageRepository, Packer
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact
-from provisor.platforms.targets import wheel_targets
+from provisor.platforms.targets import parse_wheel_targets
 from provisor.registry import Lazy
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class WheelKind(PackageKind):
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
         from provisor.planning.model import Alias
-        from provisor.planning.requirements import required
+        from provisor.planning.requirements import list_requirements
 
         cell, alias = planned.scope, planned.details
         common = super().describe(planned, project) | {"requires_python": project.requires_python}
@@ -67,12 +67,12 @@ class WheelKind(PackageKind):
             "abi": wheel.abi,
             "pythons": list(wheel.pythons),
             "platform_tag": _platform_tag(cell),
-            "requires": required(cell, project.dependencies) if is_known else None,
+            "requires": list_requirements(cell, project.dependencies) if is_known else None,
         }
 
     def file_name(self, planned: PlannedArtifact) -> str:
         """Return an alias's file name. The names of other wheels are not known before they are built."""
-        return f"{escaped(planned.name)}-{planned.version}-py3-none-any.whl"
+        return f"{escape_name(planned.name)}-{planned.version}-py3-none-any.whl"
 
     def expected_files(
         self, artifacts: Sequence[PlannedArtifact], present: Sequence[PackageId]
@@ -103,7 +103,7 @@ class WheelKind(PackageKind):
             wheel = parse_name(file)
         except FormatError:
             return PackageId(file=file, kind=self.name)
-        targets = wheel_targets(wheel.platforms)
+        targets = parse_wheel_targets(wheel.platforms)
         platforms = [f"{target.system}{'-musl' * (target.libc == 'musl')}-{target.machine}" for target in targets]
         unique = tuple(dict.fromkeys(platforms or wheel.platforms))
         return PackageId(

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from provisor.formats.wheel import WheelName, escaped, write_wheel
+from provisor.formats.wheel import WheelName, escape_name, write_wheel
 from provisor.formats.writing import Source
-from provisor.manifest.loader import with_required
+from provisor.manifest.loader import add_required
 from provisor.manifest.project import Document
 from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
-from provisor.packages.metadata import common_dist_info, core_metadata
-from provisor.packages.runtime import extras, with_core_needs
+from provisor.packages.metadata import common_dist_info, render_core_metadata
+from provisor.packages.runtime import provider_extras, with_core_requirements
 from provisor.packages.wheel.dist_info import render_dist_info, render_sbom
 from provisor.packages.wheel.site import (
     collect_added_files,
@@ -32,7 +32,7 @@ from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Alias, PluginWheel
 from provisor.planning.split import plugin_folder
 from provisor.planning.stage import EVERYTHING, Stage
-from provisor.project.contents import is_elf_file, python_packages
+from provisor.project.contents import collect_packages, is_elf_file
 from provisor.support.errors import WorkError
 from provisor.toolchains.pythons import Python, stable_abi_floor
 
@@ -49,8 +49,8 @@ class WheelPacker(Packer):
         if isinstance(planned.details, Alias):
             render_alias_metadata(context, planned.details)
         else:
-            python_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
-            core_metadata(context.project, context.folder, planned.name, planned.version, {})
+            collect_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
+            render_core_metadata(context.project, context.folder, planned.name, planned.version, {})
 
     def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
         if isinstance(alias := planned.details, Alias):
@@ -58,7 +58,7 @@ class WheelPacker(Packer):
             return [context.folder / readme] if readme else []
         settings = context.cell.settings.wheel
         # Excluded files are left in, since matching them costs an import and they can only cause a needless packing.
-        sources = python_packages(context.folder, settings.packages, context.project.name, litter=())
+        sources = collect_packages(context.folder, settings.packages, context.project.name, excludes=())
         return [*sources.values(), *collect_added_files(context.folder, settings.files).values()]
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> Iterator[Path]:
@@ -79,7 +79,7 @@ class WheelPacker(Packer):
 def pack_wheel(context: PackContext, planned: PlannedArtifact, stage: Stage, python: Python, folder: Path) -> Path:
     cell, version, settings = context.cell, context.version, context.cell.settings.wheel
     components = wheel_components(cell, stage)
-    prefix = escaped(cell.wheel_name)
+    prefix = escape_name(cell.wheel_name)
     stem = f"{prefix}-{version}"
 
     if not stage.files(components, stage.root):
@@ -120,7 +120,9 @@ def pack_wheel(context: PackContext, planned: PlannedArtifact, stage: Stage, pyt
         document = render_sbom(
             context, name, {member: site[member] for member in site.keys() - own}, stage.tools, hashes
         )
-        return render_dist_info(context, with_core_needs(context), name, extras(context) | offered, document)
+        return render_dist_info(
+            context, with_core_requirements(context), name, provider_extras(context) | offered, document
+        )
 
     return write_wheel(folder, name, members, context.timestamp, reporter=context.reporter, describe=describe)
 
@@ -136,7 +138,7 @@ def render_alias_metadata(context: PackContext, alias: Alias) -> bytes:
     """Return the METADATA of an alias, which requires its target and forwards each of the target's extras."""
     version, project = context.version, context.project
     offered = [plugin.extra for plugin in (context.cell.split.offered if context.cell.split else ())]
-    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or extras(context))))
+    names = map(canonicalize_name, (*project.optional_dependencies, *(offered or provider_extras(context))))
     text = f"This package holds nothing of its own. It installs `{alias.target}`.\n"
     project = replace(
         project,
@@ -148,7 +150,7 @@ def render_alias_metadata(context: PackContext, alias: Alias) -> bytes:
         import_namespaces=None,
     )
     forwarded = {str(name): [f"{alias.target}[{name}]=={version}"] for name in names}
-    return core_metadata(project, context.folder, alias.name, version, forwarded)
+    return render_core_metadata(project, context.folder, alias.name, version, forwarded)
 
 
 def pack_alias(context: PackContext, alias: Alias, folder: Path) -> Path:
@@ -161,10 +163,10 @@ def pack_plugin_wheel(context: PackContext, stage: Stage, plugin: PluginWheel, f
     """Pack one provider's plugins as a wheel of their own, which serves every Python."""
     cell, version, top = context.cell, context.version, plugin_folder(plugin)
     parts = collect_site_files(context, stage)
-    providers = with_required([plugin.provider], cell.providers)
+    providers = add_required([plugin.provider], cell.providers)
     needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
     core_wheel_files = {name: path for other in needed for name, path in parts[other].items()}
-    own_files, libs = parts[plugin], f"{escaped(plugin.name)}.libs"
+    own_files, libs = parts[plugin], f"{escape_name(plugin.name)}.libs"
     files, platforms = repair_binaries(
         context, stage, own_files, libs, folder / "repair", in_site=True, core_wheel_files=core_wheel_files
     )
@@ -181,7 +183,7 @@ def pack_plugin_wheel(context: PackContext, stage: Stage, plugin: PluginWheel, f
         context.project,
         description=f"The {plugin.provider} provider of {cell.wheel_name}"
         + (f", for {plugin.toolkit}" if plugin.toolkit else ""),
-        dependencies=(*own, *extras(context).get(plugin.provider, ())),
+        dependencies=(*own, *provider_extras(context).get(plugin.provider, ())),
         optional_dependencies={},
         scripts={},
         gui_scripts={},

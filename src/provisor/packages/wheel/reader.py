@@ -12,13 +12,13 @@ from packaging.version import Version
 
 from provisor.audit.artifact import Artifact, PackageMetadata
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, installed_path
+from provisor.audit.link_graph import InstalledBinary, to_installed_path
 from provisor.audit.reader import Installer, InstallJob, PackageReader
 from provisor.audit.registry import DO_NOT_RENAME, REBUILD, Problem
 from provisor.formats.archive import FormatError
 from provisor.formats.wheel import parse_name
-from provisor.platforms.targets import Target, wheel_targets
-from provisor.support.files import matcher
+from provisor.platforms.targets import Target, parse_wheel_targets
+from provisor.support.files import compile_matcher
 
 if TYPE_CHECKING:
     from provisor.planning.model import Cell
@@ -42,7 +42,7 @@ def _check_scripts(artifact: Artifact) -> Iterator[Problem]:
 
 class WheelReader(PackageReader):
     rule_modules = tuple(f"provisor.packages.wheel.rules.{name}" for name in ("record", "tags", "upload"))
-    installed_path = staticmethod(installed_path)
+    installed_path = staticmethod(to_installed_path)
 
     def read_metadata(self, artifact: Artifact) -> PackageMetadata:
         name, version = (named.name, named.version) if (named := artifact.wheel_name) else (None, None)
@@ -100,10 +100,10 @@ class WheelReader(PackageReader):
 
     def binaries_by_target(self, artifact: Artifact) -> dict[Target, list[InstalledBinary]]:
         tags = artifact.wheel_name.platforms if artifact.wheel_name else ()
-        return {target: list(artifact.images) for target in wheel_targets(tags)}
+        return {target: list(artifact.loadable) for target in parse_wheel_targets(tags)}
 
     def match_installed(self, paths: Sequence[str], cell: "Cell", pattern: str) -> list[str]:
-        matches, prefix = matcher([pattern]), f"{cell.settings.wheel.install_dir}/"
+        matches, prefix = compile_matcher([pattern]), f"{cell.settings.wheel.install_dir}/"
         return [path for path in paths if matches(path.removeprefix(prefix))]
 
     def installer(self, artifact: Artifact, job: InstallJob) -> Installer:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.publishing import Destinations
 from provisor.packages.interface import PackageRepository
-from provisor.publishing.delivery import Destination, destination_folder
+from provisor.publishing.delivery import Destination, resolve_destination
 from provisor.publishing.packages import RegistryMetadata, read_metadata_file
 from provisor.publishing.python_index import PythonIndex
 from provisor.publishing.static_index import StaticIndex
@@ -23,18 +23,18 @@ class PythonRepository(PackageRepository):
         text = read_metadata_file(path, r"[^/]+/PKG-INFO" if kind == "sdist" else r"[^/]+\.dist-info/METADATA")
         fields, _ = parse_email(text)
         needs: set[str] = set()
-        offers: set[str] = set()
+        extra_needs: set[str] = set()
         for item in map(Requirement, fields.get("requires_dist", ())):
-            (offers if re.search(r"\bextra\b", str(item.marker)) else needs).add(canonicalize_name(item.name))
+            (extra_needs if re.search(r"\bextra\b", str(item.marker)) else needs).add(canonicalize_name(item.name))
         name, version = canonicalize_name(fields.get("name", "")), fields.get("version", "")
         return RegistryMetadata(
-            name=name, version=version, metadata=text, needs=frozenset(needs), offers=frozenset(offers)
+            name=name, version=version, metadata=text, needs=frozenset(needs), extra_needs=frozenset(extra_needs)
         )
 
     def destinations(
         self, chosen: Destinations, base: Path, templates: Templates, session: Session
     ) -> Iterator[Destination]:
         if chosen.static_index:
-            yield StaticIndex(destination_folder(base, chosen.static_index), templates, session.reporter)
+            yield StaticIndex(resolve_destination(base, chosen.static_index), templates, session.reporter)
         if chosen.index:
             yield PythonIndex(chosen.index, chosen.check_url, session)

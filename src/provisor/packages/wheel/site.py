@@ -8,37 +8,37 @@ from pathlib import Path, PurePosixPath
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from provisor.formats.wheel import escaped
+from provisor.formats.wheel import escape_name
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
-from provisor.packages.runtime import external_libraries, extras
+from provisor.packages.runtime import external_libraries, provider_extras
 from provisor.planning.model import Cell, PluginWheel
 from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
-from provisor.planning.stage import PLATLIB, Stage, components_of
-from provisor.project.contents import python_packages, source_files, without
+from provisor.planning.stage import PLATLIB, Stage, select_components
+from provisor.project.contents import collect_files, collect_packages, drop_matching
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
-from provisor.support.files import matcher
+from provisor.support.files import compile_matcher
 from provisor.toolchains.pythons import Python
 
 
 def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
-    return components_of(() if stage.is_from_backend else cell.settings.wheel.components, cell.providers)
+    return select_components(() if stage.is_from_backend else cell.settings.wheel.components, cell.providers)
 
 
 def staged_files(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
     files = stage.files(wheel_components(context.cell, stage), stage.root / tree)
     excluded = ["__pycache__/", *context.cell.settings.wheel.exclude]
-    return without(excluded, {into + name: path for name, path in files.items()})
+    return drop_matching(excluded, {into + name: path for name, path in files.items()})
 
 
 def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
     """Return each wheel's files, with the core's under None. In the split layout, each plugin gets its own folder."""
     cell, settings = context.cell, context.cell.settings.wheel
     packages = settings.packages or () if stage.is_from_backend else settings.packages
-    sources = python_packages(context.folder, packages, context.project.name)
-    sources = without(settings.exclude, sources | collect_added_files(context.folder, settings.files))
+    sources = collect_packages(context.folder, packages, context.project.name)
+    sources = drop_matching(settings.exclude, sources | collect_added_files(context.folder, settings.files))
     inner = [output for output in context.outputs if not context.folder.is_relative_to(output)]
     # What CMake installs wins over a stale copy among the sources.
     core = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}
@@ -46,7 +46,7 @@ def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel |
     parts: dict[PluginWheel | None, dict[str, Path]] = {None: core}
     for plugin in cell.split.plugins if cell.split else ():
         provider, parts[plugin] = cell.providers[plugin.provider], {}
-        is_listed, component = matcher(provider.files), stage.by_component.get(plugin.provider, frozenset())
+        is_listed, component = compile_matcher(provider.files), stage.by_component.get(plugin.provider, frozenset())
         for name, path in list(core.items()):
             inside = name.removeprefix(f"{settings.install_dir}/")
             is_library = any(cell.platform.is_library(posixpath.basename(name), item) for item in provider.libraries)
@@ -76,7 +76,7 @@ def collect_added_files(folder: Path, files: Mapping[str, str]) -> dict[str, Pat
     return {
         _file_name(PurePosixPath(target, name.partition("/")[2]), target): path
         for target, source in files.items()
-        for name, path in source_files(folder / source, source).items()
+        for name, path in collect_files(folder / source, source).items()
     }
 
 
@@ -152,7 +152,7 @@ def describe_provider(context: PackContext, name: str, folder: str, members: Col
             (library.file, library.requirement and Requirement(library.requirement).name)
             for library in external_libraries(context, name)
         ],
-        "extra": canonicalize_name(name) if name in extras(context) else None,
+        "extra": canonicalize_name(name) if name in provider_extras(context) else None,
         **{own: own == cell.toolkit_name and uses_toolkit(cell, name) for own in TOOLKITS},
     }
 
@@ -181,5 +181,5 @@ def _render_loader(context: PackContext, folder: str, members: Collection[str]) 
         driver=describe_driver(cell),
         offered=offered,
         site=posixpath.relpath(".", folder),
-        flavor_names=tuple(dict.fromkeys(map(escaped, cell.flavor_names))),
+        flavor_names=tuple(dict.fromkeys(map(escape_name, cell.flavor_names))),
     )

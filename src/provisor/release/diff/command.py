@@ -10,7 +10,7 @@ from typing import Literal
 
 from packaging.tags import sys_tags
 
-from provisor.manifest.publishing import USUAL_GROWTH, growth
+from provisor.manifest.publishing import DEFAULT_GROWTH, parse_growth
 from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.release.diff.compare import compare_packages, compare_releases
 from provisor.release.diff.model import Diff
@@ -36,7 +36,7 @@ def diff(
     feed: str | None = None,
     only: str | None = None,
     every: bool = False,
-    max_growth: str = USUAL_GROWTH,
+    max_growth: str = DEFAULT_GROWTH,
     reporter: Reporter | None = None,
 ) -> Diff:
     """Compare two packages or two folders. Either may be `name==version` on `index`, or on `feed`.
@@ -45,7 +45,7 @@ def diff(
     """
     reporter = reporter or Reporter()
     try:
-        max_growth = growth(max_growth)
+        max_growth = parse_growth(max_growth)
     except ValueError as error:
         raise UsageError(f"--max-growth: {error}") from None
     kinds = [kind_of(Path(side)) for side in (old, new)]

@@ -9,11 +9,11 @@ from email.parser import HeaderParser
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from provisor.audit.artifact import Artifact, Member, architectures_of, gpu_code
-from provisor.formats.region import scratch_file
+from provisor.audit.artifact import Artifact, Member, list_architectures, list_gpu_code
+from provisor.formats.region import open_scratch_file
 from provisor.manifest.publishing import RISK_KINDS
-from provisor.platforms.systems import version_number
-from provisor.platforms.targets import libc_of
+from provisor.platforms.systems import parse_symbol_version
+from provisor.platforms.targets import detect_libc
 from provisor.release.diff.contents import MAX_TEXT, PackageContents, read_contents, unified_diff
 from provisor.release.diff.files import is_same, pair_binaries, pair_members
 from provisor.release.diff.model import (
@@ -87,7 +87,7 @@ def _compare(
     old_package: ReleaseFile, new_package: ReleaseFile, max_growth: str, reporter: Reporter
 ) -> tuple[PackageDiff, list[Risk]]:
     packages = [(package.fetch(), package.kind) for package in (old_package, new_package)]
-    with scratch_file() as texts:
+    with open_scratch_file() as texts:
         before, after = read_contents(packages, texts, reporter)
         old, new = before.artifact, after.artifact
         paired = pair_members(old, new, (old_package.version, new_package.version))
@@ -133,7 +133,7 @@ def compare_binaries(old: Artifact, new: Artifact, paired: Mapping[str, str]) ->
 
 def _subtract_exports(one: Member, other: Member) -> tuple[str, ...]:
     """List the symbols that only `one` exports. A universal binary is compared slice by slice."""
-    if one.binary_damage or other.binary_damage:
+    if one.binary_error or other.binary_error:
         return ()
     slices = {binary.machine: binary.exports for binary in other.binaries}
     anywhere = frozenset().union(*slices.values())
@@ -142,21 +142,21 @@ def _subtract_exports(one: Member, other: Member) -> tuple[str, ...]:
 
 
 def _describe_binary(member: Member) -> BinaryFacts:
-    binaries, code = member.binaries, gpu_code(member)
+    binaries, code = member.binaries, list_gpu_code(member)
     needs = [need for binary in binaries for need in binary.needs]
     names = [name for need in needs for name in need.versions if name.startswith("GLIBC_")]
-    glibc = max(filter(None, map(version_number, names)), default=())
+    glibc = max(filter(None, map(parse_symbol_version, names)), default=())
     macos = min(filter(None, (binary.minimum_os for binary in binaries)), default=())
     return BinaryFacts(
         path=member.path,
         size=member.size,
         soname=binaries[0].soname,
         needs=tuple(dict.fromkeys(need.name for need in needs)),
-        glibc=".".join(map(str, glibc)) or None if libc_of(binaries[0]) == "glibc" else None,
+        glibc=".".join(map(str, glibc)) or None if detect_libc(binaries[0]) == "glibc" else None,
         macos=".".join(map(str, macos)) or None,
-        sass=tuple(architectures_of(code, "sass")),
-        ptx=tuple(architectures_of(code, "ptx")),
-        symbols=None if member.binary_damage else len(frozenset().union(*(binary.exports for binary in binaries))),
+        sass=tuple(list_architectures(code, "sass")),
+        ptx=tuple(list_architectures(code, "ptx")),
+        symbols=None if member.binary_error else len(frozenset().union(*(binary.exports for binary in binaries))),
     )
 
 

@@ -141,13 +141,13 @@ def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporte
         every_symbol=True,
         archive_hash=False,
         unhashed=_find_unique_members(paths),
-        take_text=take_text,
-        longest_text=MAX_TEXT,
+        on_text=take_text,
+        max_text_size=MAX_TEXT,
     )
     contents = []
     artifacts = read_artifacts(paths, options, reporter)
     for artifact, (_, kind) in zip(artifacts, packages, strict=True):
-        if corruption := artifact.first_damage:
+        if corruption := artifact.first_error:
             raise WorkError(
                 f"cannot compare {display(artifact.path)}: {corruption}. `provisor validate` has the details."
             )

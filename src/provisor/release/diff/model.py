@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from provisor.audit.artifact import code_name
-from provisor.audit.registry import listed
+from provisor.audit.artifact import format_code_name
+from provisor.audit.registry import format_list
 from provisor.manifest.publishing import RiskKind
 from provisor.support.files import size_text
 
@@ -140,11 +140,11 @@ Row = tuple[str, str, str]
 """A label, the old value and the new value."""
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def size_change(old: int, new: int) -> str:
+def format_size_change(old: int, new: int) -> str:
     if old == new:
         return size_text(new)
     share = f" ({(new - old) / old:+.0%})" if old and abs(new - old) * 200 > old else ""
@@ -157,12 +157,12 @@ def count_changes(package: PackageDiff) -> str:
     return ", ".join([*parts, f"{package.unchanged:,} the same"])
 
 
-def metadata_rows(package: PackageDiff) -> list[Row]:
+def make_metadata_rows(package: PackageDiff) -> list[Row]:
     rows = [(item.field, ", ".join(item.removed), ", ".join(item.added)) for item in package.metadata]
     return rows + [("Dependency", item.old or "", item.new or "") for item in package.dependencies]
 
 
-def binary_rows(change: BinaryChange, limit: int) -> Iterator[Row]:
+def make_binary_rows(change: BinaryChange, limit: int) -> Iterator[Row]:
     """Yield a row for each change to a binary. Only removed and added libraries and symbols are listed."""
     old, new = change.old, change.new
     if old and new and old.path.rpartition("/")[2] != new.path.rpartition("/")[2]:
@@ -172,14 +172,17 @@ def binary_rows(change: BinaryChange, limit: int) -> Iterator[Row]:
         if before.get(title, "") != after.get(title, ""):
             yield title, before.get(title, ""), after.get(title, "")
     if change.lost_symbols or change.new_symbols:
-        yield "Symbols", listed(change.lost_symbols, limit), listed(change.new_symbols, limit)
+        yield "Symbols", format_list(change.lost_symbols, limit), format_list(change.new_symbols, limit)
 
 
 def _format_facts(facts: BinaryFacts | None, other: BinaryFacts | None) -> dict[str, str]:
     if facts is None:
         return {}
     shared: Sequence[str] = other.needs if other else ()
-    code = [*(code_name("sass", name) for name in facts.sass), *(code_name("ptx", name) for name in facts.ptx)]
+    code = [
+        *(format_code_name("sass", name) for name in facts.sass),
+        *(format_code_name("ptx", name) for name in facts.ptx),
+    ]
     return {
         "Size": size_text(facts.size),
         "Soname": facts.soname or "" if other else "",

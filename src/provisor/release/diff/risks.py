@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.audit.artifact import Artifact, gpu_code
+from provisor.audit.artifact import Artifact, list_gpu_code
 from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import LinkGraph
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.manifest.publishing import RiskKind
 from provisor.platforms.systems import is_system_library
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -59,7 +59,7 @@ def _check_size(old: int, new: int, max_growth: str) -> _Found:
 def _check_extras(old: Artifact, new: Artifact) -> _Found:
     before, after = (set(map(canonicalize_name, side.metadata.get("provides_extra", ()))) for side in (old, new))
     if lost := sorted(before - after):
-        yield "dependency", f"The extra{'s' * (len(lost) > 1)} {listed(lost)} can no longer be installed", lost
+        yield "dependency", f"The extra{'s' * (len(lost) > 1)} {format_list(lost)} can no longer be installed", lost
 
 
 def _parse_version(text: str) -> tuple[int, ...]:
@@ -75,12 +75,12 @@ def _check_minimums(old: Artifact, new: Artifact) -> _Found:
             moved = f"from {toolkit.title} {before[name]} to {toolkit.title} {after[name]}"
             yield "floor", f"The package moved {moved}{driver}", [name]
     # System by system, since one that is new has no users to break.
-    earlier = {(graph.target.system, graph.target.machine, graph.target.libc): graph for graph in old.views}
-    for graph in new.views:
+    earlier = {(graph.target.system, graph.target.machine, graph.target.libc): graph for graph in old.link_graphs}
+    for graph in new.link_graphs:
         if was := earlier.get((graph.target.system, graph.target.machine, graph.target.libc)):
             yield from _check_system_minimums(old, was, graph)
     if new.kind == "wheel":
-        was_first, first = (min(side.admitted_minors(0), default=0) for side in (old, new))
+        was_first, first = (min(side.list_allowed_minors(0), default=0) for side in (old, new))
         if first > max([was_first, *(old.wheel_name.minors[:1] if old.wheel_name else ())]):
             was_range, now = (side.metadata.get("requires_python") or "any" for side in (old, new))
             yield "floor", f"Requires-Python rose from {was_range} to {now}", ["python"]
@@ -88,7 +88,8 @@ def _check_minimums(old: Artifact, new: Artifact) -> _Found:
 
 def _check_system_minimums(artifact: Artifact, old: LinkGraph, new: LinkGraph) -> _Found:
     before, after = (
-        describe_artifact(replace(artifact, members=(), images=(), views=(graph,)))["oldest"] for graph in (old, new)
+        describe_artifact(replace(artifact, members=(), loadable=(), link_graphs=(graph,)))["oldest"]
+        for graph in (old, new)
     )
     where = f" for {new.target.label}" * artifact.api.merges_platforms
     for key, title, was in (("glibc", "glibc", before["glibc"] or _OLDEST_GLIBC), ("macos", "macOS", before["macos"])):
@@ -99,19 +100,19 @@ def _check_system_minimums(artifact: Artifact, old: LinkGraph, new: LinkGraph) -
         subject = "macos" if new.target.system == "macos" else new.target.libc or ""
         yield "floor", f"The tag rose from {old.target.label} to {new.target.label}", [subject]
     was_level, level = (
-        max((installed.binary.isa_level for installed in graph.images), default=0) for graph in (old, new)
+        max((installed.binary.isa_level for installed in graph.loadable), default=0) for graph in (old, new)
     )
     if level > max(was_level, 1):
         yield "floor", f"The binaries{where} now need a CPU of level x86-64-v{level}", ["x86-64"]
 
 
 def _check_external_libraries(old: Artifact, new: Artifact) -> _Found:
-    systems = {(graph.target.system, graph.target.machine) for graph in old.views}
+    systems = {(graph.target.system, graph.target.machine) for graph in old.link_graphs}
     before, after = (
         {
             edge.need.name
-            for graph in side.views
-            for edge in graph.outside
+            for graph in side.link_graphs
+            for edge in graph.external
             if (graph.target.system, graph.target.machine) in systems
             and not (edge.need.optional or is_system_library(edge.need.name, graph.target))
         }
@@ -119,15 +120,15 @@ def _check_external_libraries(old: Artifact, new: Artifact) -> _Found:
     )
     known = {name.lower() for name in before}
     if names := sorted(name for name in after if name.lower() not in known and not re.match(r"python3\w*\.dll", name)):
-        yield "dependency", f"The binaries now need {listed(names, 8)} from outside the package", names
+        yield "dependency", f"The binaries now need {format_list(names, 8)} from outside the package", names
 
 
 def _check_architectures(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
     # The code of a library that is gone may have moved to another.
     members = [new.files[change.path]] if change.new else new.files.values()
     for name, toolkit in TOOLKITS.items():
-        if before := gpu_code(old.files[change.old.path], name) if change.old else []:
-            after = [item for member in members for item in gpu_code(member, name)]
+        if before := list_gpu_code(old.files[change.old.path], name) if change.old else []:
+            after = [item for member in members for item in list_gpu_code(member, name)]
             if loss := toolkit.auditor.describe_loss(before, after):
                 yield "architecture", f"{_label(old, change.path)} {loss[0]}", loss[1]
 
@@ -149,7 +150,7 @@ def _check_symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found
     # On Linux a symbol is also found in the libraries that this one needs.
     elsewhere = [
         installed.binary.exports
-        for installed in new.images
+        for installed in new.loadable
         if installed.binary.format == "elf"
         and new.reader.platform_of(installed.member) == new.reader.platform_of(change.path)
         and (installed.binary.soname or installed.name) in change.new.needs
@@ -159,7 +160,7 @@ def _check_symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found
         elsewhere += [binary.inlined for binary in old.files[change.old.path].binaries]
     public = (name for name in change.lost_symbols if not _INCIDENTAL.match(name))
     if lost := [name for name in public if not any(name in names for names in elsewhere)]:
-        yield "symbol", f"{_label(old, change.path)} no longer exports {listed(lost)}", lost
+        yield "symbol", f"{_label(old, change.path)} no longer exports {format_list(lost)}", lost
 
 
 _KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}

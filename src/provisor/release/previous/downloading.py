@@ -9,7 +9,7 @@ from provisor.support import files
 from provisor.support.events import Reporter
 from provisor.support.http import Client
 from provisor.support.locks import cache_entry, fill_once
-from provisor.toolchains.mirrors import pip_settings
+from provisor.toolchains.mirrors import read_pip_settings
 
 
 def local_path(location: str) -> Path | None:
@@ -25,12 +25,12 @@ class Downloader:
 
     @cached_property
     def _client(self) -> Client:
-        return Client(pip_settings())
+        return Client(read_pip_settings())
 
-    def page(self, url: str, accept: str) -> tuple[bytes, str] | None:
+    def fetch_page(self, url: str, accept: str) -> tuple[bytes, str] | None:
         return self._client.page(url, accept)
 
-    def file(self, url: str, name: str, sha256: str | None = None) -> Path:
+    def fetch_file(self, url: str, name: str, sha256: str | None = None) -> Path:
         if (path := local_path(url)) is not None:
             return path
         if sha256 is None:

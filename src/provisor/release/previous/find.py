@@ -33,7 +33,7 @@ from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import display
 from provisor.support.urls import without_secrets
-from provisor.toolchains.mirrors import forbids_indexes, link_places, pip_settings
+from provisor.toolchains.mirrors import forbids_indexes, list_find_links, read_pip_settings
 
 if TYPE_CHECKING:
     from provisor.packages.interface import PackageRepository
@@ -45,11 +45,11 @@ _PYPI = "https://pypi.org/simple"
 
 def list_configured_indexes() -> tuple[list[str], list[str]]:
     """Return the indexes and the find-links locations that pip or uv would search."""
-    pip = pip_settings()
+    pip = read_pip_settings()
     first = environ().get("UV_DEFAULT_INDEX") or environ().get("UV_INDEX_URL") or pip.get("index-url") or _PYPI
     more = [environ().get("UV_INDEX", ""), environ().get("UV_EXTRA_INDEX_URL", ""), pip.get("extra-index-url", "")]
     indexes = [re.sub(r"^[\w-]+=", "", url) for url in (first, *" ".join(more).split())]
-    return [] if forbids_indexes(pip) else list(dict.fromkeys(indexes)), link_places(pip)
+    return [] if forbids_indexes(pip) else list(dict.fromkeys(indexes)), list_find_links(pip)
 
 
 def list_files(name: str, index: str | None, downloader: Downloader) -> list[tuple[ReleaseFile, IndexLink]]:
@@ -59,7 +59,7 @@ def list_files(name: str, index: str | None, downloader: Downloader) -> list[tup
     pages += [f"{url.rstrip('/')}/{project}/" for url in indexes]
     found: dict[str, tuple[ReleaseFile, IndexLink]] = {}
     for link in (link for page in pages for link in _read_links(page, downloader)):
-        package = parse_filename(link.file, partial(downloader.file, link.url, link.file, link.sha256))
+        package = parse_filename(link.file, partial(downloader.fetch_file, link.url, link.file, link.sha256))
         is_plain = re.fullmatch(r"[\w.+!-]+", link.file)
         if is_plain and package.kind in ("wheel", "sdist") and package.family[1] == project:
             found.setdefault(link.file, (package, link))
@@ -70,7 +70,7 @@ def _read_links(page: str, downloader: Downloader) -> list[IndexLink]:
     try:
         if (path := local_path(page)) is not None:
             return _read_local_links(path.absolute())
-        response = downloader.page(page, SIMPLE_TYPES)
+        response = downloader.fetch_page(page, SIMPLE_TYPES)
         # A server's page may not point at this machine's files.
         return (
             [link for link in parse_links(*response) if link.url.startswith(("http://", "https://"))]

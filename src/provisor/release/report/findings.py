@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from provisor.audit.findings import Finding, Report, Severity
-from provisor.audit.registry import listed
-from provisor.audit.rules.folder import all_rules
+from provisor.audit.registry import format_list
+from provisor.audit.rules.folder import load_all_rules
 from provisor.planning.artifacts import ExpectedFile
-from provisor.release.diff.model import counted
+from provisor.release.diff.model import format_count
 from provisor.release.inventory import Inventory
 
 STATES = {"ok": "✓", "warning": "!", "error": "✕", "missing": "?", "skipped": "·"}
@@ -66,17 +66,17 @@ def group_findings(report: Report) -> list[Group]:
     groups = []
     for (severity, rule, fix, waiver), sentences in grouped.items():
         said = [
-            Message(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), listed(files, 1))
+            Message(text.partition("\n")[0], text.partition("\n")[2].removesuffix("."), format_list(files, 1))
             for text, files in list(sentences.items())[:_MAX_GROUP_SIZE]
         ]
-        explanation = " ".join(all_rules()[rule].explanation.split()) if rule in all_rules() else ""
+        explanation = " ".join(load_all_rules()[rule].explanation.split()) if rule in load_all_rules() else ""
         groups.append(Group(severity, rule, fix, explanation, waiver, said, len(sentences) - len(said)))
     return groups
 
 
 def tally(findings: Iterable[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
-    return ", ".join(counted(counts[severity], severity.value) for severity in Severity if counts[severity])
+    return ", ".join(format_count(counts[severity], severity.value) for severity in Severity if counts[severity])
 
 
 def find_states(report: Report) -> dict[str, str]:

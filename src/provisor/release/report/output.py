@@ -28,12 +28,12 @@ _SUMMARY_BYTES = 900_000  # GitHub drops a step's summary of more than 1 MiB.
 _ICONS = {"ok": "✅", "warning": "⚠️", "error": "❌", "missing": "❓", "skipped": "⏭️", "note": "💬", "waived": "☑️"}
 
 
-def page(view: ReportView, replacements: Path | None = None) -> str:
+def render_page(view: ReportView, replacements: Path | None = None) -> str:
     templates = Templates("packaging", replacements, _escape_invisible)
     return templates.render("report.html", view=view, marks=STATES, support=SUPPORT, provisor=__version__).decode()
 
 
-def summary(view: ReportView) -> str:
+def render_summary(view: ReportView) -> str:
     data = Templates("packaging", None, _escape_markdown).render("summary.md", view=view, icons=_ICONS, support=SUPPORT)
     if len(data) > _SUMMARY_BYTES:
         data = data[:_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n\nThe rest is in the HTML report.\n"

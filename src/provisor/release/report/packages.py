@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provisor.audit.artifact import code_name
+from provisor.audit.artifact import format_code_name
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
-from provisor.release.diff.model import counted
+from provisor.release.diff.model import format_count
 from provisor.release.packages import parse_filename
 from provisor.support.files import size_text
 
@@ -61,7 +61,7 @@ def make_treemap(inspection: Inspection) -> tuple[Tile, ...]:
 
 def _split_binary(binary: Mapping[str, Any]) -> Iterator[_Node]:
     code = binary["gpu"]["sizes"] if binary["gpu"] else []
-    sizes = [(code_name(item["kind"], item["architecture"]), item["size"], item["kind"]) for item in code]
+    sizes = [(format_code_name(item["kind"], item["architecture"]), item["size"], item["kind"]) for item in code]
     sizes.append(("debug", binary["debug_size"], "debug"))
     sizes.append(("host code", binary["size"] - sum(size for _, size, _ in sizes), "host"))
     for label, size, kind in sizes:
@@ -87,7 +87,7 @@ def _group_small_files(files: Mapping[str, int], smallest: float) -> Iterator[_N
                 counts[parent] += counts.pop(folder)
                 levels.setdefault(depth - 1, set()).add(parent)
     for folder, size in sizes.items():
-        some = counted(counts[folder], "smaller file")
+        some = format_count(counts[folder], "smaller file")
         label = f"{posixpath.basename(folder)}/" if folder else some
         yield _Node(label, f"{some} in {folder}/" if folder else some, size, "other")
 
@@ -170,13 +170,13 @@ def make_size_maps(inspections: Mapping[str, Inspection]) -> list[SizeMap]:
         if key not in maps and len(maps) < _MAX_MAPS and (tiles := make_treemap(inspection)):
             kinds = {part.kind for tile in tiles for part in (tile, *tile.parts)}
             legend = {kind: words for kind, words in LEGEND.items() if kind in kinds}
-            maps[key] = SizeMap(file, size_summary(inspection), tiles, legend)
+            maps[key] = SizeMap(file, summarize_size(inspection), tiles, legend)
     return list(maps.values())
 
 
-def size_summary(inspection: Inspection) -> str:
+def summarize_size(inspection: Inspection) -> str:
     unpacked = size_text(sum(file["size"] for file in inspection["files"]))
-    return f"{size_text(inspection['size'])}; {unpacked} unpacked, in {counted(len(inspection['files']), 'file')}"
+    return f"{size_text(inspection['size'])}; {unpacked} unpacked, in {format_count(len(inspection['files']), 'file')}"
 
 
 def format_minimums(inspection: Inspection, keys: Sequence[str] = tuple(_OLDEST)) -> str:
@@ -205,7 +205,9 @@ def make_binary_table(inspection: Inspection) -> list[tuple[str, str, str, str, 
             f"{binary['format']} {binary['kind']}, {' '.join(binary['machines'])}",
             size_text(binary["size"]),
             " ".join(binary["needs"]),
-            " ".join(code_name(item["kind"], item["architecture"]) for item in (binary["gpu"] or {}).get("sizes", ())),
+            " ".join(
+                format_code_name(item["kind"], item["architecture"]) for item in (binary["gpu"] or {}).get("sizes", ())
+            ),
         )
         for binary in sorted(inspection["binaries"], key=lambda binary: -binary["size"])
     ]

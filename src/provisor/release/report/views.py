@@ -6,19 +6,19 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from provisor.audit.findings import Report
-from provisor.audit.registry import listed
+from provisor.audit.registry import format_list
 from provisor.release.diff.model import (
     Diff,
     FileChange,
     PackageDiff,
     Row,
-    binary_rows,
     binary_state,
     count_changes,
-    counted,
+    format_count,
+    format_size_change,
     is_record,
-    metadata_rows,
-    size_change,
+    make_binary_rows,
+    make_metadata_rows,
 )
 from provisor.release.packages import parse_filename
 from provisor.release.report import packages
@@ -73,7 +73,10 @@ def _describe_changes(diff: Diff) -> Changes:
         diff.old,
         diff.new,
         diff.differs,
-        [(risk.kind, risk.message, "" if diff.is_one_package else listed(risk.packages, 3)) for risk in diff.risks],
+        [
+            (risk.kind, risk.message, "" if diff.is_one_package else format_list(risk.packages, 3))
+            for risk in diff.risks
+        ],
         list(_describe_files(diff, "", texts))[:_MAX_CHANGED_FILES],
         [_describe_package(package, texts) for package in diff.packages],
     )
@@ -88,7 +91,7 @@ class _TextDiffs:
 
     def make_view(self, change: FileChange, package: str) -> FileView:
         if change.diff is None or is_record(change.path):
-            return FileView(change.path, "changed", size_change(change.old_size, change.new_size))
+            return FileView(change.path, "changed", format_size_change(change.old_size, change.new_size))
         lines = change.diff.split("\n")[2:-1]
         note = f"+{sum(line[0] == '+' for line in lines)} \N{MINUS SIGN}{sum(line[0] == '-' for line in lines)}"
         if (first := self._shown.setdefault(change.diff, package)) != package:
@@ -100,7 +103,7 @@ class _TextDiffs:
             text = line.removesuffix("\r")[:_MAX_LINE_LENGTH] + "…" * bool(line[_MAX_LINE_LENGTH:])
             shown.append((_LINE_KINDS.get(line[0], "same"), text))
         if rest := len(lines) - len(shown):
-            shown.append(("at", f"and {counted(rest, 'more line')}, which provisor diff prints"))
+            shown.append(("at", f"and {format_count(rest, 'more line')}, which provisor diff prints"))
         self._remaining -= sum(len(line) + 30 for _, line in shown)
         return FileView(change.path, "changed", note, shown)
 
@@ -116,10 +119,10 @@ def _describe_package(package: PackageDiff, texts: _TextDiffs) -> PackageView:
     binaries = [
         (change.path, binary_state(change), rows)
         for change in package.binaries
-        if (rows := list(binary_rows(change, _MAX_SYMBOLS)))
+        if (rows := list(make_binary_rows(change, _MAX_SYMBOLS)))
     ]
-    summary = f"{size_change(package.old_size, package.new_size)}; {count_changes(package)}"
-    metadata, more = metadata_rows(package), len(files[_MAX_CHANGED_FILES:])
+    summary = f"{format_size_change(package.old_size, package.new_size)}; {count_changes(package)}"
+    metadata, more = make_metadata_rows(package), len(files[_MAX_CHANGED_FILES:])
     return PackageView(package.new, package.old, summary, metadata, binaries, files[:_MAX_CHANGED_FILES], more)
 
 
@@ -160,7 +163,11 @@ def release_view(result: ReleaseResult) -> ReportView:
         ("Files", f"{len(index.artifacts)}, {size_text(sum(item.size for item in index.artifacts))}"),
         ("Findings", tally(findings) or "none"),
         *([(f"Since {result.diff.old}", _risk_count(result.diff))] if result.diff else []),
-        *([("Signed", counted(signed, "package"))] if (signed := sum(item.signed for item in index.artifacts)) else []),
+        *(
+            [("Signed", format_count(signed, "package"))]
+            if (signed := sum(item.signed for item in index.artifacts))
+            else []
+        ),
         *([("Commit", index.commit[:12])] if index.commit else []),
     ]
     files = [
@@ -197,7 +204,7 @@ def validation_view(report: Report) -> ReportView:
     headings, kinds = ("Package", "State", "Kind", "Size", "SHA-256"), ("path", "state", "text", "number", "hash")
     return ReportView(
         kind="Validation",
-        title=names[0] if len(names) == 1 else counted(len(names), "package"),
+        title=names[0] if len(names) == 1 else format_count(len(names), "package"),
         verdict="Passed" if report.ok else "Failed",
         state="ok" if report.ok else "error",
         facts=[("Findings", tally(report.findings) or "none"), *waived],
@@ -208,7 +215,7 @@ def validation_view(report: Report) -> ReportView:
 
 def inspection_view(file: str, inspection: Mapping[str, Any]) -> ReportView:
     facts = {
-        "Size": packages.size_summary(inspection),
+        "Size": packages.summarize_size(inspection),
         "Platforms": ", ".join(inspection["platforms"]),
         "Needs at least": packages.format_minimums(inspection),
     }
@@ -241,7 +248,7 @@ def diff_view(diff: Diff) -> ReportView:
         title=_title(diff),
         verdict=_risk_count(diff).capitalize() if diff.differs else "No difference",
         state="warning" if diff.risks else "ok",
-        facts=[("Compared with", diff.old), count, ("Size", size_change(old, new))],
+        facts=[("Compared with", diff.old), count, ("Size", format_size_change(old, new))],
         changes=_describe_changes(diff),
     )
 
@@ -254,4 +261,4 @@ def _title(diff: Diff) -> str:
 
 
 def _risk_count(diff: Diff) -> str:
-    return f"{counted(len(diff.risks), 'change')} could break users" if diff.risks else "no risky change"
+    return f"{format_count(len(diff.risks), 'change')} could break users" if diff.risks else "no risky change"

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
-from provisor.audit.artifact import Artifact, code_name, lost_code
+from provisor.audit.artifact import Artifact, find_lost_code, format_code_name
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
 from provisor.formats.binary import GpuCode
-from provisor.formats.elf_stub import stub_library
+from provisor.formats.elf_stub import build_stub_library
 from provisor.registry import TOOLKITS
 from provisor.toolkits.cuda import libraries
 from provisor.toolkits.cuda.libraries import find_cuda_majors, load_table, wheel_majors
@@ -106,7 +106,7 @@ class CudaAuditor(ToolkitAuditor):
         return {"cuda": str(major) if major else None, "driver": libraries.oldest_driver(str(major)) if major else None}
 
     def describe_loss(self, before: Sequence[GpuCode], after: Sequence[GpuCode]) -> tuple[str, list[str]] | None:
-        lost, order = [item for item in lost_code(before, after) if item.kind != "lto"], list(Support)
+        lost, order = [item for item in find_lost_code(before, after) if item.kind != "lto"], list(Support)
         worse = {
             name: now
             for name, number in _GPUS.items()
@@ -115,7 +115,7 @@ class CudaAuditor(ToolkitAuditor):
         has_lost_future = has_portable_ptx(before) and not has_portable_ptx(after)
         if not (worse or has_lost_future or any(item.kind == "sass" for item in lost)):
             return None
-        names = [code_name(item.kind, item.architecture) for item in lost]
+        names = [format_code_name(item.kind, item.architecture) for item in lost]
         message = f"lost {', '.join(names)}"
         for level, words in ((Support.NONE, "It no longer runs on"), (Support.JIT, "It now needs JIT on")):
             if affected := [name for name, now in worse.items() if now is level]:
@@ -124,11 +124,11 @@ class CudaAuditor(ToolkitAuditor):
 
     def write_stub_driver(self, graph: LinkGraph, folder: Path) -> None:
         prefixes = TOOLKITS["cuda"].driver_symbols
-        functions = {name for file in graph.images for name in file.binary.imports if name.startswith(prefixes)}
+        functions = {name for file in graph.loadable for name in file.binary.imports if name.startswith(prefixes)}
         functions.update(_STUB_FUNCTIONS)
-        needed = {edge.need.name for edge in graph.outside if "/" not in edge.need.name}
+        needed = {edge.need.name for edge in graph.external if "/" not in edge.need.name}
         for name in {"libcuda.so.1", *filter(libraries.comes_with_driver, needed)}:
-            (folder / name).write_bytes(stub_library(name, functions, _STUB_LIBRARY, graph.target.machine))
+            (folder / name).write_bytes(build_stub_library(name, functions, _STUB_LIBRARY, graph.target.machine))
 
     def runtime_extras(self, artifact: Artifact, needed: Collection[str]) -> dict[str, int]:
         own = [name for name in needed if libraries.is_nvidia_library(name)]

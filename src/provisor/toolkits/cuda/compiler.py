@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from provisor.cmake.compiler_cache import StablePaths
 from provisor.manifest.values import origin
-from provisor.planning.cells import untyped
+from provisor.planning.cells import strip_types
 from provisor.planning.model import Cell
 from provisor.platforms.table import Platform
 from provisor.support.environment import environ, which
@@ -104,7 +104,7 @@ def _allows_any_compiler(defines: Mapping[str, str]) -> bool:
     return "allow-unsupported-compiler" in " ".join(flags)
 
 
-def spare_threads(compile_commands: Path, jobs: int) -> dict[str, str]:
+def use_spare_threads(compile_commands: Path, jobs: int) -> dict[str, str]:
     """Return variables that let nvcc compile architectures in parallel when there are fewer sources than jobs.
 
     A variable is used instead of a flag, so that changing the number of jobs recompiles nothing.
@@ -209,7 +209,7 @@ class CudaCompiler(ToolkitCompiler):
             )
 
     def accepts(self, compiler: Compiler, found: ToolkitInstallation | None, cell: Cell) -> bool:
-        defines = untyped(cell.defines)
+        defines = strip_types(cell.defines)
         if defines.get("CMAKE_CUDA_HOST_COMPILER") or environ().get("CUDAHOSTCXX") or _allows_any_compiler(defines):
             return True
         newest = read_compiler_limits(found) if found else {"gcc": libraries.newest_gcc(cell.cuda or "")}
@@ -240,10 +240,10 @@ class CudaCompiler(ToolkitCompiler):
     def choose_host_compiler(
         self, selection: ToolchainSelection, found: ToolkitInstallation, gcc: Gcc | None, runner: Runner
     ) -> Path | None:
-        defines = untyped(selection.cell.defines)
+        defines = strip_types(selection.cell.defines)
         named = defines.get("CMAKE_CUDA_HOST_COMPILER")
         if gcc and not named:
-            named = str(gcc.program("g++"))
+            named = str(gcc.executable("g++"))
             if not Path(named).exists():
                 return Path(named)  # A dry run.
         compiler = None if isinstance(selection.compiler, PackageRequest) else selection.compiler
@@ -291,7 +291,7 @@ class CudaCompiler(ToolkitCompiler):
         return env | ({"CUDAHOSTCXX": str(host)} if (host := toolchain.toolkit_host_compiler) else {})
 
     def idle_cpu_environment(self, tree: Path, jobs: int, env: Mapping[str, str]) -> dict[str, str]:
-        return {} if "NVCC_APPEND_FLAGS" in env else spare_threads(tree / "compile_commands.json", jobs)
+        return {} if "NVCC_APPEND_FLAGS" in env else use_spare_threads(tree / "compile_commands.json", jobs)
 
     def library_folders(self, found: ToolkitInstallation) -> list[Path]:
         # A conda prefix's lib also has a C++ runtime and much else, so the narrowest folder is used.

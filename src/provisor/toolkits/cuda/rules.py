@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from provisor.audit.artifact import Artifact, architectures_of, code_name, gpu_code
+from provisor.audit.artifact import Artifact, format_code_name, list_architectures, list_gpu_code
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, cell_for, plugins_of
-from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, listed, rule
-from provisor.audit.rules.libraries import missing_versions
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, find_cell, find_plugins
+from provisor.audit.registry import BINARY_KINDS, INSTALLABLE_KINDS, Problem, format_list, rule
+from provisor.audit.rules.libraries import find_missing_versions
 from provisor.toolkits.cuda import auditor, libraries
 from provisor.toolkits.interface import Architecture
 
 
 def _find_nvidia_needs(artifact: Artifact) -> Iterator[tuple[LinkGraph, LinkEdge]]:
     """Yield the links to NVIDIA libraries that are not in the package."""
-    for graph in artifact.views:
-        inside = {name for file in graph.images for name in (file.name, file.binary.soname)}
-        for edge in graph.outside:
+    for graph in artifact.link_graphs:
+        inside = {name for file in graph.loadable for name in (file.name, file.binary.soname)}
+        for edge in graph.external:
             if libraries.is_nvidia_library(edge.need.name) and edge.need.name not in inside:
                 yield graph, edge
 
@@ -58,13 +58,13 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
     needs: dict[tuple[str, bool], list[str]] = {}
     for graph, edge in _find_nvidia_needs(artifact):
         if edge.is_core:
-            cell = cell_for(artifact, graph.target)
+            cell = find_cell(artifact, graph.target)
             owners = [provider for provider in cell.providers.values() if provider.toolkit == "cuda"] if cell else []
             is_plugin = bool(owners) and all(provider.libraries for provider in owners)
-            needs.setdefault((edge.user.member, is_plugin), []).append(edge.need.name)
+            needs.setdefault((edge.dependent.member, is_plugin), []).append(edge.need.name)
     for (member, is_plugin), names in needs.items():
         message = (
-            f"is loaded on import, and needs {listed(names)}" + ", though the plan makes CUDA a plugin" * is_plugin
+            f"is loaded on import, and needs {format_list(names)}" + ", though the plan makes CUDA a plugin" * is_plugin
         )
         fix = "Link CUDA only into a plugin that is opened at run time, or link cudart statically."
         yield Problem(member, message, fix, Severity.ERROR if is_plugin else None)
@@ -79,7 +79,7 @@ def cuda_major_is_stated(artifact: Artifact) -> Iterator[Problem]:
         if major not in stated and not _find_conflicting_majors(artifact, major):
             fix = f"Put CUDA {major} in the package's name, or require NVIDIA's packages for it, at least in an extra."
             message = f"needs {edge.need.name}, and nothing in the metadata says CUDA {major}"
-            yield Problem(edge.user.member, message, fix)
+            yield Problem(edge.dependent.member, message, fix)
 
 
 def _find_conflicting_majors(artifact: Artifact, major: int) -> set[int]:
@@ -93,9 +93,11 @@ def dependencies_are_of_the_linked_major(artifact: Artifact) -> Iterator[Problem
     """It needs one CUDA major's libraries, such as `libcudart.so.12`, and depends on another's wheels."""
     for major, edge in _group_by_major(artifact).items():
         if others := _find_conflicting_majors(artifact, major):
-            majors = listed([str(other) for other in sorted(others)])
+            majors = format_list([str(other) for other in sorted(others)])
             fix = f"Depend on NVIDIA's wheels for CUDA {major}, or build with the other toolkit."
-            yield Problem(edge.user.member, f"needs {edge.need.name}, and the dependencies install CUDA {majors}", fix)
+            yield Problem(
+                edge.dependent.member, f"needs {edge.need.name}, and the dependencies install CUDA {majors}", fix
+            )
 
 
 @rule("gpu-runtime-missing", Severity.WARNING)
@@ -104,17 +106,19 @@ def dependencies_have_the_nvidia_libraries(artifact: Artifact) -> Iterator[Probl
     user's system. It is an error when one has the library and lacks a symbol version that is needed."""
     missing: dict[str, list[str]] = {}
     for graph, edge in _find_nvidia_needs(artifact):
-        if not (artifact.supply and artifact.supply.is_complete) or libraries.comes_with_driver(edge.need.name):
+        if not (
+            artifact.dependency_libraries and artifact.dependency_libraries.is_complete
+        ) or libraries.comes_with_driver(edge.need.name):
             continue
-        library = artifact.supply.find(edge.need.name, graph.target)
+        library = artifact.dependency_libraries.find(edge.need.name, graph.target)
         if library is None:
-            missing.setdefault(edge.user.member, []).append(edge.need.name)
-        elif versions := missing_versions(edge, library.binary.defined_versions):
-            message = f"needs {listed(versions)} from {edge.need.name}, and the one in {library.package} lacks it"
-            yield Problem(edge.user.member, message, "Require a version that has it.", Severity.ERROR)
+            missing.setdefault(edge.dependent.member, []).append(edge.need.name)
+        elif versions := find_missing_versions(edge, library.binary.defined_versions):
+            message = f"needs {format_list(versions)} from {edge.need.name}, and the one in {library.package} lacks it"
+            yield Problem(edge.dependent.member, message, "Require a version that has it.", Severity.ERROR)
     for member, names in missing.items():
         fix = "Depend on NVIDIA's packages for them, or tell users to install them."
-        yield Problem(member, f"needs {listed(names)}, which no dependency installs", fix)
+        yield Problem(member, f"needs {format_list(names)}, which no dependency installs", fix)
 
 
 @rule("gpu-runtime-partial", Severity.WARNING, *BINARY_KINDS)
@@ -127,7 +131,7 @@ def bundled_runtimes_are_complete(artifact: Artifact) -> Iterator[Problem]:
     for member in bundled:
         if missing := [name for name in libraries.opened_by(member.name) if name not in present]:
             fix = "Leave it out and depend on NVIDIA's package, or bundle them all under their own names."
-            yield Problem(member.path, f"is bundled without {listed(missing)}, which it opens at run time", fix)
+            yield Problem(member.path, f"is bundled without {format_list(missing)}, which it opens at run time", fix)
 
 
 @rule("gpu-no-ptx", Severity.WARNING, *BINARY_KINDS)
@@ -135,10 +139,10 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
     """A library has no PTX that a later GPU can compile: none at all, or only for one GPU or family, such as
     `90a`. It will not run on GPUs newer than its machine code."""
     for member in artifact.binaries:
-        code = [item for item in gpu_code(member, "cuda") if item.kind != "lto"]
+        code = [item for item in list_gpu_code(member, "cuda") if item.kind != "lto"]
         if code and not auditor.has_portable_ptx(code) and not libraries.is_nvidia_library(member.name):
-            ptx = architectures_of(code, "ptx")
-            has = f"PTX only for {listed(ptx)}" if ptx else "no PTX"
+            ptx = list_architectures(code, "ptx")
+            has = f"PTX only for {format_list(ptx)}" if ptx else "no PTX"
             newest = max(auditor.capability(item.architecture) for item in code)
             fix = (
                 f"Add PTX for its newest plain architecture: {newest}+ptx in a manifest, or {newest}-virtual in CMake."
@@ -155,7 +159,7 @@ def no_gpu_falls_between(artifact: Artifact) -> Iterator[Problem]:
     """A library runs on older and on newer GPUs, and not on some between them. PTX runs only on GPUs from its own
     architecture on, so `90, 120+ptx` leaves out the B200."""
     for member in artifact.binaries:
-        code = gpu_code(member, "cuda")
+        code = list_gpu_code(member, "cuda")
         if auditor.has_portable_ptx(code) and (gpus := auditor.find_excluded_gpus(code)):
             fix = "Add their architectures, or PTX for an older one."
             yield Problem(member.path, f"does not run on {', '.join(gpus)}", fix)
@@ -167,15 +171,15 @@ def planned_architectures_are_present(artifact: Artifact) -> Iterator[Problem]:
     architectures of its own, or because separable compilation leaves no PTX. It is a warning when the manifest lists
     no architectures, or when a provider has no GPU code at all."""
     fix = "Let the target inherit CMAKE_CUDA_ARCHITECTURES, or change the manifest's `architectures`."
-    for graph in artifact.views:
-        cell = cell_for(artifact, graph.target)
+    for graph in artifact.link_graphs:
+        cell = find_cell(artifact, graph.target)
         if cell is None or cell.toolkit_name not in (None, "cuda") or not cell.architectures:
             continue
         from provisor.manifest.loader import is_built_in
 
-        own = [file for file in graph.images if not libraries.is_nvidia_library(file.name)]
+        own = [file for file in graph.loadable if not libraries.is_nvidia_library(file.name)]
         for name, provider in cell.providers.items():
-            plugins = plugins_of(cell, own, name)
+            plugins = find_plugins(cell, own, name)
             candidates = plugins if provider.libraries else own * bool(provider.toolkit)
             with_code = [file for file in candidates if file.binary.gpu]
             # Compiled in, the provider's code is in no known library, so any of them may have it.
@@ -183,7 +187,7 @@ def planned_architectures_are_present(artifact: Artifact) -> Iterator[Problem]:
                 if missing := _find_missing_code(cell.architectures, group):
                     # A default architecture is not promised by the manifest, so lacking it is only a warning.
                     is_default = all(is_built_in(item.name) for item in cell.architectures)
-                    message = f"has no {listed(missing, 12)}, which the plan requires"
+                    message = f"has no {format_list(missing, 12)}, which the plan requires"
                     yield Problem(group[0].member, message, fix, Severity.WARNING if is_default else None)
             lists_architectures = not all(map(is_built_in, provider.architectures))
             if lists_architectures and not with_code and (plugins or not provider.libraries):
@@ -194,4 +198,4 @@ def planned_architectures_are_present(artifact: Artifact) -> Iterator[Problem]:
 def _find_missing_code(architectures: Sequence[Architecture], binaries: Sequence[InstalledBinary]) -> list[str]:
     present = {(code.kind, code.architecture) for file in binaries for code in file.binary.gpu}
     planned = [(kind, str(item.name)) for item in architectures for kind in ("sass", "ptx") if getattr(item, kind)]
-    return [code_name(*item) for item in planned if item not in present]
+    return [format_code_name(*item) for item in planned if item not in present]

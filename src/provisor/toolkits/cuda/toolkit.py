@@ -144,6 +144,7 @@ class CudaToolkit(GpuToolkit):
     vendor = "NVIDIA"
     default_version = "13.0"
     wheel_label = "cu"
+    tool_names = ("nvcc", "ptxas", "nvlink")
     code_sections = (".nv_fatbin", ".nv_fatb")  # PE cuts a section's name to eight characters.
     code_prefixes: Mapping[str, str] = {"sass": "sm", "ptx": "compute"}
     driver_symbols = (*(f"cu{letter}" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), "nvml")

@@ -48,7 +48,7 @@ def members_match_their_hashes(artifact: Artifact) -> Iterator[Problem]:
     exempt = _unhashed_paths(artifact)
     for member in artifact.members:
         row = rows.get(member.path)
-        if row is None or member.damage or member.path in exempt:
+        if row is None or member.error or member.path in exempt:
             continue
         digest = member.digests.get(row.algorithm)
         if row.algorithm not in RECORD_ALGORITHMS or digest is None:

@@ -5,12 +5,12 @@ from email.parser import BytesHeaderParser
 
 from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkGraph, built_for
-from provisor.audit.registry import Problem, listed, rule
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, describe_platform
+from provisor.audit.registry import Problem, format_list, rule
 from provisor.platforms import python_abi
 from provisor.platforms.python_abi import Interpreter
-from provisor.platforms.systems import forbidden_symbols, is_system_library, is_too_new, version_number
-from provisor.platforms.targets import libc_of
+from provisor.platforms.systems import get_forbidden_symbols, is_system_library, is_too_new, parse_symbol_version
+from provisor.platforms.targets import detect_libc
 
 _REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
 
@@ -21,12 +21,12 @@ def _find_unloadable(graph: LinkGraph) -> list[InstalledBinary]:
     These are extensions with no compatible build, and libraries that the core needs. In a wheel with no
     extension, they are the libraries and commands, unless one of them is compatible.
     """
-    loadable = {binary.module for binary in graph.images}
-    unloadable = [binary for binary in graph.offered if binary.module not in loadable]
-    if any(binary.is_extension for binary in graph.offered):
-        needed = {edge.need.name.rpartition("/")[2].lower() for edge in graph.outside if edge.is_core}
+    loadable = {binary.module for binary in graph.loadable}
+    unloadable = [binary for binary in graph.candidates if binary.module not in loadable]
+    if any(binary.is_extension for binary in graph.candidates):
+        needed = {edge.need.name.rpartition("/")[2].lower() for edge in graph.external if edge.is_core}
         # Beside compatible extensions, one for another system is just unused; one for another CPU is a mistake.
-        has_own = any(binary.is_extension for binary in graph.images)
+        has_own = any(binary.is_extension for binary in graph.loadable)
         extensions = [
             binary
             for binary in unloadable
@@ -34,11 +34,11 @@ def _find_unloadable(graph: LinkGraph) -> list[InstalledBinary]:
         ]
         return [*extensions, *(binary for binary in unloadable if binary.name.lower() in needed)]
     essential = [binary for binary in unloadable if binary.binary.kind == "library" or binary.path.startswith("bin/")]
-    return [] if graph.images else essential
+    return [] if graph.loadable else essential
 
 
 def _unloadable_by_cause(artifact: Artifact) -> Iterator[tuple[str, LinkGraph, InstalledBinary]]:
-    for graph in artifact.views:
+    for graph in artifact.link_graphs:
         for binary in {binary.member: binary for binary in _find_unloadable(graph)}.values():
             if graph.target.has_machine(binary.binary):
                 yield "libc", graph, binary
@@ -53,7 +53,7 @@ def pure_wheels_have_no_extension(artifact: Artifact) -> Iterator[Problem]:
     """A wheel whose platform tag is `any` contains an extension module. Installers put it on every system, and
     it imports on one."""
     if artifact.wheel_name and "any" in artifact.wheel_name.platforms:
-        for binary in artifact.images:
+        for binary in artifact.loadable:
             if binary.is_extension:
                 message = "is an extension module, in a wheel for any platform"
                 yield Problem(binary.member, message, "Give the wheel platform tags, and build one for each platform.")
@@ -65,7 +65,7 @@ def binaries_are_for_the_tagged_architecture(artifact: Artifact) -> Iterator[Pro
     system than the platform tag names. The usual cause is cross-compiling with the host's compiler."""
     for cause, graph, binary in _unloadable_by_cause(artifact):
         if cause == "machine":
-            message = f"is built for {built_for(binary)}, and the tag is {graph.target.label}"
+            message = f"is built for {describe_platform(binary)}, and the tag is {graph.target.label}"
             yield Problem(binary.member, message, "Build it with the target's compiler, or correct the tag.")
 
 
@@ -76,16 +76,16 @@ def binaries_run_on_the_tagged_libc(artifact: Artifact) -> Iterator[Problem]:
     from libraries in the package do not count."""
     for cause, graph, binary in _unloadable_by_cause(artifact):
         if cause == "libc":
-            message = f"needs {libc_of(binary.binary)}, and {graph.target.label} has {graph.target.libc}"
+            message = f"needs {detect_libc(binary.binary)}, and {graph.target.label} has {graph.target.libc}"
             yield Problem(binary.member, message, "Build it on the system that the tag names.")
-    for graph in artifact.views:
+    for graph in artifact.link_graphs:
         newest: dict[str, dict[str, str]] = {}
-        for edge in graph.outside:
+        for edge in graph.external:
             versions = edge.need.versions if is_system_library(edge.need.name, graph.target) else ()
             for version in (item for item in versions if is_too_new(item, graph.target)):
-                families, family = newest.setdefault(edge.user.member, {}), version.partition("_")[0]
+                families, family = newest.setdefault(edge.dependent.member, {}), version.partition("_")[0]
                 known = families.get(family, version)
-                families[family] = max(version, known, key=lambda name: version_number(name) or ())
+                families[family] = max(version, known, key=lambda name: parse_symbol_version(name) or ())
         for member, families in newest.items():
             message = f"needs {', '.join(sorted(families.values()))}, which {graph.target.label} does not have"
             yield Problem(member, message, "Build on an older system, or against an older sysroot, or raise the tag.")
@@ -101,8 +101,8 @@ def binaries_run_on_the_tagged_macos(artifact: Artifact) -> Iterator[Problem]:
             message = f"has no {graph.target.machine} slice, and the tag is {graph.target.label}"
             fix = 'Build with CMAKE_OSX_ARCHITECTURES="x86_64;arm64", or tag the wheel for one architecture.'
             yield Problem(binary.member, message, fix)
-    for graph in artifact.views:
-        for binary in graph.images:
+    for graph in artifact.link_graphs:
+        for binary in graph.loadable:
             claimed, needed = graph.target.oldest, binary.binary.minimum_os
             if claimed and needed and needed > claimed:
                 yield Problem(
@@ -118,16 +118,18 @@ def binaries_run_on_the_tagged_macos(artifact: Artifact) -> Iterator[Problem]:
 def every_binary_can_be_used(artifact: Artifact) -> Iterator[Problem]:
     """A binary that no system under the wheel's tags can load, and that the wheel works without: a `.dylib`
     in a Linux wheel, or a helper executable for another architecture."""
-    accounted = {binary.member for graph in artifact.views for binary in (*graph.images, *_find_unloadable(graph))}
-    for binary in artifact.images if artifact.views else ():
+    accounted = {
+        binary.member for graph in artifact.link_graphs for binary in (*graph.loadable, *_find_unloadable(graph))
+    }
+    for binary in artifact.loadable if artifact.link_graphs else ():
         if binary.member not in accounted:
             accounted.add(binary.member)
-            message = f"is built for {built_for(binary)}, which the tags do not cover"
+            message = f"is built for {describe_platform(binary)}, which the tags do not cover"
             yield Problem(binary.member, message, "Leave it out of this wheel.")
-    is_macos_only = all(graph.target.system == "macos" for graph in artifact.views)
-    for graph in artifact.views if is_macos_only else ():
-        own = {binary.member for binary in (*graph.images, *_find_unloadable(graph))}
-        partial = {binary.member for other in artifact.views for binary in other.images} - own
+    is_macos_only = all(graph.target.system == "macos" for graph in artifact.link_graphs)
+    for graph in artifact.link_graphs if is_macos_only else ():
+        own = {binary.member for binary in (*graph.loadable, *_find_unloadable(graph))}
+        partial = {binary.member for other in artifact.link_graphs for binary in other.loadable} - own
         for member in sorted(partial):
             yield Problem(member, f"has no {graph.target.machine} slice", "Build it for both architectures.")
 
@@ -136,7 +138,7 @@ def every_binary_can_be_used(artifact: Artifact) -> Iterator[Problem]:
 def binaries_run_on_any_x86_64(artifact: Artifact) -> Iterator[Problem]:
     """A binary is marked as needing x86-64-v2 or later, which no platform tag can say. glibc refuses to load
     it on an older CPU."""
-    for binary in (binary for graph in artifact.views for binary in graph.images):
+    for binary in (binary for graph in artifact.link_graphs for binary in graph.loadable):
         if binary.binary.isa_level > 1:
             message = f"needs x86-64-v{binary.binary.isa_level}"
             yield Problem(binary.member, message, "Build it, and what it bundles, with -march=x86-64.")
@@ -146,12 +148,12 @@ def binaries_run_on_any_x86_64(artifact: Artifact) -> Iterator[Problem]:
 def symbols_exist_on_every_distribution(artifact: Artifact) -> Iterator[Problem]:
     """A binary uses a symbol that manylinux forbids, since only some distributions export it: zlib's private
     functions, for instance, or `PyFPE_jbuf`."""
-    for graph in artifact.views:
-        for edge in graph.outside:
-            forbidden = forbidden_symbols(edge.need.name, graph.target) | {"PyFPE_jbuf"}
-            if used := sorted(edge.user.binary.imports & forbidden):
+    for graph in artifact.link_graphs:
+        for edge in graph.external:
+            forbidden = get_forbidden_symbols(edge.need.name, graph.target) | {"PyFPE_jbuf"}
+            if used := sorted(edge.dependent.binary.imports & forbidden):
                 message = f"uses {', '.join(used)}, which {graph.target.label} forbids"
-                yield Problem(edge.user.member, message, "Use the library's public functions, or bundle it.")
+                yield Problem(edge.dependent.member, message, "Use the library's public functions, or bundle it.")
 
 
 @rule("tag-mismatch", Severity.WARNING, "wheel")
@@ -183,11 +185,11 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
     if name is None:
         return
     tag = f"{'.'.join(name.pythons)}-{'.'.join(name.abis)}"
-    exact = set(filter(None, map(python_abi.interpreter_of_tag, name.abis)))
+    exact = set(filter(None, map(python_abi.parse_abi_tag, name.abis)))
     minors, is_stable = name.minors, name.is_stable_abi
-    for graph in artifact.views:
+    for graph in artifact.link_graphs:
         modules: dict[str, list[InstalledBinary]] = {}
-        for binary in graph.images:
+        for binary in graph.loadable:
             if binary.is_extension:
                 modules.setdefault(binary.module, []).append(binary)
         for builds in modules.values():
@@ -195,12 +197,12 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
                 yield from _check_interpreters(builds, sorted(exact, key=str), tag)
             elif is_stable or name.abis == ("none",):
                 oldest = min(minors, default=OLDEST_MINOR)
-                claimed = minors if minors and not is_stable else artifact.admitted_minors(oldest)
+                claimed = minors if minors and not is_stable else artifact.list_allowed_minors(oldest)
                 yield from _check_interpreters(
                     builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable
                 )
             for binary in builds:
-                if not python_abi.interpreters_of(binary.name, binary.binary) and (
+                if not python_abi.find_interpreters(binary.name, binary.binary) and (
                     is_stable or ".abi3." in binary.name
                 ):
                     yield from _check_stable_abi(binary, graph, min(minors, default=None), is_stable)
@@ -213,14 +215,16 @@ def _check_interpreters(
         if python_abi.is_for_another_implementation(binary.name):
             return open_ended
         lacks_abi = ".abi3." in binary.name and python.free_threaded
-        return python_abi.interpreters_of(binary.name, binary.binary) <= {python} and not lacks_abi
+        return python_abi.find_interpreters(binary.name, binary.binary) <= {python} and not lacks_abi
 
     unsupported = [python for python in claimed if not any(loads_in(binary, python) for binary in builds)]
     # setuptools names a ctypes library like a module; only one with an entry point is ever imported.
     is_imported = any(name.startswith(python_abi.ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
     if unsupported and (is_imported or not open_ended):
-        own = {str(python) for binary in builds for python in python_abi.interpreters_of(binary.name, binary.binary)}
-        message = f"is for {listed(sorted(own)) or 'another ABI'}, and a {tag} wheel is installed on {unsupported[0]}"
+        own = {str(python) for binary in builds for python in python_abi.find_interpreters(binary.name, binary.binary)}
+        message = (
+            f"is for {format_list(sorted(own)) or 'another ABI'}, and a {tag} wheel is installed on {unsupported[0]}"
+        )
         # A wheel with a build for each of several Pythons works on those, and is probably not meant for the others.
         severity = Severity.WARNING if open_ended and len(builds) > 1 else None
         yield Problem(builds[0].member, message + " too" * (len(unsupported) < len(claimed)), _REBUILD, severity)
@@ -229,17 +233,17 @@ def _check_interpreters(
 def _check_stable_abi(
     binary: InstalledBinary, graph: LinkGraph, floor: int | None, is_claimed: bool
 ) -> Iterator[Problem]:
-    stable = python_abi.stable_symbols()
-    own = {name for other in graph.images for name in other.binary.exports}
+    stable = python_abi.load_stable_symbols()
+    own = {name for other in graph.loadable for name in other.binary.exports}
     used = {name for name in binary.binary.imports - own if name.startswith(python_abi.SYMBOL_PREFIXES)}
     fix = "Compile with Py_LIMITED_API set to the tag's version, or tag the wheel for one Python."
     if outside := sorted(used - stable.keys()):
         # Another package's library may export names that only look like Python's.
         links_outside = any(
-            edge.user is binary and not is_system_library(edge.need.name, graph.target) for edge in graph.outside
+            edge.dependent is binary and not is_system_library(edge.need.name, graph.target) for edge in graph.external
         )
         severity = None if is_claimed and not links_outside else Severity.WARNING
-        yield Problem(binary.member, f"uses {listed(outside)}, outside the stable ABI", fix, severity)
+        yield Problem(binary.member, f"uses {format_list(outside)}, outside the stable ABI", fix, severity)
     if floor and (later := sorted(f"{name} (3.{stable[name]})" for name in used if stable.get(name, 0) > floor)):
-        message = f"uses {listed(later)}, which the stable ABI of 3.{floor} does not have"
+        message = f"uses {format_list(later)}, which the stable ABI of 3.{floor} does not have"
         yield Problem(binary.member, message, fix, None if is_claimed else Severity.WARNING)

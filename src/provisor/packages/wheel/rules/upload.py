@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import installed_path
-from provisor.audit.registry import ArtifactSet, Problem, listed, release_rule, rule
+from provisor.audit.link_graph import to_installed_path
+from provisor.audit.registry import ArtifactSet, Problem, format_list, release_rule, rule
 
 _MAX_SUMMARY = 512
 _MAX_RENDERED = 1_000_000
@@ -101,14 +101,16 @@ def wheels_of_one_version_require_the_same(release: ArtifactSet) -> Iterator[tup
         for wheel in wheels:
             other = first.setdefault(canonicalize_version(wheel.version or ""), wheel)
             if different := sorted(map(str, set(wheel.requirements) ^ set(other.requirements))):
-                message = f"and that of {other.path.name} differ in {listed(different)}"
+                message = f"and that of {other.path.name} differ in {format_list(different)}"
                 fix = "Give every wheel the same list, with environment markers."
                 yield wheel, Problem(wheel.dist_info("METADATA"), message, fix)
 
 
 def _can_coexist(first: Artifact, second: Artifact) -> bool:
     """Return whether one environment could install both wheels."""
-    systems = [{(graph.target.system, graph.target.machine) for graph in wheel.views} for wheel in (first, second)]
+    systems = [
+        {(graph.target.system, graph.target.machine) for graph in wheel.link_graphs} for wheel in (first, second)
+    ]
     abis = [
         {abi for abi in wheel.wheel_name.abis if abi.startswith("cp")} if wheel.wheel_name else set()
         for wheel in (first, second)
@@ -123,12 +125,12 @@ def distributions_have_their_own_files(release: ArtifactSet) -> Iterator[tuple[A
     by_name = _wheels_by_name(release)
     if len(by_name) < 2:
         return
-    paths = {wheel.path: set(map(installed_path, wheel.files)) for wheels in by_name.values() for wheel in wheels}
+    paths = {wheel.path: set(map(to_installed_path, wheel.files)) for wheels in by_name.values() for wheel in wheels}
     for ours, theirs in combinations(by_name.values(), 2):
         pairs = ((one, other) for one in ours for other in theirs if _can_coexist(one, other))
         for one, other in (pair for pair in pairs if paths[pair[0].path] & paths[pair[1].path]):
             shared = paths[one.path] & paths[other.path]
-            example = next(path for path in sorted(other.files) if installed_path(path) in shared)
+            example = next(path for path in sorted(other.files) if to_installed_path(path) in shared)
             message = f"is one of {len(shared)} of its {len(other.files)} files that {one.name} installs too"
             if one.cells and other.cells:
                 yield other, Problem(example, message, "Tell users to install one flavor at a time.", Severity.NOTE)

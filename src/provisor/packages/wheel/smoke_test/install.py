@@ -12,9 +12,9 @@ from packaging.tags import platform_tags
 
 from provisor.audit import smoke_test
 from provisor.audit.artifact import OLDEST_MINOR, Artifact, DependencyLibraries, InstallFailure, InstallPhase
-from provisor.audit.link_graph import InstalledBinary, LinkGraph, site_path
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, to_site_path
 from provisor.audit.reader import InstallJob
-from provisor.formats.wheel import WheelName, escaped
+from provisor.formats.wheel import WheelName, escape_name
 from provisor.packages.wheel.smoke_test.resolve import (
     lacks_only_wheels,
     native_extras,
@@ -22,7 +22,7 @@ from provisor.packages.wheel.smoke_test.resolve import (
     python_minors,
     resolve_wheel,
 )
-from provisor.platforms.python_abi import Interpreter, interpreters_of
+from provisor.platforms.python_abi import Interpreter, find_interpreters
 from provisor.platforms.systems import is_vendor_library
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Command, Runner
@@ -55,7 +55,7 @@ class WheelInstaller:
             return [InstallFailure(InstallPhase.SKIPPED, None, message, fix=fix)]
 
         environment = environment_at(scratch / "env", python.name)
-        executable = environment.program("python")
+        executable = environment.executable("python")
         make_environment(str(python.executable), environment.root, runner)
         failures = []
         for extra in (None, *native_extras(artifact)):
@@ -84,8 +84,8 @@ def _find_python_for(artifact: Artifact, name: WheelName) -> Python | None:
 
 def _find_top_modules(artifact: Artifact) -> dict[str, str]:
     """Return the member of each outermost package and module, looking through namespace packages."""
-    extensions = {binary.member for binary in artifact.images if binary.is_extension}
-    paths = {path: member for member in artifact.files if (path := site_path(member))}
+    extensions = {binary.member for binary in artifact.loadable if binary.is_extension}
+    paths = {path: member for member in artifact.files if (path := to_site_path(member))}
     modules = {}
     for path, member in paths.items():
         *folders, file = path.split("/")
@@ -103,15 +103,15 @@ def _load_everything(
     artifact: Artifact, python: Python, executable: Path, site: Path, scratch: Path, runner: Runner
 ) -> Iterator[InstallFailure]:
     machine = {"arm64": "aarch64", "amd64": "x86_64"}.get(platform.machine().lower(), platform.machine())
-    graph = next((graph for graph in artifact.views if graph.target.machine == machine), None)
+    graph = next((graph for graph in artifact.link_graphs if graph.target.machine == machine), None)
     modules = _find_top_modules(artifact)
-    loadable = graph.images if graph else ()
-    libraries = [binary for binary in loadable if binary.binary.kind == "library" and site_path(binary.member)]
-    needed = {edge.found.member for edge in (graph.uses if graph else ()) if edge.found}
+    loadable = graph.loadable if graph else ()
+    libraries = [binary for binary in loadable if binary.binary.kind == "library" and to_site_path(binary.member)]
+    needed = {edge.found.member for edge in (graph.edges if graph else ()) if edge.found}
     # What another binary needs is loaded through that one, with the search path that it then inherits.
     roots = [binary for binary in libraries if binary.is_extension or binary.member not in needed]
     interpreter = Interpreter(python.minor, python.free_threaded)
-    binaries = [binary for binary in roots if interpreters_of(binary.name, binary.binary) <= {interpreter}]
+    binaries = [binary for binary in roots if find_interpreters(binary.name, binary.binary) <= {interpreter}]
     for binary in [binary for binary in binaries if graph and smoke_test.needs_real_driver(binary, graph)]:
         binaries.remove(binary)
         reason = "needs the NVIDIA driver, which has no stub on this system"
@@ -123,23 +123,24 @@ def _load_everything(
     }
     imports = [{"module": name} for name in modules]
     opens: list[dict[str, Any]] = [
-        {"path": site_path(binary.member), "helpers": _preload_paths(binary, graph, installed)} for binary in binaries
+        {"path": to_site_path(binary.member), "helpers": _preload_paths(binary, graph, installed)}
+        for binary in binaries
     ]
-    env = smoke_test.stub_driver(graph, scratch / "driver")
+    env = smoke_test.create_stub_drivers(graph, scratch / "driver")
     probe = Command([executable, "-I", Path(__file__).with_name("probe.py"), "jobs.json", "results.json"], env, scratch)
     results = _run_jobs(imports, opens, probe, runner)
     # A plugin may use symbols of its host that it does not link, so retry it with every library loaded globally.
-    all_paths = [site_path(binary.member) for binary in libraries]
+    all_paths = [to_site_path(binary.member) for binary in libraries]
     for index, (binary, job) in enumerate(zip(binaries, opens, strict=True), len(imports)):
         lacks_symbol = "symbol" in (results[index][0] or "") and not binary.is_extension
         retry = {**job, "helpers": [*job["helpers"], *all_paths]}
         if lacks_symbol and not _run_jobs(imports, [retry], probe, runner)[-1][0]:
             results[index] = (None, False)
 
-    main = escaped(artifact.name or "")
+    main = escape_name(artifact.name or "")
     for (module, member), (message, _) in zip(modules.items(), results, strict=False):
         if message:
-            missing = smoke_test.missing_library(message) or ""
+            missing = smoke_test.parse_missing_library(message) or ""
             # Beside the package that has the wheel's name, another may be a script or an optional part.
             is_main = module.lower() == main or main not in map(str.lower, modules)
             text = " ".join(message.replace(f"{site}{os.sep}", "").split()).rstrip(".")
@@ -147,7 +148,7 @@ def _load_everything(
             yield InstallFailure(InstallPhase.IMPORT, member, f"fails on `import {module}`: {text}", is_certain)
     for binary, (message, crashed) in zip(binaries, results[len(imports) :], strict=True):
         if message:
-            yield smoke_test.load_setback(
+            yield smoke_test.classify_load_failure(
                 artifact, binary, binary.is_extension, message, crashed=crashed, scratch=[site]
             )
 
@@ -156,7 +157,9 @@ def _preload_paths(binary: InstalledBinary, graph: LinkGraph | None, installed: 
     """Return the installed libraries that a plugin needs by name. An extension module must find its own."""
     if binary.is_extension or graph is None:
         return []
-    names = [edge.need.name.rpartition("/")[2] for edge in graph.outside if edge.user is binary or not edge.is_core]
+    names = [
+        edge.need.name.rpartition("/")[2] for edge in graph.external if edge.dependent is binary or not edge.is_core
+    ]
     return [installed[name] for name in dict.fromkeys(names) if name in installed]
 
 

@@ -40,7 +40,7 @@ def python_minors(artifact: Artifact) -> list[int]:
     name = artifact.wheel_name
     tagged = name.minors if name else []
     is_exact = name and tagged and not name.is_stable_abi
-    minors = tagged if is_exact else artifact.admitted_minors(min(tagged, default=OLDEST_MINOR))
+    minors = tagged if is_exact else artifact.list_allowed_minors(min(tagged, default=OLDEST_MINOR))
     running = sys.version_info.minor
     return sorted(minors or [running], key=lambda minor: (abs(minor - running), -minor))
 
@@ -63,7 +63,7 @@ def lacks_only_wheels(reason: str) -> bool:
 
 def resolve_wheel(artifact: Artifact, find_links: Sequence[Path], scratch: Path, runner: Runner) -> DependencyLibraries:
     """Fetch the dependencies and list their libraries. `find_links` has the release's wheels, which no index has."""
-    targets: list[Target | None] = [graph.target for graph in artifact.views] or [None]
+    targets: list[Target | None] = [graph.target for graph in artifact.link_graphs] or [None]
     libraries: dict[str, list[DependencyLibrary]] = {}
     failures: list[InstallFailure] = []
     by_url = [item.name for item in artifact.requirements if item.url and not artifact.is_optional(item)]
@@ -128,11 +128,11 @@ def _fetch(
 
 def _external_names(artifact: Artifact) -> set[str]:
     """Return the libraries that the wheel needs and that neither it, the system nor a GPU driver provides."""
-    inside = {binary.name for binary in artifact.images}
+    inside = {binary.name for binary in artifact.loadable}
     names = {
         edge.need.name.rpartition("/")[2]
-        for graph in artifact.views
-        for edge in graph.outside
+        for graph in artifact.link_graphs
+        for edge in graph.external
         if not is_system_library(edge.need.name, graph.target)
     }
     return {name for name in names - inside if not is_driver_component(name)}

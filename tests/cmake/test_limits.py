@@ -1,7 +1,7 @@
 import pytest
 
 from kit import write
-from provisor.cmake.options import affordable_jobs, memory_per_job
+from provisor.cmake.options import limit_jobs, memory_per_job
 from provisor.cmake.output import OutputParser
 from provisor.cmake.tree import check_cmake_cache
 from provisor.manifest.toolkits import ToolkitVersion
@@ -24,7 +24,7 @@ GIB = 1024**3
 )
 def test_jobs_are_bounded_by_memory(memory, declared, nvcc, threads, jobs):
     assert (
-        affordable_jobs(
+        limit_jobs(
             16, memory * GIB, memory_per_job(declared, ToolkitVersion("cuda", "13.0") if nvcc else None, threads)
         )
         == jobs

@@ -14,9 +14,6 @@ from provisor.project.contents import without
 
 
 class BundlePacker(Packer):
-    def inputs(self, planned, context):
-        return [context.folder / "bundle.txt"]
-
     def pack(self, planned, context, job):
         stage, settings = job.stages[0], planned.api.settings(context.cell.settings)
         files = stage.files(components_of(settings.components, context.cell.providers), stage.prefix)
@@ -31,6 +28,9 @@ class Bundle(PackageKind):
     flag_help = "the bundle"
     section_doc = "What goes into the bundle."
     packer = BundlePacker()
+
+    def inputs(self, planned, context):
+        return [context.folder / "bundle.txt"]
 """
 MANIFEST = """
     platforms: [linux-x86_64]

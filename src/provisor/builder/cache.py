@@ -142,4 +142,4 @@ def _list_project_inputs(artifacts: Sequence[PlannedArtifact], context: PackCont
     documents = [project.readme, project.license, "README.md", "README.rst"]
     names = [item.file if isinstance(item, Document) else item for item in documents]
     files = [*(folder / name for name in names if name), *collect_licenses(folder, project, excludes=()).values()]
-    return files + [path for planned in artifacts for path in planned.api.packer.inputs(planned, context)]
+    return files + [path for planned in artifacts for path in planned.api.inputs(planned, context)]

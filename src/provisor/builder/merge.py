@@ -57,20 +57,20 @@ def merge_packages(
     """Return one file for each name. Merged files are written into `folder`, and the others stay where they are."""
     by_name: dict[str, list[Path]] = {}
     for path in paths:
-        namesakes = by_name.setdefault(path.name, [])
-        if not any(filecmp.cmp(path, other, shallow=False) for other in namesakes):
-            namesakes.append(path)
+        same_name = by_name.setdefault(path.name, [])
+        if not any(filecmp.cmp(path, other, shallow=False) for other in same_name):
+            same_name.append(path)
     merged = []
-    for namesakes in by_name.values():
-        kind = PACKAGE_KINDS[kind_of(namesakes[0]) or ""]
+    for same_name in by_name.values():
+        kind = PACKAGE_KINDS[kind_of(same_name[0]) or ""]
         result = (
-            kind.packer.merge(namesakes, folder, kind.settings(settings), templates, reporter)
-            if namesakes[1:]
-            else namesakes
+            kind.packer.merge(same_name, folder, kind.settings(settings), templates, reporter)
+            if same_name[1:]
+            else same_name
         )
         if result is None:
             raise WorkError(
-                f"{display(namesakes[0])} and {display(namesakes[1])} differ, and only one can be released. "
+                f"{display(same_name[0])} and {display(same_name[1])} differ, and only one can be released. "
                 "Remove the one that an earlier build left."
             )
         merged += result

@@ -41,7 +41,7 @@ def lock_in_source_outputs(outputs: Sequence[Path], source: Path, record: Path, 
 
 def record_tree_state(tree: Path, configured: Configured) -> None:
     files: list[Path | str] = [tree / _NINJA_LOG, *configured.inside_outputs, *_list_generated(configured.folders)]
-    write_text(tree / _TREE_STATE, json.dumps(stamp_files(files)))
+    write_text(tree / _TREE_STATE, json.dumps(stamp_files(files, follow_symlinks=False)))
 
 
 def clear_tree_state(tree: Path) -> None:
@@ -54,7 +54,7 @@ def remove_modified(tree: Path) -> list[Path]:
     stamps, log = read_record(tree / _TREE_STATE), str(tree / _NINJA_LOG)
     if stamp_files([log]).get(log) not in (stamps.pop(log, None), None):
         return []  # Someone has run Ninja here by hand, which changes files for a good reason.
-    modified = changed_files(stamps)
+    modified = changed_files(stamps, follow_symlinks=False)
     for path in modified:
         if path.is_relative_to(tree) and path.is_file():
             path.unlink()

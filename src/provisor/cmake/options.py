@@ -64,7 +64,7 @@ def memory_per_job(declared: str | None, toolkit: ToolkitVersion | None, threads
     return each * (threads if toolkit else 1)
 
 
-def affordable_jobs(cpus: int, memory: int, per_job: int) -> int:
+def limit_jobs(cpus: int, memory: int, per_job: int) -> int:
     return max(1, min(cpus, memory // per_job))
 
 
@@ -74,7 +74,7 @@ def job_count(cell: Cell, phases: Phases, reporter: Reporter) -> int:
     threads = min(threads, len(cell.architectures) or threads)
     per_job = memory_per_job(cell.settings.cmake.memory_per_job, cell.toolkit, threads)
     if not phases.jobs:
-        return affordable_jobs(cpus, memory, per_job)
-    if phases.jobs > (safe := affordable_jobs(phases.jobs, memory, per_job)):
+        return limit_jobs(cpus, memory, per_job)
+    if phases.jobs > (safe := limit_jobs(phases.jobs, memory, per_job)):
         reporter.warn(f"{phases.jobs} jobs may not fit in {memory / 1024**3:.1f} GiB of memory; {safe} would.")
     return phases.jobs

@@ -91,7 +91,9 @@ class Tree:
         )
         if modified := incremental.remove_modified(self.folder):
             self.runner.reporter.note(f"{display(modified[0])} has changed since the last build, and is rebuilt")
-        changed = record.changed_inputs() | ({"files"} if modified else set())
+        changed = record.changed_inputs()
+        if modified or (generator == "Ninja" and not (self.folder / "build.ninja").is_file()):
+            changed.add("files")
         if not changed and not force:
             self.configured = file_api.read_reply(self.folder, self.config)
             if (
@@ -114,7 +116,7 @@ class Tree:
                 place = f"{origin(name)}: " if origin(name) else ""
                 self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
         # A cache that is written after this may contain anything.
-        record.save(files=[self.folder / "CMakeCache.txt", self.folder / "build.ninja"])
+        record.save(files=[self.folder / "CMakeCache.txt"])
         self._record_state()
 
     def _record_state(self) -> None:

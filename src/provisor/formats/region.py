@@ -8,7 +8,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from struct import Struct
-from tempfile import TemporaryFile
 from typing import Any, BinaryIO, Protocol, cast
 
 from provisor.formats.archive import CHUNK, FormatError
@@ -142,6 +141,8 @@ class Region:
 
 def open_scratch_file() -> BinaryIO:
     """Open a temporary file, in the cache if that is writable, since /tmp is often in memory."""
+    from tempfile import TemporaryFile
+
     try:
         cache_dir().mkdir(parents=True, exist_ok=True)
         return cast("BinaryIO", TemporaryFile(dir=cache_dir()))

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 from provisor.manifest.decode import decode
 from provisor.manifest.flavors import check_flavors
 from provisor.manifest.interpolation import split_command
-from provisor.manifest.model import BASE_PROVIDER, FORMAT, Backend, CellSettings, Flavor, Manifest, Override, Provider
+from provisor.manifest.model import FORMAT, Backend, CellSettings, Flavor, Manifest, Override, Provider
 from provisor.manifest.nodes import MAX_DEPTH, Node, parse_toml, parse_yaml
 from provisor.manifest.project import Project, VersionSource
 from provisor.manifest.section import keys_of, merge
-from provisor.manifest.values import RequirementText, dashed, origin
+from provisor.manifest.values import BASE_PROVIDER, RequirementText, dashed, origin
 from provisor.platforms.table import PLATFORMS, normalize_platform
 from provisor.support.errors import Location, UsageError, suggest
 from provisor.support.files import display, read_text

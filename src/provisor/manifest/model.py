@@ -52,8 +52,6 @@ from provisor.manifest.values import (
 from provisor.registry import PACKAGE_KINDS
 
 FORMAT = 1
-BASE_PROVIDER = "cpu"
-"""The provider that every flavor has, and the flavor whose packages have the project's bare name."""
 
 
 def _parse_macos_version(text: str) -> str:

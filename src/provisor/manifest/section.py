@@ -19,7 +19,20 @@ class Section:
     """Where each key was written, by its name with underscores. The keys that are absent have their defaults."""
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        # Generating these methods for each of some forty classes would add 15 ms to every command.
+        dataclass(frozen=True, kw_only=True, repr=False, eq=False)(cls)
+
+    def _items(self) -> tuple[tuple[str, object], ...]:
+        return tuple((item.name, getattr(self, item.name)) for item in fields(self) if item.compare)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Section) and type(self) is type(other) and self._items() == other._items()
+
+    def __hash__(self) -> int:
+        return hash(self._items())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in self._items())})"
 
 
 def key(default: Any, doc: str) -> Any:

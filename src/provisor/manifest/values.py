@@ -263,3 +263,7 @@ Minutes = Annotated[str, Scalar(_parse_minutes, {"type": ["string", "integer"]})
 Variable = Annotated[str, shaped_scalar(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
 PipelineName = Literal["pull-request", "nightly", "release"]
 PIPELINES: tuple[PipelineName, ...] = get_args(PipelineName)
+
+
+BASE_PROVIDER = "cpu"
+"""The provider that every flavor has, and the flavor whose packages have the project's bare name."""

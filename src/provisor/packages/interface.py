@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from provisor.manifest.model import CellSettings, Contents, Manifest, Tools
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.planning.versions import try_version
 
 if TYPE_CHECKING:
     from provisor.audit.reader import PackageReader
+    from provisor.manifest.model import CellSettings, Contents, Manifest, Tools
     from provisor.manifest.project import Project
     from provisor.manifest.publishing import Destinations
     from provisor.manifest.toolkits import ToolkitVersion
@@ -45,10 +45,6 @@ class Packer(ABC):
     def check(self, planned: PlannedArtifact, context: PackContext) -> None:
         """Raise, before a long compile, the errors that `pack` would raise after it."""
         return
-
-    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
-        """Return the project's files that `pack` reads, other than the README and the licences. Some may not exist."""
-        return ()
 
     def merge(
         self, paths: Sequence[Path], folder: Path, settings: Contents, templates: Templates, reporter: Reporter
@@ -156,6 +152,8 @@ class PackageKind(ABC):
 
     @property
     def section(self) -> type[Contents]:
+        from provisor.manifest.model import Contents
+
         return Contents
 
     def settings(self, settings: CellSettings) -> Contents:
@@ -179,6 +177,10 @@ class PackageKind(ABC):
         self, manifest: Manifest, version: Version, others: Sequence[PlannedArtifact]
     ) -> Iterable[PlannedArtifact]:
         """Return the artifacts that belong to no cell, given the cells' own."""
+        return ()
+
+    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
+        """Return the project's files that the packer reads, besides the README and licences. Some may not exist."""
         return ()
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:

@@ -7,9 +7,9 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.flavors import alias_target, find_patches
 from provisor.manifest.loader import add_required
-from provisor.manifest.model import BASE_PROVIDER, Flavor, Identity, Manifest
+from provisor.manifest.model import Flavor, Identity, Manifest
 from provisor.manifest.toolkits import ToolkitVersion, full_version, version_matches
-from provisor.manifest.values import origin
+from provisor.manifest.values import BASE_PROVIDER, origin
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.cells import make_cell
 from provisor.planning.identity import identity_for_version, identity_of
@@ -266,12 +266,12 @@ def _create_plan(manifest: Manifest, context: Context, cells: Sequence[Cell], op
     cells, version = tuple(options.choose(cells)), context.version
     sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
     declared = supported_kinds(sections, Platform(PLATFORMS[0])) or ("wheel",)
-    companions = [name for name, kind in PACKAGE_KINDS.items() if not kind.flag_help]
+    related = [name for name, kind in PACKAGE_KINDS.items() if not kind.flag_help]
     artifacts: list[PlannedArtifact] = []
     for cell in cells:
         platform = cell.platform
         kinds = release_kinds(declared, platform) if options.kinds is None else supported_kinds(options.kinds, platform)
-        for name in (*kinds, *companions) if kinds else ():
+        for name in (*kinds, *related) if kinds else ():
             artifacts += PACKAGE_KINDS[name].plan(cell, version)
     for name, kind in PACKAGE_KINDS.items():
         if options.kinds is None or name in options.kinds:

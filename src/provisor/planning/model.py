@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from provisor.manifest.loader import add_required
 from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provider, Sdk
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
@@ -158,6 +159,10 @@ class Cell:
         """The distributions that it packs wheels of, excluding aliases."""
         plugins = [plugin.name for plugin in self.split.packed] if self.split else []
         return (*([] if self.core_cell else [self.wheel_name]), *plugins)
+
+    def providers_under(self, provider: str) -> list[Provider]:
+        """Return one of the cell's providers, after all those that it requires."""
+        return [self.providers[name] for name in add_required([provider], self.providers)]
 
     def sdk_stem(self, version: object) -> str:
         """Return the prefix of its SDK and symbol archives' names."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from provisor.manifest.model import BASE_PROVIDER
 from provisor.manifest.toolkits import ToolkitVersion
+from provisor.manifest.values import BASE_PROVIDER
 
 
 def cell_id(flavor: str, platform: str, toolkit: ToolkitVersion | None) -> str:

@@ -3,6 +3,8 @@
 An SDK's requirements are not here, since they are known only once it is found.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,17 +13,17 @@ from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.loader import add_required
-from provisor.manifest.native import Libraries
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import origin
-from provisor.planning.model import Cell
 from provisor.platforms.table import Platform, platform_matches
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
+
+    from provisor.manifest.native import Libraries
+    from provisor.planning.model import Cell
 
 REQUIRED = ""
 """The key in `Cell.marked` for requirements that belong to no extra."""
@@ -79,14 +81,14 @@ def check_libraries(cell: Cell) -> None:
             raise UsageError(message, origin(library))
 
 
-def _parse_requirement(text: str) -> "Requirement":
+def _parse_requirement(text: str) -> Requirement:
     from packaging.requirements import Requirement
 
     return Requirement(text)
 
 
 def uses_toolkit(cell: Cell, provider: str) -> bool:
-    return any(cell.providers[name].toolkit for name in add_required([provider], cell.providers))
+    return any(item.toolkit for item in cell.providers_under(provider))
 
 
 def is_core(cell: Cell, provider: str) -> bool:
@@ -95,7 +97,7 @@ def is_core(cell: Cell, provider: str) -> bool:
 
 
 def _list_provider_requirements(cell: Cell, provider: str) -> list[str]:
-    items = [cell.providers[name] for name in add_required([provider], cell.providers)]
+    items = cell.providers_under(provider)
     needed = [library for item in items for library in cell.runtime_libraries(item.components)]
     return [
         *(library.requirement for library in needed if library.requirement and not is_bundled(cell, library.file)),

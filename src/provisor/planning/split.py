@@ -6,9 +6,9 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from provisor.manifest.loader import add_required
-from provisor.manifest.model import BASE_PROVIDER, Manifest
+from provisor.manifest.model import Manifest
 from provisor.manifest.toolkits import ToolkitVersion
-from provisor.manifest.values import origin
+from provisor.manifest.values import BASE_PROVIDER, origin
 from provisor.planning import names
 from provisor.planning.model import Cell, PluginWheel, Split
 from provisor.planning.requirements import uses_toolkit

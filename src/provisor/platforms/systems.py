@@ -6,7 +6,6 @@ import tomllib
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,8 @@ from provisor.registry import TOOLKITS
 @cache
 def _load_policies(name: str) -> list[dict[str, Any]]:
     """Return auditwheel's policies, oldest first, without the plain `linux` policy, which promises nothing."""
+    from importlib.resources import files
+
     policies = json.loads((files("auditwheel") / "policy" / f"{name}-policy.json").read_bytes())
     return sorted((policy for policy in policies if policy["name"] != "linux"), key=_policy_version)
 

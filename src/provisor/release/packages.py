@@ -86,17 +86,17 @@ def pair_packages(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> lis
         for one in by_family.get(_pairing_key(other, versions), ())
         if (score := match_score(one, other)) is not None
     ]
-    partners: dict[str, ReleaseFile] = {}
+    matches: dict[str, ReleaseFile] = {}
     taken: set[str] = set()
     compared: set[tuple[tuple[str, str], tuple[str, ...]]] = set()
     for score, one, other in sorted(candidates, key=lambda item: item[0], reverse=True):
         is_last_resort = other.wheel is not None and not any(score[:2])
         group = (other.family, other.platforms)
-        if other.file not in partners and one.file not in taken and not (is_last_resort and group in compared):
-            partners[other.file] = one
+        if other.file not in matches and one.file not in taken and not (is_last_resort and group in compared):
+            matches[other.file] = one
             taken.add(one.file)
             compared.add(group)
-    return [(partners[package.file], package) for package in new if package.file in partners]
+    return [(matches[package.file], package) for package in new if package.file in matches]
 
 
 def _pairing_key(package: ReleaseFile, versions: Iterable[str]) -> tuple[str, str]:

@@ -64,19 +64,19 @@ def _to_json(value: object) -> object:
     raise TypeError(f"{type(value).__name__} cannot be part of a key")
 
 
-def stamp_files(files: Iterable[Path | str]) -> dict[str, list[int]]:
+def stamp_files(files: Iterable[Path | str], *, follow_symlinks: bool = True) -> dict[str, list[int]]:
     """Return the modification time and the size of each file that exists."""
     stamps = {}
     for file in map(str, files):
         with suppress(OSError, ValueError):
-            status = os.stat(file)  # noqa: PTH116 - pathlib is too slow for a large build tree.
+            status = os.stat(file, follow_symlinks=follow_symlinks)  # noqa: PTH116 - pathlib is slow for a large tree.
             stamps[file] = [status.st_mtime_ns, status.st_size]
     return stamps
 
 
-def changed_files(stamps: Mapping[str, object]) -> list[Path]:
+def changed_files(stamps: Mapping[str, object], *, follow_symlinks: bool = True) -> list[Path]:
     """Return the files that have changed or gone since `stamp_files` saw them."""
-    now = stamp_files(stamps)
+    now = stamp_files(stamps, follow_symlinks=follow_symlinks)
     return [Path(file) for file, stamp in stamps.items() if now.get(file) != stamp]
 
 

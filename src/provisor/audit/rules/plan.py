@@ -1,8 +1,11 @@
 """Rules that check artifacts against the manifest's plan."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -11,8 +14,7 @@ from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import core_libraries
 from provisor.audit.registry import ArtifactSet, Problem, release_rule
-from provisor.manifest.model import BASE_PROVIDER
-from provisor.planning.model import Cell
+from provisor.manifest.values import BASE_PROVIDER
 from provisor.planning.requirements import (
     bundled_libraries,
     find_owner,
@@ -24,6 +26,9 @@ from provisor.planning.versions import try_version, with_dev
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import suggest
 from provisor.support.files import compile_matcher
+
+if TYPE_CHECKING:
+    from provisor.planning.model import Cell
 
 
 def _iter_cells(release: ArtifactSet) -> Iterator[tuple[Artifact, Cell]]:
@@ -146,8 +151,8 @@ def versions_agree(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
         is_nightly = version.dev is not None and with_dev(version, None) == with_dev(planned, None)
         return version == planned or is_nightly or not context.has_version
 
-    votes = Counter(version for *_, version in claims if version and is_expected(version))
-    agreed = max(votes, key=lambda version: (votes[version], version == planned), default=planned)
+    counts = Counter(version for *_, version in claims if version and is_expected(version))
+    agreed = max(counts, key=lambda version: (counts[version], version == planned), default=planned)
     for artifact, member, text, version in claims:
         if version != agreed:
             fix = "Remove what an earlier build left, and build every package from one commit with the same flags."

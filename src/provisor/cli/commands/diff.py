@@ -19,7 +19,6 @@ from provisor.release.diff.model import (
     make_binary_rows,
     make_metadata_rows,
 )
-from provisor.release.report.views import diff_view
 
 _MAX_SYMBOLS = 8
 _LINE_COLOURS = {"+": 32, "-": 31, "@": 36}
@@ -106,6 +105,8 @@ def run(args: Namespace) -> int:
             reporter=reporter,
         )
     if is_report_requested(args):
+        from provisor.release.report.views import diff_view
+
         write_reports(args, diff_view(found))
     if args.json:
         print_json(found.to_json())

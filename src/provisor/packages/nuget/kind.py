@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from provisor.manifest.model import BASE_PROVIDER, CellSettings, Contents
+from provisor.manifest.values import BASE_PROVIDER
 from provisor.packages.interface import PackageKind, PackageRepository, PackageTool, Packer
 from provisor.packages.nuget.nupkg import NuGetId, normalize_version, parse_nuget_version, part_id, to_nuget_version
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
@@ -19,8 +20,10 @@ from provisor.registry import PACKAGE_KINDS, Lazy
 
 if TYPE_CHECKING:
     from provisor.audit.reader import PackageReader
+    from provisor.manifest.model import CellSettings, Contents
     from provisor.manifest.project import Project
     from provisor.manifest.toolkits import ToolkitVersion
+    from provisor.packages.context import PackContext
     from provisor.packages.nuget.settings import NuGet
     from provisor.planning.model import Cell
 
@@ -78,6 +81,12 @@ class NuGetKind(PackageKind):
         if cell.managed_id and (managed := nuget_settings(cell.settings).managed):
             need: Requiredness = "required" if managed.required else "wanted"
             yield planned(name=cell.managed_id, has_binaries=False, is_shared=True, need=need)
+
+    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterator[Path]:
+        from provisor.project.contents import collect_files
+
+        for path in nuget_settings(context.cell.settings).headers:
+            yield from collect_files(context.folder / path, path, excludes=()).values()
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
         version = to_nuget_version(planned.version, project.origins.get("version"))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
-from xml.etree import ElementTree
 
 from packaging.version import Version
 
@@ -133,6 +132,8 @@ def is_packaging_part(name: str) -> bool:
 
 
 def parse_nuspec(data: bytes) -> Nuspec:
+    from xml.etree import ElementTree
+
     if b"<!ENTITY" in data.replace(b"\0", b""):
         raise FormatError("declares XML entities, which NuGet refuses")
     try:
@@ -164,6 +165,8 @@ def write_nupkg(
     reporter: Reporter | None = None,
 ) -> Path:
     """Write a package of `members`, which include the .nuspec, and of the two parts that the conventions require."""
+    from xml.etree import ElementTree
+
     from provisor.formats.writing import write_zip
 
     # NuGet unescapes each name as a URI.

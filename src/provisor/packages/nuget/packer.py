@@ -1,6 +1,6 @@
 """Packs a cell's native libraries as a NuGet package. No .NET is needed for that."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -32,9 +32,6 @@ class NuGetPacker(Packer):
         _source_headers(context)
         if managed := nuget_settings(context.cell.settings).managed:
             find_managed_project(context, managed)
-
-    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
-        return _source_headers(context).values()
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
         if not planned.has_binaries:

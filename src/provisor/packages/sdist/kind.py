@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from provisor.formats.wheel import escape_name
-from provisor.manifest.model import Manifest
 from provisor.packages.interface import PackageKind, PackageRepository, Packer
 from provisor.planning.artifacts import ExpectedFile, PackageId, PlannedArtifact, Requiredness
 from provisor.registry import Lazy
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Manifest
 
 _FIX = "Make it with `provisor build --sdist`, or release without one by setting release.sdist to false."
 
@@ -25,7 +28,7 @@ class SdistKind(PackageKind):
     repository = Lazy[PackageRepository]("provisor.packages.wheel.repository:PythonRepository")
 
     def plan_project(
-        self, manifest: Manifest, version: Version, others: Sequence[PlannedArtifact]
+        self, manifest: "Manifest", version: Version, others: Sequence[PlannedArtifact]
     ) -> list[PlannedArtifact]:
         has_wheels = any(planned.kind == "wheel" for planned in others)
         need: Requiredness = "required" if manifest.release.sdist and has_wheels else "optional"

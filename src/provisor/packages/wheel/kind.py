@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from provisor.audit.reader import PackageReader
     from provisor.manifest.model import CellSettings, Contents, Wheel
     from provisor.manifest.project import Project
+    from provisor.packages.context import PackContext
     from provisor.planning.model import Cell
 
 
@@ -50,6 +52,17 @@ class WheelKind(PackageKind):
             yield planned(name=plugin.name, part=wheel_scope(cell, plugin), details=plugin)
         for alias in cell.aliases:
             yield planned(name=alias.name, has_binaries=False, details=alias)
+
+    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterator[Path]:
+        from provisor.project.contents import collect_files, collect_packages
+
+        settings, folder = context.cell.settings.wheel, context.folder
+        if readme := getattr(planned.details, "readme", None):  # An alias has its own.
+            yield folder / (readme if isinstance(readme, str) else readme.file or "")
+        # Excluded files are left in, since matching them costs an import and they can only cause a needless packing.
+        yield from collect_packages(folder, settings.packages, context.project.name, excludes=()).values()
+        for source in settings.files.values():
+            yield from collect_files(folder / source, source, excludes=()).values()
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
         from provisor.planning.model import Alias

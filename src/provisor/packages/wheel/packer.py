@@ -1,7 +1,7 @@
 """Packs a cell's wheels: its main wheel, the plugin wheels of the split layout, and aliases."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from provisor.packages.metadata import common_dist_info, render_core_metadata
 from provisor.packages.runtime import provider_extras, with_core_requirements
 from provisor.packages.wheel.dist_info import render_dist_info, render_sbom
 from provisor.packages.wheel.site import (
-    collect_added_files,
     collect_site_files,
     describe_driver,
     describe_provider,
@@ -51,15 +50,6 @@ class WheelPacker(Packer):
         else:
             collect_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
             render_core_metadata(context.project, context.folder, planned.name, planned.version, {})
-
-    def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
-        if isinstance(alias := planned.details, Alias):
-            readme = alias.readme.file if isinstance(alias.readme, Document) else alias.readme
-            return [context.folder / readme] if readme else []
-        settings = context.cell.settings.wheel
-        # Excluded files are left in, since matching them costs an import and they can only cause a needless packing.
-        sources = collect_packages(context.folder, settings.packages, context.project.name, excludes=())
-        return [*sources.values(), *collect_added_files(context.folder, settings.files).values()]
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> Iterator[Path]:
         step, details = context.reporter.step, planned.details

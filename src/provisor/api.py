@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from provisor.builder.build import BuildResult, build
     from provisor.builder.merge import merge
     from provisor.builder.options import BuildOptions
-    from provisor.builder.sdist import sdist
     from provisor.ci.generate import generate_pipelines
     from provisor.manifest.model import Waiver
+    from provisor.packages.sdist.packer import sdist
     from provisor.planning.model import Selection
     from provisor.project.plans import plan
     from provisor.publishing.docs import docs

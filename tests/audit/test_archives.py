@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit import members, provisor_json
-from kit.packages import errors, found, nupkg, said, warnings, wheel, write_zip
-from provisor.audit.reading import read_artifact
+from kit.packages import errors, found, nupkg, read_artifact, said, warnings, wheel, write_zip
 
 METADATA, WHEEL, RECORD = (f"demo-1.0.dist-info/{name}" for name in ("METADATA", "WHEEL", "RECORD"))
 

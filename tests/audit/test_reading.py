@@ -12,10 +12,10 @@ import pytest
 import provisor
 from kit import linux_only
 from kit.compilers import compile_c
-from kit.packages import MODULE, errors, found, wheel, write_zip
+from kit.packages import MODULE, errors, found, read_artifact, wheel, write_zip
 from provisor.audit import members
 from provisor.audit.members import ReadOptions, get_symbol_prefixes
-from provisor.audit.reading import read_artifact, read_artifacts
+from provisor.audit.reading import read_artifacts
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.formats.binaries import read_binary
 from provisor.formats.region import SkippedError, SkippingSpool

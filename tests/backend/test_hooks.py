@@ -6,8 +6,7 @@ import pytest
 
 from kit import TINYRT, clean_python, commit, evaluate, git, linux_only, members, only, small_project, write
 from provisor import BuildOptions
-from provisor.backend.hooks import plan_metadata
-from provisor.backend.settings import read_settings
+from provisor.backend.hooks import plan_metadata, read_settings
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 

@@ -7,7 +7,7 @@ import pytest
 
 import provisor
 from kit import commit, git, linux_only, run, small_project, write
-from provisor.builder.sdist import sdist
+from provisor.packages.sdist.packer import sdist
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.events import Reporter
 

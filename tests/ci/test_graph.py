@@ -8,7 +8,7 @@ import pytest
 
 from kit import TINYRT, ci, commit, git, small_project, snapshot, write
 from provisor import BuildOptions, Selection, plan
-from provisor.builder.host import choose_cells
+from provisor.builder.provision import choose_cells
 from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.manifest.loader import load_manifest
 from provisor.support.errors import UsageError

@@ -6,6 +6,9 @@ import zipfile
 from pathlib import Path
 
 import provisor
+from provisor.audit.members import ReadOptions
+from provisor.audit.reading import read_artifacts
+from provisor.support.events import Reporter
 
 
 def _bytes(content):
@@ -79,3 +82,7 @@ def warnings(*rules):
 LINUX = "manylinux_2_39_x86_64"
 MODULE = "void *PyInit_ext(void) { return 0; }"
 """The source of an extension module, as far as a reader can tell."""
+
+
+def read_artifact(path):
+    return read_artifacts([path], ReadOptions(), Reporter())[0]

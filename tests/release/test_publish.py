@@ -16,8 +16,8 @@ from kit.packages import nupkg, wheel
 from kit.registries import AMBIENT, basic, own_certificate, passed, registry_double, serving
 from provisor.cli import main
 from provisor.manifest.loader import load_manifest
+from provisor.packages.wheel.repository import simple_url
 from provisor.publishing import transport
-from provisor.publishing.python_index import simple_url
 from provisor.publishing.transport import Session, check_secure
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter

@@ -9,7 +9,7 @@ import pytest
 
 from kit import commit, git, linux_only, only, provisor, provisor_json, run, small_project, snapshot, write
 from kit.packages import LINUX, nupkg, wheel
-from provisor.builder.sdist import sdist
+from provisor.packages.sdist.packer import sdist
 from provisor.planning.model import Selection
 from provisor.publishing.publish import publish
 from provisor.release.check import ReleaseOptions, check_release

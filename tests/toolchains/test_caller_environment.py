@@ -13,7 +13,7 @@ from kit.channel import STAND_INS, add_greeter, add_package
 from kit.packages import wheel
 from kit.registries import basic, serving
 from provisor.support.errors import PrerequisiteError
-from provisor.toolchains.environments import uv_install
+from provisor.toolchains.pypi import uv_install
 
 pytestmark = linux_only
 RUNNING = f"3.{sys.version_info.minor}"

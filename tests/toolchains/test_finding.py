@@ -10,8 +10,7 @@ from provisor.manifest.loader import builtin_providers
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.platforms.table import Platform
 from provisor.support.errors import PrerequisiteError
-from provisor.toolchains.build_tools import read_cmake_versions
-from provisor.toolchains.compilers import find_compiler
+from provisor.toolchains.compilers import find_compiler, read_cmake_versions
 from provisor.toolchains.sdks import find_sdk
 from provisor.toolkits.cuda.compiler import find_toolkits, read_compiler_limits
 

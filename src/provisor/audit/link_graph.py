@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from provisor.audit.artifact import Artifact
 from provisor.formats.binary import Binary, Need
 from provisor.platforms.loaders import LoadedLibrary, Loader
-from provisor.platforms.python_abi import is_extension
 from provisor.platforms.table import is_shared_library
-from provisor.platforms.targets import Target, detect_libc
+from provisor.platforms.targets import Target, detect_libc, is_extension
 from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:

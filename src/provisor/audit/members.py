@@ -13,8 +13,8 @@ from provisor.audit.artifact import Member
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable, SkippedError, SkippingSpool, open_scratch_file
-from provisor.platforms import python_abi
 from provisor.platforms.systems import list_all_forbidden_symbols
+from provisor.platforms.targets import SYMBOL_PREFIXES
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 
 _MAX_METADATA_BYTES = 64 * 1024 * 1024
@@ -128,4 +128,4 @@ def get_symbol_prefixes() -> tuple[str, ...]:
     """Return the prefixes of the symbols that rules use. No others are kept, so a huge library costs no memory."""
     runtimes = (symbol for _, symbols in get_static_runtimes().values() for symbol in symbols)
     drivers = (prefix for toolkit in TOOLKITS.values() for prefix in toolkit.driver_symbols)
-    return (*python_abi.SYMBOL_PREFIXES, *drivers, *runtimes, *list_all_forbidden_symbols())
+    return (*SYMBOL_PREFIXES, *drivers, *runtimes, *list_all_forbidden_symbols())

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -102,11 +102,6 @@ _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 _MIN_SIZE_FOR_THREAD = CHUNK // 4
 _MEMBERS_BETWEEN_REPORTS = 500
 _OPEN_AT_ONCE = 8
-
-
-def read_artifact(path: Path, keep: Collection[str] = ()) -> Artifact:
-    """Read one artifact. `keep` names other files whose text the caller needs."""
-    return read_artifacts([path], ReadOptions(keep=keep), Reporter())[0]
 
 
 def read_artifacts(

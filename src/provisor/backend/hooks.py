@@ -1,37 +1,119 @@
-"""Implements the hooks. An error that the user can fix ends the process with a message and no traceback."""
+"""Implements the hooks and their config-settings. A user's error ends the process with a message, not a traceback."""
 
 import os
+import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from provisor import api
 from provisor.audit.findings import Report, Severity
 from provisor.backend import ConfigSettings
-from provisor.backend.settings import Settings, read_settings
 from provisor.builder.build import ValidationError, build
-from provisor.builder.host import choose_cells, choose_homes
 from provisor.builder.options import BuildOptions
+from provisor.builder.provision import choose_cells, choose_homes
 from provisor.formats.wheel import escape_name
 from provisor.manifest.loader import load_manifest
 from provisor.manifest.model import Manifest
+from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
+from provisor.manifest.values import PIPELINES
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import render_core_metadata, render_entry_points
 from provisor.packages.runtime import provider_extras, with_core_requirements
 from provisor.packages.wheel.editable import make_editable
-from provisor.planning.model import Plan
-from provisor.project.context import read_origin
-from provisor.project.loading import load_templates
+from provisor.planning.model import Plan, Selection
+from provisor.project.context import load_templates, read_origin
+from provisor.registry import TOOLKITS
 from provisor.support.environment import with_environment
-from provisor.support.errors import ProvisorError, as_provisor_error
+from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import move_into_place, replacing
 from provisor.support.locks import cache_entry
 from provisor.toolchains.toolchain import list_runtime_libraries
+
+KEYS = (
+    *("flavor", "providers", *TOOLKITS, "platform", "pipeline", "config", "defines", "manifest", "build-dir"),
+    *("generator", "jobs", "nvcc-threads", "use-cache", "portable", "offline", "locked", "nightly", "test", "waive"),
+)
+_DEFINE, _HOME = "define.", "-home"
+_SINGULAR = {"provider": "providers", "define": "defines"}
+_SWITCHES = dict.fromkeys(("", "true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    manifest: Path | None
+    options: BuildOptions
+
+
+def read_settings(given: ConfigSettings) -> Settings:
+    """Parse the config-settings. If a single-valued key is repeated, the last value wins."""
+    values = _group_by_key(given or {})
+
+    def text(key: str) -> str | None:
+        return values[key][-1] if key in values else None
+
+    def path(key: str) -> Path | None:
+        return Path(written).expanduser() if (written := text(key)) else None
+
+    def switch(key: str) -> bool:
+        written = text(key)
+        if written is not None and written.lower() not in _SWITCHES:
+            raise UsageError(f'the config-setting {key} is "{written}". Write true or false.')
+        return written is not None and _SWITCHES[written.lower()]
+
+    def count(key: str) -> int | None:
+        return parse_count(text(key), f"the config-setting {key}")
+
+    if (pipeline := text("pipeline")) and pipeline not in PIPELINES:
+        raise UsageError(f'there is no pipeline "{pipeline}". {suggest(pipeline, PIPELINES)}')
+    selection = Selection(
+        flavor=text("flavor"),
+        providers=tuple(name for item in values.get("providers", ()) for name in re.findall(r"[^,;\s]+", item)),
+        platform=text("platform"),
+        toolkit_versions={name: version for name in TOOLKITS if (version := text(name))},
+        pipeline=pipeline,
+        defines=dict(parse_define(item, f"{_DEFINE}NAME=VALUE") for item in values.get("defines", ())),
+    )
+    options = BuildOptions(
+        selection=selection,
+        nightly=switch("nightly"),
+        configs=tuple(values.get("config", ())[-1:]),
+        build_dir=path("build-dir"),
+        homes={key.removesuffix(_HOME): home for key in values if key.endswith(_HOME) and (home := path(key))},
+        test=switch("test"),
+        generator=text("generator") or BuildOptions.generator,
+        jobs=count("jobs"),
+        nvcc_threads=count("nvcc-threads"),
+        compiler_cache=switch("use-cache"),
+        portable=switch("portable"),
+        offline=switch("offline"),
+        locked=switch("locked"),
+        waivers=tuple(parse_waiver(item, "the config-setting waive") for item in values.get("waive", ())),
+    )
+    return Settings(path("manifest"), options)
+
+
+def _group_by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for written, value in given.items():
+        texts = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
+        key = written.lstrip("-").replace("_", "-")
+        if written.startswith(_DEFINE):
+            key, texts = "defines", [f"{written.removeprefix(_DEFINE)}={item}" for item in texts]
+        key = _SINGULAR.get(key, key)
+        if key not in KEYS and not key.endswith(_HOME):
+            define = _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME")
+            choices = [*KEYS, define, *(name + _HOME for name in TOOLKITS)]
+            raise UsageError(f'there is no config-setting "{written}". {suggest(written, choices)}')
+        if texts:
+            values.setdefault(key, []).extend(texts)
+    return values
+
 
 _EPOCH = "SOURCE_DATE_EPOCH"
 _INTERRUPTED = 130

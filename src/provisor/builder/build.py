@@ -8,12 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.audit.findings import Checks, Report, check_waivers
-from provisor.builder.cache import has_packed, validate_cached
+from provisor.builder.cache import KEPT_PACKAGES, validate_cached
 from provisor.builder.cell import build_cell
-from provisor.builder.host import choose_cells, choose_homes
 from provisor.builder.merge import merge_packages
 from provisor.builder.options import BuildOptions, CellOptions
-from provisor.builder.provision import ResolvedToolchains, open_fetcher, provision_toolchains
+from provisor.builder.provision import (
+    ResolvedToolchains,
+    choose_cells,
+    choose_homes,
+    open_fetcher,
+    provision_toolchains,
+)
 from provisor.cmake.options import choose_configs
 from provisor.manifest.interpolation import looks_like_template
 from provisor.manifest.loader import load_manifest
@@ -21,7 +26,7 @@ from provisor.manifest.values import origin
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Cell, Plan
-from provisor.project.loading import load_templates, manifest_path
+from provisor.project.context import load_templates, manifest_path
 from provisor.project.sources import sync_submodules
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
@@ -92,7 +97,7 @@ def build(
     for context in contexts:
         _warn_of_templates(context)
     # Packing and validating check the same. Only a first build is long enough for that to be too late.
-    if not all(has_packed(build_dir / cell.id / config) for cell in plan.cells for config in configs):
+    if not all((build_dir / cell.id / config / KEPT_PACKAGES).is_dir() for cell in plan.cells for config in configs):
         _check_early(plan, contexts, cell_options, checks)
 
     moves: dict[Path, Path] = {}

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,11 +21,7 @@ from provisor.support.events import Reporter
 from provisor.support.files import data_dir, empty_folder, walk_files
 from provisor.support.state import StepRecord, hash_files, stamp_files
 
-_KEPT = "kept"
-
-
-def has_packed(work: Path) -> bool:
-    return (work / _KEPT).is_dir()
+KEPT_PACKAGES = "kept"
 
 
 class _RecordingReporter(Reporter):
@@ -33,18 +29,7 @@ class _RecordingReporter(Reporter):
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self.has_messages = reporter, False
-
-    def step(self, title: str) -> AbstractContextManager[None]:  # type: ignore[override]
-        return self._reporter.step(title)
-
-    def progress(self, done: int, total: int, text: str) -> None:
-        self._reporter.progress(done, total, text)
-
-    def output(self, line: str) -> None:
-        self._reporter.output(line)
-
-    def command(self, line: str) -> None:
-        self._reporter.command(line)
+        vars(self).update({name: getattr(reporter, name) for name in ("step", "progress", "output", "command")})
 
     def note(self, text: str) -> None:
         self.has_messages = True
@@ -61,7 +46,7 @@ def pack_cached(artifacts: Sequence[PlannedArtifact], context: PackContext, job:
     Packing that bundles a library of this machine, signs or warns is done each time, since its inputs are
     not all known here, and the user must see the message again.
     """
-    kept = job.folder.with_name(_KEPT)
+    kept = job.folder.with_name(KEPT_PACKAGES)
     contexts = [context, *(replace(context, project=project) for project, _ in job.wheels.values())]
     stages = [*job.stages, *(stage for _, stage in job.wheels.values())]
     files = [path for item in contexts for path in _list_project_inputs(artifacts, item)]

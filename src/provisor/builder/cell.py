@@ -7,6 +7,7 @@ from pathlib import Path
 
 from provisor.builder.cache import pack_cached
 from provisor.builder.provision import ResolvedToolchains
+from provisor.cmake.compiler_cache import use_compiler_cache
 from provisor.cmake.compiler_env import HostPaths
 from provisor.cmake.options import CMakeBuild, Phases, job_count
 from provisor.cmake.run import build_and_install
@@ -67,7 +68,8 @@ def build_cell(
         work=work,
         timestamp=context.timestamp,
     )
-    stages = build_and_install(job, list(toolchain.pythons)[: 1 if has_backend else None], runner)
+    with use_compiler_cache(toolchain, context.folder, work, runner):
+        stages = build_and_install(job, list(toolchain.pythons)[: 1 if has_backend else None], runner)
     wheels = {python: (context.project, stage) for python, stage in stages.items()}
     if has_backend and stages and not cell.core_cell:
         wheels = dict(_build_backend_wheels(context, job, next(iter(stages.values())), tools, runner))

@@ -26,8 +26,7 @@ from provisor.manifest.values import parse_python_version
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import render_core_metadata
 from provisor.packages.sdist.packer import check_paths_are_inside
-from provisor.planning.model import Cell
-from provisor.planning.names import flag_name
+from provisor.planning.model import Cell, flag_name
 from provisor.platforms.table import PLATFORMS
 from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin
@@ -256,7 +255,6 @@ def copy_files(files: Mapping[str, Source], into: Path) -> None:
             shutil.copy2(source, into / name)
 
 
-_CONTAINER_SYSTEMS = ("linux",)
 _BACKEND = "provisor_backend"
 _FAILURE = "Provisor ended with exit code"
 _SHOWN_LINES = 40
@@ -270,7 +268,7 @@ def build_with_cibuildwheel(
     cell, reporter, own = packing.cell, runner.reporter, work / "cibuildwheel"
     if not (cell.wheel_names or cell.aliases):
         return []  # In the split layout, earlier cells pack all that this one has.
-    in_container = cell.platform.system in _CONTAINER_SYSTEMS
+    in_container = cell.platform.system == "linux"
     project = own / "project" if in_container else packing.folder
     package, wheels = (project if in_container else own) / PACKAGE, own / "wheels"
     builds = list_identifiers(cell, options.toolchain_options)

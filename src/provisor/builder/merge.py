@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from provisor.manifest.model import CellSettings
 from provisor.planning.artifacts import kind_of
-from provisor.project.loading import load_optional_project, load_templates
+from provisor.project.context import load_optional_project, load_templates
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter

@@ -13,8 +13,8 @@ from provisor.ci.steps import find_provisor_path
 from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.values import PIPELINES, origin
-from provisor.project.changes import list_changed_paths, relative_path, select_affected
-from provisor.project.loading import load_templates, manifest_path
+from provisor.project.context import load_templates, manifest_path
+from provisor.project.plans import list_changed_paths, relative_path, select_affected
 from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter

@@ -45,7 +45,7 @@ def is_report_requested(args: argparse.Namespace) -> bool:
 
 
 def write_reports(args: argparse.Namespace, view: "ReportView") -> None:
-    from provisor.release.report.output import render_page, render_summary
+    from provisor.release.report.views import render_page, render_summary
 
     github, azure = _find_summary_targets()
     is_document = args.json or getattr(args, "sarif", False)

@@ -19,7 +19,7 @@ from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, display, empty_folder, walk_files
 from provisor.support.process import Command, Runner, prepend_path
 from provisor.support.state import StepRecord, hash_files, stamp_files
-from provisor.toolchains.environments import Environment
+from provisor.toolchains.pypi import Environment
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import library_dirs
 

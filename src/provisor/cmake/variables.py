@@ -9,13 +9,13 @@ from pathlib import Path
 from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.options import CMakeBuild
 from provisor.cmake.tree import gpu_languages
-from provisor.formats.entry_points import read_entry_points
+from provisor.formats.wheel import read_entry_points
 from provisor.planning.cells import strip_types
 from provisor.planning.model import Cell
 from provisor.planning.stage import PLATLIB, TREES
 from provisor.support.files import cache_dir, data_dir
 from provisor.support.process import prepend_path
-from provisor.toolchains.environments import Environment
+from provisor.toolchains.pypi import Environment
 from provisor.toolchains.pythons import Python, stable_abi_floor
 from provisor.toolchains.toolchain import PythonBuildEnv, Toolchain, library_dirs
 

@@ -24,7 +24,7 @@ from provisor.formats.piece_cache import PieceCache
 from provisor.support.capacity import usable_cpus
 from provisor.support.errors import WorkError
 from provisor.support.files import display
-from provisor.support.fingerprints import fingerprint
+from provisor.support.state import fingerprint
 
 Source = Path | bytes
 """A member's content: a file to copy, or the bytes themselves."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock, get_ident
 
-from provisor.support.fingerprints import fingerprint
+from provisor.support.state import fingerprint
 
 FOLDER = "deflated"
 """Its name in Provisor's cache."""

@@ -1,4 +1,4 @@
-"""The wheel format: its file name and its RECORD."""
+"""The wheel format: its file name, its RECORD and its entry points."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import io
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from provisor.support.events import Reporter
 
 if TYPE_CHECKING:
     from provisor.formats.writing import Source
+
 
 SBOM_MEMBER = "sboms/provisor.cdx.json"  # Below .dist-info, where PEP 770 puts it.
 
@@ -120,3 +122,16 @@ def write_wheel(
         rows.writerow([f"{dist_info}RECORD", "", ""])
         archive.add(f"{dist_info}RECORD", record.getvalue().encode())
     return folder / name.file
+
+
+def read_entry_points(*paths: Path) -> dict[str, dict[str, str]]:
+    """Return the entry points by group and name. A missing or corrupt file adds nothing."""
+    # importlib.metadata reads the same format, and takes longer to import than a build with nothing to do should.
+    from configparser import ConfigParser, Error
+
+    points = ConfigParser(delimiters="=", interpolation=None, strict=False)
+    points.optionxform = str  # type: ignore[assignment,method-assign]
+    for path in paths:
+        with suppress(Error, UnicodeDecodeError):
+            points.read(path, encoding="utf-8")
+    return {group: dict(points[group]) for group in points.sections()}

@@ -23,8 +23,8 @@ from provisor.platforms.targets import BINARY_FORMATS
 from provisor.repair.common import RepairRequest, RepairResult, copy_writable, read_for, target_of
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import cache_dir, empty_folder
-from provisor.support.fingerprints import fingerprint_of
 from provisor.support.process import Command, Runner
+from provisor.support.state import fingerprint_of
 
 _ALIASES = {"2.17": "manylinux2014"}
 _MAGICS = (b"\x7fELF", b"MZ\x90\x00", b"!<ar")

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from provisor.release.previous.downloading import Downloader
     from provisor.support.events import Reporter
     from provisor.support.templates import Templates
-    from provisor.toolchains.build_tools import Executable
+    from provisor.toolchains.compilers import Executable
     from provisor.toolchains.packages import PackageRequest
 
 

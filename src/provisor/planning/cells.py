@@ -3,31 +3,74 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from provisor.manifest.interpolation import Defines, Fill, Placeholder, split_command
 from provisor.manifest.loader import add_required
-from provisor.manifest.model import CellSettings, Flavor, Manifest, Provider
+from provisor.manifest.model import CellSettings, Flavor, Identity, Manifest, Override, Provider, When
 from provisor.manifest.native import Native, Natives, check_native
-from provisor.manifest.section import merge
-from provisor.manifest.toolkits import toolkit_named_in
-from provisor.manifest.values import Text, origin
-from provisor.planning import names
-from provisor.planning.identity import identity_of
+from provisor.manifest.section import keys_of, merge, written_fields
+from provisor.manifest.toolkits import ToolkitVersion, fill_major, match_versions, toolkit_named_in, version_matches
+from provisor.manifest.values import Text, dashed, origin
 from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, merge_layers
-from provisor.planning.model import Cell, Selection
-from provisor.planning.overrides import OverrideContext, flavor_at, settings_at
+from provisor.planning.model import Cell, Selection, cell_id, default_wheel_name, version_label
 from provisor.planning.requirements import check_libraries
 from provisor.planning.versions import cmake_version
-from provisor.platforms.table import Platform
-from provisor.registry import TOOLKITS
+from provisor.platforms.table import Platform, platform_matches
+from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from provisor.toolkits.interface import Architecture, GpuToolkit
+
+
+@dataclass(frozen=True)
+class OverrideContext:
+    """The values that an override's conditions are matched against."""
+
+    flavor: str
+    platform: str
+    toolkit: ToolkitVersion | None
+    pipeline: str | None
+
+    def meets(self, when: When) -> bool:
+        conditions = (
+            [platform_matches(self.platform, pattern) for pattern in when.platform],
+            [fnmatchcase(self.flavor, pattern) for pattern in when.flavor],
+            match_versions(self.toolkit, when.versions),
+            [self.pipeline == name for name in when.pipeline],
+        )
+        return all(any(results) for results in conditions if results)
+
+
+def settings_at(manifest: Manifest, target: OverrideContext) -> CellSettings:
+    keys = keys_of(CellSettings)
+    sections = {item.attribute: getattr(manifest, item.attribute) for item in keys.values()}
+    origins = {name: where for name, where in manifest.origins.items() if dashed(name) in keys}
+    for override in manifest.overrides_for(target.flavor):
+        if (names := sections.keys() & written_fields(override)) and target.meets(override.when):
+            sections |= {name: merge(sections[name], getattr(override, name)) for name in names}
+            origins |= {name: where for name, where in override.origins.items() if dashed(name) in keys}
+    return CellSettings(origins=origins, **sections)
+
+
+def flavor_overrides(manifest: Manifest, target: OverrideContext) -> list[Override]:
+    return [
+        item
+        for item in manifest.overrides_for(target.flavor)
+        if target.flavor in item.flavors and target.meets(item.when)
+    ]
+
+
+def flavor_at(manifest: Manifest, flavor: Flavor, target: OverrideContext) -> Flavor:
+    """Apply the overrides to a flavor. With no toolkit in `target`, the result says which versions the platform has."""
+    for override in flavor_overrides(manifest, target):
+        flavor = merge(flavor, override.flavors[target.flavor])
+    return flavor
 
 
 MACOS_TARGET = "CMAKE_OSX_DEPLOYMENT_TARGET"
@@ -79,7 +122,7 @@ def make_cell(
 
     own_name, typed = identity.wheel_name or project, strip_types(defines)
     cell = Cell(
-        id=names.cell_id(target.flavor, platform.name, toolkit),
+        id=cell_id(target.flavor, platform.name, toolkit),
         flavor=target.flavor,
         platform=platform,
         toolkit=toolkit,
@@ -207,3 +250,56 @@ def _check_roots(cell: Cell) -> None:
     check(*cell.defines.values(), *cell.env.values())
     if backend := cell.settings.wheel.backend:
         check(*backend.env.values(), *backend.config_settings.values())
+
+
+def _extract_identity(flavor: Flavor) -> Identity:
+    keys = keys_of(Identity)
+    origins = {name: where for name, where in flavor.origins.items() if dashed(name) in keys}
+    return Identity(origins=origins, **{key.attribute: getattr(flavor, key.attribute) for key in keys.values()})
+
+
+def identity_for_version(flavor: Flavor, toolkit: ToolkitVersion | None) -> Identity:
+    """Return what the flavor's `by-TOOLKIT` key says of this version. An entry for 12.9 wins over one for 12."""
+    identity = Identity()
+    for name, identities in flavor.by_version.items():
+        for pattern in sorted(identities, key=len):
+            if version_matches(toolkit, name, pattern):
+                identity = merge(identity, identities[pattern])
+    return identity
+
+
+def identity_of(manifest: Manifest, flavor: Flavor, target: OverrideContext, settings: CellSettings) -> Identity:
+    """Resolve the names of a cell's packages. Without its toolkit, a flavor uses its first version's names."""
+    listed = max(flavor.listed_versions, flavor_at(manifest, flavor, target).listed_versions, key=len)
+    toolkit = target.toolkit or next(iter(listed), None)
+    layers = [(identity_for_version(flavor, toolkit), True)]
+    layers += [
+        (_extract_identity(item.flavors[target.flavor]), any(item.when.versions.values()))
+        for item in flavor_overrides(manifest, target)
+    ]
+    identity, label = _extract_identity(flavor), version_label(toolkit, listed)
+    labels = dict.fromkeys(PACKAGE_KINDS, label)
+    for layer, is_for_one_version in layers:
+        identity = merge(identity, layer)
+        named = [*layer.names, *["wheel"] * ("wheel_name" in layer.origins)]
+        labels |= dict.fromkeys(named, None if is_for_one_version else label)
+    project, package_names = manifest.project.name, dict[str, str]()
+    wheel_name = default_wheel_name(project, target.flavor, identity.wheel_name, labels["wheel"])
+    for name, kind in PACKAGE_KINDS.items():
+        package_names |= kind.package_names(project, settings, target.flavor, identity.names.get(name), labels[name])
+    dependencies = identity.dependencies and tuple(_with_major(text, toolkit, target) for text in identity.dependencies)
+    return replace(identity, wheel_name=wheel_name, names=package_names, dependencies=dependencies)
+
+
+def _with_major(requirement: str, toolkit: ToolkitVersion | None, target: OverrideContext) -> str:
+    if (needed := toolkit_named_in(requirement)) is None:
+        return requirement
+    if toolkit is None or toolkit.name != needed.name:
+        raise UsageError(
+            f'"{requirement}" needs a {needed.title} version, and flavor "{target.flavor}" has none on '
+            f"{target.platform}. List one in the flavor's `{needed.name}`.",
+            origin(requirement),
+        )
+    filled = Text(fill_major(requirement, toolkit))
+    filled.where = origin(requirement)
+    return filled

@@ -5,17 +5,23 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from provisor.manifest.flavors import alias_target, find_patches
-from provisor.manifest.loader import add_required
+from provisor.manifest.loader import add_required, alias_target, find_patches
 from provisor.manifest.model import Flavor, Identity, Manifest
 from provisor.manifest.toolkits import ToolkitVersion, full_version, version_matches
 from provisor.manifest.values import BASE_PROVIDER, origin
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.cells import make_cell
-from provisor.planning.identity import identity_for_version, identity_of
-from provisor.planning.model import Alias, Cell, Context, Plan, PlanOptions, Selection, release_kinds, supported_kinds
-from provisor.planning.names import flag_name
-from provisor.planning.overrides import OverrideContext, flavor_at
+from provisor.planning.cells import OverrideContext, flavor_at, identity_for_version, identity_of, make_cell
+from provisor.planning.model import (
+    Alias,
+    Cell,
+    Context,
+    Plan,
+    PlanOptions,
+    Selection,
+    flag_name,
+    release_kinds,
+    supported_kinds,
+)
 from provisor.planning.requirements import add_platform_markers
 from provisor.planning.split import assign_split_wheels, is_split
 from provisor.platforms.table import PLATFORMS, Platform, parse_platform, parse_platform_pattern, platform_matches

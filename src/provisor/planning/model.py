@@ -14,6 +14,7 @@ from provisor.manifest.model import CellSettings, CustomPlatform, Defines, Provi
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, Project
 from provisor.manifest.toolkits import ToolkitVersion, fill_major
+from provisor.manifest.values import BASE_PROVIDER
 from provisor.planning.artifacts import PackageId, PlannedArtifact
 from provisor.platforms.table import Platform
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -288,3 +289,26 @@ def supported_kinds(names: Collection[str], platform: Platform) -> tuple[str, ..
     """Return those of the kinds that a cell on the platform can be asked for."""
     kinds = (kind for kind in PACKAGE_KINDS.values() if kind.is_for_custom_platforms or not platform.is_custom)
     return tuple(kind.name for kind in kinds if kind.name in names and kind.flag_help and not kind.is_for_project)
+
+
+def cell_id(flavor: str, platform: str, toolkit: ToolkitVersion | None) -> str:
+    return f"{flavor}-{platform}" + (f"-{toolkit.name}{toolkit.version}" if toolkit else "")
+
+
+def version_label(toolkit: ToolkitVersion | None, listed: Sequence[ToolkitVersion]) -> ToolkitVersion | None:
+    """Return the part of the version that tells a cell's packages from the flavor's others: 12, 129 or None."""
+    own = [other for other in listed if toolkit and other.name == toolkit.name]
+    if toolkit is None or len(own) < 2:
+        return None
+    shares_major = sum(other.major == toolkit.major for other in own) > 1
+    return ToolkitVersion(toolkit.name, toolkit.version.replace(".", "") if shares_major else toolkit.major)
+
+
+def default_wheel_name(project: str, flavor: str, own: str | None, label: ToolkitVersion | None) -> str:
+    name = own or (project if flavor == BASE_PROVIDER else f"{project}-{flavor}")
+    return f"{name}-{label.api.wheel_label}{label.version}" if label else name
+
+
+def flag_name(name: str) -> str:
+    """Return a provider's or an SDK's name as spelled in `--use_<name>` and `--<name>_home`."""
+    return name.lower().replace("-", "_")

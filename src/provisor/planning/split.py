@@ -9,8 +9,7 @@ from provisor.manifest.loader import add_required
 from provisor.manifest.model import Manifest
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import BASE_PROVIDER, origin
-from provisor.planning import names
-from provisor.planning.model import Cell, PluginWheel, Split
+from provisor.planning.model import Cell, PluginWheel, Split, version_label
 from provisor.planning.requirements import uses_toolkit
 from provisor.platforms.table import Platform
 from provisor.support.errors import UsageError
@@ -67,7 +66,7 @@ def _plugin_wheels(manifest: Manifest, cell: Cell, core_name: str) -> tuple[Plug
         extra, major = str(canonicalize_name(name)), None
         if cell.toolkit and uses_toolkit(cell, name):
             major = ToolkitVersion(cell.toolkit.name, cell.toolkit.major)
-            label = major.name + (names.version_label(cell.toolkit, listed) or major).version
+            label = major.name + (version_label(cell.toolkit, listed) or major).version
             extra = label if extra == major.name else f"{extra}-{label}"
         wheels.append(PluginWheel(name, f"{core_name}-{extra}", extra, major))
     return tuple(wheels)

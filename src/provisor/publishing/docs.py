@@ -12,17 +12,16 @@ from provisor.manifest.publishing import PAGES_TOKEN, Docs
 from provisor.manifest.values import origin
 from provisor.planning.model import Context
 from provisor.planning.versions import try_version
-from provisor.project.context import gather_context
-from provisor.project.loading import load_templates
+from provisor.project.context import gather_context, load_templates
 from provisor.publishing.pages import MAIN, DocsBuild, DocsResult, Repository, update_branch
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, walk_files
 from provisor.support.process import Command, Runner, prepend_path
-from provisor.toolchains.environments import environment_at
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PYPI, PackageRequest
+from provisor.toolchains.pypi import environment_at
 
 # Sphinx's cache, which differs from run to run, and what git cannot store.
 _NOT_PAGES = {".doctrees", ".buildinfo.bak", ".git"}

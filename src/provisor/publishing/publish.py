@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from provisor.manifest.publishing import Destinations, is_url, parse_folder, parse_location, parse_url
-from provisor.project.loading import load_optional_project, load_templates
+from provisor.project.context import load_optional_project, load_templates
 from provisor.publishing.delivery import Delivery, deliver
 from provisor.publishing.packages import list_repositories, read_checked_packages
 from provisor.publishing.transport import Session, check_secure

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from provisor.audit.findings import Checks, Finding, Report, Severity, apply_waivers, check_waivers
-from provisor.audit.rules.archive import UNREADABLE
+from provisor.audit.rules.contents import UNREADABLE
 from provisor.audit.validate import check_artifacts, load_artifacts, run_rules
 from provisor.manifest.loader import find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
@@ -16,7 +16,7 @@ from provisor.manifest.values import origin
 from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.model import Plan, Selection
 from provisor.planning.suites import check_filters, matches_filter
-from provisor.project.loading import find_project_folder, load_templates
+from provisor.project.context import find_project_folder, load_templates
 from provisor.project.plans import plan as make_plan
 from provisor.release.diff.model import Diff
 from provisor.release.folder import Folder
@@ -26,8 +26,7 @@ from provisor.release.packages import read_release_file
 from provisor.release.previous.downloading import Downloader
 from provisor.release.previous.find import Previous, Published, find_previous
 from provisor.release.rebuilding import rebuild
-from provisor.release.report.output import render_page
-from provisor.release.report.views import release_view
+from provisor.release.report.views import release_view, render_page
 from provisor.release.result import (
     FACT_FILES,
     PackageFacts,

@@ -16,7 +16,7 @@ from provisor.planning.versions import try_version
 from provisor.release.packages import ReleaseFile, parse_filename
 from provisor.support.errors import WorkError
 from provisor.support.process import Command, Runner
-from provisor.toolchains.environments import uv_command
+from provisor.toolchains.pypi import uv_command
 
 _BACKEND = "provisor.backend"
 _HOOK = f"import json, sys, {_BACKEND}; {_BACKEND}.build_wheel(sys.argv[1], json.loads(sys.argv[2]))"

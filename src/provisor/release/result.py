@@ -9,9 +9,9 @@ from typing import Any
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Finding, Report, Severity
-from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.registry import format_list
+from provisor.audit.validate import describe_artifact
 from provisor.formats.wheel import SBOM_MEMBER
 from provisor.manifest.publishing import Accepted, RiskKind
 from provisor.manifest.values import origin

@@ -13,7 +13,7 @@ from provisor.repair import auditwheel_adapter as auditwheel
 from provisor.repair.common import RepairRequest, RepairResult, index_names, unique_name
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import replacing
-from provisor.support.fingerprints import fingerprint, fingerprint_of
+from provisor.support.state import fingerprint, fingerprint_of
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
 

@@ -1,8 +1,10 @@
 """Decides whether the result of an earlier step is still valid.
 
 A step names its inputs, and its result is valid while they are equal and the files that it lists are unchanged.
+The hash is XXH3, which is fast and detects accidents but not forgeries, so it never verifies a download.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -12,9 +14,21 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from packaging.version import Version
+from xxhash import xxh3_128
 
 from provisor.support.files import read_record, write_text
-from provisor.support.fingerprints import fingerprint, fingerprint_of
+
+
+def fingerprint(*parts: bytes | memoryview) -> bytes:
+    digest = xxh3_128()
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
+
+
+def fingerprint_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_128).digest()
 
 
 class StepRecord:

@@ -30,7 +30,7 @@ from provisor.release.packages import supports_python
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
 from provisor.support.files import compile_matcher, display, replacing, walk_files
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
-from provisor.toolchains.environments import Environment, environment_at, uv_command, uv_install
+from provisor.toolchains.pypi import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
 
 # An archive, since the CI systems' artifacts lose the executable bit.

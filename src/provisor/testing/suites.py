@@ -16,7 +16,7 @@ from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Plan, PlanOptions, Selection
 from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, select_suites, wheels_of
 from provisor.platforms.table import Platform, host_platform
-from provisor.project.loading import manifest_path
+from provisor.project.context import manifest_path
 from provisor.project.plans import release_context
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import PrerequisiteError, UsageError, suggest

@@ -14,8 +14,14 @@ from provisor.support.capacity import usable_cpus, usable_memory
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import cache_dir
 from provisor.toolchains import compilers, sdks
-from provisor.toolchains.build_tools import OLDEST_CMAKE, OLDEST_NINJA, Executable, find_program, read_cmake_versions
-from provisor.toolchains.compilers import ToolkitInstallation
+from provisor.toolchains.compilers import (
+    OLDEST_CMAKE,
+    OLDEST_NINJA,
+    Executable,
+    ToolkitInstallation,
+    find_program,
+    read_cmake_versions,
+)
 from provisor.toolchains.pythons import find_python
 
 State = Literal["found", "automatic", "optional", "missing"]

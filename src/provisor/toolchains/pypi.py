@@ -1,9 +1,12 @@
-"""Resolve and install PyPI's packages with uv."""
+"""Resolve and install PyPI's packages into virtual environments, with uv."""
 
+import os
 import re
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,10 +14,64 @@ from typing import Any
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.files import local_path, sha256_of, write_text
-from provisor.support.process import Runner
+from provisor.support.process import Command, Runner
 from provisor.support.urls import without_secrets
-from provisor.toolchains.environments import uv_command, uv_pip
+from provisor.toolchains.mirrors import (
+    forbids_indexes,
+    is_available,
+    list_find_links,
+    read_pip_settings,
+    translate_to_uv,
+)
 from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A virtual environment."""
+
+    root: Path
+    site: Path
+
+    @property
+    def scripts(self) -> Path:
+        return self.root / ("Scripts" if os.name == "nt" else "bin")
+
+    def executable(self, name: str) -> Path:
+        return self.scripts / (f"{name}.exe" if os.name == "nt" else name)
+
+
+def uv_command(*arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> Command:
+    """Return a uv command that uses pip's index, proxy and certificate settings."""
+    from uv import find_uv_bin
+
+    return Command([find_uv_bin(), *arguments], env or {}, cwd, secret_env=translate_to_uv(read_pip_settings()))
+
+
+def uv_pip(
+    action: str,
+    *arguments: str | Path,
+    find_links: Sequence[Path] = (),
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Command:
+    """Return a `uv pip` command that searches `find_links` as well as the user's indexes and links."""
+    pip = read_pip_settings()
+    configured = (
+        location if "://" in location else str(Path(location).absolute()) for location in list_find_links(pip)
+    )
+    locations = filter(is_available, dict.fromkeys([*map(str, find_links), *configured]))
+    links = [word for location in locations for word in ("--find-links", location)]
+    return uv_command("pip", action, *links, *["--no-index"] * forbids_indexes(pip), *arguments, cwd=cwd, env=env)
+
+
+uv_install = partial(uv_pip, "install")
+
+
+def environment_at(root: Path, name: str) -> Environment:
+    """Return the layout of a virtual environment for a Python version such as 3.12."""
+    return Environment(root, root / ("Lib" if os.name == "nt" else f"lib/python{name}") / "site-packages")
+
 
 _ANY_PYTHON = "3.12"
 _FIX = "Check the names and the connection. UV_DEFAULT_INDEX or PIP_INDEX_URL names another index."

@@ -11,7 +11,7 @@ from provisor.manifest.values import parse_python_version
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.process import capture_output
 from provisor.toolchains import python_probe
-from provisor.toolchains.environments import uv_command
+from provisor.toolchains.pypi import uv_command
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from provisor.platforms.table import Platform
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import Location
 from provisor.support.files import display
-from provisor.toolchains.build_tools import OLDEST_NINJA, read_cmake_versions
+from provisor.toolchains.compilers import OLDEST_NINJA, read_cmake_versions
 from provisor.toolchains.cross import is_cross_build
 from provisor.toolchains.packages import ARCHIVE, CONDA, PYPI, PackageRequest
 

@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING
 
 from provisor.manifest.model import Sdk
 from provisor.planning.cells import strip_types
-from provisor.planning.model import Cell
-from provisor.planning.names import flag_name
+from provisor.planning.model import Cell, flag_name
 from provisor.support.environment import environ, which
 from provisor.support.errors import PrerequisiteError
 from provisor.support.process import Runner
 from provisor.toolchains import compilers, sdks
-from provisor.toolchains.build_tools import Executable, find_program
-from provisor.toolchains.compilers import Compiler, ToolkitInstallation, read_developer_environment
+from provisor.toolchains.compilers import (
+    Compiler,
+    Executable,
+    ToolkitInstallation,
+    find_program,
+    read_developer_environment,
+)
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python

@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from provisor.manifest.model import Sdk
 from provisor.manifest.toolkits import ToolkitVersion, fill_major
-from provisor.planning.names import flag_name
+from provisor.planning.model import flag_name
 from provisor.platforms.table import Platform
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError

@@ -14,11 +14,10 @@ from provisor.platforms.systems import RuntimeLibrary
 from provisor.support.errors import UsageError
 from provisor.support.process import Runner
 from provisor.toolchains import cross, sdks
-from provisor.toolchains.build_tools import unwrap_launcher
-from provisor.toolchains.compilers import ToolkitInstallation
-from provisor.toolchains.environments import Environment, environment_at
+from provisor.toolchains.compilers import ToolkitInstallation, unwrap_launcher
 from provisor.toolchains.fetching import Fetcher, python_in
 from provisor.toolchains.packages import PackageRequest
+from provisor.toolchains.pypi import Environment, environment_at
 from provisor.toolchains.pythons import Python, expected_python, find_python
 from provisor.toolchains.resolver import PythonSelection, ToolchainSelection
 from provisor.toolchains.sdks import create_symlink_prefix, needs_symlink_prefix

@@ -22,7 +22,7 @@ from provisor.manifest.loader import builtin_providers, load_manifest
 from provisor.manifest.model import Provider
 from provisor.manifest.option_parsing import parse_count, parse_define
 from provisor.manifest.values import BASE_PROVIDER
-from provisor.planning.names import flag_name
+from provisor.planning.model import flag_name
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import ProvisorError
 

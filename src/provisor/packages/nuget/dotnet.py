@@ -12,7 +12,7 @@ from provisor.planning.artifacts import Requiredness
 from provisor.planning.model import Cell
 from provisor.platforms.table import host_platform
 from provisor.support.process import Runner
-from provisor.toolchains.build_tools import Executable, find_program
+from provisor.toolchains.compilers import Executable, find_program
 from provisor.toolchains.fetching import Fetcher
 from provisor.toolchains.packages import CONDA, PackageRequest
 

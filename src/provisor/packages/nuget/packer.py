@@ -1,29 +1,37 @@
-"""Packs a cell's native libraries as a NuGet package. No .NET is needed for that."""
+"""Packs a cell's NuGet packages. Native libraries need no .NET.
 
+For a .NET project, `dotnet pack` compiles it and finds its dependencies. The package is then written again like the
+native ones, so that it has their metadata and the same bytes on every run.
+"""
+
+import re
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
+from urllib.parse import unquote
 
 from provisor.formats.writing import Source
 from provisor.manifest.model import Contents
 from provisor.manifest.values import origin
-from provisor.packages.binaries import repair_binaries
+from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
+from provisor.packages.nuget.dotnet import DOTNET_ENV
 from provisor.packages.nuget.kind import nuget_settings
-from provisor.packages.nuget.managed import build_managed, find_managed_project
 from provisor.packages.nuget.merge import merge_platforms
-from provisor.packages.nuget.nupkg import Dependency
+from provisor.packages.nuget.nupkg import Dependency, is_packaging_part, parse_nuspec
 from provisor.packages.nuget.nuspec import HEADERS, check_nuspec, render_msbuild_files, semver, write_package
-from provisor.packages.nuget.settings import NuGet
+from provisor.packages.nuget.settings import Managed, NuGet
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import Stage, select_components
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import collect_files, drop_matching
-from provisor.support.errors import WorkError, suggest
+from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import compile_matcher
-from provisor.support.templates import Templates
+from provisor.support.files import compile_matcher, display, empty_folder
+from provisor.support.process import Command, Runner
+from provisor.support.templates import Templates, msbuild_escape
 
 
 class NuGetPacker(Packer):
@@ -100,3 +108,62 @@ def _source_headers(context: PackContext) -> dict[str, Path]:
         for path in nuget_settings(context.cell.settings).headers
         for name, file in collect_files(context.folder / path, path).items()
     }
+
+
+def find_managed_project(context: PackContext, managed: Managed) -> Path:
+    path = context.folder / managed.project
+    if not path.is_file():
+        raise UsageError(f"there is no {display(path)}. Give the path of the .csproj file.", origin(managed.project))
+    return path
+
+
+def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
+    version = semver(context)
+    properties = {
+        "Version": version,
+        "PackageVersion": version,
+        "PackageOutputPath": work / "packed",
+        "ContinuousIntegrationBuild": "true",
+        "PathMap": f"{work}=/_/obj,{context.folder}=/_/src",
+    }
+    return Command(
+        [
+            *(dotnet, "pack", find_managed_project(context, managed), "--artifacts-path", work / "artifacts"),
+            *("--configuration", "Debug" if config == "Debug" else "Release", "--disable-build-servers"),
+            *(f"-p:{name}={msbuild_escape(value)}" for name, value in properties.items()),
+        ],
+        DOTNET_ENV,
+    )
+
+
+def _pack(context: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
+    packed = empty_folder(work / "packed")
+    outcome = runner.run(command)
+    packages = sorted(packed.glob("*.nupkg"), key=lambda path: len(path.name))
+    if not outcome.ok or not packages:
+        errors = [line for line in outcome.tail.splitlines() if re.search(r"\berror\b", line)]
+        cause = errors[0] if errors else outcome.tail if not outcome.ok else "It made no package. Set IsPackable."
+        raise WorkError(f"dotnet pack failed:\n\n{cause}\n\nTo repeat it:\n  {command}")
+    with zipfile.ZipFile(packages[0]) as archive:
+        names = archive.namelist()
+        nuspec = parse_nuspec(archive.read(next(name for name in names if name.endswith(".nuspec"))))
+        unpacked = empty_folder(work / "unpacked")
+        paths = {unquote(name): Path(archive.extract(name, unpacked)) for name in names if not is_packaging_part(name)}
+    files = sign_binaries(context, paths, folder)
+    return write_package(context, context.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)
+
+
+def build_managed(context: PackContext, job: PackJob) -> list[Path]:
+    managed, dotnet = nuget_settings(context.cell.settings).managed, job.tools.get("nuget")
+    if managed is None or dotnet is None:
+        context.reporter.note(
+            f"Skipping the optional {context.cell.managed_id}: there is no dotnet, and none can be fetched."
+        )
+        return []
+    work = job.folder.with_name("managed")
+    command = _pack_command(context, managed, dotnet, job.config, work)
+    with context.reporter.step("Pack the managed package"):
+        if job.runner.dry_run:
+            job.runner.run(command)
+            return []
+        return [_pack(context, command, work, job.folder, job.runner)]

@@ -1,4 +1,4 @@
-"""Packs the source distribution."""
+"""Packs the source distribution, for `build --sdist` and `provisor.sdist`."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -6,8 +6,7 @@ from pathlib import Path
 
 from provisor.formats.wheel import escape_name
 from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
-from provisor.manifest.flavors import find_patches
-from provisor.manifest.loader import FILE_NAMES
+from provisor.manifest.loader import FILE_NAMES, find_manifest, find_patches, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, VersionSource
@@ -18,7 +17,7 @@ from provisor.packages.metadata import readme_file, render_core_metadata
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Context
 from provisor.project.contents import collect_licenses, drop_matching
-from provisor.project.context import ORIGIN_FILE, Origin
+from provisor.project.context import ORIGIN_FILE, Origin, gather_context
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
@@ -106,3 +105,23 @@ def _metadata_files(folder: Path, manifest: Manifest) -> Iterator[str]:
             for identity in (layer, *layer.version_identities):
                 if file := identity.readme.file if isinstance(identity.readme, Document) else identity.readme:
                     yield file
+
+
+def sdist(
+    project: Path | str = ".",
+    *,
+    manifest: Path | str | None = None,
+    out: Path | str | None = None,
+    build_dir: Path | str | None = None,
+    nightly: bool = False,
+    reporter: Reporter | None = None,
+) -> Path:
+    """Write the project's sdist, which serves every flavor, to `out` or else to PROJECT/dist."""
+    loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
+    folder, reporter = Path(project).resolve(), reporter or Reporter()
+    file = Path(manifest or find_manifest(folder) or "").resolve()
+    context = gather_context(folder, loaded.project, loaded.nightly if nightly else None)
+    into = Path(out or folder / "dist").resolve()
+    outputs = [into, *([Path(build_dir).resolve()] if build_dir else [])]
+    with reporter.step("Pack the sdist"):
+        return pack_sdist(folder, loaded, file, context, into, nightly=nightly, outputs=outputs, reporter=reporter)

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from provisor.formats.entry_points import read_entry_points
+from provisor.formats.wheel import read_entry_points
 from provisor.manifest.project import Document, Person, Project
 from provisor.manifest.section import merge
 from provisor.packages.context import PackContext

@@ -41,7 +41,7 @@ def _check_scripts(artifact: Artifact) -> Iterator[Problem]:
 
 
 class WheelReader(PackageReader):
-    rule_modules = tuple(f"provisor.packages.wheel.rules.{name}" for name in ("record", "tags", "upload"))
+    rule_modules = tuple(f"provisor.packages.wheel.rules.{name}" for name in ("metadata", "tags"))
     installed_path = staticmethod(to_installed_path)
 
     def read_metadata(self, artifact: Artifact) -> PackageMetadata:

@@ -14,8 +14,15 @@ from provisor.formats.region import open_scratch_file
 from provisor.manifest.publishing import RISK_KINDS
 from provisor.platforms.systems import parse_symbol_version
 from provisor.platforms.targets import detect_libc
-from provisor.release.diff.contents import MAX_TEXT, PackageContents, read_contents, unified_diff
-from provisor.release.diff.files import is_same, pair_binaries, pair_members
+from provisor.release.diff.contents import (
+    MAX_TEXT,
+    PackageContents,
+    is_same,
+    pair_binaries,
+    pair_members,
+    read_contents,
+    unified_diff,
+)
 from provisor.release.diff.model import (
     BinaryChange,
     BinaryFacts,

@@ -8,13 +8,13 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from provisor.audit.artifact import Artifact, list_gpu_code
-from provisor.audit.inspection import describe_artifact
 from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import format_list
+from provisor.audit.validate import describe_artifact
 from provisor.manifest.publishing import RiskKind
 from provisor.platforms.systems import is_system_library
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
-from provisor.release.diff.files import normalize_name
+from provisor.release.diff.contents import normalize_name
 from provisor.release.diff.model import BinaryChange, Risk
 from provisor.release.packages import ReleaseFile, list_pythons, supports_python
 from provisor.support.files import size_text

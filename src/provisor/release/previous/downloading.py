@@ -1,10 +1,14 @@
-"""Fetch the files that an index or a feed lists, from a folder, the cache or a server."""
+"""Read an index's listing (PEP 503, PEP 691), and fetch listed files from a folder, the cache or a server."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from functools import cached_property
+from html.parser import HTMLParser
 from pathlib import Path
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+from provisor.formats.archive import FormatError
 from provisor.support import files
 from provisor.support.events import Reporter
 from provisor.support.http import Client
@@ -40,3 +44,54 @@ class Downloader:
         entry = cache_entry("wheels", name, sha256)
         fill_once(entry, lambda: self._client.download(url, entry / name, sha256, self.reporter), self.reporter, name)
         return entry / name
+
+
+SIMPLE_TYPES = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+
+
+@dataclass(frozen=True)
+class IndexLink:
+    file: str
+    url: str
+    sha256: str | None = None
+    is_yanked: bool = False
+
+
+def parse_links(page: bytes, base: str) -> list[IndexLink]:
+    """Parse the links of an HTML or JSON page. Raise FormatError if it is neither."""
+    try:
+        if page.lstrip().startswith(b"{"):
+            return [_parse_entry(entry, base) for entry in json.loads(page)["files"]]
+        anchors = _AnchorParser(base)
+        anchors.feed(page.decode(errors="replace"))
+    # HTMLParser raises AssertionError at a "<![" that it does not know.
+    except (ValueError, LookupError, TypeError, RecursionError, AssertionError):
+        raise FormatError("is not a page of the simple API") from None
+    return anchors.links
+
+
+def _parse_entry(entry: object, base: str) -> IndexLink:
+    match entry:
+        case {"url": str(url), **rest} if isinstance(hashes := rest.get("hashes", {}), dict):
+            file, sha256 = rest.get("filename") or _filename(url), hashes.get("sha256")
+            if isinstance(file, str) and isinstance(sha256, str | None):
+                return IndexLink(file, urljoin(base, url), sha256, bool(rest.get("yanked")))
+    raise ValueError
+
+
+def _filename(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+class _AnchorParser(HTMLParser):
+    def __init__(self, base: str) -> None:
+        super().__init__()
+        self._base = base
+        self.links: list[IndexLink] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        attributes = dict(attrs)
+        if tag == "a" and (href := attributes.get("href")):
+            url, fragment = urldefrag(urljoin(self._base, href))
+            sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None
+            self.links.append(IndexLink(_filename(url), url, sha256, "data-yanked" in attributes))

@@ -19,7 +19,6 @@ from provisor.registry import PACKAGE_KINDS
 from provisor.release.diff.compare import compare_releases
 from provisor.release.diff.model import Diff
 from provisor.release.index import read_index
-from provisor.release.listings import SIMPLE_TYPES, IndexLink, parse_links
 from provisor.release.packages import (
     ReleaseFile,
     find_last_before,
@@ -27,7 +26,7 @@ from provisor.release.packages import (
     parse_filename,
     read_release_file,
 )
-from provisor.release.previous.downloading import Downloader, local_path
+from provisor.release.previous.downloading import SIMPLE_TYPES, Downloader, IndexLink, local_path, parse_links
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError, UsageError, suggest
 from provisor.support.events import Reporter

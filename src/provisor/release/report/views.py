@@ -1,5 +1,6 @@
-"""The view model of each command's report, from which the HTML page and the job summary are rendered."""
+"""Builds each command's report, and renders it as an HTML page or a Markdown summary."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -22,10 +23,12 @@ from provisor.release.diff.model import (
 )
 from provisor.release.packages import parse_filename
 from provisor.release.report import packages
-from provisor.release.report.findings import Group, Matrix, find_states, group_findings, make_matrix, tally
-from provisor.release.report.packages import GpuTable, SizeMap
+from provisor.release.report.findings import STATES, Group, Matrix, find_states, group_findings, make_matrix, tally
+from provisor.release.report.packages import SUPPORT, GpuTable, SizeMap
 from provisor.release.result import RULE_PREFIX, ReleaseResult
+from provisor.support.about import __version__
 from provisor.support.files import size_text
+from provisor.support.templates import Templates
 
 _MAX_CHANGED_FILES = 2000
 _MAX_FILES = 5000
@@ -262,3 +265,34 @@ def _title(diff: Diff) -> str:
 
 def _risk_count(diff: Diff) -> str:
     return f"{format_count(len(diff.risks), 'change')} could break users" if diff.risks else "no risky change"
+
+
+# Control characters, halves of surrogate pairs, and the marks that reverse the direction of what follows them.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _escape_invisible(value: object) -> str:
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def _escape_markdown(value: object) -> str:
+    """Escape text on one line for a table cell, with entities since Azure takes few backslash escapes."""
+    text = " ".join(_escape_invisible(value).split())
+    marks = r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
+    return re.sub(marks, lambda match: f"&#{ord(match[0])};", text)
+
+
+_SUMMARY_BYTES = 900_000  # GitHub drops a step's summary of more than 1 MiB.
+_ICONS = {"ok": "✅", "warning": "⚠️", "error": "❌", "missing": "❓", "skipped": "⏭️", "note": "💬", "waived": "☑️"}
+
+
+def render_page(view: ReportView, replacements: Path | None = None) -> str:
+    templates = Templates("packaging", replacements, _escape_invisible)
+    return templates.render("report.html", view=view, marks=STATES, support=SUPPORT, provisor=__version__).decode()
+
+
+def render_summary(view: ReportView) -> str:
+    data = Templates("packaging", None, _escape_markdown).render("summary.md", view=view, icons=_ICONS, support=SUPPORT)
+    if len(data) > _SUMMARY_BYTES:
+        data = data[:_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n\nThe rest is in the HTML report.\n"
+    return data.decode()

@@ -7,10 +7,17 @@ from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, describe_platform
 from provisor.audit.registry import Problem, format_list, rule
-from provisor.platforms import python_abi
-from provisor.platforms.python_abi import Interpreter
 from provisor.platforms.systems import get_forbidden_symbols, is_system_library, is_too_new, parse_symbol_version
-from provisor.platforms.targets import detect_libc
+from provisor.platforms.targets import (
+    ENTRY_POINTS,
+    SYMBOL_PREFIXES,
+    Interpreter,
+    detect_libc,
+    find_interpreters,
+    is_for_another_implementation,
+    load_stable_symbols,
+    parse_abi_tag,
+)
 
 _REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
 
@@ -185,7 +192,7 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
     if name is None:
         return
     tag = f"{'.'.join(name.pythons)}-{'.'.join(name.abis)}"
-    exact = set(filter(None, map(python_abi.parse_abi_tag, name.abis)))
+    exact = set(filter(None, map(parse_abi_tag, name.abis)))
     minors, is_stable = name.minors, name.is_stable_abi
     for graph in artifact.link_graphs:
         modules: dict[str, list[InstalledBinary]] = {}
@@ -202,9 +209,7 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
                     builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable
                 )
             for binary in builds:
-                if not python_abi.find_interpreters(binary.name, binary.binary) and (
-                    is_stable or ".abi3." in binary.name
-                ):
+                if not find_interpreters(binary.name, binary.binary) and (is_stable or ".abi3." in binary.name):
                     yield from _check_stable_abi(binary, graph, min(minors, default=None), is_stable)
 
 
@@ -212,16 +217,16 @@ def _check_interpreters(
     builds: Sequence[InstalledBinary], claimed: Sequence[Interpreter], tag: str, *, open_ended: bool = False
 ) -> Iterator[Problem]:
     def loads_in(binary: InstalledBinary, python: Interpreter) -> bool:
-        if python_abi.is_for_another_implementation(binary.name):
+        if is_for_another_implementation(binary.name):
             return open_ended
         lacks_abi = ".abi3." in binary.name and python.free_threaded
-        return python_abi.find_interpreters(binary.name, binary.binary) <= {python} and not lacks_abi
+        return find_interpreters(binary.name, binary.binary) <= {python} and not lacks_abi
 
     unsupported = [python for python in claimed if not any(loads_in(binary, python) for binary in builds)]
     # setuptools names a ctypes library like a module; only one with an entry point is ever imported.
-    is_imported = any(name.startswith(python_abi.ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
+    is_imported = any(name.startswith(ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
     if unsupported and (is_imported or not open_ended):
-        own = {str(python) for binary in builds for python in python_abi.find_interpreters(binary.name, binary.binary)}
+        own = {str(python) for binary in builds for python in find_interpreters(binary.name, binary.binary)}
         message = (
             f"is for {format_list(sorted(own)) or 'another ABI'}, and a {tag} wheel is installed on {unsupported[0]}"
         )
@@ -233,9 +238,9 @@ def _check_interpreters(
 def _check_stable_abi(
     binary: InstalledBinary, graph: LinkGraph, floor: int | None, is_claimed: bool
 ) -> Iterator[Problem]:
-    stable = python_abi.load_stable_symbols()
+    stable = load_stable_symbols()
     own = {name for other in graph.loadable for name in other.binary.exports}
-    used = {name for name in binary.binary.imports - own if name.startswith(python_abi.SYMBOL_PREFIXES)}
+    used = {name for name in binary.binary.imports - own if name.startswith(SYMBOL_PREFIXES)}
     fix = "Compile with Py_LIMITED_API set to the tag's version, or tag the wheel for one Python."
     if outside := sorted(used - stable.keys()):
         # Another package's library may export names that only look like Python's.

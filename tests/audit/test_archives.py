@@ -208,3 +208,14 @@ def test_corruption_is_reported_unless_the_contents_are_whole(tmp_path, changes)
         data[at % len(data)] = value
     path.write_bytes(data)
     assert any(severity == "error" for _, severity in found(path)) or members(path) == before
+
+
+@pytest.mark.parametrize("flag", [0x1, 0x20, 0x40])
+def test_a_member_whose_flags_pip_refuses_is_an_error(tmp_path, flag):
+    path = wheel(tmp_path)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"PK\1\2") + 8] |= flag
+    path.write_bytes(data)
+    with pytest.raises((RuntimeError, NotImplementedError)):
+        members(path)
+    assert any(severity == "error" for _, severity in found(path))

@@ -28,7 +28,7 @@ _LOCATOR64 = struct.Struct("<4sLQL")
 _CENTRAL = struct.Struct("<4s4x2H4x3L3H8xL")
 _LOCAL = struct.Struct("<4s2x2H4x3L2H")
 _STORED, _DEFLATED = 0, 8
-_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8 = 0x1, 0x8, 0x800
+_ENCRYPTED, _HAS_DESCRIPTOR, _PATCHED, _UTF8 = 0x1 | 0x40, 0x8, 0x20, 0x800
 _IN_ZIP64 = 0xFFFFFFFF
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _LONGEST_RECORD = _CENTRAL.size + 2 * 0xFFFF
@@ -183,8 +183,8 @@ class ZipReader:
         if spare and not flags & _HAS_DESCRIPTOR:
             what = f"is followed by {spare} bytes that the directory leaves out"
             self._local_warnings[header.offset] = ArchiveWarning(header.text, what)
-        if header.flags & _ENCRYPTED:
-            raise FormatError("is encrypted")
+        if header.flags & (_ENCRYPTED | _PATCHED):
+            raise FormatError("is encrypted" if header.flags & _ENCRYPTED else "is a patch, which pip cannot extract")
         if method not in (_STORED, _DEFLATED):
             raise FormatError(f"uses compression method {method}; indexes take only stored and deflated members")
         return start, block[data_at : data_at + stored]

@@ -43,7 +43,13 @@ def _run_async(work: Coroutine[Any, Any, T]) -> T:
     import asyncio
 
     try:
-        return asyncio.run(work)
+        with asyncio.Runner() as runner:
+            try:
+                return runner.run(work)
+            except KeyboardInterrupt:
+                # rattler's thread still reports to the loop, and would print a traceback if that were closed.
+                runner.get_loop().close = lambda: None  # type: ignore[method-assign]
+                raise
     finally:
         deadline = time.monotonic() + 1
         while _has_native_thread() and time.monotonic() < deadline:

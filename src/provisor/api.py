@@ -36,7 +36,7 @@ _MODULES = {
     "builder.build": ("BuildResult", "build"),
     "builder.merge": ("merge",),
     "builder.options": ("BuildOptions",),
-    "builder.sdist": ("sdist",),
+    "packages.sdist.packer": ("sdist",),
     "ci.generate": ("generate_pipelines",),
     "manifest.model": ("Waiver",),
     "planning.model": ("Selection",),

@@ -9,16 +9,16 @@ from kit import commit, linux_only, members, only, small_project, write
 KIND = """
 from provisor.formats.writing import write_zip
 from provisor.packages.interface import PackageKind, Packer
-from provisor.planning.stage import components_of
-from provisor.project.contents import without
+from provisor.planning.stage import select_components
+from provisor.project.contents import drop_matching
 
 
 class BundlePacker(Packer):
     def pack(self, planned, context, job):
         stage, settings = job.stages[0], planned.api.settings(context.cell.settings)
-        files = stage.files(components_of(settings.components, context.cell.providers), stage.prefix)
+        files = stage.files(select_components(settings.components, context.cell.providers), stage.prefix)
         path = job.folder / planned.api.file_name(planned)
-        write_zip(path, {**without(settings.exclude, files), "ABOUT": context.folder / "bundle.txt"}, context.timestamp)
+        write_zip(path, {**drop_matching(settings.exclude, files), "ABOUT": context.folder / "bundle.txt"}, context.timestamp)
         return [path]
 
 
@@ -76,13 +76,11 @@ def test_the_validator_checks_it_against_the_plan(provisor, project):
 
 @linux_only
 def test_a_release_is_incomplete_without_it(provisor, project):
-    # The sdist is rebuilt by another process, which does not know the section.
-    small_project(project, "platforms: [linux-x86_64]")
     commit(project)
     provisor(project, "build", "--wheel", "--sdist")
     assert BUNDLE in provisor(project, "release", "dist", code=1).stdout
     provisor(project, "build", "--bundle")
-    provisor(project, "release", "dist")
+    provisor(project, "release", "dist", "--no-rebuild")  # Another process would rebuild, without the entry.
     assert BUNDLE in only(project / "dist", "SHA256SUMS").read_text()
 
 

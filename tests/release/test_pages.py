@@ -182,7 +182,7 @@ def test_a_token_reaches_the_remote_and_nothing_else(project, remote):
         (f'{{command: [{json.dumps(sys.executable)}, -c, "1/0", "{{out}}"]}}', WorkError, "ZeroDivisionError"),
         (f'{{command: [{json.dumps(sys.executable)}, -c, "0", "{{out}}"]}}', WorkError, "wrote nothing"),
         (f"{{command: {COMMAND}, branch: work}}", UsageError, "work is checked out"),
-        (f"{{command: {COMMAND}, branch: --all}}", UsageError, "not a name that git takes"),
+        (f"{{command: {COMMAND}, branch: --all}}", UsageError, "not a name that git accepts"),
         (f"{{command: {COMMAND}, directory: gone}}", UsageError, "gone is not a folder"),
         (f"{{command: {COMMAND}, remote: other}}", UsageError, 'no git remote "other"'),
     ],

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _SITE = "lib/python/site-packages/"
 _SCHEMES = {"platlib": _SITE, "purelib": _SITE, "scripts": "bin/", "data": "", "headers": "include/"}
+_SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,6 @@ def _build_graph(
             reached |= loader.loaded
     core = frozenset(binaries[path].member for path in process.loaded)
     return LinkGraph(target, tuple(candidates), tuple(binaries.values()), core, tuple(edges.values()))
-
-
-_SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
 def describe_platform(installed: InstalledBinary) -> str:

@@ -20,6 +20,15 @@ from provisor.registry import PACKAGE_KINDS, TOOLKITS
 _MAX_METADATA_BYTES = 64 * 1024 * 1024
 _SPOOLED_IN_MEMORY = 4 * CHUNK
 _METADATA_FILES = re.compile("|".join(kind.metadata_files for kind in PACKAGE_KINDS.values() if kind.metadata_files))
+# What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
+_CXX_FILES = r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)"
+_CXX_SYMBOLS = (
+    "_ZNSt8ios_base4InitC1Ev",
+    "_ZSt9terminatev",
+    "_ZSt20__throw_length_errorPKc",
+    "__gxx_personality_v0",
+    "__cxa_begin_catch",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,17 +113,6 @@ def _add_binaries(member: Member, content: Seekable, options: ReadOptions) -> Me
         with suppress(FormatError):
             return replace(member, binaries=read_binary(content))
     return member
-
-
-# What the runtime's own file is called, and symbols that are never inline, so only a copy of it has them.
-_CXX_FILES = r"lib(stdc\+\+|c\+\+|supc\+\+|[a-z]+san|clang_rt)"
-_CXX_SYMBOLS = (
-    "_ZNSt8ios_base4InitC1Ev",
-    "_ZSt9terminatev",
-    "_ZSt20__throw_length_errorPKc",
-    "__gxx_personality_v0",
-    "__cxa_begin_catch",
-)
 
 
 def get_static_runtimes() -> dict[str, tuple[str, tuple[str, ...]]]:

@@ -28,6 +28,11 @@ from provisor.support.files import display
 Result = TypeVar("Result")
 _MAX_THREADS = 8
 _SECONDS_BETWEEN_REPORTS = 0.1
+RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {"md5", "sha1", "sha224", "sha3_224", "shake_128", "shake_256"}
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
+_MIN_SIZE_FOR_THREAD = CHUNK // 4
+_MEMBERS_BETWEEN_REPORTS = 500
+_OPEN_AT_ONCE = 8
 
 
 class WorkerPool:
@@ -95,13 +100,6 @@ class WorkerPool:
     def report(self, label: str) -> None:
         self._label, self._next_report = label, time.monotonic() + _SECONDS_BETWEEN_REPORTS
         self._reporter.progress(min(int(self._done), self._total), self._total, f"bytes of {label}")
-
-
-RECORD_ALGORITHMS = hashlib.algorithms_guaranteed - {"md5", "sha1", "sha224", "sha3_224", "shake_128", "shake_256"}
-_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-_MIN_SIZE_FOR_THREAD = CHUNK // 4
-_MEMBERS_BETWEEN_REPORTS = 500
-_OPEN_AT_ONCE = 8
 
 
 def read_artifacts(

@@ -42,6 +42,8 @@ KEYS = (
 _DEFINE, _HOME = "define.", "-home"
 _SINGULAR = {"provider": "providers", "define": "defines"}
 _SWITCHES = dict.fromkeys(("", "true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
+_EPOCH = "SOURCE_DATE_EPOCH"
+_INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
@@ -113,10 +115,6 @@ def _group_by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[st
         if texts:
             values.setdefault(key, []).extend(texts)
     return values
-
-
-_EPOCH = "SOURCE_DATE_EPOCH"
-_INTERRUPTED = 130
 
 
 def _log(text: str) -> None:

@@ -50,6 +50,13 @@ _NETWORK_VARIABLES = (
 )
 
 Setting = str | int | Sequence[str]
+PACKAGE = ".provisor"
+_DATA = ("cmake", "packaging", "ci")
+# cibuildwheel's own places in a container, and one of Provisor's.
+_PROJECT, _OUTPUT, _HOST, _SCRATCH = map(PurePosixPath, ("/project", "/output", "/host", "/tmp/provisor"))
+_BACKEND = "provisor_backend"
+_FAILURE = "Provisor ended with exit code"
+_SHOWN_LINES = 40
 
 
 def list_identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
@@ -154,12 +161,6 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
     ]
 
 
-PACKAGE = ".provisor"
-_DATA = ("cmake", "packaging", "ci")
-# cibuildwheel's own places in a container, and one of Provisor's.
-_PROJECT, _OUTPUT, _HOST, _SCRATCH = map(PurePosixPath, ("/project", "/output", "/host", "/tmp/provisor"))
-
-
 class BackendValues(TypedDict):
     """The values of the backend's template."""
 
@@ -253,11 +254,6 @@ def copy_files(files: Mapping[str, Source], into: Path) -> None:
             (into / name).write_bytes(source)
         else:
             shutil.copy2(source, into / name)
-
-
-_BACKEND = "provisor_backend"
-_FAILURE = "Provisor ended with exit code"
-_SHOWN_LINES = 40
 
 
 def build_with_cibuildwheel(

@@ -31,6 +31,10 @@ from provisor.support.errors import Location, UsageError
 # In order of preference: an Intel Mac is used only when no other host matches.
 _HOSTS = sorted(PLATFORMS, key=lambda name: name == "macos-x86_64")
 _CROSS_BUILT_ON = {"linux-aarch64": DEFAULT_PLATFORM}
+# The generated files must not depend on the host or the commit.
+_FIXED_CONTEXT = Context(host=DEFAULT_PLATFORM, version=Version("0"))
+_MIN_PYTHON = 11
+_MAX_SUFFIX_LENGTH = 20
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,6 @@ class Machines:
         if labels is None or runner.gpu or any(runner.by_system.values()):
             return None
         return replace(machine, labels=labels)
-
-
-# The generated files must not depend on the host or the commit.
-_FIXED_CONTEXT = Context(host=DEFAULT_PLATFORM, version=Version("0"))
-_MIN_PYTHON = 11
-_MAX_SUFFIX_LENGTH = 20
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from provisor.toolchains.cache import INSTALLED, OBJECTS
 from provisor.toolchains.toolchain import Toolchain
 
 FOLDER = "_provisor"
+REMOTE = "PROVISOR_REMOTE_CACHE"
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,6 @@ class StablePaths:
                 shutil.copyfile(real, copy / real.name)
             record.save(files=[copy / "Python.h"])
         return copy
-
-
-REMOTE = "PROVISOR_REMOTE_CACHE"
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from provisor.support.events import Reporter
 from provisor.toolchains.toolchain import Toolchain
 
 CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
+_GIB = 1024**3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +54,6 @@ def choose_configs(names: Sequence[str]) -> list[str]:
         if name.lower() not in known:
             raise UsageError(f'there is no configuration "{name}". {suggest(name, CONFIGS)}')
     return list(dict.fromkeys(known[name.lower()] for name in names)) or [CONFIGS[0]]
-
-
-_GIB = 1024**3
 
 
 def memory_per_job(declared: str | None, toolkit: ToolkitVersion | None, threads: int) -> int:

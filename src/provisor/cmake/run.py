@@ -25,6 +25,7 @@ from provisor.support.state import StepRecord, stamp_files
 from provisor.toolchains.pythons import Python
 
 _STRIPPED_CONFIGS = ("Release", "MinSizeRel")
+_ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
 
 
 def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
@@ -140,9 +141,6 @@ def strip_copies(tree: Tree, paths: Iterable[Path], system: str) -> None:
     if strip and not strip.endswith("NOTFOUND"):
         for path in paths:
             tree.run("Stripping", Command([strip, *(["-x"] if system == "macos" else []), path], tree.env))
-
-
-_ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
 
 
 def install(tree: Tree, scratch: Path, prefix: Path, root: Path, components: Sequence[str], *, strip: bool) -> Stage:

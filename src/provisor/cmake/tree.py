@@ -27,6 +27,8 @@ _ABOUT_COMPILERS = re.compile(
     rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|(?!OSX)[A-Z]+_ARCHITECTURES):\w+)="
 )
 _ABOUT_PYTHON = re.compile(r"-D(Python3?_|PYTHON_|PROVISOR_PYTHON|SKBUILD_S|CMAKE_PREFIX_PATH)")
+_TRUE = {"1", "ON", "YES", "TRUE", "Y"}
+_FALSE = {"0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
 
 
 def _define(name: str, value: str) -> str:
@@ -213,10 +215,6 @@ class Tree:
         if parser.out_of_space or (self.folder.is_dir() and shutil.disk_usage(self.folder).free < _NEARLY_FULL):
             lines += ["A disk is full. Free some space, or name another folder with --build-dir.", ""]
         raise WorkError("\n".join([*lines, "To repeat it:", f"  {repeat}", f"Full log: {display(self.log)}"]))
-
-
-_TRUE = {"1", "ON", "YES", "TRUE", "Y"}
-_FALSE = {"0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
 
 
 def check_cmake_cache(expected: Mapping[str, str], cache: Mapping[str, str]) -> dict[str, str | None]:

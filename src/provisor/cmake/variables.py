@@ -20,6 +20,8 @@ from provisor.toolchains.pythons import Python, stable_abi_floor
 from provisor.toolchains.toolchain import PythonBuildEnv, Toolchain, library_dirs
 
 _LISTS = ("CMAKE_PREFIX_PATH", "CMAKE_MODULE_PATH", "CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "CMAKE_FIND_ROOT_PATH")
+# Classic scikit-build declares no entry point, since it puts this folder on the path itself.
+_CLASSIC_MODULES = "skbuild/resources/cmake"
 
 
 def install_prefix(cell: Cell, install_root: Path) -> Path:
@@ -170,10 +172,6 @@ def library_folders(toolchain: Toolchain) -> list[Path]:
 
 def _join_paths(paths: Iterable[Path]) -> str:
     return ";".join(dict.fromkeys(path.as_posix() for path in paths))
-
-
-# Classic scikit-build declares no entry point, since it puts this folder on the path itself.
-_CLASSIC_MODULES = "skbuild/resources/cmake"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,13 @@ PIECE = 2 * 1024 * 1024
 LARGE = 256 * 1024
 """From this size on, a member's pieces are worth caching."""
 _BATCH_SPANS = 256
+LAST_BLOCK = b"\x03\x00"
+"""An empty block that ends a stream of pieces."""
+_LEVEL = 5
+_WINDOW = 32 * 1024
+_MAX_THREADS = 16  # One thread hashes what they all deflate, and keeps up with about this many.
+_SLACK = 6  # Extra batches in flight, so that one slow piece leaves no thread idle.
+_CODEC = f"zlib-ng {zlib_ng.ZLIBNG_VERSION} in {__version__} level {_LEVEL}"
 
 
 class Content(NamedTuple):
@@ -97,15 +104,6 @@ def _read_into(buffer: memoryview, span: Span) -> memoryview:
     if (filled, status.st_size, status.st_mtime_ns) != (len(data), content.size, content.mtime_ns):
         raise WorkError(f"{display(content.source)} changed while it was being packed. Build again.")
     return data
-
-
-LAST_BLOCK = b"\x03\x00"
-"""An empty block that ends a stream of pieces."""
-_LEVEL = 5
-_WINDOW = 32 * 1024
-_MAX_THREADS = 16  # One thread hashes what they all deflate, and keeps up with about this many.
-_SLACK = 6  # Extra batches in flight, so that one slow piece leaves no thread idle.
-_CODEC = f"zlib-ng {zlib_ng.ZLIBNG_VERSION} in {__version__} level {_LEVEL}"
 
 
 class Piece(NamedTuple):

@@ -40,6 +40,7 @@ _ESSENTIAL_FIELDS = ("dependencies", "optional-dependencies", "scripts", "gui-sc
 # What PEP 517 and pip assume for a project that names no backend.
 _LEGACY = {"requires": ("setuptools>=40.8.0",), "build_backend": "setuptools.build_meta:__legacy__", "backend_path": ()}
 S = TypeVar("S", bound=CellSettings)
+_ALIAS_KEYS = ("alias", "wheel-name", "readme")
 
 
 def find_manifest(project: Path) -> Path | None:
@@ -232,9 +233,6 @@ def _complete_backend(backend: Backend, project: Path, where: Location) -> Backe
     if (backend.build_backend or "").startswith("provisor."):
         raise UsageError("that project's backend is Provisor, which would run itself. Remove wheel.backend.", where)
     return backend
-
-
-_ALIAS_KEYS = ("alias", "wheel-name", "readme")
 
 
 def alias_target(identity: Identity) -> AliasTarget | None:

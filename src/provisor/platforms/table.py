@@ -15,6 +15,7 @@ _ROWS: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_name("platf
 PLATFORMS = tuple(_ROWS)
 _SHARED_LIBRARY = re.compile(r".+\.(so(\.\d+)*|dylib|dll)", re.IGNORECASE)
 _TAGGED_EXTENSION = re.compile(r".+\.((cpython|pypy|graalpy|abi3)[\w-]*\.so|pyd)", re.IGNORECASE)
+_SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,6 @@ def host_platform() -> str:
         return parse_platform(name)
     except ValueError:
         return name.lower()
-
-
-_SYSTEMS = {"win": "windows", "win32": "windows", "darwin": "macos", "osx": "macos", "mac": "macos"}
 
 
 def normalize_platform(text: str) -> str:

@@ -14,6 +14,12 @@ _MACOS_MACHINES = {"x86_64": ["x86_64"], "arm64": ["aarch64"], "i386": ["i686"],
 _LINUX_ALIASES = {"armv6l": "armv7l", "armv8l": "armv7l", "i386": "i686"}
 _LINUX_TAG = r"(manylinux(?:1|2010|2014)|(?:many|musl)linux(?=_\d)|linux)(?:_(\d{1,4})_(\d{1,4}))?_([a-z]\w+)"
 FIRST_ARM_MACOS = (11, 0)
+ENTRY_POINTS = ("PyInit_", "PyInitU_", "PyModExport_", "PyModExportU_")
+SYMBOL_PREFIXES = ("Py", "_Py")
+_SUFFIX = re.compile(
+    r"\.(?:(?:cpython-|cp)(?P<version>\d{2,3})(?P<flags>[a-z]*)(?:-[\w-]+)?|abi3t?|(?P<other>(?:pypy|graalpy)[\w-]+))\.(?:so|pyd)$"
+)
+_PYTHON_DLL = re.compile(r"python(3\d+)(t?)(?:_d)?\.dll", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -90,14 +96,6 @@ def infer_target(binary: Binary) -> Target | None:
     if BINARY_FORMATS.get(binary.system) != binary.format:
         return None
     return Target(f"{binary.system}-{binary.machine}", binary.system, binary.machine)
-
-
-ENTRY_POINTS = ("PyInit_", "PyInitU_", "PyModExport_", "PyModExportU_")
-SYMBOL_PREFIXES = ("Py", "_Py")
-_SUFFIX = re.compile(
-    r"\.(?:(?:cpython-|cp)(?P<version>\d{2,3})(?P<flags>[a-z]*)(?:-[\w-]+)?|abi3t?|(?P<other>(?:pypy|graalpy)[\w-]+))\.(?:so|pyd)$"
-)
-_PYTHON_DLL = re.compile(r"python(3\d+)(t?)(?:_d)?\.dll", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

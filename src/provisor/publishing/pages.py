@@ -26,6 +26,10 @@ _FOLDER, _FILE = "40000", "100644"
 # Well within the 32,767 characters that Windows allows a command.
 _FILES_AT_ONCE = 100
 _NO_SUCH_REF = 2
+MAIN, STABLE = "main", "stable"
+_DERIVED = (STABLE, "versions.json", "versions.html", "index.html")
+_OWN_PAGE = '<meta name="generator" content="provisor docs">'
+_MAX_PUSHES = 8
 
 
 @dataclass(frozen=True)
@@ -153,12 +157,6 @@ class Repository:
         options = ["--quiet", "--no-follow-tags", "--recurse-submodules=no"]
         outcome = self._run_remote(remote, "push", *options, remote, f"{commit}:refs/heads/{branch}")
         return None if outcome.ok else self._redact(outcome)
-
-
-MAIN, STABLE = "main", "stable"
-_DERIVED = (STABLE, "versions.json", "versions.html", "index.html")
-_OWN_PAGE = '<meta name="generator" content="provisor docs">'
-_MAX_PUSHES = 8
 
 
 @dataclass(frozen=True)

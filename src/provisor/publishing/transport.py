@@ -35,6 +35,9 @@ _TIMEOUT_SECONDS = 300
 _LONGEST_WAIT_SECONDS = 3600
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
+# PyPI's tokens last for 15 minutes, and nuget.org's keys for an hour.
+_FRESH_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -185,11 +188,6 @@ class Session:
             headers = {**headers, "Content-Type": body.content_type, "Content-Length": str(body.size)}
         use_proxy = not is_loopback(urlsplit(url).hostname or "")
         return self._client.send(method, url, headers, read, body.chunks() if body else None, use_proxy)
-
-
-_GITHUB_URL, _GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
-# PyPI's tokens last for 15 minutes, and nuget.org's keys for an hour.
-_FRESH_SECONDS = 600
 
 
 def read_variable(name: str) -> str:

@@ -33,6 +33,8 @@ _FIXES: dict[RiskKind, str] = {
     "dependency": "Bundle the library or keep the extra",
     "size": "See what grew with `provisor inspect`",
 }
+FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
+_METADATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
 def check_accepted(accepted: Iterable[Accepted]) -> None:
@@ -65,10 +67,6 @@ def _find_reason(risk: Risk, accepted: Sequence[Accepted]) -> str | None:
         if reasons and all(reasons):
             return " ".join(dict.fromkeys(reasons))
     return None
-
-
-FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
-_METADATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
 @dataclass(frozen=True)

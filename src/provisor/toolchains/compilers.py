@@ -42,6 +42,9 @@ call "%PROVISOR_VCVARSALL%" %1
 if errorlevel 1 exit /b 1
 "%ComSpec%" /d /u /c set > "%~dp0variables.txt"
 """
+OLDEST_CMAKE = "3.24"
+OLDEST_NINJA = "1.10"
+_LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small executable.
 
 
 @dataclass(frozen=True)
@@ -154,11 +157,6 @@ def _parse_variables(listing: bytes) -> dict[str, str]:
     lines = listing.decode("utf-16-le", errors="replace").removeprefix("\ufeff").split("\r\n")
     pairs = (line.partition("=") for line in lines)
     return {name.upper(): value for name, equals, value in pairs if name and equals}
-
-
-OLDEST_CMAKE = "3.24"
-OLDEST_NINJA = "1.10"
-_LARGEST_LAUNCHER = 1024 * 1024  # On Windows, the script is inside a small executable.
 
 
 @dataclass(frozen=True)

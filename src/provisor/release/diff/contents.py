@@ -26,6 +26,7 @@ MAX_TEXT = 8 * 1024 * 1024
 _CONTEXT = 3
 _MAX_SEARCH = 500 * 500  # difflib's time grows faster than the product of the two lengths.
 _MAX_DEPTH = 16
+_REPAIR_HASH = re.compile(r"-[0-9a-f]{8}(?:[0-9a-f]{24})?(?=[.-])")
 
 
 def unified_diff(old: bytes, new: bytes, old_path: str, new_path: str) -> str | None:
@@ -171,9 +172,6 @@ def _find_unique_members(paths: Sequence[Path]) -> set[tuple[int, int]]:
         except (FormatError, OSError):
             return set()  # The full read reports the error.
     return {key for key, count in counts.items() if count == 1}
-
-
-_REPAIR_HASH = re.compile(r"-[0-9a-f]{8}(?:[0-9a-f]{24})?(?=[.-])")
 
 
 def pair_members(old: Artifact, new: Artifact, versions: tuple[str, str]) -> dict[str, str]:

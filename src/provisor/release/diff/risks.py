@@ -28,6 +28,7 @@ _INCIDENTAL = re.compile(
 _BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _OLDEST_GLIBC = "2.17"  # No system that is still supported has an older one.
+_KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}
 
 
 def find_risks(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], max_growth: str) -> Iterator[Risk]:
@@ -161,9 +162,6 @@ def _check_symbols(old: Artifact, new: Artifact, change: BinaryChange) -> _Found
     public = (name for name in change.lost_symbols if not _INCIDENTAL.match(name))
     if lost := [name for name in public if not any(name in names for names in elsewhere)]:
         yield "symbol", f"{_label(old, change.path)} no longer exports {format_list(lost)}", lost
-
-
-_KINDS = {name: kind.title for name, kind in PACKAGE_KINDS.items() if kind.flag_help}
 
 
 def find_release_losses(old: Sequence[ReleaseFile], new: Sequence[ReleaseFile]) -> Iterator[Risk]:

@@ -20,6 +20,14 @@ LEGEND = {"sass": "GPU machine code", "ptx": "PTX", "host": "Host code", "debug"
 
 Inspection = Mapping[str, Any]
 Box = tuple[float, float, float, float]
+SUPPORT = {
+    "native": ("●", "runs natively"),
+    "jit": ("○", "compiled from PTX at first use"),
+    "none": ("\N{EN DASH}", "does not run"),
+}
+_GPU_NEEDS = {**{name: toolkit.title for name, toolkit in TOOLKITS.items()}, "driver": "driver"}
+_OLDEST = {"glibc": "glibc", "macos": "macOS", **_GPU_NEEDS}
+_MAX_MAPS = 40
 
 
 @dataclass(frozen=True)
@@ -128,16 +136,6 @@ def _worst_ratio(row: Sequence[int], scale: float, side: float) -> float:
     """Return the worst aspect ratio among a row's rectangles."""
     thickness = sum(row) * scale / side
     return max(row[0] * scale / thickness**2, thickness**2 / (row[-1] * scale))
-
-
-SUPPORT = {
-    "native": ("●", "runs natively"),
-    "jit": ("○", "compiled from PTX at first use"),
-    "none": ("\N{EN DASH}", "does not run"),
-}
-_GPU_NEEDS = {**{name: toolkit.title for name, toolkit in TOOLKITS.items()}, "driver": "driver"}
-_OLDEST = {"glibc": "glibc", "macos": "macOS", **_GPU_NEEDS}
-_MAX_MAPS = 40
 
 
 @dataclass(frozen=True)

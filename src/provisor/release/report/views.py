@@ -37,6 +37,10 @@ _MAX_DIFF_LINES = 600
 _MAX_LINE_LENGTH = 1000
 _MAX_PAGE_TEXT = 3_000_000
 _LINE_KINDS = {"+": "in", "-": "out", "@": "at"}
+# Control characters, halves of surrogate pairs, and the marks that reverse the direction of what follows them.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SUMMARY_BYTES = 900_000  # GitHub drops a step's summary of more than 1 MiB.
+_ICONS = {"ok": "✅", "warning": "⚠️", "error": "❌", "missing": "❓", "skipped": "⏭️", "note": "💬", "waived": "☑️"}
 
 
 @dataclass(frozen=True)
@@ -267,10 +271,6 @@ def _risk_count(diff: Diff) -> str:
     return f"{format_count(len(diff.risks), 'change')} could break users" if diff.risks else "no risky change"
 
 
-# Control characters, halves of surrogate pairs, and the marks that reverse the direction of what follows them.
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
 def _escape_invisible(value: object) -> str:
     return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
@@ -280,10 +280,6 @@ def _escape_markdown(value: object) -> str:
     text = " ".join(_escape_invisible(value).split())
     marks = r"[\\`*\[\]<>&|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
     return re.sub(marks, lambda match: f"&#{ord(match[0])};", text)
-
-
-_SUMMARY_BYTES = 900_000  # GitHub drops a step's summary of more than 1 MiB.
-_ICONS = {"ok": "✅", "warning": "⚠️", "error": "❌", "missing": "❓", "skipped": "⏭️", "note": "💬", "waived": "☑️"}
 
 
 def render_page(view: ReportView, replacements: Path | None = None) -> str:

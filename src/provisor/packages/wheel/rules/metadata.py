@@ -19,6 +19,8 @@ from provisor.formats.archive import FormatError
 from provisor.formats.wheel import encode_digest
 
 _REPACK = "Change files before the wheel is packed, or write RECORD again with `wheel pack`."
+_MAX_SUMMARY = 512
+_MAX_RENDERED = 1_000_000
 
 
 def _unhashed_paths(artifact: Artifact) -> set[str]:
@@ -71,10 +73,6 @@ def members_match_their_hashes(artifact: Artifact) -> Iterator[Problem]:
                 yield Problem(member.path, "does not match its hash in RECORD", _REPACK)
         elif row.size not in ("", str(member.size)):
             yield Problem(member.path, f"has {member.size} bytes, and RECORD says {row.size}", _REPACK)
-
-
-_MAX_SUMMARY = 512
-_MAX_RENDERED = 1_000_000
 
 
 @rule("metadata-index", Severity.WARNING, "wheel")

@@ -44,6 +44,8 @@ _UV_PLATFORMS = {
 }
 _NEWEST_MACOS = {"MACOSX_DEPLOYMENT_TARGET": "26.0"}
 _HOST_ERRORS = "Failed to fetch|error sending request|dns error|[Nn]etwork (was|connectivity is) disabled|No space left"
+_NOT_LIBRARIES = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
+_PYTHONS_TRIED = 6
 
 
 def python_minors(artifact: Artifact) -> list[int]:
@@ -158,10 +160,6 @@ def native_extras(artifact: Artifact) -> list[str]:
             is_mixed.setdefault(extra, wheels < len(artifact.extras[extra]))
     # An extra such as "all" would install much else, so it is tried only when there is no leaner one.
     return sorted(extra for extra, mixed in is_mixed.items() if mixed == min(is_mixed.values()))
-
-
-_NOT_LIBRARIES = ("test", "tests", "doc", "docs", "example", "examples", "benchmarks", "setup", "conftest")
-_PYTHONS_TRIED = 6
 
 
 class WheelInstaller:

@@ -57,6 +57,7 @@ _PROJECT, _OUTPUT, _HOST, _SCRATCH = map(PurePosixPath, ("/project", "/output", 
 _BACKEND = "provisor_backend"
 _FAILURE = "Provisor ended with exit code"
 _SHOWN_LINES = 40
+_CONTAINER_SYSTEMS = ("linux",)
 
 
 def list_identifiers(cell: Cell, options: ToolchainOptions) -> list[str]:
@@ -264,7 +265,7 @@ def build_with_cibuildwheel(
     cell, reporter, own = packing.cell, runner.reporter, work / "cibuildwheel"
     if not (cell.wheel_names or cell.aliases):
         return []  # In the split layout, earlier cells pack all that this one has.
-    in_container = cell.platform.system == "linux"
+    in_container = cell.platform.system in _CONTAINER_SYSTEMS
     project = own / "project" if in_container else packing.folder
     package, wheels = (project if in_container else own) / PACKAGE, own / "wheels"
     builds = list_identifiers(cell, options.toolchain_options)

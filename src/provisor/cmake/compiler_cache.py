@@ -15,7 +15,7 @@ from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
 from provisor.support.process import Command, Runner, capture_output
-from provisor.support.state import StepRecord, stamp_files
+from provisor.support.state import StepRecord, fingerprint_of, hash_files
 from provisor.support.urls import without_secrets
 from provisor.toolchains.cache import INSTALLED, OBJECTS
 from provisor.toolchains.toolchain import Toolchain
@@ -61,18 +61,22 @@ class StablePaths:
         copy = self.tree / FOLDER / "python/include"
         if self.dry_run or not (include / "Python.h").is_file():
             return include
-        record = StepRecord(copy.with_suffix(".json"), python=identity, source=stamp_files([include / "patchlevel.h"]))
+        record = StepRecord(copy.with_suffix(".json"), python=identity, source=hash_files([include / "patchlevel.h"]))
         if not record.load():
             record.discard()
-            empty_folder(copy)
-            for header in walk_files(include):
-                target = copy / header.relative_to(include)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with writing_to(target):
-                    shutil.copyfile(header, target)
+            sources = {copy / header.relative_to(include): header for header in walk_files(include)}
             # Debian's pyconfig.h only includes the real one, from a folder that a sysroot does not have.
             for real in include.parent.glob(f"{platform.machine()}-*/{include.name}/pyconfig.h"):
-                shutil.copyfile(real, copy / real.name)
+                sources[copy / real.name] = real
+            # A copy that is right already keeps its dates, so that nothing is compiled again.
+            if list(hash_files(walk_files(copy)).values()) != [
+                fingerprint_of(sources[path]).hex() for path in sorted(sources)
+            ]:
+                empty_folder(copy)
+                for target, header in sources.items():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with writing_to(target):
+                        shutil.copyfile(header, target)
             record.save(files=[copy / "Python.h"])
         return copy
 

@@ -95,7 +95,8 @@ def files_up_to(size):
 
     return {
         "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
-        "env": {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would keep bytecode that was cut short, and later fail on it.
+        # Python would keep bytecode that was cut short, and later fail on it. coverage could not save its data.
+        "env": {"PYTHONDONTWRITEBYTECODE": "1", "COVERAGE_PROCESS_CONFIG": ""},
     }
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 import provisor
-from kit import commit, git, write
+from kit import commit, git, run, write
 from kit.dotnet import run_consumer
 from provisor.packages.nuget.nupkg import parse_nuget_version, to_nuget_version
 from provisor.support.errors import PrerequisiteError, UsageError
@@ -79,6 +79,63 @@ def test_git_tags(tmp_path):
     git(tmp_path, "tag", "2nd-try")
     commit(tmp_path)
     assert version_of(tmp_path, text) == "1.4.1.dev2"
+
+
+ARCHIVAL = {
+    ".gitattributes": ".git_archival.txt export-subst\n",
+    ".git_archival.txt": """
+        node: $Format:%H$
+        node-date: $Format:%cI$
+        describe-name: $Format:%(describe:tags=true)$
+        ref-names: $Format:%D$
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "tags", "later", "version"),
+    [
+        ("{git: true}", ["v2.5.0"], 0, "2.5.0"),
+        ("{git: true}", ["2.5.0-rc1"], 2, "2.5.0rc2.dev2"),
+        ("{git: true}", ["v2.5.0rc1", "v2.5.0", "latest"], 0, "2.5.0"),
+        ("{git: true, tag-prefix: demo-}", ["demo-2.5.0"], 1, "2.5.1.dev1"),
+    ],
+)
+def test_a_git_archive_has_the_version_commit_and_date_of_its_checkout(source, tags, later, version, tmp_path):
+    checkout = write(tmp_path / "git", {**ARCHIVAL, "provisor.yaml": f"format: 1\nproject: {{version: {source}}}"})
+    commit(checkout, date="2026-12-26T03:00:00+09:00")
+    for tag in tags:
+        git(checkout, "tag", tag)
+    for _ in range(later):
+        commit(checkout)
+    git(checkout, "archive", "--prefix=unpacked/", "-o", tmp_path / "archive.tar", "HEAD")
+    run("tar", "xf", "archive.tar", cwd=tmp_path)
+    assert str(provisor.plan(tmp_path / "unpacked").context.version) == version
+    for nightly in (False, True):
+        ours, theirs = (provisor.plan(folder, nightly=nightly).context for folder in (tmp_path / "unpacked", checkout))
+        assert (ours.version, ours.commit, ours.timestamp) == (theirs.version, theirs.commit, theirs.timestamp)
+
+
+@pytest.mark.parametrize("text", [ARCHIVAL[".git_archival.txt"], "describe-name: %(describe)\nnode-date: ?", "a\n:"])
+def test_an_archival_file_that_git_has_not_filled_in_gives_no_version(text, tmp_path):
+    with pytest.raises(UsageError, match="set SETUPTOOLS_SCM_PRETEND_VERSION"):
+        version_of(write(tmp_path, {".git_archival.txt": text}), "project: {version: {git: true}}")
+
+
+def test_a_pretended_version_replaces_tags_but_not_a_stated_version(tmp_path, monkeypatch):
+    text = "project: {name: my.own-demo, version: {git: true}}"
+    commit(write(tmp_path, {"a": ""}))
+    git(tmp_path, "tag", "v1.0")
+    monkeypatch.setenv("SETUPTOOLS_SCM_PRETEND_VERSION_FOR_OTHER", "9")
+    assert version_of(tmp_path, text) == "1.0"
+    monkeypatch.setenv("SETUPTOOLS_SCM_PRETEND_VERSION", "2.0")
+    assert version_of(tmp_path, text) == "2.0"
+    monkeypatch.setenv("SETUPTOOLS_SCM_PRETEND_VERSION_FOR_MY_OWN_DEMO", "3.0")
+    assert version_of(tmp_path, text) == "3.0"
+    assert version_of(tmp_path, "project: {name: my.own-demo, version: 4.0.0}") == "4.0.0"
+    monkeypatch.setenv("SETUPTOOLS_SCM_PRETEND_VERSION_FOR_MY_OWN_DEMO", "three")
+    with pytest.raises(UsageError, match='_FOR_MY_OWN_DEMO is "three"'):
+        version_of(tmp_path, text)
 
 
 def test_nightly_takes_the_commits_date_in_utc(tmp_path, monkeypatch):

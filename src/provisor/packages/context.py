@@ -12,6 +12,7 @@ from provisor.manifest.project import Project
 from provisor.planning.model import Cell, Context
 from provisor.planning.stage import Stage
 from provisor.platforms.systems import RuntimeLibrary
+from provisor.project.context import ORIGIN_FILE, render_origin
 from provisor.support.events import Reporter
 from provisor.support.process import Runner
 from provisor.support.templates import Templates
@@ -45,6 +46,11 @@ class PackContext:
     @property
     def commit(self) -> str | None:
         return self.context.commit
+
+    @property
+    def origin_files(self) -> dict[str, bytes]:
+        """The record of the commit and the edits, for the top of a package that has no SBOM."""
+        return {ORIGIN_FILE: render_origin(self.commit, self.context.edits)} if self.commit else {}
 
     @property
     def timestamp(self) -> int:

@@ -38,6 +38,10 @@ class Context:
     """The commit's date, or SOURCE_DATE_EPOCH."""
     installed: tuple[ToolkitVersion, ...] = ()
     """The toolkits on the host, the preferred ones first."""
+    is_checkout: bool = False
+    """Whether git gave the commit, and not a file in an sdist or an archive."""
+    edits: str | None = None
+    """The digest of the uncommitted edits. In a checkout, only the commands that pack look for them."""
 
     @property
     def installed_cuda(self) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -18,10 +18,17 @@ from provisor.manifest.values import origin
 from provisor.planning import versions
 from provisor.planning.model import Context
 from provisor.platforms.table import host_platform
+from provisor.project.archival import read_archived_commit, read_archived_version
+from provisor.support.environment import environ
 from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.files import display, read_text
 from provisor.support.process import capture_output
 from provisor.support.templates import Templates
+
+ORIGIN_FILE = "provisor-origin.json"
+EDITS_PROPERTY = "provisor:edits"
+"""The property of a wheel's SBOM that has the digest of uncommitted edits."""
+_PRETEND_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
 
 
 def find_project_folder(manifest: Path) -> Path:
@@ -47,12 +54,9 @@ def manifest_path(folder: Path, manifest: Path | str | None) -> Path:
     return file.parent.resolve() / file.name
 
 
-ORIGIN_FILE = "provisor-origin.json"
-
-
 def _find_last_commit(folder: Path) -> tuple[str | None, int | None]:
     # The history of this folder: an sdist that is unpacked inside some other repository has none.
-    if not capture_output("git", "log", "-1", "--format=%H", "--", ".", cwd=folder):
+    if not (folder / ".git").exists() and not capture_output("git", "log", "-1", "--format=%H", "--", ".", cwd=folder):
         return None, None
     output = capture_output("git", "log", "-1", "--no-show-signature", "--format=%H %ct", cwd=folder) or ""
     commit, _, date = output.partition(" ")
@@ -79,8 +83,10 @@ def read_version_file(path: Path, pattern: str | None, named_at: Location | None
 
 
 def read_tag_version(folder: Path, prefix: str | None, *, nightly: bool) -> Version | None:
-    if _find_last_commit(folder)[0] is None:
-        return None
+    return _describe_head(folder, prefix, nightly=nightly) if _find_last_commit(folder)[0] else None
+
+
+def _describe_head(folder: Path, prefix: str | None, *, nightly: bool) -> Version | None:
     globs = [f"--match={start}[0-9]*" for start in (["v", ""] if prefix is None else [prefix])]
     while described := capture_output("git", "describe", "--tags", "--long", *globs, cwd=folder):
         tag, commits, _ = described.rsplit("-", 2)
@@ -103,13 +109,15 @@ def gather_context(
     folder: Path, project: Project, nightly_pattern: str | None, installed: Iterable[ToolkitVersion] = ()
 ) -> Context:
     commit, timestamp = _find_last_commit(folder)
-    if commit is None and (folder / "PKG-INFO").is_file() and (known := read_origin(folder)):
-        commit, timestamp = known.commit, known.timestamp
+    is_checkout, edits = commit is not None, None
+    if not is_checkout:
+        known = read_origin(folder) or Origin(*read_archived_commit(folder))
+        commit, timestamp, edits = known.commit, known.timestamp, known.edits
     if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
         if not re.fullmatch(r"[0-9]{1,11}", epoch.strip()):
             raise UsageError(f'SOURCE_DATE_EPOCH is "{epoch}". Set it to seconds since 1970, or unset it.')
         timestamp = int(epoch)
-    stated = _resolve_version(folder, project, nightly=bool(nightly_pattern))
+    stated = _resolve_version(folder, project, is_checkout=is_checkout, nightly=bool(nightly_pattern))
     version = stated or Version("0.0.0")
     if nightly_pattern:
         if timestamp is None:
@@ -125,25 +133,43 @@ def gather_context(
         commit=commit,
         timestamp=timestamp,
         installed=tuple(installed),
+        is_checkout=is_checkout,
+        edits=edits,
     )
 
 
-def _resolve_version(folder: Path, project: Project, *, nightly: bool) -> Version | None:
+def _read_pretended_version(name: str) -> Version | None:
+    """Return the version that a packager has set as for setuptools-scm, for this project or else for any."""
+    for variable in (f"{_PRETEND_VERSION}_FOR_{re.sub(r'[-_.]+', '_', name).upper()}", _PRETEND_VERSION):
+        if text := environ().get(variable, "").strip():
+            if version := versions.try_version(text):
+                return version
+            raise UsageError(f'{variable} is "{text}". Set it to a PEP 440 version, such as 1.4.0, or unset it.')
+    return None
+
+
+def _resolve_version(folder: Path, project: Project, *, is_checkout: bool, nightly: bool) -> Version | None:
     source = project.version
     if isinstance(source, str):
         return versions.parse_version(source)
     if source and source.file:
         return read_version_file(folder / source.file, source.pattern, origin(source.file))
+    if pretended := _read_pretended_version(project.name):
+        return pretended
     # An sdist has no tags, but PKG-INFO records the version that they produced.
     if (folder / "PKG-INFO").is_file() and not (folder / ".git").exists():
         return read_version_file(folder / "PKG-INFO", r"^Version:\s*(\S+)", None)
-    if tagged := read_tag_version(folder, source.tag_prefix if source else None, nightly=nightly):
+    prefix = source.tag_prefix if source else None
+    if is_checkout and (tagged := _describe_head(folder, prefix, nightly=nightly)):
         return tagged
+    if archived := read_archived_version(folder, prefix, nightly=nightly):
+        return archived
     if source is None and "version" not in project.dynamic:
         return None
     raise UsageError(
         "no git tag gives the version. Tag a commit (`git tag v1.0.0`), fetch the tags of a shallow clone "
-        "(`git fetch --tags --unshallow`), or set project.version in the manifest.",
+        "(`git fetch --tags --unshallow`), or set project.version in the manifest. "
+        f"For sources without git, set {_PRETEND_VERSION}.",
         project.origins.get("version") or project.origins.get("dynamic"),
     )
 
@@ -155,15 +181,22 @@ class Origin:
     commit: str | None = None
     timestamp: int | None = None
     nightly: bool = False
+    edits: str | None = None
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"format": 1, **asdict(self)}, indent=2).encode() + b"\n"
+        return render_origin(self.commit, self.edits, timestamp=self.timestamp, nightly=self.nightly)
+
+
+def render_origin(commit: str | None, edits: str | None, **others: object) -> bytes:
+    document = {"format": 1, "commit": commit, **others, **({"edits": edits} if edits else {})}
+    return json.dumps(document, indent=2).encode() + b"\n"
 
 
 def read_origin(folder: Path) -> Origin | None:
     """Return the recorded origin, or None unless the folder is an unpacked sdist that Provisor made."""
     with suppress(OSError, ValueError):
-        match None if (folder / ".git").exists() else json.loads((folder / ORIGIN_FILE).read_bytes()):
+        document = {} if (folder / ".git").exists() else json.loads((folder / ORIGIN_FILE).read_bytes())
+        match document:
             case {"commit": str() | None as commit, "timestamp": int() | None as time, "nightly": bool(nightly)}:
-                return Origin(commit, time, nightly)
+                return Origin(commit, time, nightly, str(edits) if (edits := document.get("edits")) else None)
     return None

@@ -16,6 +16,7 @@ from provisor.formats.writing import Source
 from provisor.formats.zip_reader import ZipReader
 from provisor.packages.nuget.nupkg import is_packaging_part, parse_nuspec, part_id, write_nupkg
 from provisor.packages.nuget.nuspec import HEADERS, render_msbuild_files
+from provisor.project.context import ORIGIN_FILE
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, empty_folder, size_text
@@ -127,7 +128,7 @@ def _merge(
 
 
 def _combine_files(packages: Sequence[_Package]) -> dict[str, Path]:
-    """Combine the packages' files. A header that differs is kept for each platform; otherwise the first wins."""
+    """Combine the packages' files. A header or origin that differs is kept per platform; else the first wins."""
 
     def is_same_text(one: Path, other: Path) -> bool:
         # git changes the line endings in a Windows checkout.
@@ -145,13 +146,14 @@ def _combine_files(packages: Sequence[_Package]) -> dict[str, Path]:
                     f"{display(owners[name].path)} and {display(package.path)} both have {match[1]}, and their "
                     f"{name} differ. Remove the one that an earlier build left."
                 )
-            elif name.startswith(HEADERS) and not is_same_text(files[name], path):
+            elif (name.startswith(HEADERS) or name == ORIGIN_FILE) and not is_same_text(files[name], path):
                 differing.add(name)
     for name in differing:
         del files[name]
+        top = "origins" if name == ORIGIN_FILE else "build/native/platforms"
         for package in (package for package in packages if name in package.files):
             for rid in package.rids:
-                files[f"build/native/platforms/{rid}/{name.removeprefix(HEADERS)}"] = package.files[name]
+                files[f"{top}/{rid}/{name.removeprefix(HEADERS)}"] = package.files[name]
     return files
 
 

@@ -97,7 +97,7 @@ def write_package(
         ],
         groups=groups,
     )
-    members = {**licenses, **files, "README.md": page, f"{identifier}.nuspec": nuspec}
+    members = {**licenses, **files, **context.origin_files, "README.md": page, f"{identifier}.nuspec": nuspec}
     return write_nupkg(folder, identifier, version, members, context.timestamp, reporter=context.reporter)
 
 

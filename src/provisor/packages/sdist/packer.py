@@ -18,6 +18,7 @@ from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Context
 from provisor.project.contents import collect_licenses, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin, gather_context
+from provisor.project.edits import add_edits
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
@@ -66,7 +67,7 @@ def pack_sdist(
     if "setup.py" not in members:
         members.setdefault("pyproject.toml", _PYPROJECT.encode())
     members[FILE_NAMES[0]] = manifest_file
-    members[ORIGIN_FILE] = Origin(context.commit, context.timestamp, nightly).to_bytes()
+    members[ORIGIN_FILE] = Origin(context.commit, context.timestamp, nightly, context.edits).to_bytes()
     members["PKG-INFO"] = render_core_metadata(project, folder, project.name, context.version, {}, dynamic=_DYNAMIC)
     stem = f"{escape_name(project.name)}-{context.version}"
     path = into / f"{stem}.tar.gz"
@@ -123,5 +124,6 @@ def sdist(
     context = gather_context(folder, loaded.project, loaded.nightly if nightly else None)
     into = Path(out or folder / "dist").resolve()
     outputs = [into, *([Path(build_dir).resolve()] if build_dir else [])]
+    context = add_edits(context, folder, outputs)
     with reporter.step("Pack the sdist"):
         return pack_sdist(folder, loaded, file, context, into, nightly=nightly, outputs=outputs, reporter=reporter)

@@ -37,6 +37,7 @@ from provisor.planning.model import Alias, PluginWheel
 from provisor.planning.split import plugin_folder
 from provisor.planning.stage import EVERYTHING, Stage
 from provisor.project.contents import collect_packages, is_elf_file
+from provisor.project.context import EDITS_PROPERTY
 from provisor.support.about import __version__
 from provisor.support.errors import WorkError
 from provisor.support.files import sha256_of
@@ -216,6 +217,9 @@ def render_sbom(
         own["licenses"] = [{"expression": expression}]
     if commit := context.commit:
         own["pedigree"] = {"commits": [{"uid": commit}]}
+        if edits := context.context.edits:
+            own["pedigree"] = {"commits": [{"uid": commit}], "patches": [{"type": "unofficial"}]}
+            own["properties"] = [{"name": EDITS_PROPERTY, "value": edits}]
     components = [
         _bundled_component(member, hashes.get(member) or sha256_of(path)) for member, path in sorted(bundled.items())
     ]

@@ -135,6 +135,7 @@ def _render_build_info(context: PackContext) -> bytes:
         **cell.toolkit_versions,
         architectures=tuple(map(str, cell.architectures)),
         commit=context.commit,
+        edits=context.context.edits,
     )
 
 

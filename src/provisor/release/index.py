@@ -69,6 +69,8 @@ class Index:
     signings: tuple[Signing, ...] = ()
     rebuilt: str | None = None
     """The hash of the sdist that has been built into a wheel."""
+    edits: str | None = None
+    """The digest of the uncommitted edits that a package was built with."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **json.loads(json.dumps(asdict(self)))}

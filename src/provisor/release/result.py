@@ -19,6 +19,7 @@ from provisor.project.context import ORIGIN_FILE
 from provisor.release.diff.model import Diff, Risk
 from provisor.release.index import Index, Tool
 from provisor.release.inventory import Inventory
+from provisor.release.origins import METADATA_ERRORS, SourceState, check_states, read_states
 from provisor.support.errors import UsageError
 
 RULE_PREFIX = "diff-"
@@ -34,7 +35,6 @@ _FIXES: dict[RiskKind, str] = {
     "size": "See what grew with `provisor inspect`",
 }
 FACT_FILES = (SBOM_MEMBER.rpartition("/")[2], ORIGIN_FILE)
-_METADATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration)
 
 
 def check_accepted(accepted: Iterable[Accepted]) -> None:
@@ -74,14 +74,18 @@ class PackageFacts:
     inspection: Mapping[str, Any]
     """As `provisor inspect --json` prints it."""
     tools: tuple[Tool, ...]
-    commit: str | None
-    """The commit that the package says it was built from."""
+    states: tuple[SourceState, ...]
+    """What the package says it was built from."""
+
+    @property
+    def commit(self) -> str | None:
+        return self.states[0].commit if self.states else None
 
 
 def collect_facts(artifact: Artifact) -> PackageFacts:
     """Collect the facts of an artifact that was read with the texts of FACT_FILES."""
     inspection = describe_artifact(add_link_graphs(replace(artifact, cells=())))
-    return PackageFacts(inspection, tuple(_read_tools(artifact)), _read_commit(artifact))
+    return PackageFacts(inspection, tuple(_read_tools(artifact)), read_states(artifact))
 
 
 def list_toolchains(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
@@ -95,37 +99,24 @@ def list_toolchains(facts: Mapping[str, PackageFacts]) -> tuple[Tool, ...]:
 
 def find_commit(facts: Mapping[str, PackageFacts], checked_out: str | None) -> str | None:
     """Return the packages' commit if they agree on one, since the checkout may have moved on."""
-    recorded = {item.commit for item in facts.values() if item.commit}
+    recorded = {state.commit for item in facts.values() for state in item.states}
     return recorded.pop() if len(recorded) == 1 else checked_out
 
 
+def find_edits(facts: Mapping[str, PackageFacts]) -> str | None:
+    return next((state.edits for item in facts.values() for state in item.states if state.edits), None)
+
+
 def check_commits(facts: Mapping[str, PackageFacts], checked_out: str | None, folder: str) -> Iterator[Finding]:
-    recorded = {file: item.commit for file, item in facts.items() if item.commit}
-    expected = checked_out or next(iter(recorded.values()), "")
-    for file, commit in recorded.items():
-        if commit != expected:
-            message = f"was built from commit {commit[:12]}, and not from {expected[:12]}"
-            fix = "Build every package from the commit that is being released."
-            yield Finding("release-commit", Severity.WARNING, folder, file, message, fix)
+    return check_states({file: item.states for file, item in facts.items()}, checked_out, folder)
 
 
 def _read_sbom(artifact: Artifact) -> Any:
     return json.loads(artifact.text(artifact.dist_info(SBOM_MEMBER)) or b"")
 
 
-def _read_commit(artifact: Artifact) -> str | None:
-    with suppress(*_METADATA_ERRORS):
-        if artifact.kind == "sdist":
-            path = next(path for path in artifact.files if path.partition("/")[2] == ORIGIN_FILE)
-            commit = json.loads(artifact.text(path) or b"")["commit"]
-        else:
-            commit = _read_sbom(artifact)["metadata"]["component"]["pedigree"]["commits"][0]["uid"]
-        return commit if isinstance(commit, str) else None
-    return None
-
-
 def _read_tools(artifact: Artifact) -> Iterator[Tool]:
-    with suppress(*_METADATA_ERRORS):
+    with suppress(*METADATA_ERRORS):
         for tool in _read_sbom(artifact)["metadata"]["tools"]["components"]:
             version = str(tool["version"]) if tool.get("version") else None
             yield Tool(name=str(tool["name"]), version=version, type=str(tool.get("type", "application")))

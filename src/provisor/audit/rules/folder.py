@@ -10,6 +10,8 @@ _ERRORS = {
     "release-unexpected": "A file in the release's folder has another version or is not in the plan. It is most often "
     "what an earlier build left. Files in a subfolder get a warning.",
     "release-duplicate": "Two files match one planned artifact, such as a `linux` and a `manylinux` wheel.",
+    "release-sources": "The packages were not all built from the same commit with the same uncommitted edits. A "
+    "package that records no commit is not compared.",
     "release-sdist": "The source distribution does not build a complete wheel, so an install from source would fail.",
     "release-signing": "The signing command failed or corrupted a package, or a detached signature is missing.",
 }
@@ -24,11 +26,13 @@ _CHANGES = {
     "dependency": "Users must provide something that they did not need for the previous release",
     "size": "A package has grown by more than `release.max-growth`",
 }
-_OTHER_COMMIT = "A wheel or the source distribution says that it was built from another commit than the project's."
+_OTHER_COMMIT = "A package says that it was built from another commit than the project's."
+_EDITS = "A package says that it was built with uncommitted edits, so its commit does not reproduce it."
 _CHANGE_NOTE = "{}. It is an error if `release.fail-on` has `{}`, and `release.accept` lets it pass."
 _RULES = (
     *(RuleInfo(name, Severity.ERROR, text) for name, text in _ERRORS.items()),
     RuleInfo("release-commit", Severity.WARNING, _OTHER_COMMIT),
+    RuleInfo("release-edits", Severity.WARNING, _EDITS),
     *(RuleInfo(CHANGE_PREFIX + key, Severity.NOTE, _CHANGE_NOTE.format(text, key)) for key, text in _CHANGES.items()),
 )
 FOLDER_RULES = {rule.id: rule for rule in _RULES}

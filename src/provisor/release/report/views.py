@@ -21,6 +21,7 @@ from provisor.release.diff.model import (
     make_binary_rows,
     make_metadata_rows,
 )
+from provisor.release.origins import shorten_edits
 from provisor.release.packages import parse_filename
 from provisor.release.report import packages
 from provisor.release.report.findings import STATES, Group, Matrix, find_states, group_findings, make_matrix, tally
@@ -176,6 +177,7 @@ def release_view(result: ReleaseResult) -> ReportView:
             else []
         ),
         *([("Commit", index.commit[:12])] if index.commit else []),
+        *([("Uncommitted edits", shorten_edits(index.edits))] if index.edits else []),
     ]
     files = [
         (item.file, item.kind + ", signed" * item.signed, size_text(item.size), item.sha256) for item in index.artifacts

@@ -216,17 +216,17 @@ def test_builds_share_a_cache_that_is_being_emptied(tmp_path, cache):
 def test_the_cache_keeps_to_its_limit_and_to_what_was_used_last(cache):
     first = PieceCache(cache, limit=350_000)
     for number in range(5):
-        first.put(bytes([number]), bytes(100_000))
-    assert sorted(path.name for path in cache.iterdir()) == ["00", "01", "02"]
-    (cache / "killed.partial").write_bytes(b"half")
+        first.put(bytes([number]) * 16, bytes(100_000))
+    assert sorted(path.name for path in cache.iterdir()) == ["00" * 16, "01" * 16, "02" * 16]
+    write(cache, {f"{'09' * 16}.1.2.partial": "half", "cafe": "someone else's"})
     for path in cache.iterdir():
         os.utime(path, (0, 0))
     second = PieceCache(cache, limit=310_000)
-    assert second.get(b"\1") == bytes(100_000)
-    second.put(b"\5", bytes(100_000))
-    second.put(b"\6", bytes(100_000))
+    assert second.get(b"\1" * 16) == bytes(100_000)
+    second.put(b"\5" * 16, bytes(100_000))
+    second.put(b"\6" * 16, bytes(100_000))
     second.trim()
-    assert sorted(path.name for path in cache.iterdir()) == ["01", "05", "06"]
+    assert sorted(path.name for path in cache.iterdir()) == ["01" * 16, "05" * 16, "06" * 16, "cafe"]
 
 
 def test_the_cache_is_listed_and_pruned(tmp_path, cache):

@@ -5,14 +5,18 @@ goes wrong with it, a full disk or a read-only folder too, costs only the time t
 """
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock, get_ident
 
+from provisor.support.ownership import move_path, remove_file
 from provisor.support.state import fingerprint
 
 FOLDER = "deflated"
 """Its name in Provisor's cache."""
+ENTRY_NAME = r"[0-9a-f]{32}(\.\d+\.\d+\.partial)?"
+"""Any other file in the folder is someone else's."""
 LIMIT = 1024**3
 _MIN_CHARGE = 32 * 1024  # What an entry counts for, however small it is, so that their number is bounded too.
 _MAX_ENTRY = 8 * 1024**2  # No piece is as large, so a corrupt entry cannot fill the memory.
@@ -50,10 +54,10 @@ class PieceCache:
             self._folder.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 file.writelines([fingerprint(key, value), value])
-            partial.replace(self._folder / key.hex())
+            move_path(partial, self._folder / key.hex())
         except OSError:
             with suppress(OSError):
-                partial.unlink()
+                remove_file(partial)
 
     def trim(self) -> None:
         """Remove the least recently used entries, which in time include whatever a killed build left."""
@@ -61,7 +65,7 @@ class PieceCache:
             return
         entries = []
         with suppress(OSError), os.scandir(self._folder) as listing:
-            for entry in listing:
+            for entry in (entry for entry in listing if re.fullmatch(ENTRY_NAME, entry.name)):
                 with suppress(OSError):
                     status = entry.stat(follow_symlinks=False)
                     entries.append((status.st_mtime_ns, max(status.st_size, _MIN_CHARGE), entry.name))
@@ -70,4 +74,4 @@ class PieceCache:
             remaining -= size
             if remaining < 0:
                 with suppress(OSError):
-                    (self._folder / name).unlink()
+                    remove_file(self._folder / name)

@@ -8,10 +8,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from provisor.support.events import Reporter
-from provisor.support.files import cache_dir, display, empty_folder, read_record, write_text
+from provisor.support.files import cache_dir, display, read_record, write_text
+from provisor.support.ownership import ForeignPathError, empty_folder, is_replaceable, remove_file
 
 _COMPLETE = ".complete"
 _SIZES = ".sizes"
+
+
+def is_lock_file(path: Path) -> bool:
+    """Return whether a file can be a lock, which is missing, is empty or starts with its holder's process id."""
+    try:
+        return is_replaceable(path, lambda data: data.partition(b"\n")[0].strip().isdigit(), limit=32)
+    except PermissionError:  # Windows lets nobody read a lock that is held.
+        return True
 
 
 @contextmanager
@@ -20,7 +29,9 @@ def locked(path: Path, reporter: Reporter) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(f"{path}.lock")
+    if not is_lock_file(file := Path(f"{path}.lock")):  # Locking may empty it, and unlocking remove it.
+        raise ForeignPathError(file)
+    lock = FileLock(file)
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -71,7 +82,7 @@ def fill_once(
             reporter.warn(f"{display(corrupt[0])} is damaged or gone, so {label or 'its folder'} is installed again.")
             if refill and any(path.exists() for path in corrupt):
                 fill = refill
-            (entry / _COMPLETE).unlink()
+            remove_file(entry / _COMPLETE)
         empty_folder(entry)
         fill()
         write_text(entry / _SIZES, json.dumps({"files": _measure_files(entry)}))

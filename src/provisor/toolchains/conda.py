@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from provisor.platforms.table import PLATFORMS, Platform
 from provisor.support.errors import PrerequisiteError, ProvisorError, WorkError
 from provisor.support.files import cache_dir, local_path, replacing, sha256_of
+from provisor.support.ownership import remove_file, remove_tree
 from provisor.support.urls import without_secrets
 from provisor.toolchains.mirrors import conda_certificates, conda_channel, conda_proxy_config
 from provisor.toolchains.packages import LockedPackage, PackageRequest, UnavailableError
@@ -204,7 +205,7 @@ def install(packages: Sequence[LockedPackage], platform: str, prefix: Path) -> N
             records, prefix, cache_dir=unpacked, platform=target, execute_link_scripts=False, show_progress=False
         )
         _run_async(installing)
-    shutil.rmtree(unpacked)
+    remove_tree(unpacked)
     # conda-forge's gcc has a file of its own that writes this prefix into every binary's search path.
     for builtin in prefix.glob("lib/gcc/*/*/builtin.specs"):
-        builtin.with_name("specs").unlink(missing_ok=True)
+        remove_file(builtin.with_name("specs"))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, asdict, astuple, dataclass, field
@@ -16,6 +15,7 @@ from provisor.support.errors import PrerequisiteError, ProvisorError, UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import cache_dir, display, local_path, sha256_of, size_text, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
+from provisor.support.ownership import move_path, remove_file, remove_tree
 from provisor.support.process import Runner
 from provisor.support.urls import redact_url
 from provisor.toolchains import conda, pypi
@@ -38,8 +38,8 @@ def _unpack(request: PackageRequest, archive: Path, folder: Path) -> None:
             request.where,
         ) from None
     tops = list(unpacked.iterdir())
-    (tops[0] if len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink() else unpacked).rename(folder)
-    shutil.rmtree(unpacked, ignore_errors=True)
+    move_path(tops[0] if len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink() else unpacked, folder)
+    remove_tree(unpacked, ignore_errors=True)
 
 
 def _fetch_archive(request: PackageRequest, package: LockedPackage, project: Path, reporter: Reporter) -> Path:
@@ -163,7 +163,7 @@ class Fetcher:
             except PrerequisiteError:
                 # The index may no longer have what was chosen, so the next build resolves again.
                 if not self.offline:
-                    self._solution_file(request).unlink(missing_ok=True)
+                    remove_file(self._solution_file(request))
                 raise
 
     def _pinned(self, request: PackageRequest) -> Sequence[LockedPackage] | None:
@@ -258,7 +258,7 @@ class Fetcher:
     def _download(self, request: PackageRequest, pinned_by: str) -> None:
         for package in self._resolve(request):
             if package.download_path.is_file() and sha256_of(package.download_path) not in package.sha256:
-                package.download_path.unlink(missing_ok=True)
+                remove_file(package.download_path)
         packages = self._to_download(request)
         if packages and self.offline:
             raise _offline_error([request])

@@ -355,3 +355,19 @@ def test_an_alias_is_part_of_the_release_and_is_published_after_its_target(tmp_p
     options = ReleaseOptions(previous="1.0", index=str(project / "site"))
     diff = check_release(project / "dist", project=project, options=options).diff
     assert (len(diff.packages), diff.differs) == (3, False)
+
+
+def test_a_signature_does_not_replace_the_users_file(tmp_path):
+    manifest = f"wheel: {{abi: none}}\nsign: {signing('detached')}\n"
+    project = by_hand(tmp_path, manifest, settings="extra-files: ['*.asc']")
+    mine = write(project / "dist", {f"demo-1.0-{TAGS[0]}.whl.asc": "mine"}) / f"demo-1.0-{TAGS[0]}.whl.asc"
+    (error,) = errors(project)
+    assert ("would replace a file" in error, mine.read_text()) == (True, "mine")
+
+
+def test_checksums_that_the_user_added_to_a_release_are_kept(tmp_path):
+    project = by_hand(tmp_path)
+    assert errors(project) == errors(project) == []
+    before = snapshot(write(project / "dist", {"SHA256SUMS": f"{'0' * 64}  installer.exe\n"}))
+    assert "SHA256SUMS is in the way" in provisor("release", cwd=project, code=2).stderr
+    assert snapshot(project / "dist") == before

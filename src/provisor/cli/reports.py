@@ -11,8 +11,10 @@ from provisor.cli.findings import format_summary_upload, is_azure
 from provisor.cli.output import printable
 from provisor.cli.parsing import Parser
 from provisor.planning.artifacts import kind_of
+from provisor.release.report.recognizing import HEAD_BYTES, is_report
 from provisor.support.errors import UsageError
 from provisor.support.files import display, write_text
+from provisor.support.ownership import check_replaceable
 
 if TYPE_CHECKING:
     from provisor.release.report.views import ReportView
@@ -26,10 +28,11 @@ def add_reports(parser: Parser, *, html: bool = True) -> None:
 
 
 def _parse_report_path(text: str) -> Path:
-    """Parse a report's path. Reject a package, which a forgotten file name would cause to be overwritten."""
+    """Parse a report's path. A forgotten file name must not cause the next argument to be overwritten."""
     path = Path(text)
     if path.is_dir() or kind_of(path) or path.suffix.lower() == ".gz":
         raise UsageError(f"a report cannot be written to {display(path)}. Give a name such as report.html.")
+    check_replaceable(path, is_report, "Remove it, or give the report another name.", HEAD_BYTES)
     return path
 
 

@@ -83,9 +83,9 @@ def check_release(
         locked(cache_entry("releases", str(path.resolve())), reporter),
         TemporaryDirectory(prefix="provisor-") as scratch,
     ):
-        state = Folder.open(path, reporter)
         loaded = load_manifest(source, file)
         plan = make_plan(source, manifest=file, selection=options.selection, nightly=options.nightly)
+        state = Folder.open(path, reporter, has_templates=bool(loaded.templates))
         return _Run(state, source, loaded, plan, options, reporter).run(Path(scratch))
 
 
@@ -136,6 +136,7 @@ class _Run:
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
             write_text(folder.path / REPORT_FILE, render_page(release_view(result), templates.replacements))
             if report.ok:
+                folder.update(replace(index, ok=False))  # After a kill, it shows whose the checksums are.
                 write_checksums(folder.path, index)
             folder.update(index)
         return result

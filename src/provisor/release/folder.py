@@ -1,7 +1,10 @@
 """A release folder while it is being checked: its index, which survives a failure, and its signatures."""
 
+import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,12 +23,45 @@ from provisor.release.index import (
     read_index,
     write_index,
 )
+from provisor.release.report.recognizing import HEAD_BYTES, is_report
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, sha256_of
+from provisor.support.ownership import check_replaceable, move_path, remove_file, remove_tree
 from provisor.support.process import Command, Runner
 
 _SCRATCH = ".signing-"
+_INDEX_START = b'{\n  "format": '
+_FIX = "Move it away, or give the folder that contains the built packages."
+
+
+def _is_damaged_index(data: bytes) -> bool:
+    """Return whether an unreadable file is an index that was cut short or edited, or is of a later format."""
+    data = data.replace(b"\r\n", b"\n")
+    return _INDEX_START.startswith(data) or (data.startswith(_INDEX_START) and b'\n  "name": ' in data)
+
+
+def _check_own_files(path: Path, index: Index | None, *, has_templates: bool) -> None:
+    """Raise if a file that a release replaces was written by someone else."""
+    if index is None:
+        check_replaceable(path / INDEX_FILE, _is_damaged_index, _FIX)
+    # A project's own template may produce any page.
+    check_replaceable(path / REPORT_FILE, lambda head: is_report(head) or (index and has_templates), _FIX, HEAD_BYTES)
+
+    def is_own_checksums(data: bytes) -> bool:
+        if index is None:
+            return (path / REPORT_FILE).is_file() and (path / REPORT_FILE).stat().st_size > 0
+        return set(data.splitlines()) <= {f"{item.sha256}  {item.file}".encode() for item in index.artifacts}
+
+    check_replaceable(path / CHECKSUMS_FILE, is_own_checksums, _FIX)
+
+
+def _is_abandoned_scratch(folder: Path) -> bool:
+    """Return whether a killed run left this folder, which is then empty or has a copy of a package beside it."""
+    if not (re.fullmatch(rf"{re.escape(_SCRATCH)}[a-z0-9_]{{8}}", folder.name) and folder.is_dir()):
+        return False
+    names = [path.name for path in folder.iterdir()]
+    return not names or any(identify(name).kind != "extra" and folder.with_name(name).is_file() for name in names)
 
 
 def _find_lost_sidecars(signing: Signing, folder: Path) -> list[str]:
@@ -55,19 +91,22 @@ class Folder:
     index: Index
 
     @classmethod
-    def open(cls, path: Path, reporter: Reporter) -> "Folder":
+    def open(cls, path: Path, reporter: Reporter, *, has_templates: bool = False) -> "Folder":
         """Open a folder and mark it as unchecked, keeping the record of what earlier runs signed and rebuilt."""
-        folder = cls(path, Index(name="", version="", commit=None, ok=False, nightly=False, artifacts=()))
+        index = None
+        with suppress(UsageError):
+            index = read_index(path)
+        _check_own_files(path, index, has_templates=has_templates)
+        folder = cls(path, index or Index(name="", version="", commit=None, ok=False, nightly=False, artifacts=()))
         if (path / INDEX_FILE).exists():
-            try:
-                folder.index = read_index(path)
-            except UsageError:
+            if index is None:
                 reporter.warn(f"{display(path / INDEX_FILE)} cannot be read, so it is written from scratch.")
+                remove_file(path / CHECKSUMS_FILE)  # The new index will not show whose it is.
             folder.update(replace(folder.index, ok=False))
         for name in (CHECKSUMS_FILE, REPORT_FILE):
-            (path / name).unlink(missing_ok=True)
-        for scratch in path.glob(f"{_SCRATCH}*"):  # Left by a run that was killed.
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove_file(path / name)
+        for scratch in filter(_is_abandoned_scratch, path.glob(f"{_SCRATCH}*")):
+            remove_tree(scratch, ignore_errors=True)
         return folder
 
     def update(self, index: Index) -> None:
@@ -114,6 +153,9 @@ class Folder:
             others = {name for item in self.index.signings if item.file != file for name, _ in item.sidecars}
             for name in others.intersection(name for name, _ in signing.sidecars):
                 raise WorkError(f"the command made {name} for another package too, and each needs a name of its own")
+            for name, _ in signing.sidecars:
+                if name not in self.sidecars and os.path.lexists(self.path / name):
+                    raise WorkError(f"the command made {name}, which would replace a file that no signing made")
             if signing.sha256 != signing.unsigned_sha256:
                 for finding in (item for item in validate(copy).findings if item.severity is Severity.ERROR):
                     raise WorkError(f"the signed copy breaks the rule {finding.rule}: {finding.sentence[:-1]}")
@@ -124,13 +166,13 @@ class Folder:
     def _commit(self, signing: Signing, copy: Path) -> None:
         """Record a signing before moving its files in, so after a kill it describes no file or the signed one."""
         for name, _ in (pair for item in self.index.signings if item.file == signing.file for pair in item.sidecars):
-            (self.path / name).unlink(missing_ok=True)
+            remove_file(self.path / name)
         others = [item for item in self.index.signings if item.file != signing.file]
         self.update(replace(self.index, signings=tuple(sorted([*others, signing], key=lambda item: item.file))))
         for name, _ in signing.sidecars:
-            copy.with_name(name).replace(self.path / name)
+            move_path(copy.with_name(name), self.path / name)
         if signing.sha256 != signing.unsigned_sha256:
-            copy.replace(self.path / signing.file)
+            move_path(copy, self.path / signing.file)
 
     def check_sidecars(self, hashes: Mapping[str, str]) -> Iterator[Finding]:
         """Report signatures that are lost, and those of packages that were removed or rebuilt."""

@@ -29,12 +29,14 @@ from provisor.platforms.table import is_shared_library
 from provisor.release.packages import supports_python
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError, suggest
 from provisor.support.files import compile_matcher, display, replacing, walk_files
+from provisor.support.ownership import check_replaceable
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
 from provisor.toolchains.pypi import Environment, environment_at, uv_command, uv_install
 from provisor.toolchains.pythons import Python
 
 # An archive, since the CI systems' artifacts lose the executable bit.
 _ARCHIVE = "files.tar"
+_ARCHIVE_HEADERS = {"comment": "provisor test --export"}
 _PLACEHOLDER = re.compile(r"\{(project|files|packages|sdk)\}")
 
 
@@ -139,12 +141,31 @@ def _match_files(tree: Path, patterns: Sequence[str], suite: str) -> dict[str, P
     return {name: present[name] for name in chosen}
 
 
+def _is_export(path: Path, patterns: Sequence[str]) -> bool:
+    """Recognize an export by its header or, as earlier releases wrote none, by having only files that are exported."""
+    try:
+        with tarfile.open(path, "r:") as archive:
+            is_exported = compile_matcher(patterns)
+            return archive.pax_headers == _ARCHIVE_HEADERS or all(
+                member.isfile() and is_exported(member.name) for member in archive
+            )
+    except tarfile.TarError:
+        return False
+
+
 def export_files(tree: Path, requested: Iterable[tuple[str, Sequence[str]]], folder: Path) -> Path:
     """Archive the files that each suite's patterns match."""
+    requested = list(requested)
     members = {
         name: path for suite, patterns in requested for name, path in _match_files(tree, patterns, suite).items()
     }
-    with replacing(folder / _ARCHIVE) as partial, tarfile.open(partial, "w", dereference=True) as archive:
+    every = [pattern for _, patterns in requested for pattern in patterns]
+    fix = "Move it away, or give --export another folder."
+    check_replaceable(folder / _ARCHIVE, lambda _: _is_export(folder / _ARCHIVE, every), fix, limit=1)
+    with (
+        replacing(folder / _ARCHIVE) as partial,
+        tarfile.open(partial, "w", dereference=True, pax_headers=_ARCHIVE_HEADERS) as archive,
+    ):
         for name, path in members.items():
             archive.add(path, name)
     return folder / _ARCHIVE

@@ -72,6 +72,47 @@ def test_versions_and_stable(project):
     assert read(project, ".nojekyll") == ""
 
 
+def edit_branch(project, files, remove=()):
+    site = project.parent / "edited"
+    if git(project, "branch", "--list", "gh-pages"):
+        git(project, "clone", "-q", "-b", "gh-pages", ".", site)
+    for name in remove:
+        (site / name).unlink()
+    commit(write(site, files))
+    git(site, "push", "-q", project, "HEAD:refs/heads/gh-pages")
+
+
+def test_the_users_entries_on_the_branch_are_neither_versions_nor_replaced(project):
+    files = dict.fromkeys(("2024/index.html", "3.0/a", "main/a", "stable/a", "versions.json"), "mine")
+    edit_branch(project, files)
+    assert [released(project, version).versions for version in ("1.0", "1.1")] == [("1.0",), ("1.1", "1.0")]
+    assert "url=1.1/" in read(project, "index.html")
+    for options in ({"nightly": True}, {"release": True}):
+        with pytest.raises(UsageError, match=r"(main|3.0)/ on gh-pages is in the way"):
+            docs(write(project, {"VERSION": "3.0"}), **options)
+    assert {name: read(project, name) for name in files} == files
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_branch_with_no_record_keeps_its_versions_and_loses_a_year_that_it_listed(project, has_history):
+    if has_history:
+        released(project, "1.0")
+    listed = [
+        {"version": name, "title": name, "aliases": ["stable"] * (name == "2024"), "url": f"{name}/"}
+        for name in ("main", "2024", "1.0")
+    ]
+    files = {f"{name}/index.html": name for name in ("main", "2024", "1.0", "stable")}
+    edit_branch(project, {**files, "versions.json": json.dumps(listed)}, [".provisor-docs.json"] * has_history)
+    assert docs(project).versions == ("main", "1.0")
+    assert [read(project, f"{name}/index.html") for name in ("main", "2024", "stable")] == ["one", "2024", "1.0"]
+
+
+def test_a_version_that_is_a_year_is_kept_without_a_record(project):
+    released(project, "2024")
+    edit_branch(project, {}, [".provisor-docs.json"])
+    assert released(project, "2023.1").stable == docs(project).stable == "2024"
+
+
 def test_the_tag_makes_a_release(project):
     git(project, "tag", "v11.0")
     assert docs(project, dry_run=True).folder == "main"
@@ -119,7 +160,7 @@ def test_a_shallow_clone_adds_to_the_remotes_branch(project, remote):
     assert docs(job, nightly=True, push=True).pushed
     assert git(remote, "rev-parse", "gh-pages~") == before
     changed = git(remote, "diff", "--name-only", before, "gh-pages").split()
-    assert changed == ["main/about.txt", "main/index.html", "versions.html", "versions.json"]
+    assert changed == [".provisor-docs.json", "main/about.txt", "main/index.html", "versions.html", "versions.json"]
     again = docs(job, nightly=True, push=True)
     assert (again.committed, again.pushed) == (False, False)
 

@@ -17,6 +17,7 @@ from provisor.registry import PACKAGE_KINDS
 from provisor.release.index import CHECK_AGAIN, INDEX_FILE, Index, IndexedFile
 from provisor.support.errors import WorkError
 from provisor.support.files import display, replacing, sha256_of
+from provisor.support.ownership import remove_file
 
 if TYPE_CHECKING:
     from provisor.packages.interface import PackageRepository
@@ -63,7 +64,8 @@ class PublishFile(RegistryMetadata):
     def copy_to(self, target: Path) -> None:
         """Copy the file into a folder that the caller has locked, so any partial copy there is from a killed run."""
         for stale in target.parent.glob(".*.partial"):
-            stale.unlink(missing_ok=True)
+            if (match := re.fullmatch(r"\.(.+)\.\d+\.partial", stale.name)) and kind_of(Path(match[1])):
+                remove_file(stale)
         with replacing(target) as partial, partial.open("wb") as file:
             file.writelines(self.chunks())
 

@@ -6,17 +6,19 @@ import os
 import random
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from provisor.planning.versions import try_version
+from provisor.publishing.page_record import RECORD, STABLE, SUBJECT, VERSIONS, read_own_names, render_record
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display
+from provisor.support.ownership import ForeignPathError
 from provisor.support.process import Command, Outcome, Runner, capture_output
 from provisor.support.templates import Templates
 from provisor.support.urls import without_secrets
@@ -26,8 +28,8 @@ _FOLDER, _FILE = "40000", "100644"
 # Well within the 32,767 characters that Windows allows a command.
 _FILES_AT_ONCE = 100
 _NO_SUCH_REF = 2
-MAIN, STABLE = "main", "stable"
-_DERIVED = (STABLE, "versions.json", "versions.html", "index.html")
+MAIN = "main"
+_DERIVED = (STABLE, RECORD, VERSIONS, "versions.html", "index.html")
 _OWN_PAGE = '<meta name="generator" content="provisor docs">'
 _MAX_PUSHES = 8
 
@@ -185,30 +187,58 @@ class DocsResult:
         return {"format": 1, **asdict(self), "versions": list(self.versions)}
 
 
-def _list_versions(tree: Tree) -> tuple[list[str], str | None]:
+def _list_versions(tree: Tree, own: Collection[str]) -> tuple[list[str], str | None]:
     """Return the version folders, newest first, and the stable one."""
-    numbered = {name: version for name, entry in tree.items() if entry.is_folder and (version := try_version(name))}
+    folders = [name for name, entry in tree.items() if entry.is_folder and name in own]
+    numbered = {name: version for name in folders if (version := try_version(name))}
     names = sorted(numbered, key=lambda name: (numbered[name], name), reverse=True)
     stable = next((name for name in names if not numbered[name].is_prerelease), None)
-    return [MAIN] * (MAIN in tree) + names, stable
+    return [MAIN] * (MAIN in folders) + names, stable
 
 
-def _add_build(repository: Repository, tree: Tree, build: DocsBuild, templates: Templates) -> Tree:
+def _add_build(
+    repository: Repository, tree: Tree, own: Collection[str], build: DocsBuild, templates: Templates
+) -> Tree:
+    """Add a build, and update the entries that are derived from it. `own` has the names that may be written."""
     # Without .nojekyll, GitHub Pages leaves out folders such as Sphinx's _static.
     tree = {".nojekyll": repository.store(b""), **tree, build.folder: build.content}
-    names, stable = _list_versions(tree)
-    if stable:
-        tree[STABLE] = tree[stable]  # A copy, since not every host follows links. git stores it once.
+    names, stable = _list_versions(tree, own)
+    copied = stable if STABLE in own else None
+    if copied:
+        tree[STABLE] = tree[copied]  # A copy, since not every host follows links. git stores it once.
     versions = [
-        {"version": name, "title": name, "aliases": [STABLE] * (name == stable), "url": f"{quote(name)}/"}
+        {
+            "version": name,
+            "title": name,
+            "aliases": [STABLE] * (name == copied),
+            "url": f"{quote(name)}/",
+        }
         for name in names
     ]
-    tree["versions.json"] = repository.store((json.dumps(versions, indent=2) + "\n").encode())
-    for name, forward in (("versions.html", None), ("index.html", f"{quote(STABLE if stable else names[0])}/")):
+    if VERSIONS in own:
+        tree[VERSIONS] = repository.store((json.dumps(versions, indent=2) + "\n").encode())
+    tree[RECORD] = repository.store(render_record(name for name in own if name in tree))
+    for name, forward in (
+        ("versions.html", None),
+        ("index.html", f"{quote(STABLE if copied else stable or names[0])}/"),
+    ):
         if name not in tree or _OWN_PAGE in (repository.capture("cat-file", "blob", tree[name].id) or ""):
             page = templates.render("versions.html", name=build.project, versions=versions, forward=forward)
             tree[name] = repository.store(page)
     return tree
+
+
+def _find_writable(
+    repository: Repository, parents: Sequence[str], tree: Tree, folder: str, branch: str, reporter: Reporter
+) -> set[str]:
+    """Return the top-level names that Provisor wrote or may add. Raise if the build's folder is someone else's."""
+    own = {name for parent in parents for name in read_own_names(repository.capture, parent, branch)}
+    own |= {folder, STABLE, VERSIONS} - tree.keys()
+    if folder not in own:
+        raise ForeignPathError(f"{folder}/ on {branch}", f'Move it away, or add "{folder}" to {RECORD} on that branch.')
+    for name in (name for name in (STABLE, VERSIONS) if name not in own):
+        reporter.warn(f"Provisor did not write {name} on {branch}, so it is kept. Remove it to have it updated.")
+    return own
 
 
 def _find_base(
@@ -247,7 +277,7 @@ def update_branch(
     push: bool,
 ) -> DocsResult:
     """Commit a build and optionally push it. The local branch moves last, so a failed push leaves nothing to undo."""
-    message = f"Update the documentation of {build.project} {build.folder}"
+    message = f"{SUBJECT}{build.project} {build.folder}"
     message += f"\n\nBuilt from {build.source_commit}." if build.source_commit else ""
     ours, theirs = repository.find_tip(f"refs/heads/{branch}"), None
     try:
@@ -259,7 +289,8 @@ def update_branch(
         theirs = repository.find_tip(f"refs/remotes/{remote}/{branch}")
     for attempt in range(1, _MAX_PUSHES + 1):
         parents, old = _find_base(repository, branch, ours, theirs, build.folder)
-        tree = _add_build(repository, old, build, templates)
+        own = _find_writable(repository, parents, old, build.folder, branch, reporter)
+        tree = _add_build(repository, old, own, build, templates)
         committed = tree != old or len(parents) > 1
         commit = repository.commit(tree, parents, message) if committed else parents[0]
         pushed = push and commit != theirs
@@ -273,5 +304,5 @@ def update_branch(
         reporter.note(f"{branch} has moved on {remote}. Trying again on top of that.")
     if commit != ours:
         repository.move(branch, commit, ours)
-    names, stable = _list_versions(tree)
+    names, stable = _list_versions(tree, own)
     return DocsResult(branch, build.folder, False, commit, committed, pushed, tuple(names), stable)

@@ -21,12 +21,14 @@ from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display, replacing, sha256_of
 from provisor.support.locks import cache_entry, locked
+from provisor.support.ownership import check_replaceable
 from provisor.support.templates import Templates
 
 Record = dict[str, Any]
 """A file's entry on a JSON page. PEP 700 leaves the keys that start with "_" to the index."""
 _META = {"api-version": "1.1", "_generator": "provisor"}
 _SUBINDEX = re.compile(r"cpu|cu\d+")
+_FIX = "Move it away, or give the static index a folder of its own."
 _REQUIRED = {"filename": str, "url": str, "hashes": dict, "_version": str}
 
 
@@ -102,13 +104,22 @@ class StaticIndex:
         if _SUBINDEX.fullmatch(package.name):
             raise UsageError(f'a static index keeps the name "{package.name}" for a folder. Rename the wheel.')
         _read(self._root)
+        self._check_subindexes(package)
         self._order[package.name] = None
         path = self._root / package.name / package.file
         listed = [item["hashes"]["sha256"] for item in _read_records(path.parent) if item["filename"] == package.file]
+        if package.kind == "wheel" and not listed:
+            check_replaceable(Path(f"{path}.metadata"), lambda data: b"Metadata-Version:" in data, _FIX)
         stored = [sha256_of(path)] if path.is_file() else []
         if {*listed, *stored} - {package.sha256}:
             return Presence.OTHER
         return Presence.SAME if listed and stored else Presence.ABSENT
+
+    def _check_subindexes(self, package: PublishFile) -> None:
+        """Raise before anything is stored, if a page of the package's own subindex is someone else's."""
+        for name in ["cpu", *([f"cu{package.cuda}"] if package.cuda else [])]:
+            _read(self._root / name)
+            _read(self._root / name / package.name)
 
     def sign_in(self) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
@@ -156,6 +167,8 @@ class StaticIndex:
             page = self._templates.render("simple.html", title=title, links=links, views=subindexes)
             _write(target / "index.html", page)
 
+        for target in (folder, *(folder / name for name in projects)):
+            _read(target)
         for name, records in projects.items():
             _write_project(folder / name, records)
             write_html(folder / name, f"Files of {name}", [_link(record) for record in records])

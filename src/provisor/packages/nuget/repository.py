@@ -40,6 +40,7 @@ from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display, replacing, sha256_of, write_text
 from provisor.support.locks import cache_entry, locked
+from provisor.support.ownership import check_replaceable
 from provisor.support.templates import Templates
 from provisor.support.urls import same_host, without_secrets
 
@@ -73,6 +74,9 @@ class NuGetFolder:
     def find(self, package: PublishFile) -> Presence:
         path = self._path(package)
         if not path.is_file():
+            if self._is_nested:
+                check_replaceable(path.with_name(f"{package.name}.nuspec"), lambda data: b"<package" in data)
+                check_replaceable(_hash_file(path), lambda data: re.fullmatch(rb"[\w+/]{86}==\s*", data))
             return Presence.ABSENT
         if sha256_of(path) != package.sha256:
             return Presence.OTHER

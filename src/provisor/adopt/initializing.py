@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ from provisor.manifest.loader import FILE_NAMES, load_manifest
 from provisor.manifest.schema import json_schema
 from provisor.support.errors import UsageError
 from provisor.support.files import data_dir, display
+from provisor.support.ownership import move_path, remove_file, remove_if_empty
 
 # Names that `import` would find elsewhere, or that the project's own folders have.
 _TAKEN = {*sys.stdlib_module_names, "test", "tests", "build", "provisor"}
@@ -151,20 +152,15 @@ def init(project: Path | str = ".", *, name: str | None = None, dry_run: bool = 
     )
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
-
-
 def _create_files(folder: Path, files: Mapping[str, str]) -> None:
     with ExitStack() as undo:
         for name, text in files.items():
             path = folder / name
             for parent in reversed([parent for parent in path.parents if not parent.exists()]):
                 parent.mkdir()
-                undo.callback(_remove_if_empty, parent)
+                undo.callback(remove_if_empty, parent)
             _create_file(path, text)
-            undo.callback(path.unlink, missing_ok=True)
+            undo.callback(remove_file, path)
         undo.pop_all()
 
 
@@ -180,6 +176,6 @@ def _create_file(path: Path, text: str) -> None:
         except OSError:
             if os.path.lexists(path):
                 raise
-            partial.rename(path)  # The file system has no links.
+            move_path(partial, path)  # The file system has no links.
     finally:
-        partial.unlink(missing_ok=True)
+        remove_file(partial)

@@ -19,6 +19,7 @@ from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import Location, UsageError
 from provisor.support.events import Reporter
 from provisor.support.files import display, write_text
+from provisor.support.ownership import remove_file
 
 _HEADER = """\
 # `provisor ci generate` wrote {file} from {manifest}.
@@ -73,7 +74,7 @@ def apply_changes(root: Path, found: Sequence[Change], systems: Sequence[CiSyste
     # Removals come first, for a file system on which a name that differs only by case is the same file.
     for change in sorted(found, key=lambda change: change.new is not None):
         if change.new is None:
-            (root / change.name).unlink()
+            remove_file(root / change.name)
         else:
             write_text(root / change.name, change.new)
 

@@ -22,7 +22,8 @@ from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import BINARY_FORMATS
 from provisor.repair.common import RepairRequest, RepairResult, copy_writable, read_for, target_of
 from provisor.support.errors import PrerequisiteError, WorkError
-from provisor.support.files import cache_dir, empty_folder
+from provisor.support.files import cache_dir
+from provisor.support.ownership import empty_folder
 from provisor.support.process import Command, Runner
 from provisor.support.state import fingerprint_of
 

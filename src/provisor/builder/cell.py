@@ -66,6 +66,8 @@ def build_cell(
         components=tuple(dict.fromkeys([*components, *[EVERYTHING] * has_backend])),
         project=context.folder,
         work=work,
+        outputs=context.outputs,
+        packs_sources="wheel" in kinds and not has_backend,
         timestamp=context.timestamp,
     )
     with use_compiler_cache(toolchain, context.folder, work, runner):

@@ -18,7 +18,7 @@ from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, display, empty_folder, walk_files
 from provisor.support.process import Command, Runner, prepend_path
-from provisor.support.state import StepRecord, hash_files, stamp_files
+from provisor.support.state import StepRecord, hash_files
 from provisor.toolchains.pypi import Environment
 from provisor.toolchains.pythons import Python
 from provisor.toolchains.toolchain import library_dirs
@@ -60,7 +60,7 @@ def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner
         backend=[backend, options],
         environment=initial_environment() | {name: value for name, value in env.items() if name not in _JOB_VARIABLES},
         stage=hash_files(walk_files(task.stage.root)),
-        sources=stamp_files(task.sources.values()),
+        sources=[hash_files(task.sources.values()), [path.stat().st_mode for path in task.sources.values()]],
         python=job.toolchain.pythons[python],
     )
     with suppress(OSError, ValueError, zipfile.BadZipFile):

@@ -15,7 +15,7 @@ from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
 from provisor.support.process import Command, Runner, capture_output
-from provisor.support.state import StepRecord, fingerprint_of, hash_files
+from provisor.support.state import StepRecord, scan_files
 from provisor.support.urls import without_secrets
 from provisor.toolchains.cache import INSTALLED, OBJECTS
 from provisor.toolchains.toolchain import Toolchain
@@ -61,7 +61,9 @@ class StablePaths:
         copy = self.tree / FOLDER / "python/include"
         if self.dry_run or not (include / "Python.h").is_file():
             return include
-        record = StepRecord(copy.with_suffix(".json"), python=identity, source=hash_files([include / "patchlevel.h"]))
+        record = StepRecord(
+            copy.with_suffix(".json"), python=identity, source=scan_files([include / "patchlevel.h"], {})
+        )
         if not record.load():
             record.discard()
             sources = {copy / header.relative_to(include): header for header in walk_files(include)}

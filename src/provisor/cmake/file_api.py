@@ -32,6 +32,9 @@ class Configured:
     tools: dict[str, str]
     installed_binaries: tuple[tuple[Path, ...], ...]
     """For each library, module or executable that is installed, its file in the tree and those made with it."""
+    compilers: tuple[Path, ...]
+    installed_targets: tuple[tuple[str, str], ...]
+    """Each target that an install rule requires, with the rule's component."""
     is_current: bool
     """False once a file that CMake read has changed."""
     inside_outputs: tuple[Path, ...] = ()
@@ -84,6 +87,12 @@ def _parse_reply(tree: Path, config: str) -> Configured:
         installed_binaries=_list_binaries((target for target in targets if "install" in target), tree),
         binaries=_list_binaries(targets, tree),
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),
+        compilers=tuple(Path(path) for item in toolchains["toolchains"] if (path := item["compiler"].get("path"))),
+        installed_targets=tuple(
+            (targets[item["targetIndex"]]["name"], item["component"])
+            for item in installers
+            if "targetIndex" in item and not (item.get("isOptional") or item.get("isExcludeFromAll"))
+        ),
         is_current=all(path.exists() and path.stat().st_mtime_ns <= written for path in inputs),
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},
         targets=frozenset(target["name"] for target in targets),

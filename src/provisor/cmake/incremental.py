@@ -2,41 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from provisor.cmake.file_api import Configured
 from provisor.planning.stage import Stage
-from provisor.support.events import Reporter
 from provisor.support.files import read_record, walk_files, write_text
-from provisor.support.locks import cache_entry, locked
 from provisor.support.process import capture_output
-from provisor.support.state import StepRecord, changed_files, hash_files, make_key, stamp_files
+from provisor.support.state import (
+    StepRecord,
+    changed_files,
+    compare_scans,
+    hash_files,
+    make_key,
+    scan_files,
+    stamp_files,
+)
 
 _TREE_STATE = "provisor-seal.json"
 _NINJA_LOG = ".ninja_log"
 _GENERATED = ("build.ninja", "Makefile", "cmake_install.cmake", "CTestTestfile.cmake")
-
-
-@contextmanager
-def lock_in_source_outputs(outputs: Sequence[Path], source: Path, record: Path, reporter: Reporter) -> Iterator[None]:
-    """Lock the files that a project links into its source folder, and remove any that another tree wrote last.
-
-    Ninja takes a newer output for an up-to-date one, so without this a cell would stage another cell's library.
-    """
-    if not outputs:
-        yield
-        return
-    with locked(cache_entry("sources", str(source)), reporter):
-        known = read_record(record)
-        for path in set(outputs).intersection(changed_files(known)):
-            path.unlink(missing_ok=True)
-        try:
-            yield
-        finally:
-            write_text(record, json.dumps(known | stamp_files(outputs)))
 
 
 def record_tree_state(tree: Path, configured: Configured) -> None:
@@ -87,15 +73,19 @@ class StageCache:
         self.last_built_abi = next(reversed(self._last), None)
 
     def load(self, abi: str, record: StepRecord) -> Stage | None:
-        entry = record.load() if self._is_unchanged else None
-        if not entry or _hash_stage(entry, record) != self._last.get(abi):
+        if not (self._is_unchanged and isinstance(result := record.load(), list)):
+            return None
+        entry, scan = result
+        if compare_scans(scan, scan_files(scan, scan)) or _hash_stage(entry, record) != self._last.get(abi):
             return None
         self._reused[abi] = self._last[abi]
         files = {component: frozenset(map(Path, paths)) for component, paths in entry["components"].items()}
         link_dirs = tuple(map(Path, entry["link_dirs"]))
         return Stage(Path(entry["root"]), Path(entry["prefix"]), files, link_dirs, entry["tools"])
 
-    def store(self, abi: str, record: StepRecord, stage: Stage, inputs: Iterable[Path]) -> None:
+    def store(
+        self, abi: str, record: StepRecord, stage: Stage, inputs: Iterable[Path], *, has_changed_sources: bool
+    ) -> None:
         entry = {
             "root": str(stage.root),
             "prefix": str(stage.prefix),
@@ -105,8 +95,8 @@ class StageCache:
         }
         digest = _hash_stage(entry, record)
         if not self._built and abi == self.last_built_abi:
-            self._is_unchanged = self._last[abi] == digest and not record.changed_inputs()
-        record.save(entry, inputs)
+            self._is_unchanged = self._last[abi] == digest and not has_changed_sources
+        record.save([entry, scan_files(inputs, {})])
         self._built[abi] = digest
 
     def save(self) -> None:

@@ -45,6 +45,10 @@ class CMakeBuild:
     """What to install. With none, there is no stage."""
     project: Path
     work: Path
+    outputs: tuple[Path, ...]
+    """The folders that Provisor writes, which may lie among the sources."""
+    packs_sources: bool
+    """A wheel will contain the project's Python packages."""
     timestamp: int
 
 

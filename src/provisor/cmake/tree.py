@@ -4,12 +4,16 @@ import json
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path, PurePath
 
 from provisor.cmake import file_api, incremental
+from provisor.cmake.build_inputs import BuildInputs
+from provisor.cmake.configure_inputs import TRACE, ConfigureInputs, list_files
 from provisor.cmake.output import OutputParser
+from provisor.cmake.source_outputs import lock_in_source_outputs
 from provisor.manifest.values import origin
 from provisor.planning.cells import strip_types
 from provisor.registry import TOOLKITS
@@ -17,10 +21,12 @@ from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display, empty_folder, write_text
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
-from provisor.support.state import StepRecord
+from provisor.support.state import StepRecord, changed_files, stamp_files
 
 # CMake reads these on the first configure only, and ignores a change afterwards.
 _INITIAL_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_PREFIX_PATH")
+# Compilers and linkers read these, and no command line shows them.
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
@@ -62,7 +68,23 @@ class Tree:
     env: Mapping[str, str]
     runner: Runner
     log: Path
+    project: Path
+    outputs: Sequence[Path]
+    """The folders that Provisor writes, which may lie among the sources."""
+    own_env: Mapping[str, str]
+    """The manifest's part of `env`."""
+    has_changed_sources: bool = field(default=False, init=False)
     configured: file_api.Configured | None = field(default=None, init=False)
+
+    @cached_property
+    def _configure_inputs(self) -> ConfigureInputs:
+        return ConfigureInputs(self.folder, self.project, self.outputs, self.env)
+
+    @cached_property
+    def _build_inputs(self) -> BuildInputs:
+        cache = self.configured.cache if self.configured else {}
+        is_ninja = (self.folder / "build.ninja").is_file() and cache.get("CMAKE_GENERATOR") == "Ninja"
+        return BuildInputs(self.folder, Path(cache["CMAKE_MAKE_PROGRAM"]) if is_ninja else None)
 
     def claim(self, generator: str) -> None:
         """Empty a tree that was made for other sources, in another place or by another generator."""
@@ -93,7 +115,8 @@ class Tree:
         )
         if modified := incremental.remove_modified(self.folder):
             self.runner.reporter.note(f"{display(modified[0])} has changed since the last build, and is rebuilt")
-        changed = record.changed_inputs()
+        sources = self._configure_inputs.find_changes()
+        self.has_changed_sources, changed = bool(sources), record.changed_inputs() | sources
         if modified or (generator == "Ninja" and not (self.folder / "build.ninja").is_file()):
             changed.add("files")
         if not changed and not force:
@@ -107,12 +130,21 @@ class Tree:
 
         record.discard()
         incremental.clear_tree_state(self.folder)
-        if changed:
-            # A kept cache would remember a define that is gone and a library found in the last SDK.
-            # The objects stay, and are compiled again only if their commands change.
-            self._reset_cache(keep_compilers=changed == {"python"})
+        # A kept cache would remember an option's old default, a define that is gone and a library in the last SDK.
+        # The objects stay, and are compiled again only if their commands or their inputs change.
+        self._reset_cache(keep_compilers=changed <= {"python", "sources"})
         file_api.write_queries(self.folder)
-        unused = self._configure_and_verify(command, expected, own)
+        trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={self.folder / TRACE}"]
+        self.configured = None
+        with BuildInputs(self.folder, None).keep_dates():
+            self._configure_inputs.start()
+            try:
+                unused = self._configure_and_verify(replace(command, args=[*command.args, *trace]), expected, own)
+            except WorkError:
+                with suppress(OSError):  # A full disk must not hide CMake's error.
+                    self._configure_inputs.finish(None)
+                raise
+            self._configure_inputs.finish(self.configured)
         for name in own:
             if name.partition(":")[0] in unused:
                 place = f"{origin(name)}: " if origin(name) else ""
@@ -155,12 +187,15 @@ class Tree:
         )
 
     def lock_outputs(self) -> AbstractContextManager[None]:
-        outputs = self.configured.outside_outputs if self.configured else ()
-        return incremental.lock_in_source_outputs(
-            outputs, self.source, self.folder / "provisor-outputs.json", self.runner.reporter
+        if self.configured is None:
+            return nullcontext()
+        list_sources = partial(list_files, self.project, set(map(str, self.outputs)))
+        return lock_in_source_outputs(
+            self.configured, self.folder, self.source, self._build_inputs.unbuilt, list_sources, self.runner.reporter
         )
 
-    def build(self, targets: Sequence[str], jobs: int) -> None:
+    def build(self, targets: Sequence[str], jobs: int, *, for_install: bool = False) -> None:
+        """Build the targets, or all. With `for_install`, leave no other target's outputs in the tree."""
         known = self.configured.targets if self.configured else ()
         for target in targets:
             # Generators have targets of their own, and a file's path is a target too.
@@ -168,20 +203,34 @@ class Tree:
                 raise UsageError(
                     f'the project has no target "{target}". {suggest(target, sorted(known))}', origin(target)
                 )
-        arguments = ["--config", self.config, "--parallel", str(jobs), *(["--target", *targets] if targets else [])]
-        env = {**self.env, **({"NINJA_STATUS": "[%f/%t] "} if "NINJA_STATUS" in environ() else {})}
-        if self.configured:
-            incremental.clear_tree_state(self.folder)
+        if self.configured is None:
+            self._run_build(targets, jobs)
+            return
+        inputs, files = self._build_inputs, self._configure_inputs.project_files
+        environment = [self.own_env, [environ().get(name) for name in _SEARCH_VARIABLES]]
+        generated = stamp_files([self.folder / "CMakeFiles/cmake.check_cache"])
+        incremental.clear_tree_state(self.folder)
         try:
-            self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
+            if list(targets) == ["clean"] or inputs.needs_cleaning(environment, files):
+                self._run_build(["clean"], jobs)
+            if list(targets) != ["clean"]:
+                with inputs.track(self.configured, targets, files, environment, self.env["SOURCE_DATE_EPOCH"]):
+                    self._run_build(targets, jobs)
+                if for_install and inputs.remove_unbuilt(self.configured, targets):
+                    self._run_build(targets, jobs)
         except WorkError:
             with suppress(OSError):  # A full disk must not hide the compiler's error.
                 self._record_state()
             raise
-        if self.configured:
-            # A glob with CONFIGURE_DEPENDS makes the build configure again.
+        if changed_files(generated):
+            # A glob with CONFIGURE_DEPENDS, or a generated listfile, makes the build configure again.
             self.configured = file_api.read_reply(self.folder, self.config) or self.configured
         self._record_state()
+
+    def _run_build(self, targets: Sequence[str], jobs: int) -> None:
+        arguments = ["--config", self.config, "--parallel", str(jobs), *(["--target", *targets] if targets else [])]
+        env = {**self.env, **({"NINJA_STATUS": "[%f/%t] "} if "NINJA_STATUS" in environ() else {})}
+        self.run("The build", Command([self.cmake, "--build", self.folder, *arguments], env))
 
     @property
     def has_tests(self) -> bool:
@@ -198,7 +247,7 @@ class Tree:
         outcome = self.runner.run(command, parser)
         if outcome.ok:
             return parser
-        repeat = str(command)
+        repeat = str(replace(command, args=[word for word in command.args if not str(word).startswith("--trace-")]))
         if parser.failed_command:
             # Ninja's line is already quoted for the shell.
             repeat = f"{Command([], self.env, self.folder)}{parser.failed_command.removeprefix(': && ')}"

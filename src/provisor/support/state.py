@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path, PurePath
+from stat import S_ISREG
 from typing import Any
 
 from packaging.version import Version
@@ -97,3 +98,32 @@ def changed_files(stamps: Mapping[str, object], *, follow_symlinks: bool = True)
 def hash_files(files: Iterable[Path]) -> dict[str, str]:
     """Return a hash of each file's contents."""
     return {str(path): fingerprint_of(path).hex() for path in files}
+
+
+Scan = dict[str, list[Any]]
+"""For each file that exists: its hash, its modification time, and what else changes whenever it is written."""
+
+
+def scan_files(files: Iterable[Path | str], known: Mapping[str, list[Any]]) -> Scan:
+    """Hash the files, reusing the hash in `known` of each that has not been written since.
+
+    A modification time can be set to anything, so the inode and its change time are compared too. Windows has no
+    such time, and there every file is read.
+    """
+    scan: Scan = {}
+    for file in map(str, files):
+        try:
+            status = os.stat(file)  # noqa: PTH116 - pathlib is slow for a large tree.
+            stamp = [status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino]
+            if os.name != "nt" and (last := known.get(file)) and last[1:] == stamp:
+                scan[file] = last
+            else:
+                scan[file] = [fingerprint_of(Path(file)).hex() if S_ISREG(status.st_mode) else "", *stamp]
+        except (OSError, ValueError):
+            continue
+    return scan
+
+
+def compare_scans(old: Mapping[str, list[Any]], new: Mapping[str, list[Any]]) -> set[str]:
+    """Return the files that have other contents, or that exist in only one of the scans."""
+    return {file for file in old.keys() | new.keys() if old.get(file, [None])[0] != new.get(file, [None])[0]}

@@ -1,0 +1,72 @@
+"""Keeps one cell's build from seeing the files that another's wrote among the project's sources."""
+
+import filecmp
+import json
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from provisor.cmake.file_api import Configured
+from provisor.support.events import Reporter
+from provisor.support.files import read_record, write_text
+from provisor.support.locks import cache_entry, locked
+from provisor.support.state import Scan, changed_files, compare_scans, scan_files, stamp_files
+
+
+@contextmanager
+def lock_in_source_outputs(
+    configured: Configured,
+    tree: Path,
+    source: Path,
+    unbuilt: Collection[str],
+    list_sources: Callable[[], list[str]],
+    reporter: Reporter,
+) -> Iterator[None]:
+    """Remove other trees' outputs from the sources, let the block build, and record this tree's.
+
+    These are the files that the project links there, and its copies of built binaries. Ninja takes a newer output
+    for an up-to-date one, and a wheel takes every file of a Python package, so either would ship another cell's
+    library. A file is removed only while it has the contents that a build gave it. The block may add to `unbuilt`
+    the outputs that it did not ask for, which are removed too.
+    """
+    outputs, entry = set(map(str, configured.outside_outputs)), cache_entry("sources", str(source))
+    shared_file, own_file = entry.with_suffix(".json"), tree / "provisor-outputs.json"
+    copies_file = tree / "provisor-copies.json"
+    with locked(entry, reporter) if outputs else nullcontext():
+        shared = read_record(shared_file)
+        own, copies = read_record(own_file), read_record(copies_file)
+        for path in changed_files(own):
+            if str(path) in outputs:
+                path.unlink(missing_ok=True)
+        live = {file for file, original in copies.items() if Path(original) in configured.inside_outputs}
+        _remove_unchanged(shared.keys() - outputs - live, shared)
+        for file in live:
+            if not _is_copy(file, copies[file]):
+                Path(copies[file]).unlink(missing_ok=True)  # Linking it again also runs the command that copies it.
+        before = stamp_files(configured.inside_outputs)
+        try:
+            yield
+        finally:
+            _remove_unchanged({*unbuilt, *(file for file in live if not Path(copies[file]).exists())}, shared)
+            built = stamp_files(configured.inside_outputs)
+            linked = {Path(file).name: file for file, stamp in built.items() if before.get(file) != stamp}
+            found = {file: copies[file] for file in live if _is_copy(file, copies[file])}
+            for file in list_sources() if linked else ():
+                if (original := linked.get(Path(file).name)) and _is_copy(file, original):
+                    found[file] = original
+            if found != copies:
+                write_text(copies_file, json.dumps(found))
+            if outputs:
+                write_text(own_file, json.dumps(own | stamp_files(outputs)))
+            if (now := scan_files([*outputs, *found], shared)) != shared:
+                write_text(shared_file, json.dumps(now))
+
+
+def _remove_unchanged(files: set[str], recorded: Scan) -> None:
+    known = {file: recorded[file] for file in files & recorded.keys()}
+    for file in known.keys() - compare_scans(known, scan_files(known, known)):
+        Path(file).unlink(missing_ok=True)
+
+
+def _is_copy(file: str, original: str) -> bool:
+    return Path(file).is_file() and Path(original).is_file() and filecmp.cmp(file, original, shallow=False)

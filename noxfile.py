@@ -117,6 +117,7 @@ SLOW = {
     "archives": ("Archives past 4 GB and 65,535 members. Needs 10 GB of free disk.", "test_writing_large"),
     "pre-commit": ("The hooks, in the environment that pre-commit makes for them.", "pre_commit_hooks"),
     "readme": ("The README's commands that compile tinyrt for CUDA and lock it.", "readmes_commands"),
+    "incremental": ("More random sequences of edits, each compared with a clean build.", "test_incremental"),
     "faults": ("Every signal at every step, and CUDA in awkward folders (430 MB).", "test_faults or test_awkward"),
     "fuzz": ("The readers on damaged files, for longer than the tests.", "fuzz"),
 }

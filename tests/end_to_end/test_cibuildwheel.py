@@ -112,6 +112,18 @@ def test_without_a_container_it_gives_the_native_builders_wheel(as_on_windows_an
     assert git(project, "status", "--porcelain", "--ignored") == ""
 
 
+def test_without_a_container_it_records_the_edits_and_not_its_own_folders(as_on_windows_and_macos, tmp_path):
+    project = small_project(tmp_path / "demo", files=OTHER_BACKEND)
+    commit(project)
+    write(project, {"demo/more.py": "", "trees/left.o": ""})
+    infos = []
+    for builder in ("native", "cibuildwheel"):
+        options = api.BuildOptions(wheel=True, builder=builder, build_dir=project / "trees", out=tmp_path / builder)
+        infos += [members(wheel)["demo/_build_info.py"] for wheel in api.build(project, options=options).artifacts]
+    assert infos[0] == infos[1]
+    assert b"edits = 'sha256:" in infos[0]
+
+
 def split_project(folder):
     """The last flavor has only a plugin that the one before it has packed."""
     manifest = """

@@ -51,6 +51,7 @@ def outside(tmp_path):
 def test_the_sbom_passes_the_schema_and_lists_what_is_bundled(outside, tmp_path):
     project = small_project(tmp_path / "p", cmake=outside)
     head = commit(project)
+    (project / "uncommitted.txt").touch()
     provisor("build", project, "--wheel")
     files = members(only(project, "dist/*"))
     document = json.loads(files["demo-1.0.0.dist-info/sboms/provisor.cdx.json"])
@@ -71,7 +72,10 @@ def test_the_sbom_passes_the_schema_and_lists_what_is_bundled(outside, tmp_path)
     assert component["hashes"][0]["content"] == hashlib.sha256(files[component["bom-ref"]]).hexdigest()
     tools = {tool["name"]: tool["version"] for tool in document["metadata"]["tools"]["components"]}
     assert tools["gcc"] == run("cc", "-dumpfullversion").stdout.strip()
-    assert document["metadata"]["component"]["pedigree"] == {"commits": [{"uid": head}]}
+    assert document["metadata"]["component"]["pedigree"] == {
+        "commits": [{"uid": head}],
+        "patches": [{"type": "unofficial"}],
+    }
 
 
 def test_binaries_are_signed_after_repair_in_every_package(outside, tmp_path):

@@ -93,7 +93,7 @@ def test_packages_of_another_commit_are_pointed_out(built, tmp_path):
     earlier = git(project, "rev-parse", "HEAD")
     commit(project)
     result = check_release(project / "dist", project=project, options=ReleaseOptions(rebuild=False))
-    assert [item.rule for item in result.report.findings if item.severity == "warning"] == ["release-commit"] * 2
+    assert [item.rule for item in result.report.findings if item.severity == "warning"] == ["release-commit"] * 5
     assert result.index.commit == earlier
 
 

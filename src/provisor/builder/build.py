@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from provisor.builder.provision import (
     open_fetcher,
     provision_toolchains,
 )
+from provisor.builder.work_folders import claim_work_folders, copy_compile_commands
 from provisor.cmake.options import choose_configs
 from provisor.manifest.interpolation import looks_like_template
 from provisor.manifest.loader import load_manifest
@@ -27,13 +28,13 @@ from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Cell, Plan
 from provisor.project.context import load_templates, manifest_path
+from provisor.project.edits import add_edits
 from provisor.project.sources import sync_submodules
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import check_writable, display, empty_folder, move_into_place, replacing, write_text
-from provisor.support.locks import locked
+from provisor.support.files import check_writable, display, empty_folder, move_into_place
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
 
@@ -81,11 +82,14 @@ def build(
         _check_name(path)
     if options.sync_submodules and not options.offline:
         sync_submodules(folder, Runner(reporter, dry_run=options.dry_run))
+    outputs = (build_dir, out.resolve())
+    if cell_options.kinds and not options.dry_run:
+        plan = replace(plan, context=add_edits(plan.context, folder, outputs))
     contexts = [
         PackContext(
             project=plan.project_of(cell),
             folder=folder,
-            outputs=(build_dir, out.resolve()),
+            outputs=outputs,
             context=plan.context,
             cell=cell,
             runtime={},
@@ -122,7 +126,7 @@ def build(
         tools = provision_toolchains(cells, folder, toolchain_options, toolkits, homes, fetcher, runner)
         if not options.dry_run:
             works = [build_dir / context.cell.id / config for context in compiled for config in configs]
-            _lock_work_folders(build_dir, [*works, *(build_dir / planned.kind for planned in own)], stack, reporter)
+            claim_work_folders(build_dir, [*works, *(build_dir / planned.kind for planned in own)], stack, reporter)
         template = PackJob(
             folder=build_dir,
             config=configs[0],
@@ -236,14 +240,6 @@ def _warn_of_templates(context: PackContext) -> None:
                 )
 
 
-def _lock_work_folders(build_dir: Path, works: Sequence[Path], stack: ExitStack, reporter: Reporter) -> None:
-    """Lock the folders in sorted order, so that two builds cannot deadlock."""
-    if not build_dir.exists():
-        write_text(build_dir / ".gitignore", "*\n")
-    for work in sorted(set(works)):
-        stack.enter_context(locked(work, reporter))
-
-
 @contextmanager
 def _open_workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run: bool) -> Iterator[Runner]:
     """Empty a work folder's packages and log, and yield the runner that writes the log."""
@@ -255,21 +251,4 @@ def _open_workspace(build_dir: Path, work: Path, reporter: Reporter, *, dry_run:
         try:
             yield Runner(reporter, log)
         finally:
-            _copy_compile_commands(work / "tree", build_dir)
-
-
-_COMPILE_COMMANDS = "compile_commands.json"
-
-
-def _copy_compile_commands(tree: Path, build_dir: Path) -> None:
-    """Copy the compilation database to the top of the build folder, where editors look. Windows may forbid a link."""
-    target = build_dir / _COMPILE_COMMANDS
-    # The folder is also a tree that the user configured, and the file there is that tree's.
-    if (build_dir / "CMakeCache.txt").exists():
-        return
-    with suppress(OSError):
-        commands = (tree / _COMPILE_COMMANDS).read_bytes()
-        # An editor reads the project again whenever the file is touched.
-        if not target.exists() or target.read_bytes() != commands:
-            with replacing(target) as partial:
-                partial.write_bytes(commands)
+            copy_compile_commands(work / "tree", build_dir)

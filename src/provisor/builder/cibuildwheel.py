@@ -30,6 +30,7 @@ from provisor.planning.model import Cell, flag_name
 from provisor.platforms.table import PLATFORMS
 from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin
+from provisor.project.edits import export_edits
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
@@ -204,6 +205,7 @@ def values_on_host(
     return BackendValues(
         arguments=[*places, *build_flags(packing.cell, config, options, str)],
         environment=_timestamp_environment(packing)
+        | export_edits(packing.context)
         | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ},
         python=sys.executable,
         base_pythons=[],
@@ -231,7 +233,7 @@ def container_files(packing: PackContext, manifest_file: Path, *, nightly: bool)
     files: dict[str, Source] = {
         **list_sources(folder, (*manifest.sdist.include, *(backend.include if backend else ())), packing.outputs),
         **list_untracked(folder, packing.outputs),
-        ORIGIN_FILE: Origin(context.commit, context.timestamp, nightly).to_bytes(),
+        ORIGIN_FILE: Origin(context.commit, context.timestamp, nightly, context.edits).to_bytes(),
     }
     if context.has_version:
         files["PKG-INFO"] = render_core_metadata(packing.project, folder, packing.project.name, context.version, {})

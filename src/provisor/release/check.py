@@ -36,6 +36,7 @@ from provisor.release.result import (
     check_commits,
     collect_facts,
     find_commit,
+    find_edits,
     list_toolchains,
 )
 from provisor.support.errors import UsageError, WorkError
@@ -132,7 +133,7 @@ class _Run:
         with self.reporter.step("Write the report"):
             files = sorted(self._index_files(inventory, _hashes(validated), facts), key=lambda item: item.file)
             index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=list_toolchains(facts))
-            index = replace(index, commit=find_commit(facts, context.commit))
+            index = replace(index, commit=find_commit(facts, context.commit), edits=find_edits(facts))
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
             write_text(folder.path / REPORT_FILE, render_page(release_view(result), templates.replacements))
             if report.ok:

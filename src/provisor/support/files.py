@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from provisor.support.errors import Location, UsageError, WorkError
+from provisor.support.ownership import empty_folder as empty_folder
+from provisor.support.ownership import move_path, remove_file
 
 MAX_TEXT_BYTES = 1024 * 1024
 
@@ -88,10 +90,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with writing_to(path, partial):
             yield partial
-            partial.replace(path)
+            move_path(partial, path)
     finally:
         with suppress(OSError):  # On a read-only disk this fails even for a file that is not there.
-            partial.unlink()
+            remove_file(partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -120,7 +122,7 @@ def move_into_place(moves: Iterable[tuple[Path, Path]]) -> None:
             _drop_abandoned(target)
             partial = stack.enter_context(replacing(target))
             try:
-                source.replace(partial)
+                move_path(source, partial)
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
@@ -135,25 +137,7 @@ def _drop_abandoned(target: Path) -> None:
         import psutil
 
         if (pid := partial.suffixes[-2][1:]).isdecimal() and not psutil.pid_exists(int(pid)):
-            partial.unlink(missing_ok=True)
-
-
-def empty_folder(path: Path) -> Path:
-    """Create one of Provisor's own folders empty, removing whatever was there."""
-    if path.is_symlink() or path.is_file():
-        path.unlink()
-    elif path.exists():
-        try:
-            shutil.rmtree(path)
-        except PermissionError:
-            # A project may install a read-only folder, and on Windows git's read-only files cannot be removed.
-            for folder, subfolders, names in os.walk(path):
-                for inner in (Path(folder, name) for name in subfolders + names * (os.name == "nt")):
-                    if not inner.is_symlink():
-                        inner.chmod(0o700)
-            shutil.rmtree(path)
-    path.mkdir(parents=True)
-    return path
+            remove_file(partial)
 
 
 def walk_files(root: Path) -> list[Path]:

@@ -3,7 +3,6 @@
 import calendar
 import filecmp
 import re
-import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from provisor.project.context import ORIGIN_FILE
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
 from provisor.support.files import display, empty_folder, size_text
+from provisor.support.ownership import remove_tree
 from provisor.support.templates import Templates
 
 _OWN_PLATFORM = re.compile(r"(?:runtimes|build/native/lib|build/native/platforms)/([^/]+)/.+")
@@ -49,7 +49,7 @@ def merge_platforms(
         scratch = empty_folder(folder / "unpacked")
         packages = [_unpack(path, scratch / str(index), reporter) for index, path in enumerate(paths)]
         merged = _merge(sorted(packages, key=lambda item: item.rids), folder, templates, limit, reporter)
-        shutil.rmtree(scratch)
+        remove_tree(scratch)
     return merged
 
 

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from provisor.formats.writing import write_tar, write_zip
+from provisor.formats.writing import Source, write_tar, write_zip
 from provisor.packages.binaries import sign_binaries, warn_about_local_paths
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
@@ -68,8 +68,9 @@ def _write_archive(context: PackContext, files: Mapping[str, Path], folder: Path
     }
     members = {name: path for name, path in members.items() if name not in links}
     members = sign_binaries(context, members, folder) if sign else members
+    contents: dict[str, Source] = {**members, **{f"{top}/{name}": text for name, text in context.origin_files.items()}}
     if is_zip:
-        write_zip(archive := folder / f"{top}.zip", members, context.timestamp, reporter=context.reporter)
+        write_zip(archive := folder / f"{top}.zip", contents, context.timestamp, reporter=context.reporter)
     else:
-        write_tar(archive := folder / f"{top}.tar.gz", members, links, context.timestamp, reporter=context.reporter)
+        write_tar(archive := folder / f"{top}.tar.gz", contents, links, context.timestamp, reporter=context.reporter)
     return archive

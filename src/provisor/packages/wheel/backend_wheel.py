@@ -19,6 +19,7 @@ from provisor.packages.context import PackContext
 from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, select_components
 from provisor.planning.versions import with_dev
 from provisor.support.errors import Location, UsageError, WorkError
+from provisor.support.ownership import remove_file
 
 _REGENERATED_FILES = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _COPIED_FIELDS = ("requires_python", "keywords", "classifiers", "import_names", "import_namespaces")
@@ -52,7 +53,7 @@ def _add_cmake_files(context: PackContext, native: Stage, root: Path) -> set[Pat
             chosen[f"{PLATLIB}/{name}"] = path
     for name, path in chosen.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).unlink(missing_ok=True)
+        remove_file(root / name)
         # Links to one library must stay links, or the wheel would contain a copy for each.
         if os.name == "posix":
             (root / name).symlink_to(path.resolve())

@@ -139,7 +139,7 @@ def test_a_disk_that_fills_under_the_copy_of_pythons_headers(built):
 
 def test_a_package_that_does_not_fit(built):
     bulk = {f"demo/{name}.dat": random.Random(name).randbytes(90_000) for name in "ab"}
-    write(built.folder, bulk)
+    provisor("build", write(built.folder, bulk), "--update")  # New files have it configure, which writes more.
     told = provisor("build", built.folder, "--wheel", code=1, **files_up_to(100_000)).stderr
     for name in bulk:
         (built.folder / name).unlink()

@@ -19,6 +19,7 @@ from provisor.planning.model import Plan
 from provisor.project.contents import collect_licenses
 from provisor.support.events import Reporter
 from provisor.support.files import data_dir, empty_folder, walk_files
+from provisor.support.ownership import remove_tree
 from provisor.support.state import StepRecord, hash_files, stamp_files
 
 KEPT_PACKAGES = "kept"
@@ -69,7 +70,7 @@ def pack_cached(artifacts: Sequence[PlannedArtifact], context: PackContext, job:
             paths = [Path(shutil.copyfile(kept / name, job.folder / name)) for name in names]
             context.reporter.note("Nothing that goes into the packages has changed")
             return paths
-    shutil.rmtree(kept, ignore_errors=True)
+    remove_tree(kept, ignore_errors=True)
     reporter = _RecordingReporter(context.reporter)
     paths = [
         path for item in artifacts for path in item.api.packer.pack(item, replace(context, reporter=reporter), job)

@@ -17,6 +17,7 @@ from provisor.manifest.model import Backend
 from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, display, empty_folder, walk_files
+from provisor.support.ownership import remove_tree
 from provisor.support.process import Command, Runner, prepend_path
 from provisor.support.state import StepRecord, hash_files
 from provisor.toolchains.pypi import Environment
@@ -79,7 +80,7 @@ def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner
     except zipfile.BadZipFile as error:
         raise WorkError(f"{backend.build_backend} wrote a corrupt {display(wheel)}: {error}. Build again.") from None
     record.save()
-    shutil.rmtree(copy, ignore_errors=True)
+    remove_tree(copy, ignore_errors=True)
     return stage
 
 

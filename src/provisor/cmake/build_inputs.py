@@ -17,6 +17,7 @@ from pathlib import Path
 from provisor.cmake.file_api import Configured
 from provisor.support.errors import WorkError
 from provisor.support.files import display
+from provisor.support.ownership import remove_file
 from provisor.support.process import capture_output
 from provisor.support.state import Scan, StepRecord, compare_scans, make_key, scan_files, stamp_files
 
@@ -237,7 +238,7 @@ class BuildInputs:
     def _remove(self, files: Iterable[str]) -> None:
         for path in map(Path, list(files)):
             if path.is_relative_to(self._tree) and path.name not in _CMAKES_OWN and not path.is_dir():
-                path.unlink(missing_ok=True)
+                remove_file(path)
 
 
 def _is_intermediate(file: str) -> bool:

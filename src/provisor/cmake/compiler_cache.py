@@ -14,8 +14,9 @@ from pathlib import Path
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
+from provisor.support.ownership import remove_file
 from provisor.support.process import Command, Runner, capture_output
-from provisor.support.state import StepRecord, scan_files
+from provisor.support.state import StepRecord, fingerprint_of, hash_files
 from provisor.support.urls import without_secrets
 from provisor.toolchains.cache import INSTALLED, OBJECTS
 from provisor.toolchains.toolchain import Toolchain
@@ -43,7 +44,7 @@ class StablePaths:
         with suppress(OSError):  # Windows lets few users make links.
             if not (link.is_symlink() and link.readlink() == folder):
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.unlink(missing_ok=True)
+                remove_file(link)
                 link.symlink_to(folder, target_is_directory=True)
             return link
         return folder
@@ -61,9 +62,7 @@ class StablePaths:
         copy = self.tree / FOLDER / "python/include"
         if self.dry_run or not (include / "Python.h").is_file():
             return include
-        record = StepRecord(
-            copy.with_suffix(".json"), python=identity, source=scan_files([include / "patchlevel.h"], {})
-        )
+        record = StepRecord(copy.with_suffix(".json"), python=identity, source=hash_files([include / "patchlevel.h"]))
         if not record.load():
             record.discard()
             sources = {copy / header.relative_to(include): header for header in walk_files(include)}
@@ -113,7 +112,7 @@ def _use_ccache(
 ) -> Iterator[None]:
     shared = next((path for path in (project, *project.parents[:-1]) if work.is_relative_to(path)), project)
     log = work / "ccache.log"
-    log.unlink(missing_ok=True)
+    remove_file(log)
     # The compilers' paths and headers are left out of the key, and what they are is put in.
     host_compiler = toolchain.toolkit_host_compiler
     identity = [toolchain.gcc.prefix.parent.name if toolchain.gcc else ""]

@@ -14,8 +14,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from provisor.cmake.compiler_cache import FOLDER
 from provisor.cmake.file_api import Configured
 from provisor.support.environment import environ
+from provisor.support.ownership import remove_file
 from provisor.support.process import capture_output
 from provisor.support.state import Scan, StepRecord, compare_scans, make_key, scan_files
 
@@ -94,7 +96,7 @@ class ConfigureInputs:
         """Remove what the last configure step generated, which the next may no longer write, or may append to."""
         for file in self._traced.written:
             if Path(file).is_relative_to(self._tree):
-                Path(file).unlink(missing_ok=True)
+                remove_file(Path(file))
         self._record.discard()
         self._existing = set(self._list_tree())
 
@@ -102,7 +104,7 @@ class ConfigureInputs:
         """Record the step's inputs. After a failure, record only what it wrote."""
         vars(self).pop("project_files", None)  # The project may generate files among its sources.
         self._traced = self._read_trace(configured)
-        (self._tree / TRACE).unlink(missing_ok=True)
+        remove_file(self._tree / TRACE)
         key = self._make_key() if configured else None
         self._record.save({"traced": asdict(self._traced), "key": key, "scan": self._scan_inputs()})
 
@@ -133,7 +135,7 @@ class ConfigureInputs:
         traced, read, copied, written = _Traced(), set[str](), set[str](), set[str]()
         own = (f"{self._project.as_posix()}/", f"{self._tree.as_posix()}/")
         for command in _parse_trace(self._tree / TRACE):
-            name, is_own = command["cmd"].lower(), command["file"].startswith(own)
+            name, is_own = command["cmd"].lower(), self._is_own(command["file"])
             words = [word for argument in command["args"] for word in argument.split(";") if word] or [""]
             mode = words[0] if name == "file" else ""
             if "TIMESTAMP" in words[:1] and is_own:
@@ -172,12 +174,17 @@ class ConfigureInputs:
         traced.files = sorted(file for file in files if not Path(file).is_relative_to(self._tree) and _is_stable(file))
         traced.probed, traced.globbed = sorted(set(traced.probed)), sorted(set(traced.globbed))
         traced.listfiles = sorted(map(str, [*configured.inputs, *configured.compilers])) if configured else []
-        texts = [Path(file).read_bytes() for file in traced.listfiles if Path(file).as_posix().startswith(own)]
+        texts = [Path(file).read_bytes() for file in traced.listfiles if self._is_own(Path(file).as_posix())]
         variables = {name.decode() for text in texts for name in re.findall(rb"ENV\{(\w+)\}", text)}
         traced.variables = sorted(variables.union(traced.variables))
         created = set(self._list_tree()) - self._existing
         traced.written = sorted(f for f in created if not written.isdisjoint(Path(f).relative_to(self._tree).parts))
         return traced
+
+    def _is_own(self, listfile: str) -> bool:
+        """Return whether a listfile is the project's or one that it fetched, and not CMake's or an SDK's."""
+        tree = f"{self._tree.as_posix()}/"
+        return listfile.startswith((f"{self._project.as_posix()}/", tree)) and not listfile.startswith(tree + FOLDER)
 
     @staticmethod
     def _resolve(words: Iterable[str], command: Mapping[str, Any]) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from provisor.registry import TOOLKITS
 from provisor.support.files import write_text
+from provisor.support.ownership import remove_tree
 
 _API = Path(".cmake/api/v1")
 _CLIENT = "client-provisor"
@@ -46,7 +46,7 @@ class Configured:
 
 def write_queries(tree: Path) -> None:
     # CMake names a reply after its contents, and would keep a corrupt one that has the right name.
-    shutil.rmtree(tree / _API / "reply", ignore_errors=True)
+    remove_tree(tree / _API / "reply", ignore_errors=True)
     for query in _QUERIES:
         write_text(tree / _API / "query" / _CLIENT / query, "")
 

@@ -9,6 +9,7 @@ from typing import Any
 from provisor.cmake.file_api import Configured
 from provisor.planning.stage import Stage
 from provisor.support.files import read_record, walk_files, write_text
+from provisor.support.ownership import remove_file
 from provisor.support.process import capture_output
 from provisor.support.state import (
     StepRecord,
@@ -32,7 +33,7 @@ def record_tree_state(tree: Path, configured: Configured) -> None:
 
 def clear_tree_state(tree: Path) -> None:
     """Remove the record while Provisor changes the tree, so that a killed build keeps what it has compiled."""
-    (tree / _TREE_STATE).unlink(missing_ok=True)
+    remove_file(tree / _TREE_STATE)
 
 
 def remove_modified(tree: Path) -> list[Path]:
@@ -43,7 +44,7 @@ def remove_modified(tree: Path) -> list[Path]:
     modified = changed_files(stamps, follow_symlinks=False)
     for path in modified:
         if path.is_relative_to(tree) and path.is_file():
-            path.unlink()
+            remove_file(path)
     return modified
 
 

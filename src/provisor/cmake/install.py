@@ -14,6 +14,7 @@ from provisor.planning.stage import EVERYTHING, PLATLIB, SYMBOLS, TREES, Stage
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
 from provisor.support.files import empty_folder, sha256_of, walk_files
+from provisor.support.ownership import move_path, remove_file, remove_tree
 from provisor.support.process import Command, capture_output
 
 _ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
@@ -76,7 +77,7 @@ def install(
         )
         listing = tree.folder / (f"install_manifest_{component}.txt" if component else "install_manifest.txt")
         if not dry_run:
-            listing.unlink(missing_ok=True)
+            remove_file(listing)
         tree.run("Installing", command)
         if dry_run:
             continue
@@ -88,7 +89,7 @@ def install(
                 tree.runner.reporter.warn(f"{path} is outside the prefix, so it is not installed and is in no package.")
             elif not os.path.lexists(target := scratch / PLATLIB / inside):
                 target.parent.mkdir(parents=True, exist_ok=True)
-                diverted.joinpath(*path.parts[1:]).rename(target)
+                move_path(diverted.joinpath(*path.parts[1:]), target)
         now = set(walk_files(scratch))
         own = (now - present) | (now & paths)
         by_component[component] = frozenset(root / path.relative_to(scratch) for path in own)
@@ -96,8 +97,9 @@ def install(
     if not dry_run:
         for path in present:
             _clear_timestamp(path)
-        empty_folder(root).rmdir()
-        scratch.rename(root)
+        remove_tree(root)
+        root.parent.mkdir(exist_ok=True)
+        move_path(scratch, root)
     link_dirs, tools = (tree.configured.link_dirs, tree.configured.tools) if tree.configured else ((), {})
     return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
 

@@ -19,6 +19,7 @@ from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.files import cache_dir, empty_folder
 from provisor.support.locks import cache_entry, fill_once
+from provisor.support.ownership import remove_tree
 from provisor.support.process import Command, Runner, capture_output
 from provisor.toolchains.compilers import find_compiler
 from provisor.toolchains.toolchain import Toolchain
@@ -140,7 +141,7 @@ def _build_archive(build: _ArchiveBuild, entry: Path, runner: Runner) -> None:
                 f"building {build.name} installed nothing. Have its last command install into {{prefix}}.",
                 native.origins.get("build") or origin(build.name),
             )
-        shutil.rmtree(work, ignore_errors=True)
+        remove_tree(work, ignore_errors=True)
 
 
 def _check_source(build: _ArchiveBuild, source: Path) -> None:

@@ -10,6 +10,7 @@ from provisor.cmake.file_api import Configured
 from provisor.support.events import Reporter
 from provisor.support.files import read_record, write_text
 from provisor.support.locks import cache_entry, locked
+from provisor.support.ownership import remove_file
 from provisor.support.state import Scan, changed_files, compare_scans, scan_files, stamp_files
 
 
@@ -37,12 +38,12 @@ def lock_in_source_outputs(
         own, copies = read_record(own_file), read_record(copies_file)
         for path in changed_files(own):
             if str(path) in outputs:
-                path.unlink(missing_ok=True)
+                remove_file(path)
         live = {file for file, original in copies.items() if Path(original) in configured.inside_outputs}
         _remove_unchanged(shared.keys() - outputs - live, shared)
         for file in live:
             if not _is_copy(file, copies[file]):
-                Path(copies[file]).unlink(missing_ok=True)  # Linking it again also runs the command that copies it.
+                remove_file(Path(copies[file]))  # Linking it again also runs the command that copies it.
         before = stamp_files(configured.inside_outputs)
         try:
             yield
@@ -65,7 +66,7 @@ def lock_in_source_outputs(
 def _remove_unchanged(files: set[str], recorded: Scan) -> None:
     known = {file: recorded[file] for file in files & recorded.keys()}
     for file in known.keys() - compare_scans(known, scan_files(known, known)):
-        Path(file).unlink(missing_ok=True)
+        remove_file(Path(file))
 
 
 def _is_copy(file: str, original: str) -> bool:

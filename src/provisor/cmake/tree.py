@@ -20,6 +20,7 @@ from provisor.registry import TOOLKITS
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.files import display, empty_folder, write_text
+from provisor.support.ownership import remove_file
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
 from provisor.support.state import StepRecord, changed_files, stamp_files
 
@@ -161,7 +162,7 @@ class Tree:
         """Remove CMake's cache. Detecting a GPU compiler again would take longer than compiling an extension."""
         cache = self.folder / "CMakeCache.txt"
         lines = cache.read_bytes().splitlines(keepends=True) if keep_compilers else []
-        cache.unlink(missing_ok=True)
+        remove_file(cache)
         if lines:
             cache.write_bytes(b"".join(filter(_ABOUT_COMPILERS.match, lines)))
 

@@ -18,6 +18,7 @@ from packaging.version import Version
 from xxhash import xxh3_128
 
 from provisor.support.files import read_record, write_text
+from provisor.support.ownership import remove_file
 
 
 def fingerprint(*parts: bytes | memoryview) -> bytes:
@@ -54,7 +55,7 @@ class StepRecord:
 
     def discard(self) -> None:
         """Remove the record before redoing the step, so that a run that is killed leaves nothing to trust."""
-        self.path.unlink(missing_ok=True)
+        remove_file(self.path)
 
     def save(self, result: object = True, files: Iterable[Path] = ()) -> None:
         write_text(self.path, json.dumps({"keys": self.keys, "files": stamp_files(files), "result": result}))

@@ -84,7 +84,6 @@ def test_without_git_it_leaves_out_what_tools_made(tmp_path):
     project = small_project(tmp_path, files=dict.fromkeys(litter, "") | kept)
     (project / "linked").symlink_to("src/build")
     (project / "circle").symlink_to(".")
-    (project / "broken").symlink_to("nowhere")
     assert contents(sdist(project, out=project / "wheels")).keys() == ALWAYS | kept.keys() | {"linked/kept.c"}
 
 

@@ -12,7 +12,7 @@ from types import ModuleType
 
 from provisor.cli.parsing import Parser, expand_response_files
 from provisor.support.about import __version__
-from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, suggest
+from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, raising_loops_as_os_errors, suggest
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -48,7 +48,8 @@ def main(arguments: Sequence[str] | None = None, defaults: Mapping[str, object] 
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
     try:
-        code = _run(expand_response_files(sys.argv[1:] if arguments is None else arguments), defaults or {})
+        with raising_loops_as_os_errors():
+            code = _run(expand_response_files(sys.argv[1:] if arguments is None else arguments), defaults or {})
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

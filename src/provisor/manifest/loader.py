@@ -30,7 +30,7 @@ from provisor.manifest.values import BASE_PROVIDER, RequirementText, dashed, ori
 from provisor.platforms.table import PLATFORMS, normalize_platform
 from provisor.registry import TOOLKITS
 from provisor.support.errors import Location, UsageError, suggest
-from provisor.support.files import display, read_text
+from provisor.support.files import check_link, display, read_text
 
 _BUILT_IN = "<built-in"
 LOCK_FILE = "provisor.lock"
@@ -44,12 +44,15 @@ _ALIAS_KEYS = ("alias", "wheel-name", "readme")
 
 
 def find_manifest(project: Path) -> Path | None:
-    return next((project / name for name in FILE_NAMES if (project / name).is_file()), None)
+    """Return the project's manifest. A broken link counts, so that reading it says what is wrong."""
+    paths = [project / name for name in FILE_NAMES]
+    return next((path for path in paths if path.is_file()), None) or next(filter(Path.is_symlink, paths), None)
 
 
 def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     """Load the manifest of the project in the folder `project`, and check every name in it."""
     if not project.is_dir():
+        check_link(project)
         raise UsageError(
             f"{display(project)} is not a folder. Give the project's folder, and a manifest with --manifest."
         )
@@ -110,6 +113,7 @@ def _read_custom_platforms(root: Node) -> list[str]:
 
 def _merge_pyproject(manifest: Manifest, project: Path) -> Manifest:
     path = project / "pyproject.toml"
+    check_link(path)
     tables = parse_toml(read_text(path), display(path), ("project", "build-system")) if path.is_file() else {}
     fields = manifest.project
     if "project" in tables:

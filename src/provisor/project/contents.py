@@ -11,13 +11,13 @@ from provisor.manifest.project import Document, Project
 from provisor.manifest.values import origin
 from provisor.platforms.table import is_shared_library
 from provisor.support.errors import UsageError
-from provisor.support.files import compile_matcher, display, walk_files
+from provisor.support.files import check_link, compile_matcher, display, walk_files
 
 T = TypeVar("T")
 
 DEFAULT_EXCLUDES = (
     *("__pycache__/", "*.py[cod]", "!*.pyd", ".git", ".hg/", ".svn/"),
-    *(".DS_Store", "Thumbs.db", "*.egg-info/", ".*_cache/", "*~", ".*.swp"),
+    *(".DS_Store", "Thumbs.db", "*.egg-info/", ".*_cache/", "*~", ".*.swp", ".#*"),
 )
 _LICENSE_GLOBS = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
 
@@ -28,11 +28,15 @@ def drop_matching(patterns: Sequence[str], files: Mapping[str, T]) -> dict[str, 
 
 
 def collect_files(path: Path, named_at: object, *, excludes: Sequence[str] = DEFAULT_EXCLUDES) -> dict[str, Path]:
-    """Return a file, or every file in a folder, by paths that start with its name."""
+    """Return a file, or every file in a folder, by paths that start with its name.
+
+    Links that cannot be followed are among them, for `screen_files` to report unless the manifest excludes them.
+    """
     if not path.exists():
+        check_link(path, origin(named_at))
         raise UsageError(f"there is no {display(path)}. Paths start at the project's folder.", origin(named_at))
     path = Path(os.path.normpath(path))
-    files = walk_files(path) if path.is_dir() else [path]
+    files = walk_files(path, with_bad_links=True) if path.is_dir() else [path]
     return drop_matching(excludes, {file.relative_to(path.parent).as_posix(): file for file in files})
 
 
@@ -43,7 +47,10 @@ def collect_packages(
     if listed is None:
         name = project.replace("-", "_").replace(".", "_")
         guesses = [f"{parent}{spelling}" for parent in ("src/", "python/", "") for spelling in (name, name.lower())]
-        listed = [guess for guess in guesses if (folder / guess / "__init__.py").is_file()][:1]
+        listed = [guess for guess in guesses if os.path.lexists(folder / guess / "__init__.py")][:1]
+        for guess in () if listed else guesses:
+            if (folder / guess).is_symlink():
+                check_link(folder / guess)
     return {
         name: file for path in listed for name, file in collect_files(folder / path, path, excludes=excludes).items()
     }
@@ -54,7 +61,10 @@ def collect_licenses(folder: Path, project: Project, *, excludes: Sequence[str] 
     files: list[Path] = []
     for pattern in _LICENSE_GLOBS if project.license_files is None else project.license_files:
         inside = ".." not in pattern.split("/") and not Path(pattern).is_absolute() and pattern != "."
-        found = [path for path in sorted(folder.glob(str(pattern))) if path.is_file()] if inside else []
+        matches = sorted(folder.glob(str(pattern))) if inside else []
+        for path in matches:
+            check_link(path, origin(pattern))
+        found = [path for path in matches if path.is_file()]
         if not found and project.license_files is not None:
             raise UsageError(f'"{pattern}" matches no file in the project\'s folder. Correct it.', origin(pattern))
         files += found

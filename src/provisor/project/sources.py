@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
-from provisor.support.errors import Location, PrerequisiteError, UsageError
+from provisor.project.gitignore import IgnoreRules
+from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import compile_matcher, display, walk_files
 from provisor.support.process import Command, Runner, capture_output
 
 _OUTPUTS = ("/build/", "/dist/", "/wheelhouse/", ".tox/", ".nox/")
+_REPOSITORIES = (".git", ".hg", ".svn")
 # A folder with one of these was made by a tool: an environment, a cache or a build tree.
 _MARKER_FILES = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta")
 
@@ -34,42 +35,47 @@ def sync_submodules(project: Path, runner: Runner) -> None:
             )
 
 
-def list_sources(folder: Path, include: Sequence[str], outputs: Collection[Path]) -> dict[str, Path]:
-    """Return the source files by relative path, following symlinks. `include` adds files that git ignores."""
+def list_sources(
+    folder: Path, include: Sequence[str], outputs: Collection[Path], *, with_bad_links: bool = False
+) -> dict[str, Path]:
+    """Return the source files by relative path, following symlinks. `include` adds files that git ignores.
+
+    `with_bad_links` also returns the links that cannot be followed, as `walk_files` does.
+    """
     if names := _git_ls_files(folder, "--cached", "--recurse-submodules"):
         if missing := _find_missing_submodules(folder, "--recursive", "--", "."):
             raise PrerequisiteError(
                 f"the submodule {missing[0]} is not checked out, so its sources would be missing. "
                 "Run `git submodule update --init --recursive`."
             )
-        files = _follow_links(folder, names)
-    else:
+        files = _follow_links(folder, names, with_bad_links)
+    elif (folder / "PKG-INFO").is_file():
         # An sdist's files were already selected, and may be ignored by the .gitignore that came with it.
-        is_sdist = (folder / "PKG-INFO").is_file()
-        walked = _walk(folder, outputs) if is_sdist else _walk(folder, outputs, _make_ignore_filter(folder))
-        files = drop_matching(DEFAULT_EXCLUDES, _follow_links(folder, walked))
+        files = drop_matching(DEFAULT_EXCLUDES, _follow_links(folder, _walk(folder, outputs), with_bad_links))
+    else:
+        rules = IgnoreRules(folder, (*DEFAULT_EXCLUDES, *_OUTPUTS))
+        files = _follow_links(folder, _walk(folder, outputs, rules), with_bad_links)
     if include:
-        files |= drop_matching(
-            DEFAULT_EXCLUDES, _follow_links(folder, filter(compile_matcher(include), _walk(folder, outputs)))
-        )
+        included = filter(compile_matcher(include), _walk(folder, outputs))
+        files |= drop_matching(DEFAULT_EXCLUDES, _follow_links(folder, included, with_bad_links))
     return files
 
 
-def list_untracked(folder: Path, outputs: Collection[Path]) -> dict[str, Path]:
+def list_untracked(folder: Path, outputs: Collection[Path], *, with_bad_links: bool = False) -> dict[str, Path]:
     """Return the files of a git checkout that are neither added nor ignored."""
     if not _git_ls_files(folder, "--cached"):
         return {}
     inner = [output for output in outputs if not folder.is_relative_to(output)]
     names = _git_ls_files(folder, "--others", "--exclude-standard")
-    files = _follow_links(folder, (name for name in names if not any(map((folder / name).is_relative_to, inner))))
-    return drop_matching((*DEFAULT_EXCLUDES, *_OUTPUTS), files)
+    own = (name for name in names if not any(map((folder / name).is_relative_to, inner)))
+    return drop_matching((*DEFAULT_EXCLUDES, *_OUTPUTS), _follow_links(folder, own, with_bad_links))
 
 
 def _git_ls_files(folder: Path, *options: str) -> list[str]:
     return list(filter(None, (capture_output("git", "ls-files", "-z", *options, cwd=folder) or "").split("\0")))
 
 
-def _follow_links(folder: Path, names: Iterable[str]) -> dict[str, Path]:
+def _follow_links(folder: Path, names: Iterable[str], with_bad_links: bool) -> dict[str, Path]:
     files = {}
     for name in names:
         path = folder / name
@@ -78,45 +84,25 @@ def _follow_links(folder: Path, names: Iterable[str]) -> dict[str, Path]:
         if path.is_file():
             files[name] = path
         elif path.is_dir() and not path.parent.resolve().is_relative_to(path.resolve()):
-            files |= drop_matching(
-                DEFAULT_EXCLUDES, {file.relative_to(folder).as_posix(): file for file in walk_files(path)}
-            )
+            below = walk_files(path, with_bad_links=with_bad_links)
+            files |= drop_matching(DEFAULT_EXCLUDES, {file.relative_to(folder).as_posix(): file for file in below})
+        elif with_bad_links and path.is_symlink() and (path.is_dir() or not path.exists()):
+            files[name] = path
     return files
 
 
-def _walk(
-    folder: Path, outputs: Collection[Path], is_ignored: Callable[[str], bool] = lambda _: False
-) -> Iterator[str]:
-    """Yield the relative paths of files and of symlinks to folders."""
+def _walk(folder: Path, outputs: Collection[Path], rules: IgnoreRules | None = None) -> Iterator[str]:
+    """Yield the relative paths of files and of symlinks, except in the folders that tools made."""
     for parent, subfolders, names in os.walk(folder):
-        start = Path(parent).relative_to(folder)
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if name != ".git"
-            and Path(parent, name) not in outputs
-            and not any(Path(parent, name, mark).exists() for mark in _MARKER_FILES)
-            and not is_ignored(f"{(start / name).as_posix()}/")
-        ]
-        links = [name for name in subfolders if Path(parent, name).is_symlink()]
-        yield from (path for name in (*names, *links) if not is_ignored(path := (start / name).as_posix()))
-
-
-def _make_ignore_filter(folder: Path) -> Callable[[str], bool]:
-    """Return a predicate that tests a path against the usual output folders and each .gitignore above it."""
-    is_output = compile_matcher(_OUTPUTS)
-
-    @cache
-    def rules(parent: PurePosixPath) -> Callable[[str], bool]:
-        path = folder / parent / ".gitignore"
-        text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
-        try:
-            return compile_matcher(text.splitlines())
-        except ValueError as error:
-            raise UsageError(f"{error}. Correct it.", Location(display(path))) from None
-
-    def is_ignored(name: str) -> bool:
-        parents = PurePosixPath(name).parents
-        return is_output(name) or any(rules(parent)(name.removeprefix(f"{parent}/")) for parent in parents)
-
-    return is_ignored
+        start, own = Path(parent).relative_to(folder), []
+        for name in (*names, *subfolders):
+            path, relative = Path(parent, name), (start / name).as_posix()
+            is_folder = path.is_dir() and not path.is_symlink()
+            is_made = path in outputs or (path.is_dir() and any((path / mark).exists() for mark in _MARKER_FILES))
+            if name in _REPOSITORIES or is_made or (rules and rules.is_ignored(relative, is_folder=is_folder)):
+                continue
+            if is_folder:
+                own.append(name)
+            else:
+                yield relative
+        subfolders[:] = own

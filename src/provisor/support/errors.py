@@ -1,6 +1,8 @@
 """The errors that a user can cause, each with its exit code."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -59,8 +61,21 @@ def as_provisor_error(error: ProvisorError | OSError) -> ProvisorError:
         return error
     if error.args and isinstance(error.args[0], list) and error.args[0]:
         error = OSError(error.args[0][0][-1])  # shutil.copytree lists every file that it failed on.
+    if error.errno == errno.ELOOP and error.filename:
+        return UsageError(f"{error.filename} leads into a loop of links. Remove or correct one of them.")
     place = f"{error.filename2 or error.filename}: " if error.filename else ""
     return WorkError(f"{place}{error.strerror or error}. Check the path, its permissions and the free space.")
+
+
+@contextmanager
+def raising_loops_as_os_errors() -> Iterator[None]:
+    """Raise a loop of links as the OSError that it is. Before Python 3.13, `Path.resolve` wraps it in another."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__context__, OSError) and str(error).startswith("Symlink loop"):
+            raise OSError(errno.ELOOP, error.__context__.strerror, error.__context__.filename) from None
+        raise
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

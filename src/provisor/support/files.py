@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from provisor.support.errors import Location, UsageError, WorkError
+from provisor.support.errors import Location, UsageError, WorkError, as_provisor_error
 from provisor.support.ownership import empty_folder as empty_folder
 from provisor.support.ownership import move_path, remove_file
 
@@ -26,7 +26,32 @@ def display(path: Path) -> str:
 
 def typed_path(text: str) -> Path:
     """Parse a path from the command line or an `@file`, which may have been written on Windows."""
-    return Path(text if os.path.lexists(text) else text.replace("\\", "/"))
+    path = Path(text if os.path.lexists(text) else text.replace("\\", "/"))
+    if _is_loop(path):
+        raise as_provisor_error(OSError(errno.ELOOP, os.strerror(errno.ELOOP), text))
+    return path
+
+
+def _is_loop(path: Path) -> bool:
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        return isinstance(error, OSError) and error.errno == errno.ELOOP
+    return False
+
+
+def describe_broken_link(link: Path) -> str:
+    """Return the rest of a sentence that starts with the name of a link that leads nowhere."""
+    return f"is a link to {link.readlink()}, which {'leads into a loop of links' if _is_loop(link) else 'is not there'}"
+
+
+def check_link(path: Path, named_at: Location | None = None) -> None:
+    """Raise if a path is missing because it, or a folder above it, is a link that leads nowhere."""
+    for link in (path, *path.parents):
+        if os.path.exists(link):  # noqa: PTH110 - pathlib raises if a folder cannot be read.
+            return
+        if os.path.islink(link):  # noqa: PTH114
+            raise UsageError(f"{display(link)} {describe_broken_link(link)}. Correct or remove the link.", named_at)
 
 
 def size_text(size: int) -> str:
@@ -42,6 +67,7 @@ def read_text(path: Path, named_at: Location | None = None) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
+        check_link(path, named_at)
         raise UsageError(f"cannot read {display(path)}: {error.strerror}. Check the path.", named_at) from None
     if len(data) > MAX_TEXT_BYTES:
         raise UsageError("the file is past the limit of 1 MiB. Check the path.", Location(display(path)))
@@ -105,6 +131,7 @@ def check_writable(folder: Path, flag: str) -> None:
     """Raise if a folder is not writable, before a long build finds out. `flag` is the option that changes it."""
     from tempfile import TemporaryFile
 
+    check_link(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     try:
         TemporaryFile(dir=nearest).close()
@@ -140,13 +167,25 @@ def _drop_abandoned(target: Path) -> None:
             remove_file(partial)
 
 
-def walk_files(root: Path) -> list[Path]:
-    """List every file below `root`, sorted. Symlinks are followed, except in a cycle."""
+def walk_files(root: Path, *, with_bad_links: bool = False) -> list[Path]:
+    """List every file below `root`, sorted. Symlinks are followed.
+
+    `with_bad_links` also lists the links that cannot be: those that lead nowhere, or back to a folder above them.
+    """
     found: list[Path] = []
+    # For each folder to visit, the real paths of the folders that lead to it.
+    routes = {str(root): [Path(os.path.realpath(root))]}
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        real = Path(folder).resolve()
-        subfolders[:] = [name for name in subfolders if not real.is_relative_to((real / name).resolve())]
-        found += [path for name in names if (path := Path(folder, name)).is_file()]
+        route = routes.pop(folder)
+        for name in list(subfolders):
+            real = (route[-1] / name).resolve()
+            if real != route[-1] / name and any(earlier.is_relative_to(real) for earlier in route):
+                subfolders.remove(name)
+                found += [Path(folder, name)] if with_bad_links else []
+            else:
+                routes[os.path.join(folder, name)] = [*route, real]  # noqa: PTH118 - As os.walk spells it.
+        paths = (Path(folder, name) for name in names)
+        found += [path for path in paths if path.is_file() or (with_bad_links and not path.exists())]
     return sorted(found)
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
     from provisor.audit.reader import PackageReader
+    from provisor.formats.secrets import Secret
     from provisor.packages.interface import PackageKind
     from provisor.planning.artifacts import PlannedArtifact
     from provisor.planning.model import Cell
@@ -94,6 +95,8 @@ class Member:
     binaries: tuple[Binary, ...] = ()
     binary_error: str | None = None
     is_folder: bool = False
+    secret: Secret | None = None
+    """What a small file's name and content show it to be."""
 
     @property
     def name(self) -> str:

@@ -13,6 +13,7 @@ from provisor.audit.artifact import Member
 from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.binaries import is_binary, read_binary
 from provisor.formats.region import Seekable, SkippedError, SkippingSpool, open_scratch_file
+from provisor.formats.secrets import MAX_SECRET_BYTES, find_secret
 from provisor.platforms.systems import list_all_forbidden_symbols
 from provisor.platforms.targets import SYMBOL_PREFIXES
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -71,7 +72,10 @@ def read_member(
     advance(entry.stored_size)
     text = content if is_kept else None
     member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, (), None, entry.is_folder)
-    return _add_binaries(member, BytesIO(content), options) if is_binary(content[:4096]) else member
+    if is_binary(content[:4096]):
+        return _add_binaries(member, BytesIO(content), options)
+    secret = find_secret(name, content) if entry.size <= MAX_SECRET_BYTES else None
+    return replace(member, secret=secret) if secret else member
 
 
 def _read_streamed(

@@ -97,7 +97,7 @@ def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[Artifact
 
 def load_rules() -> dict[str, Rule]:
     """Import every module that registers rules, and return the rules by id."""
-    modules = [f"provisor.audit.rules.{name}" for name in ("contents", "libraries", "plan", "install")]
+    modules = [f"provisor.audit.rules.{name}" for name in ("contents", "libraries", "plan", "install", "secrets")]
     modules += [name for kind in PACKAGE_KINDS.values() for name in kind.reader.rule_modules]
     modules += [name for toolkit in TOOLKITS.values() for name in toolkit.auditor.rule_modules]
     for name in modules:

@@ -1,7 +1,8 @@
 """The typed model of provisor.yaml. The loader, the JSON Schema and the reference page all follow it."""
 
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING
 from functools import cached_property
 from types import GenericAlias
@@ -50,6 +51,7 @@ from provisor.manifest.values import (
     Variable,
 )
 from provisor.registry import PACKAGE_KINDS
+from provisor.support.files import compile_matcher
 
 FORMAT = 1
 
@@ -174,15 +176,29 @@ class Backend(Section):
     backend_path: tuple[SourcePath, ...] | None = key(None, "By default, its `[build-system].backend-path`.")
 
 
+def _names_file(patterns: Iterable[str], path: str) -> bool:
+    """Return whether a pattern matches a file and spells out its name. A wildcard or a folder does not name a file."""
+    name = path.rpartition("/")[2]
+    return compile_matcher([pattern for pattern in patterns if pattern.rpartition("/")[2] == name])(path)
+
+
 class Contents(Section):
+    NAMING_KEY = "require"
+
     components: tuple[str, ...] = key(
         (), "The install components to pack, with those named after its providers. By default, all."
     )
     exclude: tuple[PathPattern, ...] = key((), "Patterns for paths in the package to leave out.")
-    require: tuple[PathPattern, ...] = key((), "Patterns that some path in the package must match.")
+    require: tuple[PathPattern, ...] = key(
+        (), "Patterns that some path in the package must match. A secret is packed only if one spells out its name."
+    )
     max_size: Bytes | None = key(None, "A budget for the file's size, such as `100 MiB`.")
     max_unpacked_size: Bytes | None = key(None, "A budget for the size of its contents.")
     max_files: Count | None = key(None, "A budget for the number of its files.")
+
+    def names_file(self, path: str) -> bool:
+        """Return whether the section asks for this very file, which is then packed even if it looks like a secret."""
+        return _names_file(self.require, path)
 
 
 class Wheel(Contents):
@@ -204,6 +220,9 @@ class Wheel(Contents):
     loader: ModuleName = key("_provider_loader", "The loader module in the first package, or false.")
     backend: Backend | None = key(None, "The project's own PEP 517 backend, run for each Python against the stage.")
 
+    def names_file(self, path: str) -> bool:
+        return path in map(posixpath.normpath, (*self.files, *self.generate)) or super().names_file(path)
+
     @property
     def floors(self) -> tuple[str, ...]:
         """The Python versions whose oldest is the minimum for abi3."""
@@ -211,8 +230,15 @@ class Wheel(Contents):
 
 
 class Sdist(Section):
-    include: tuple[PathPattern, ...] = key((), "Patterns for files to add, though git ignores them.")
+    NAMING_KEY = "include"
+
+    include: tuple[PathPattern, ...] = key(
+        (), "Patterns for files to add, though git ignores them. A secret is packed only if one spells out its name."
+    )
     exclude: tuple[PathPattern, ...] = key((), "Patterns for files to leave out.")
+
+    def names_file(self, path: str) -> bool:
+        return _names_file(self.include, path)
 
 
 class Sign(Section):

@@ -27,6 +27,7 @@ from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import Stage, select_components
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import collect_files, drop_matching
+from provisor.project.screening import screen_files
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import compile_matcher, display, empty_folder
@@ -64,18 +65,24 @@ def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
     # .NET copies this folder's files into one place, so they are laid out that way here.
     is_extra = compile_matcher([pattern for provider in cell.providers.values() for pattern in provider.files])
     chosen = [*_find_libraries(context, staged), *(path for name, path in installed.items() if is_extra(name))]
-    files = drop_matching(settings.exclude, {f"{native}/{path.name}": path for path in chosen})
+    files = _select(context, {f"{native}/{path.name}": path for path in chosen})
     files, _ = repair_binaries(context, stage, files, native, folder / "repair", in_site=False)
 
     headers = {HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
-    members: dict[str, Source] = {**files, **drop_matching(settings.exclude, headers | _source_headers(context))}
+    members: dict[str, Source] = {**files, **_select(context, headers | _source_headers(context))}
     core = {f"{prefix}{library}.lib".lower() for library in settings.libraries for prefix in ("", "lib")}
-    members |= {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
+    imports = {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
+    members |= screen_files(imports, "nuget", settings, context.reporter)
     members |= render_msbuild_files(context.templates, identifier, [cell.platform.rid], members)
     groups = {}
     if cell.managed_id and settings.managed and settings.managed.required:
         groups[""] = [Dependency(cell.managed_id, f"[{semver(context)}]")]
     return write_package(context, identifier, members, groups, folder, native=True)
+
+
+def _select(context: PackContext, files: Mapping[str, Path]) -> dict[str, Path]:
+    settings = nuget_settings(context.cell.settings)
+    return screen_files(drop_matching(settings.exclude, files), "nuget", settings, context.reporter)
 
 
 def _find_libraries(context: PackContext, staged: Mapping[str, Path]) -> list[Path]:
@@ -149,6 +156,7 @@ def _pack(context: PackContext, command: Command, work: Path, folder: Path, runn
         nuspec = parse_nuspec(archive.read(next(name for name in names if name.endswith(".nuspec"))))
         unpacked = empty_folder(work / "unpacked")
         paths = {unquote(name): Path(archive.extract(name, unpacked)) for name in names if not is_packaging_part(name)}
+    paths = screen_files(paths, "nuget", nuget_settings(context.cell.settings), context.reporter)
     files = sign_binaries(context, paths, folder)
     return write_package(context, context.cell.managed_id or nuspec.id, files, nuspec.groups, folder, native=False)
 

@@ -11,6 +11,7 @@ from provisor.packages.interface import Packer
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.stage import SYMBOLS, Stage, select_components
 from provisor.project.contents import collect_licenses, drop_matching
+from provisor.project.screening import screen_files
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import WorkError
 from provisor.support.files import walk_files
@@ -43,6 +44,7 @@ def _pack_sdk(context: PackContext, stage: Stage, folder: Path) -> Path:
     settings = PACKAGE_KINDS["sdk"].settings(cell.settings)
     installed = stage.files(select_components(settings.components, cell.providers), stage.prefix)
     files = drop_matching([*_PYTHON_FILES, *settings.exclude], installed)
+    files = screen_files(files, "sdk", settings, context.reporter)
     if not files:
         raise WorkError("CMake installed nothing for the SDK archive. Add install() rules for libraries and headers.")
     if not any(name.lower().endswith("config.cmake") for name in files):

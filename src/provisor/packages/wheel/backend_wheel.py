@@ -1,7 +1,9 @@
 """Converts a wheel that the project's own backend built into metadata and a stage, so that it can be packed."""
 
 import os
+import posixpath
 import shutil
+from collections.abc import Collection
 from dataclasses import replace
 from email.utils import getaddresses
 from pathlib import Path
@@ -18,6 +20,9 @@ from provisor.manifest.section import merge
 from provisor.packages.context import PackContext
 from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, select_components
 from provisor.planning.versions import with_dev
+from provisor.project.contents import drop_matching
+from provisor.project.screening import check_links
+from provisor.project.sources import list_sources, list_untracked
 from provisor.support.errors import Location, UsageError, WorkError
 from provisor.support.ownership import remove_file
 
@@ -40,7 +45,24 @@ def import_backend_wheel(context: PackContext, built: Stage, native: Stage) -> t
     }
     files |= _add_cmake_files(context, native, built.root)
     project = replace(merge(from_backend, context.project), name=context.project.name)
-    return project, replace(built, by_component={EVERYTHING: frozenset(files)}, is_from_backend=True)
+    stage = replace(built, by_component={EVERYTHING: frozenset(files)}, is_from_backend=True)
+    _check_source_links(context, stage.files([EVERYTHING], stage.root / PLATLIB))
+    return project, stage
+
+
+def _check_source_links(context: PackContext, members: Collection[str]) -> None:
+    """Raise for a broken link in a source folder that the wheel has too, since the backend never saw the link."""
+    wheel, folder = context.cell.settings.wheel, context.folder
+    sources = list_sources(folder, wheel.backend.include if wheel.backend else (), context.outputs, with_bad_links=True)
+    sources |= list_untracked(folder, context.outputs, with_bad_links=True)
+    folders, lost = {posixpath.dirname(member) for member in members} - {""}, {}
+    for name, path in sources.items():
+        # The backend may pack src/demo/util.py as demo/util.py.
+        tails = (name.split("/", depth)[-1] for depth in range(name.count("/")))
+        member = next((tail for tail in tails if posixpath.dirname(tail) in folders), None)
+        if member and member not in members:
+            lost[member] = path
+    check_links(drop_matching(wheel.exclude, lost), "wheel")
 
 
 def _add_cmake_files(context: PackContext, native: Stage, root: Path) -> set[Path]:

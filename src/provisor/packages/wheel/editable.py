@@ -26,6 +26,7 @@ def make_editable(context: PackContext, wheel: Path, scratch: Path, into: Path) 
         for member, source in sources.items()
         if member.endswith(".py")
         and member in unpacked
+        and source.is_file()
         and ((packed := unpacked[member].read_bytes()) == source.read_bytes() or has_dll_folders(packed))
     }
     if not live:

@@ -29,7 +29,7 @@ from provisor.planning.model import Plan, Selection
 from provisor.project.context import load_templates, read_origin
 from provisor.registry import TOOLKITS
 from provisor.support.environment import with_environment
-from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, suggest
+from provisor.support.errors import ProvisorError, UsageError, as_provisor_error, raising_loops_as_os_errors, suggest
 from provisor.support.events import Reporter
 from provisor.support.files import move_into_place, replacing
 from provisor.support.locks import cache_entry
@@ -252,7 +252,7 @@ def _session(config_settings: ConfigSettings) -> Iterator[Settings]:
             settings = Settings(manifest, replace(settings.options, nightly=origin.nightly or settings.options.nightly))
             if origin.timestamp is not None and (origin.nightly or not os.environ.get(_EPOCH)):
                 environment[_EPOCH] = str(origin.timestamp)
-        with with_environment(environment):
+        with with_environment(environment), raising_loops_as_os_errors():
             yield settings
     except ValidationError as error:
         _log_findings(error.report)

@@ -34,7 +34,8 @@ from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import check_writable, display, empty_folder, move_into_place
+from provisor.support.files import check_writable, display, move_into_place
+from provisor.support.ownership import empty_folder
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
 

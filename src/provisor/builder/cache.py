@@ -18,8 +18,8 @@ from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Plan
 from provisor.project.contents import collect_licenses
 from provisor.support.events import Reporter
-from provisor.support.files import data_dir, empty_folder, walk_files
-from provisor.support.ownership import remove_tree
+from provisor.support.files import data_dir, walk_files
+from provisor.support.ownership import empty_folder, remove_tree
 from provisor.support.state import StepRecord, hash_files, stamp_files
 
 KEPT_PACKAGES = "kept"
@@ -51,6 +51,8 @@ def pack_cached(artifacts: Sequence[PlannedArtifact], context: PackContext, job:
     contexts = [context, *(replace(context, project=project) for project, _ in job.wheels.values())]
     stages = [*job.stages, *(stage for _, stage in job.wheels.values())]
     files = [path for item in contexts for path in _list_project_inputs(artifacts, item)]
+    # A link that cannot be followed has no content, but packing reports it.
+    bad_links = [path for path in files if not path.is_file() and path.is_symlink()]
     files = list(
         filter(Path.is_file, dict.fromkeys([*files, *(path for stage in stages for path in walk_files(stage.root))]))
     )
@@ -61,6 +63,7 @@ def pack_cached(artifacts: Sequence[PlannedArtifact], context: PackContext, job:
         contexts=[{**vars(item), "templates": None, "reporter": None} for item in contexts],
         stages=[(stage.by_component, stage.tools) for stage in stages],
         contents=hash_files(files),
+        bad_links=bad_links,
         attributes=[(path.resolve(), path.stat().st_mode) for path in files],
         provisor=_stamp_provisor(context.templates.replacements),
     )

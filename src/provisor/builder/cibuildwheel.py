@@ -28,13 +28,15 @@ from provisor.packages.metadata import render_core_metadata
 from provisor.packages.sdist.packer import check_paths_are_inside
 from provisor.planning.model import Cell, flag_name
 from provisor.platforms.table import PLATFORMS
-from provisor.project.contents import DEFAULT_EXCLUDES, drop_matching
+from provisor.project.contents import DEFAULT_EXCLUDES, collect_packages, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin
 from provisor.project.edits import export_edits
+from provisor.project.screening import check_links
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import data_dir, display, empty_folder, move_into_place, walk_files, write_text
+from provisor.support.files import data_dir, display, move_into_place, walk_files, write_text
+from provisor.support.ownership import empty_folder
 from provisor.support.process import Command, Runner, capture_output
 from provisor.toolchains.pythons import find_python
 
@@ -229,7 +231,10 @@ def container_files(packing: PackContext, manifest_file: Path, *, nightly: bool)
     """Return the files to copy into the container: the sources, their commit, and this Provisor."""
     folder, context, manifest = packing.folder, packing.context, load_manifest(packing.folder, manifest_file)
     check_paths_are_inside(folder, manifest)
-    backend = packing.cell.settings.wheel.backend
+    wheel = packing.cell.settings.wheel
+    # The copy has no broken links, so the build in the container cannot report them.
+    check_links(drop_matching(wheel.exclude, collect_packages(folder, wheel.packages, packing.project.name)), "wheel")
+    backend = wheel.backend
     files: dict[str, Source] = {
         **list_sources(folder, (*manifest.sdist.include, *(backend.include if backend else ())), packing.outputs),
         **list_untracked(folder, packing.outputs),

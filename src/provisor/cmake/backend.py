@@ -16,8 +16,8 @@ from provisor.cmake.variables import build_environment
 from provisor.manifest.model import Backend
 from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
 from provisor.support.errors import WorkError
-from provisor.support.files import cache_dir, display, empty_folder, walk_files
-from provisor.support.ownership import remove_tree
+from provisor.support.files import cache_dir, display, walk_files
+from provisor.support.ownership import empty_folder, remove_tree
 from provisor.support.process import Command, Runner, prepend_path
 from provisor.support.state import StepRecord, hash_files
 from provisor.toolchains.pypi import Environment

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, UsageError
-from provisor.support.files import cache_dir, empty_folder, walk_files, writing_to
-from provisor.support.ownership import remove_file
+from provisor.support.files import cache_dir, walk_files, writing_to
+from provisor.support.ownership import empty_folder, remove_file
 from provisor.support.process import Command, Runner, capture_output
 from provisor.support.state import StepRecord, fingerprint_of, hash_files
 from provisor.support.urls import without_secrets

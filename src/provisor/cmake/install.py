@@ -13,8 +13,8 @@ from provisor.cmake.tree import Tree
 from provisor.planning.stage import EVERYTHING, PLATLIB, SYMBOLS, TREES, Stage
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
-from provisor.support.files import empty_folder, sha256_of, walk_files
-from provisor.support.ownership import move_path, remove_file, remove_tree
+from provisor.support.files import sha256_of, walk_files
+from provisor.support.ownership import empty_folder, move_path, remove_file, remove_tree
 from provisor.support.process import Command, capture_output
 
 _ARCHIVE_INDEX = b"!<arch>\n" + b"/".ljust(16)
@@ -90,7 +90,7 @@ def install(
             elif not os.path.lexists(target := scratch / PLATLIB / inside):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 move_path(diverted.joinpath(*path.parts[1:]), target)
-        now = set(walk_files(scratch))
+        now = set(walk_files(scratch, with_bad_links=True))
         own = (now - present) | (now & paths)
         by_component[component] = frozenset(root / path.relative_to(scratch) for path in own)
         present = now

@@ -17,9 +17,9 @@ from provisor.planning.interpolation import resolved_values
 from provisor.planning.model import Cell
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError
-from provisor.support.files import cache_dir, empty_folder
+from provisor.support.files import cache_dir
 from provisor.support.locks import cache_entry, fill_once
-from provisor.support.ownership import remove_tree
+from provisor.support.ownership import empty_folder, remove_tree
 from provisor.support.process import Command, Runner, capture_output
 from provisor.toolchains.compilers import find_compiler
 from provisor.toolchains.toolchain import Toolchain

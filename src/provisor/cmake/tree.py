@@ -19,8 +19,8 @@ from provisor.planning.cells import strip_types
 from provisor.registry import TOOLKITS
 from provisor.support.environment import environ
 from provisor.support.errors import UsageError, WorkError, suggest
-from provisor.support.files import display, empty_folder, write_text
-from provisor.support.ownership import remove_file
+from provisor.support.files import display, write_text
+from provisor.support.ownership import empty_folder, remove_file
 from provisor.support.process import LIBRARY_PATH, Command, Runner, prepend_path
 from provisor.support.state import StepRecord, changed_files, stamp_files
 

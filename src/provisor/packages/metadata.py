@@ -1,5 +1,6 @@
 """Writes Python's core metadata, using the PyPA's pyproject-metadata."""
 
+import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ _MIN_METADATA_VERSION = "2.4"  # The first with License-File.
 
 def _readme_document(project: Project, folder: Path) -> Document | None:
     if (written := project.readme) is None:
-        written = next((name for name in ("README.md", "README.rst") if (folder / name).is_file()), None)
+        written = next((name for name in ("README.md", "README.rst") if os.path.lexists(folder / name)), None)
     return Document(file=written) if isinstance(written, str) else written
 
 

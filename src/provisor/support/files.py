@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from provisor.support.errors import Location, UsageError, WorkError, as_provisor_error
-from provisor.support.ownership import empty_folder as empty_folder
 from provisor.support.ownership import move_path, remove_file
 
 MAX_TEXT_BYTES = 1024 * 1024

@@ -18,7 +18,7 @@ from provisor.registry import TOOLKITS
 from provisor.support.environment import environ, which
 from provisor.support.errors import Location, PrerequisiteError, UsageError
 from provisor.support.events import Reporter
-from provisor.support.files import display
+from provisor.support.files import check_link, display
 from provisor.support.process import MARK, Command, Runner, capture_output
 
 if TYPE_CHECKING:
@@ -188,6 +188,7 @@ def read_cmake_versions(source: Path, named_at: Location | None, constraints: Se
     """Return the range of CMake versions that the project, Provisor and `constraints` all accept."""
     lists = source / "CMakeLists.txt"
     if not lists.is_file():
+        check_link(lists, named_at)
         raise UsageError(f"there is no {display(lists)}. Set cmake.source to the folder that has it.", named_at)
     text = re.sub(r"#.*", "", lists.read_text(encoding="utf-8", errors="replace"))
     conditions = [f">={OLDEST_CMAKE}", *filter(None, constraints)]

@@ -18,8 +18,8 @@ from provisor.packages.nuget.nuspec import HEADERS, render_msbuild_files
 from provisor.project.context import ORIGIN_FILE
 from provisor.support.errors import WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import display, empty_folder, size_text
-from provisor.support.ownership import remove_tree
+from provisor.support.files import display, size_text
+from provisor.support.ownership import empty_folder, remove_tree
 from provisor.support.templates import Templates
 
 _OWN_PLATFORM = re.compile(r"(?:runtimes|build/native/lib|build/native/platforms)/([^/]+)/.+")

@@ -30,7 +30,8 @@ from provisor.project.contents import collect_files, drop_matching
 from provisor.project.screening import screen_files
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import compile_matcher, display, empty_folder
+from provisor.support.files import compile_matcher, display
+from provisor.support.ownership import empty_folder
 from provisor.support.process import Command, Runner
 from provisor.support.templates import Templates, msbuild_escape
 

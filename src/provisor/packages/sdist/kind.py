@@ -18,6 +18,8 @@ _FIX = "Make it with `provisor build --sdist`, or release without one by setting
 
 
 class SdistKind(PackageKind):
+    """The planned sdist's `details` is the manifest's `sdist` section."""
+
     name = title = "sdist"
     suffixes = ()  # Those of an SDK archive. Its name and its PKG-INFO tell the two apart.
     flag_help = "the source distribution; alone, nothing is compiled"
@@ -33,9 +35,8 @@ class SdistKind(PackageKind):
         has_wheels = any(planned.kind == "wheel" for planned in others)
         need: Requiredness = "required" if manifest.release.sdist and has_wheels else "optional"
         name = manifest.project.name
-        return [
-            PlannedArtifact(kind=self.name, name=name, version=version, has_binaries=False, is_shared=True, need=need)
-        ]
+        planned = PlannedArtifact(kind=self.name, name=name, version=version, has_binaries=False, is_shared=True)
+        return [replace(planned, need=need, details=manifest.sdist)]
 
     def file_name(self, planned: PlannedArtifact) -> str:
         return f"{escape_name(planned.name)}-{planned.version}.tar.gz"

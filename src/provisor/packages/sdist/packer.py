@@ -19,6 +19,7 @@ from provisor.planning.model import Context
 from provisor.project.contents import collect_licenses, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin, gather_context
 from provisor.project.edits import add_edits
+from provisor.project.screening import screen_files
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
@@ -52,7 +53,7 @@ def pack_sdist(
     """Write the sdist into `into`. The manifest is stored as provisor.yaml, whatever its own name."""
     project, settings = manifest.project, manifest.sdist
     check_paths_are_inside(folder, manifest)
-    files = drop_matching(settings.exclude, list_sources(folder, settings.include, outputs))
+    files = drop_matching(settings.exclude, list_sources(folder, settings.include, outputs, with_bad_links=True))
     files |= collect_licenses(folder, project)
     for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
         files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
@@ -63,6 +64,7 @@ def pack_sdist(
             f"git does not track {', '.join(names[:3])}{more}, which the sdist leaves out. `git add` adds them."
         )
 
+    files = screen_files(files, "sdist", settings, reporter)
     members: dict[str, Source] = {name: path for name, path in files.items() if name not in FILE_NAMES}
     if "setup.py" not in members:
         members.setdefault("pyproject.toml", _PYPROJECT.encode())

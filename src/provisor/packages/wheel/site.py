@@ -17,6 +17,7 @@ from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
 from provisor.planning.stage import PLATLIB, Stage, select_components
 from provisor.project.contents import collect_files, collect_packages, drop_matching
+from provisor.project.screening import screen_files
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
 from provisor.support.files import compile_matcher
@@ -28,6 +29,11 @@ def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
 
 
 def staged_files(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
+    files = _select_staged(context, stage, tree, into)
+    return screen_files(files, "wheel", context.cell.settings.wheel, context.reporter)
+
+
+def _select_staged(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
     files = stage.files(wheel_components(context.cell, stage), stage.root / tree)
     excluded = ["__pycache__/", *context.cell.settings.wheel.exclude]
     return drop_matching(excluded, {into + name: path for name, path in files.items()})
@@ -42,7 +48,7 @@ def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel |
     inner = [output for output in context.outputs if not context.folder.is_relative_to(output)]
     # What CMake installs wins over a stale copy among the sources.
     core = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}
-    core |= staged_files(context, stage, PLATLIB)
+    core = screen_files(core | _select_staged(context, stage, PLATLIB), "wheel", settings, context.reporter)
     parts: dict[PluginWheel | None, dict[str, Path]] = {None: core}
     for plugin in cell.split.plugins if cell.split else ():
         provider, parts[plugin] = cell.providers[plugin.provider], {}

@@ -18,7 +18,7 @@ from provisor.release.diff.risks import find_package_losses
 from provisor.release.packages import ReleaseFile, list_release_files, match_score, read_release_file
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
-from provisor.support.files import display
+from provisor.support.files import check_link, display
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ def _find_pinned(
     from provisor.release.previous.find import Published, list_feed_kinds, parse_pin
 
     if not (pin := parse_pin(given)):
+        check_link(Path(given))
         raise UsageError(f"there is no {given}. Give a package, a folder of them, or name==version.")
     published, feeds = Published(Downloader(scratch, reporter), index, feed), list_feed_kinds()
     # The other side's kind says which feed is meant, and --feed alone means the first.

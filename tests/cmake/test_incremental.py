@@ -223,3 +223,54 @@ def test_an_absolute_destination_is_not_written(tmp_path):
     told = provisor("build", project.folder, "--wheel").stderr
     assert not os.path.lexists(re.search(r"(/\S+/number.txt) is outside the prefix", told)[1])
     assert "demo/copy.bin" in members(only(project.folder, "dist/*.whl"))
+
+
+def test_a_users_copy_of_a_built_library_is_kept(tmp_path):
+    project = Project(tmp_path)
+    project.build()
+    write(project.folder, {"keep/libcore.so": only(project.folder, "build/*/*/tree/out/libcore.so").read_bytes()})
+    shutil.rmtree(project.folder / "build")
+    project.build()
+    project.build("--config", "Debug")
+    assert (project.folder / "keep/libcore.so").exists()
+
+
+@pytest.mark.parametrize(
+    ("cmake", "member"),
+    [
+        (
+            "if(NOT EXISTS ${CMAKE_BINARY_DIR}/data)\nfile(COPY data DESTINATION .)\nendif()\n"
+            "install(DIRECTORY ${CMAKE_BINARY_DIR}/data DESTINATION .)",
+            "demo/data/one.txt",
+        ),
+        (
+            "include(FetchContent)\nexecute_process(COMMAND tar cf ${CMAKE_BINARY_DIR}/d.tar -C ${CMAKE_SOURCE_DIR} data)\n"
+            "FetchContent_Declare(d URL ${CMAKE_BINARY_DIR}/d.tar SOURCE_DIR ${CMAKE_BINARY_DIR}/fetched)\n"
+            "FetchContent_MakeAvailable(d)",
+            "demo/one.txt",
+        ),
+        (
+            "add_custom_command(TARGET core POST_BUILD COMMAND cp ${CMAKE_SOURCE_DIR}/data/one.txt out BYPRODUCTS out/one.txt)\n"
+            "set_target_properties(core PROPERTIES VERSION 1.2 SOVERSION 1)",
+            "demo/out/one.txt",
+        ),
+        (
+            "install(FILES data/one.txt DESTINATION ${CMAKE_BINARY_DIR}/staging)\n"
+            "install(DIRECTORY ${CMAKE_BINARY_DIR}/staging DESTINATION .)",
+            "demo/staging/one.txt",
+        ),
+        (
+            'install(CODE "file(INSTALL ${CMAKE_SOURCE_DIR}/data DESTINATION \\$ENV{DESTDIR}\\${CMAKE_INSTALL_PREFIX})")',
+            "demo/data/one.txt",
+        ),
+        ('install(CODE "file(WRITE \\$ENV{DESTDIR}${CMAKE_SOURCE_DIR}/demo/one.txt 1)")', "demo/one.txt"),
+    ],
+    ids=["guarded copy", "fetched", "byproduct", "staged in the tree", "DESTDIR twice", "script"],
+)
+def test_a_file_that_is_made_indirectly_stays_in_the_wheel(cmake, member, tmp_path):
+    project = Project(tmp_path)
+    write(project.folder, {"data/one.txt": "1", "data/CMakeLists.txt": "install(FILES one.txt DESTINATION .)"})
+    project.toggle_cmake(cmake)
+    assert member in members(project.build("--target", "core"))
+    write(project.folder, {"NOTES.txt": ""})
+    assert member in members(project.build())

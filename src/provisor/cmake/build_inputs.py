@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -62,9 +62,13 @@ class _NinjaGraph:
         return {self._absolute(name): name for name in self._ask("targets", "rule")}
 
     @cached_property
-    def outputs(self) -> set[str]:
+    def _output_names(self) -> dict[str, str]:
         rules = (line.rpartition(": ") for line in self._ask("targets", "all"))
-        return {self._absolute(name) for name, _, rule in rules if rule not in ("phony", "RERUN_CMAKE")}
+        return {self._absolute(name): name for name, _, rule in rules if rule not in ("phony", "RERUN_CMAKE")}
+
+    @cached_property
+    def outputs(self) -> set[str]:
+        return set(self._output_names)
 
     @cached_property
     def readers(self) -> dict[str, list[str]]:
@@ -80,25 +84,36 @@ class _NinjaGraph:
             readers[self._absolute(name)] += outputs
         return readers
 
-    def find_dependents(self, files: Iterable[str]) -> Iterator[tuple[str, str]]:
+    def find_dependents(self, files: Collection[str]) -> Iterator[tuple[str, str]]:
         """Yield each file with each output that is made directly from it."""
-        files = list(files)
         yield from ((file, output) for file in files for output in self.readers.get(file, ()))
-        names = [self.sources[file] for file in files if file in self.sources]
+        for file, section, name in self._query(self.sources[file] for file in files if file in self.sources):
+            if section == "outputs:" and (output := self._absolute(name)) in self.outputs:
+                yield file, output
+
+    def list_unneeded(self, targets: Sequence[str]) -> set[str]:
+        """Return the outputs, other than objects, that building the targets does not produce."""
+        labels = (re.match(r'"\w+" \[label="(.*)"\]$', line) for line in self._ask("graph", *targets or ["all"]))
+        needed = {self._absolute(label[1]) for label in labels if label}
+        files = {file for file in self.outputs if not file.endswith((".o", ".obj"))}
+        # The graph names only some of a command's outputs. The others have the same inputs.
+        inputs: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        for file, section, line in self._query(self._output_names[file] for file in files):
+            inputs[file] += (section, line) if section.startswith("input") else ()
+        commands = {inputs[file] for file in files & needed}
+        return {file for file in files if inputs[file] not in commands}
+
+    def _query(self, names: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+        """Yield each file with each entry of its "input: RULE" and "outputs:" sections."""
+        names, file, section = list(names), "", ""
         for start in range(0, len(names), _QUERY_BATCH):
-            file, is_output = "", False
             for line in self._ask("query", *names[start : start + _QUERY_BATCH]):
                 if not line.startswith(" "):
                     file = self._absolute(line.removesuffix(":"))
                 elif not line.startswith("    "):
-                    is_output = line.strip() == "outputs:"
-                elif is_output and (output := self._absolute(line.strip())) in self.outputs:
-                    yield file, output
-
-    def list_needed(self, targets: Sequence[str]) -> set[str]:
-        """Return every file that building the targets reads or produces."""
-        labels = (re.match(r'"\w+" \[label="(.*)"\]$', line) for line in self._ask("graph", *targets or ["all"]))
-        return {self._absolute(label[1]) for label in labels if label}
+                    section = line.strip()
+                else:
+                    yield file, section, line.strip()
 
 
 class BuildInputs:
@@ -187,7 +202,7 @@ class BuildInputs:
             return False
         if self._ninja:
             graph = _NinjaGraph(self._ninja, self._tree)
-            self.unbuilt |= graph.outputs - graph.list_needed(targets) - graph.readers.keys()
+            self.unbuilt |= graph.list_unneeded(targets) - graph.readers.keys()
             self._remove(file for file in self.unbuilt if not _is_intermediate(file))
         else:
             self._remove(map(str, configured.inside_outputs))

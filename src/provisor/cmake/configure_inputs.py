@@ -29,7 +29,6 @@ _TRACED = re.compile(
 )
 _READS = {"READ", "STRINGS", "SIZE", "TIMESTAMP", "COPY_FILE", "GENERATE", "ARCHIVE_EXTRACT", "MD5"}
 _COPIES = {"COPY", "INSTALL", "ARCHIVE_CREATE"}
-_WRITES = {"WRITE", "APPEND", "TOUCH", "GENERATE", "CONFIGURE", "COPY_FILE", "CREATE_LINK", "COPY", "INSTALL"}
 _EXISTENCE_TESTS = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK")
 # A folder that contains one of these is an environment, a cache or a build tree.
 _TOOL_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta"}
@@ -129,10 +128,11 @@ class ConfigureInputs:
         for parent, folders, names in os.walk(self._tree):
             # FetchContent keeps its downloads in _deps, and knows by its own stamps whether they are current.
             folders[:] = [name for name in folders if name not in ("CMakeFiles", "_deps")]
-            yield from (f"{parent}{os.sep}{name}" for name in names)
+            yield from (f"{parent}{os.sep}{name}" for name in (*folders, *names))
 
     def _read_trace(self, configured: Configured | None) -> _Traced:
         traced, read, copied, written = _Traced(), set[str](), set[str](), set[str]()
+        guards: set[str] = set()
         own = (f"{self._project.as_posix()}/", f"{self._tree.as_posix()}/")
         for command in _parse_trace(self._tree / TRACE):
             name, is_own = command["cmd"].lower(), self._is_own(command["file"])
@@ -158,8 +158,9 @@ class ConfigureInputs:
             elif is_own and name in ("if", "elseif"):
                 paths = [word for test, word in pairwise(words) if test in _EXISTENCE_TESTS]
                 traced.probed += [path for path in paths if not path.startswith(own[1])]
-            if mode in _WRITES or name == "configure_file":
-                written.update(word.rstrip("/").rpartition("/")[2] for word in words)
+                guards.update(map(os.path.normpath, paths))
+            if is_own:
+                written.update(self._list_destinations(name, words, command))
             if mode in _READS or mode in _COPIES:
                 (copied if mode in _COPIES else read).update(self._resolve(words[1:2], command))
 
@@ -178,8 +179,32 @@ class ConfigureInputs:
         variables = {name.decode() for text in texts for name in re.findall(rb"ENV\{(\w+)\}", text)}
         traced.variables = sorted(variables.union(traced.variables))
         created = set(self._list_tree()) - self._existing
-        traced.written = sorted(f for f in created if not written.isdisjoint(Path(f).relative_to(self._tree).parts))
+        bases = configured.folders if configured else [self._tree]
+        paths = [os.path.normpath(base / word) for word in written for base in bases]
+        generated = {path for path in created.intersection(paths) if not Path(path).is_dir()}
+        # A project that asks whether some other file or folder exists may then skip writing these again.
+        traced.written = [] if guards & created - generated else sorted(generated)
         return traced
+
+    def _list_destinations(self, name: str, words: list[str], command: Mapping[str, Any]) -> list[str]:
+        """Return the files that a command writes. A relative path starts at one of the build tree's folders."""
+        match [name, *words]:
+            case ["configure_file", _, output, *_] | ["file", "COPY_FILE" | "CREATE_LINK", _, output, *_]:
+                return [output]
+            case ["file", "WRITE" | "APPEND" | "TOUCH", output, *_]:
+                return [output]
+            case ["file", "GENERATE" | "CONFIGURE", "OUTPUT", output, *_]:
+                return [output]
+            case ["file", "COPY" | "INSTALL", *rest] if "DESTINATION" in rest[:-1]:
+                at, outputs = rest.index("DESTINATION"), []
+                for word in rest[:at]:
+                    source = Path(command["file"]).parent / word
+                    top = source if word.endswith("/") else source.parent
+                    outputs += [
+                        f"{rest[at + 1]}/{os.path.relpath(file, top)}" for file in list_files(source) or [str(source)]
+                    ]
+                return outputs
+        return []
 
     def _is_own(self, listfile: str) -> bool:
         """Return whether a listfile is the project's or one that it fetched, and not CMake's or an SDK's."""

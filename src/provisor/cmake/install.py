@@ -6,13 +6,14 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
 
 from provisor.cmake.tree import Tree
 from provisor.planning.stage import EVERYTHING, PLATLIB, SYMBOLS, TREES, Stage
 from provisor.support.environment import environ
 from provisor.support.errors import PrerequisiteError
+from provisor.support.events import Reporter
 from provisor.support.files import sha256_of, walk_files
 from provisor.support.ownership import empty_folder, move_path, remove_file, remove_tree
 from provisor.support.process import Command, capture_output
@@ -66,8 +67,12 @@ def install(
     # The variable would leave links where files should be.
     env = {**tree.env, **({"CMAKE_INSTALL_MODE": ""} if environ().get("CMAKE_INSTALL_MODE") else {})}
     diverted = scratch.with_name("outside")
+    # A script may ignore DESTDIR, or add it a second time, and may use the build tree as a staging area.
+    links = {diverted.joinpath(*folder.parts[1:]): folder for folder in (scratch, tree.folder, diverted)}
     if not dry_run:
-        env["DESTDIR"] = str(_prepare_destdir(diverted, scratch))
+        env["DESTDIR"] = str(empty_folder(diverted))
+        for link, folder in links.items():
+            _link_folder(link, folder)
     by_component: dict[str, frozenset[Path]] = {}
     present: set[Path] = set()
     for component in sorted(components, key=lambda name: name == EVERYTHING):
@@ -84,17 +89,13 @@ def install(
         # CMake's list has the files that several components share, and lacks those that install(CODE) writes.
         listed = os.fsdecode(listing.read_bytes()).splitlines() if listing.is_file() else []
         paths = {Path(os.path.normpath(line)) for line in listed}
-        for path in sorted(path for path in paths if not path.is_relative_to(scratch)):
-            if (inside := locate(path)) is None:
-                tree.runner.reporter.warn(f"{path} is outside the prefix, so it is not installed and is in no package.")
-            elif not os.path.lexists(target := scratch / PLATLIB / inside):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                move_path(diverted.joinpath(*path.parts[1:]), target)
+        _collect_diverted(diverted, links, scratch / PLATLIB, locate, tree.runner.reporter)
         now = set(walk_files(scratch, with_bad_links=True))
         own = (now - present) | (now & paths)
         by_component[component] = frozenset(root / path.relative_to(scratch) for path in own)
         present = now
     if not dry_run:
+        remove_tree(diverted)  # Its links would lead a search of the build folder in a circle.
         for path in present:
             _clear_timestamp(path)
         remove_tree(root)
@@ -104,17 +105,32 @@ def install(
     return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
 
 
-def _prepare_destdir(folder: Path, scratch: Path) -> Path:
-    """Make a DESTDIR in which only `scratch` leads to the real folder, for install scripts that ignore DESTDIR."""
-    link = empty_folder(folder).joinpath(*scratch.parts[1:])
-    link.parent.mkdir(parents=True)
+def _link_folder(link: Path, folder: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
     if sys.platform == "win32":
         import _winapi
 
-        _winapi.CreateJunction(str(scratch), str(link))  # Unlike a symlink, it needs no privilege.
+        _winapi.CreateJunction(str(folder), str(link))  # Unlike a symlink, it needs no privilege.
     else:
-        link.symlink_to(scratch)
-    return folder
+        link.symlink_to(folder)
+
+
+def _collect_diverted(
+    diverted: Path, links: Container[Path], site: Path, locate: Callable[[Path], Path | None], reporter: Reporter
+) -> None:
+    """Move what was installed outside the prefix into `site` if it belongs in the wheel, and drop the rest."""
+    for parent, folders, names in os.walk(diverted):
+        folders[:] = sorted(name for name in folders if Path(parent, name) not in links)
+        for path in (Path(parent, name) for name in (*folders, *sorted(names))):
+            if path.is_dir() and not path.is_symlink():
+                continue
+            wanted = Path(site.anchor) / path.relative_to(diverted)
+            if (inside := locate(wanted)) is None:
+                reporter.warn(f"{wanted} is outside the prefix, so it is not installed and is in no package.")
+            elif not os.path.lexists(site / inside):
+                (site / inside).parent.mkdir(parents=True, exist_ok=True)
+                move_path(path, site / inside)
+            remove_file(path)
 
 
 def _clear_timestamp(path: Path) -> None:

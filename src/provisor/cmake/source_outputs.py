@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -12,6 +13,9 @@ from provisor.support.files import read_record, write_text
 from provisor.support.locks import cache_entry, locked
 from provisor.support.ownership import remove_file
 from provisor.support.state import Scan, changed_files, compare_scans, scan_files, stamp_files
+
+_CLOCK_TICK = 0.02
+"""How many seconds a file's time may lag behind the clock."""
 
 
 @contextmanager
@@ -44,7 +48,7 @@ def lock_in_source_outputs(
         for file in live:
             if not _is_copy(file, copies[file]):
                 remove_file(Path(copies[file]))  # Linking it again also runs the command that copies it.
-        before = stamp_files(configured.inside_outputs)
+        before, started = stamp_files(configured.inside_outputs), time.time() - _CLOCK_TICK
         try:
             yield
         finally:
@@ -54,7 +58,10 @@ def lock_in_source_outputs(
             found = {file: copies[file] for file in live if _is_copy(file, copies[file])}
             for file in list_sources() if linked else ():
                 if (original := linked.get(Path(file).name)) and _is_copy(file, original):
-                    found[file] = original
+                    # An equal file that was there before, and that no build wrote, is the user's.
+                    status = Path(file).stat()
+                    if file in live or max(status.st_ctime, status.st_mtime) >= started:
+                        found[file] = original
             if found != copies:
                 write_text(copies_file, json.dumps(found))
             if outputs:

@@ -123,5 +123,6 @@ def test_every_finding_of_a_release_is_explained():
 
 
 def test_every_rule_has_a_fixture():
-    tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests/audit").glob("test_*.py"))
+    files = [*(ROOT / "tests/audit").glob("test_*.py"), ROOT / "tests/packages/test_secrets.py"]
+    tests = "".join(path.read_text(encoding="utf-8") for path in files)
     assert load_rules().keys() - set(re.findall(r'"([a-z-]+)"', tests)) == set()

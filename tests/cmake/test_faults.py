@@ -192,7 +192,7 @@ def test_a_read_only_folder_is_named(name, built):
 def test_a_read_only_folder_that_the_project_installs_is_replaced(tmp_path):
     stage = write(tmp_path / "stage", {"share/data": "old"})
     (stage / "share").chmod(0o555)
-    script = "import sys, pathlib, provisor.support.files as f; f.empty_folder(pathlib.Path(sys.argv[1]))"
+    script = "import sys, pathlib, provisor.support.ownership as f; f.empty_folder(pathlib.Path(sys.argv[1]))"
     run(*held_to_permissions(), sys.executable, "-c", script, stage)
     assert list(stage.iterdir()) == []
 

@@ -10,6 +10,7 @@ import pytest
 
 from kit import (
     clean_python,
+    commit,
     evaluate,
     linux_only,
     members,
@@ -32,6 +33,7 @@ def project(tmp_path_factory):
     )
     text = re.sub(r"architectures: \[.*?\]", "architectures: [80+ptx]", manifest.read_text())
     manifest.write_text(re.sub(r"pythons: \[.*?\]", f"pythons: [3.{sys.version_info.minor}]", text))
+    commit(manifest.parent)
     return manifest.parent
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from queue import Queue
 from threading import Event, Thread
 
+DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to take a date from.
 CHUNK = 1024 * 1024
 # PyTorch's largest wheels have about 13,000 members, and unpack to a few times their size, under 20 GiB.
 MAX_MEMBERS = 500_000

@@ -28,7 +28,6 @@ _PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 _UNIX = 3 << 8  # On every host, so that the mode is read.
 _LOCAL = Struct("<4s3H4I2H")
 _CENTRAL = Struct("<4s4H4I5H2I")
-DEFAULT_TIMESTAMP = 946684800  # 2000-01-01, for a project with no commit to take a date from.
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # RFC 1952: deflate, with no name, time or system.
 
 

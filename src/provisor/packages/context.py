@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from provisor.formats.writing import DEFAULT_TIMESTAMP
+from provisor.formats.archive import DEFAULT_TIMESTAMP
 from provisor.manifest.model import Manifest
 from provisor.manifest.project import Project
 from provisor.planning.model import Cell, Context

@@ -4,8 +4,9 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from provisor.formats.archive import DEFAULT_TIMESTAMP
 from provisor.formats.wheel import escape_name
-from provisor.formats.writing import DEFAULT_TIMESTAMP, Source, write_tar
+from provisor.formats.writing import Source, write_tar
 from provisor.manifest.loader import FILE_NAMES, find_manifest, find_patches, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.native import Native

@@ -2,6 +2,7 @@
 
 import pytest
 
+import provisor as api
 from kit import commit, linux_only, members, only, provisor, small_project, write
 from provisor.support.files import walk_files
 
@@ -106,3 +107,13 @@ def test_a_loop_of_links_gets_a_message(tmp_path, link, manifest, command):
     said = provisor(*command.split(), cwd=project, code=2).stderr
     assert link in said
     assert "leads into a loop of links" in said
+
+
+@pytest.mark.parametrize("option", ["out", "build_dir"])
+def test_the_api_explains_a_loop_of_links_too(tmp_path, option):
+    project, loop = small_project(tmp_path), tmp_path / "loop"
+    loop.symlink_to("loop")
+    with pytest.raises(api.ProvisorError, match="loop of links"):
+        api.build(project, options=api.BuildOptions(wheel=True, **{option: loop}))
+    with pytest.raises(api.ProvisorError, match="loop of links"):
+        api.sdist(project, **{option: loop})

@@ -133,3 +133,9 @@ def test_a_link_to_a_secret_is_left_out(tmp_path):
     project = small_project(tmp_path / "project")
     (project / "settings").symlink_to(write(tmp_path, {".pypirc": "[pypi]"}) / ".pypirc")
     assert "settings is a file of credentials" in provisor("build", "--sdist", cwd=project).stderr
+
+
+def test_no_one_is_told_to_add_a_secret_to_git(tmp_path):
+    commit(small_project(tmp_path))
+    write(tmp_path, {".env": "TOKEN=made-up", "notes.txt": ""})
+    assert "git does not track notes.txt, which" in provisor("build", tmp_path, "--sdist").stderr

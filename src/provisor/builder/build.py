@@ -34,7 +34,7 @@ from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
-from provisor.support.files import check_writable, display, move_into_place
+from provisor.support.files import check_no_loop, check_writable, display, move_into_place
 from provisor.support.ownership import empty_folder
 from provisor.support.process import Runner
 from provisor.toolchains.cache import in_use
@@ -77,8 +77,8 @@ def build(
         reporter.warn("nothing is packed without the build phase. Add --build.")
     templates = load_templates(folder, loaded)
     templates.check(origin(loaded.templates))
-    build_dir = Path(options.build_dir or folder / "build").resolve()
-    out = Path(options.out or folder / "dist").absolute()
+    build_dir = check_no_loop(options.build_dir or folder / "build").resolve()
+    out = check_no_loop(options.out or folder / "dist").absolute()
     for path in (folder, build_dir):
         _check_name(path)
     if options.sync_submodules and not options.offline:

@@ -12,7 +12,7 @@ from provisor.project.context import load_optional_project, load_templates
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import display, move_into_place, walk_files
+from provisor.support.files import check_no_loop, display, move_into_place, walk_files
 from provisor.support.templates import Templates
 
 
@@ -25,7 +25,7 @@ def merge(
     reporter: Reporter | None = None,
 ) -> tuple[Path, ...]:
     """Copy the packages in `paths`, at any depth, to `out`. Those of one name are merged, if their kind allows."""
-    out, files = Path(out), []
+    out, files = check_no_loop(out), []
     for path in map(Path, paths):
         if not path.exists():
             raise UsageError(f"there is no {display(path)}. Check the path.")

@@ -55,3 +55,7 @@ def _read_secret(name: str, path: Path, size: int) -> Secret | None:
         # A link is packed as its target, whose name may be all that tells.
         secret = find_secret("/".join(Path(os.path.realpath(path)).parts[-2:]), b"")
     return secret if secret and secret.is_whole_file else None
+
+
+def is_secret(name: str, path: Path) -> bool:
+    return bool(path.is_file() and (secret := _read_secret(name, path, path.stat().st_size)) and secret.is_whole_file)

@@ -25,10 +25,14 @@ def display(path: Path) -> str:
 
 def typed_path(text: str) -> Path:
     """Parse a path from the command line or an `@file`, which may have been written on Windows."""
-    path = Path(text if os.path.lexists(text) else text.replace("\\", "/"))
-    if _is_loop(path):
-        raise as_provisor_error(OSError(errno.ELOOP, os.strerror(errno.ELOOP), text))
-    return path
+    return check_no_loop(text if os.path.lexists(text) else text.replace("\\", "/"))
+
+
+def check_no_loop(path: Path | str) -> Path:
+    """Return the path, or raise if it leads into a loop of links, for which `Path.resolve` has no message."""
+    if _is_loop(Path(path)):
+        raise as_provisor_error(OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(path)))
+    return Path(path)
 
 
 def _is_loop(path: Path) -> bool:

@@ -20,11 +20,12 @@ from provisor.planning.model import Context
 from provisor.project.contents import collect_licenses, drop_matching
 from provisor.project.context import ORIGIN_FILE, Origin, gather_context
 from provisor.project.edits import add_edits
-from provisor.project.screening import screen_files
+from provisor.project.screening import is_secret, screen_files
 from provisor.project.sources import list_sources, list_untracked
 from provisor.support.about import __version__
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
+from provisor.support.files import check_no_loop
 
 # A flavor adds requirements and extras, so an installer must not take these from PKG-INFO.
 _DYNAMIC = ("Requires-Dist", "Provides-Extra")
@@ -59,7 +60,9 @@ def pack_sdist(
     for name in ("pyproject.toml", *_metadata_files(folder, manifest)):
         files |= {Path(os.path.normpath(name)).as_posix(): folder / name} if (folder / name).is_file() else {}
     untracked = drop_matching(settings.exclude, list_untracked(folder, outputs))
-    if names := sorted(name for name, path in untracked.items() if name not in files and path != manifest_file):
+    left_out = {name: path for name, path in untracked.items() if name not in files and path != manifest_file}
+    # A secret is right to be untracked.
+    if names := sorted(name for name, path in left_out.items() if not is_secret(name, path)):
         more = f" and {len(names) - 3} more" if names[3:] else ""
         reporter.warn(
             f"git does not track {', '.join(names[:3])}{more}, which the sdist leaves out. `git add` adds them."
@@ -125,8 +128,8 @@ def sdist(
     folder, reporter = Path(project).resolve(), reporter or Reporter()
     file = Path(manifest or find_manifest(folder) or "").resolve()
     context = gather_context(folder, loaded.project, loaded.nightly if nightly else None)
-    into = Path(out or folder / "dist").resolve()
-    outputs = [into, *([Path(build_dir).resolve()] if build_dir else [])]
+    into = check_no_loop(out or folder / "dist").resolve()
+    outputs = [into, *([check_no_loop(build_dir).resolve()] if build_dir else [])]
     context = add_edits(context, folder, outputs)
     with reporter.step("Pack the sdist"):
         return pack_sdist(folder, loaded, file, context, into, nightly=nightly, outputs=outputs, reporter=reporter)

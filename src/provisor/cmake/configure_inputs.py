@@ -16,6 +16,7 @@ from typing import Any
 
 from provisor.cmake.compiler_cache import FOLDER
 from provisor.cmake.file_api import Configured
+from provisor.project.sources import TOOL_MARKERS
 from provisor.support.environment import environ
 from provisor.support.ownership import remove_file
 from provisor.support.process import capture_output
@@ -30,8 +31,6 @@ _TRACED = re.compile(
 _READS = {"READ", "STRINGS", "SIZE", "TIMESTAMP", "COPY_FILE", "GENERATE", "ARCHIVE_EXTRACT", "MD5"}
 _COPIES = {"COPY", "INSTALL", "ARCHIVE_CREATE"}
 _EXISTENCE_TESTS = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK")
-# A folder that contains one of these is an environment, a cache or a build tree.
-_TOOL_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta"}
 _IGNORED = {".git", "__pycache__", ".DS_Store"}
 
 
@@ -40,7 +39,7 @@ def list_files(top: Path | str, skipped: Collection[str] = ()) -> list[str]:
     found, seen = [], set[str]()
     for parent, folders, names in os.walk(top, followlinks=True):
         real = os.path.realpath(parent) if os.path.islink(parent) else parent  # noqa: PTH114
-        if real in seen or (seen and (parent in skipped or not _TOOL_MARKERS.isdisjoint([*folders, *names]))):
+        if real in seen or (seen and (parent in skipped or not {*folders, *names}.isdisjoint(TOOL_MARKERS))):
             folders.clear()
             continue
         seen.add(real)

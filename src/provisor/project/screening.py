@@ -58,4 +58,4 @@ def _read_secret(name: str, path: Path, size: int) -> Secret | None:
 
 
 def is_secret(name: str, path: Path) -> bool:
-    return bool(path.is_file() and (secret := _read_secret(name, path, path.stat().st_size)) and secret.is_whole_file)
+    return path.is_file() and _read_secret(name, path, path.stat().st_size) is not None

@@ -14,7 +14,7 @@ from provisor.support.process import Command, Runner, capture_output
 _OUTPUTS = ("/build/", "/dist/", "/wheelhouse/", ".tox/", ".nox/")
 _REPOSITORIES = (".git", ".hg", ".svn")
 # A folder with one of these was made by a tool: an environment, a cache or a build tree.
-_MARKER_FILES = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta")
+TOOL_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt", "conda-meta")
 
 
 def _find_missing_submodules(folder: Path, *options: str) -> list[str]:
@@ -98,7 +98,7 @@ def _walk(folder: Path, outputs: Collection[Path], rules: IgnoreRules | None = N
         for name in (*names, *subfolders):
             path, relative = Path(parent, name), (start / name).as_posix()
             is_folder = path.is_dir() and not path.is_symlink()
-            is_made = path in outputs or (path.is_dir() and any((path / mark).exists() for mark in _MARKER_FILES))
+            is_made = path in outputs or (path.is_dir() and any((path / mark).exists() for mark in TOOL_MARKERS))
             if name in _REPOSITORIES or is_made or (rules and rules.is_ignored(relative, is_folder=is_folder)):
                 continue
             if is_folder:

@@ -127,8 +127,8 @@ def test_names_that_share_their_bytes_cannot_multiply_the_work():
     header = struct.pack("<8I", 0xFEEDFACF, 0x100000C, 0, 6, 1, 24, 0, 0)
     command = struct.pack("<6I", 2, 24, 56, count, 56 + len(symbols), len(text))
     data = header + command + symbols + text
-    assert read_binary(Metered(data), ("other",))[0].exports == set()
+    assert read_binary(Metered(data))[0].exports == set()
     with pytest.raises(FormatError, match="has tables that overlap"):
-        read_binary(Metered(data), ("",))
+        read_binary(Metered(data), ("other",))
     with pytest.raises(FormatError, match="MiB of names"):
         read_binary(Metered(data + bytes(16 * CHUNK)), ("",))

@@ -55,6 +55,8 @@ class Entry:
     link: str | None = None
     locate: Callable[[], Stored] | None = None
     """Checks the member's header. Only an entry that can be read again, in any order and on any thread, has it."""
+    mode: int = 0
+    """As in stat, with the type of the file; or 0 if the archive has none."""
 
     @property
     def is_folder(self) -> bool:

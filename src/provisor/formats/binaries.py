@@ -19,7 +19,7 @@ def is_binary(head: bytes) -> bool:
 def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary, ...]:
     """Return one Binary, one for each slice of a universal file, or none if the file is in another format.
 
-    Only symbols that start with one of `prefixes` are kept, and with no prefixes no symbol table is read.
+    Only the names that start with one of `prefixes` are kept, and with no prefixes no symbol table is read.
     Raises FormatError if the file is corrupt.
     """
     length = file.seek(0, os.SEEK_END)

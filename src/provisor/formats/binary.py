@@ -1,9 +1,11 @@
 """The format-independent description of a binary that the ELF, PE and Mach-O readers return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from provisor.formats.instruction_use import InstructionUse
 from provisor.formats.region import Region
+from provisor.formats.symbols import SymbolTable
 from provisor.registry import TOOLKITS
 
 
@@ -65,6 +67,8 @@ class Binary:
     """Only the names that the reader was asked for, as with `imports`."""
     imports: frozenset[str] = frozenset()
     """Weak references are left out, since loading succeeds without them."""
+    symbols: SymbolTable = field(default_factory=SymbolTable)
+    """All of them, if any name was asked for."""
     executable_stack: bool | None = None
     """None when the file does not say."""
     isa_level: int = 0
@@ -72,6 +76,10 @@ class Binary:
     debug_size: int = 0
     minimum_os: tuple[int, int] | None = None
     managed: bool = False
+    instructions: InstructionUse | None = None
+    """None if its code was not scanned."""
+    numpy_abi: int | None = None
+    """The major version of the NumPy headers that it was compiled with, if it uses NumPy's C API."""
     gpu: tuple[GpuCode, ...] = ()
     inlined: frozenset[str] = frozenset()
     """The exports that are weak C++ symbols: inline functions and templates. Known only if every name was asked for."""

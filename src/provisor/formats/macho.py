@@ -6,7 +6,9 @@ from struct import Struct
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need
+from provisor.formats.macho_symbols import LC_OPTIONAL, LC_REQUIRED, read_symbols
 from provisor.formats.region import Region
+from provisor.formats.symbols import SymbolFields
 
 # By magic: the byte order, and whether the file is 64-bit.
 _THIN = {
@@ -38,13 +40,9 @@ _PLATFORMS = {
     12: "visionossimulator",
 }
 
-_LC_SEGMENT, _LC_SYMTAB, _LC_ID_DYLIB, _LC_LOAD_DYLINKER = 0x1, 0x2, 0xD, 0xE
+_LC_SEGMENT, _LC_ID_DYLIB, _LC_LOAD_DYLINKER = 0x1, 0xD, 0xE
 _LC_SEGMENT_64, _LC_BUILD_VERSION, _LC_RPATH = 0x19, 0x32, 0x8000001C
 _LC_VERSION_MIN = {0x24: "macos", 0x25: "ios", 0x2F: "tvos", 0x30: "watchos"}
-# LC_LOAD_DYLIB, LC_REEXPORT_DYLIB and LC_LOAD_UPWARD_DYLIB; then LC_LOAD_WEAK_DYLIB and LC_LAZY_LOAD_DYLIB.
-_LC_REQUIRED, _LC_OPTIONAL = (0xC, 0x8000001F, 0x80000023), (0x80000018, 0x20)
-_N_STAB, _N_PEXT, _N_TYPE, _N_EXT = 0xE0, 0x10, 0x0E, 0x01
-_N_UNDF, _N_PBUD, _N_WEAK_REF, _N_WEAK_DEF = 0x0, 0xC, 0x40, 0x80
 
 
 def is_macho(head: bytes) -> bool:
@@ -76,10 +74,11 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
     needs: list[Need] = []
     names: dict[int, list[str]] = {_LC_ID_DYLIB: [], _LC_LOAD_DYLINKER: [], _LC_RPATH: []}
     versions: dict[str, int] = {}
-    debug_size, symbol_table = 0, None
-    for command, body in _read_commands(file.part(32 if is_64_bit else 28, size, "load commands"), order, count):
-        if command in _LC_REQUIRED or command in _LC_OPTIONAL:
-            needs.append(Need(body.string(*body.unpack(word)), optional=command in _LC_OPTIONAL))
+    debug_size = 0
+    commands = list(_read_commands(file.part(32 if is_64_bit else 28, size, "load commands"), order, count))
+    for command, body in commands:
+        if command in LC_REQUIRED or command in LC_OPTIONAL:
+            needs.append(Need(body.string(*body.unpack(word)), optional=command in LC_OPTIONAL))
         elif command in names:
             names[command].append(body.string(*body.unpack(word)))
         elif command == _LC_BUILD_VERSION:
@@ -92,14 +91,8 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
             (versions[f"{system}simulator" if is_simulator else system],) = body.unpack(word)
         elif command in (_LC_SEGMENT, _LC_SEGMENT_64):
             debug_size += _read_debug_size(file, body, order, command == _LC_SEGMENT_64)
-        elif command == _LC_SYMTAB:
-            symbol_table = body
-    exports: frozenset[str] = frozenset()
-    imports = inlined = exports
-    if symbol_table and prefixes and kind != "object":
-        exports, imports = _read_symbols(file, symbol_table, order, is_64_bit, prefixes)
-        if "" in prefixes:
-            inlined, _ = _read_symbols(file, symbol_table, order, is_64_bit, ("_Z",), _N_WEAK_DEF)
+    has_symbols = prefixes and kind != "object"
+    symbols = read_symbols(file, commands, order, is_64_bit, prefixes) if has_symbols else SymbolFields()
     # A library for both macOS and Mac Catalyst has a version for each.
     system = "macos" if "macos" in versions else next(iter(versions), "macos")
     return Binary(
@@ -111,11 +104,9 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
         needs=tuple(needs),
         rpath=tuple(names[_LC_RPATH]),
         interpreter=next(iter(names[_LC_LOAD_DYLINKER]), None),
-        exports=exports,
-        imports=imports,
-        inlined=inlined,
         debug_size=debug_size,
         minimum_os=(versions[system] >> 16, versions[system] >> 8 & 0xFF) if versions else None,
+        **symbols,
     )
 
 
@@ -140,25 +131,3 @@ def _read_debug_size(file: Region, command: Region, order: str, is_64_bit: bool)
     # An object file has one nameless segment, so it is each section that says where it belongs.
     sections = command.part(segment.size, count * section.size, "sections").records(section)
     return min(int(size), sum(length for owner, length in sections if owner.rstrip(b"\0") == b"__DWARF"))
-
-
-def _read_symbols(
-    file: Region, command: Region, order: str, is_64_bit: bool, prefixes: tuple[str, ...], flags: int = 0
-) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the defined and the undefined symbols, among those whose description has `flags`."""
-    layout = Struct(order + ("IBxH8x" if is_64_bit else "IBxH4x"))
-    offset, count, strings_at, strings_size = command.unpack(Struct(f"{order}8x4I"))
-
-    def entries() -> Iterator[tuple[int, bool]]:
-        for name, type, description in file.part(offset, count * layout.size, "a symbol table").records(layout):
-            if type & (_N_STAB | _N_PEXT | _N_EXT) == _N_EXT and description & flags == flags:
-                is_defined = type & _N_TYPE not in (_N_UNDF, _N_PBUD)
-                if is_defined or not description & _N_WEAK_REF:
-                    yield name, is_defined
-
-    def as_in_c(names: frozenset[str]) -> frozenset[str]:
-        return frozenset(plain for name in names if (plain := name.removeprefix("_")).startswith(prefixes))
-
-    strings = file.part(strings_at, strings_size, "a string table")
-    defined, undefined = strings.symbols(entries(), (*prefixes, *(f"_{prefix}" for prefix in prefixes)))
-    return as_in_c(defined), as_in_c(undefined)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need, read_device_code
 from provisor.formats.region import Region
+from provisor.formats.symbols import SymbolCollector, SymbolFields
 
 _SIGNATURE = b"PE\0\0"
 _COFF = Struct("<4x2H4x2I2H")  # machine, sections, symbol table, symbols, size of the optional header, flags
 _SECTION = Struct("<8s4I16x")
 _IMPORT = Struct("<I8x2I")  # lookup table, name, address table
 _DELAY_IMPORT = Struct("<2I8xI12x")  # attributes, name, lookup table
-_EXPORT = Struct("<12xI8xI4xI4x")  # name, number of names, table of names
+_EXPORT = Struct("<12x6I4x")  # name, first ordinal, numbers of functions and of names, tables of the same
 _CLR_FLAGS = Struct("<16xI")
 _U16, _U32, _U64, _DIRECTORY = Struct("<H"), Struct("<I"), Struct("<Q"), Struct("<2I")
 # By the optional header's magic: an address, the offset of the image base, and that of the number of directories.
@@ -45,7 +46,7 @@ class _Section(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Image:
+class Image:
     sections: list[_Section]
     """Ordered by address, with the headers as the first."""
     directories: dict[int, int]
@@ -83,7 +84,7 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     table = file.part(at + _COFF.size + optional_size, count * _SECTION.size, "a section table")
     mapped_headers = _Section(0, "", file.part(0, min(file.size, *optional.unpack(_U32, 60)), "its headers"))
     sections = [mapped_headers, *_read_sections(file, table, symbols_at and symbols_at + symbols * _SYMBOL_SIZE)]
-    image = _Image(
+    image = Image(
         sorted(sections, key=lambda section: section.address),
         {index: address for index, (address, _) in zip(present, directories, strict=False) if address},
         word,
@@ -95,8 +96,8 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
         machine = _MACHINES.get(number, f"unknown-{number}")
         return (Binary(format="pe", machine=machine, kind="object", system="windows", debug_size=debug_size),)
     machine, system = _read_platform(image, number)
-    soname, exports = _read_exports(image, prefixes)
-    needs, imports = _read_imports(image, prefixes)
+    collector = SymbolCollector(file.source, prefixes) if prefixes else None
+    soname, needs = _read_exports(image, collector), _read_imports(image, collector)
     binary = Binary(
         format="pe",
         machine=machine,
@@ -104,11 +105,10 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
         system=system,
         soname=soname,
         needs=needs,
-        exports=exports,
-        imports=imports,
         debug_size=debug_size,
         managed=_CLR in image.directories,
         gpu=read_device_code([(name, content) for _, name, content in sections]),
+        **(collector.finish() if collector else SymbolFields()),
     )
     return (binary,)
 
@@ -123,7 +123,7 @@ def _read_sections(file: Region, table: Region, strings_at: int) -> Iterator[_Se
         yield _Section(address, name.decode(errors="replace"), file.part(offset if size else 0, size, "a section"))
 
 
-def _read_platform(image: _Image, number: int) -> tuple[str, str]:
+def _read_platform(image: Image, number: int) -> tuple[str, str]:
     if _CLR not in image.directories:
         return _MACHINES.get(number, f"unknown-{number}"), "windows"
     (flags,) = image.at(image.directories[_CLR], "a CLR header").unpack(_CLR_FLAGS)
@@ -134,40 +134,46 @@ def _read_platform(image: _Image, number: int) -> tuple[str, str]:
     return next(known, (f"unknown-{number}", "windows"))
 
 
-def _read_exports(image: _Image, prefixes: tuple[str, ...]) -> tuple[str | None, frozenset[str]]:
+def _read_exports(image: Image, collector: SymbolCollector | None) -> str | None:
+    """Return the DLL's own name, and give its exports to the collector."""
     if _EXPORTS not in image.directories:
-        return None, frozenset()
-    name_at, count, names_at = image.at(image.directories[_EXPORTS], "an export directory").unpack(_EXPORT)
-    soname = image.at(name_at, "a name").string() if name_at else None
-    if not (prefixes and count):
-        return soname, frozenset()
-    table = image.at(names_at, "its section").part(0, count * _U32.size, "an export table")
-    names = (image.at(at, "an export's name").string() for (at,) in table.records(_U32, _MAX_NAMES))
-    return soname, frozenset(name for name in names if name.startswith(prefixes))
+        return None
+    directory = image.at(image.directories[_EXPORTS], "an export directory")
+    name_at, first, functions, count, functions_at, names_at = directory.unpack(_EXPORT)
+    if collector and functions:
+        table = image.at(functions_at, "its section").part(0, functions * _U32.size, "an export table")
+        addresses = enumerate(table.records(_U32, _MAX_NAMES), first)
+        collector.add_keys(b"#%d" % ordinal for ordinal, (address,) in addresses if address)
+    if collector and count:
+        table = image.at(names_at, "its section").part(0, count * _U32.size, "an export table")
+        for (at,) in table.records(_U32, _MAX_NAMES):
+            names = [image.at(at, "an export's name").raw_string()]
+            collector.add_keys(names)
+            collector.add_exports(names)
+    return image.at(name_at, "a name").string() if name_at else None
 
 
-def _read_imports(image: _Image, prefixes: tuple[str, ...]) -> tuple[tuple[Need, ...], frozenset[str]]:
+def _read_imports(image: Image, collector: SymbolCollector | None) -> tuple[Need, ...]:
     needs: dict[str, Need] = {}
-    names, seen = set(), 0
-    by_ordinal = 1 << (8 * image.word.size - 1)
+    seen, by_ordinal = 0, 1 << (8 * image.word.size - 1)
     for name_at, table_at, base, is_delayed in _read_descriptors(image):
         library = image.at(name_at - base, "a DLL's name").string()
-        needs.setdefault(library.lower(), Need(library, optional=is_delayed))
-        if not (prefixes and table_at):
+        need = needs.setdefault(library.lower(), Need(library, optional=is_delayed))
+        if not (collector and table_at):
             continue
         for (entry,) in image.at(table_at - base, "an import table").records(image.word):
             if not entry:
                 break
             if (seen := seen + 1) > _MAX_NAMES:
                 raise FormatError(f"has more than {_MAX_NAMES} imports")
-            if not entry & by_ordinal:
-                name = image.at(entry - base, "an import's name").string(_U16.size)
-                if name.startswith(prefixes):
-                    names.add(name)
-    return tuple(needs.values()), frozenset(names)
+            if entry & by_ordinal:
+                collector.add_imports([b"#%d" % (entry & 0xFFFF)], need.name)
+            else:
+                collector.add_imports([image.at(entry - base, "an import's name").raw_string(_U16.size)], need.name)
+    return tuple(needs.values())
 
 
-def _read_descriptors(image: _Image) -> Iterator[tuple[int, int, int, bool]]:
+def _read_descriptors(image: Image) -> Iterator[tuple[int, int, int, bool]]:
     """Yield for each DLL the addresses of its name and lookup table, their base, and whether it is delay-loaded."""
     if _IMPORTS in image.directories:
         table = image.at(image.directories[_IMPORTS], "an import directory")

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from struct import Struct
-from typing import Any, BinaryIO, Protocol, cast
+from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
 from provisor.formats.archive import CHUNK, FormatError
 from provisor.registry import TOOLKITS
@@ -20,6 +20,8 @@ MAX_RECORDS = 1 << 24
 MAX_WORK = 512 * CHUNK
 MAX_TEXT = 128 * CHUNK
 _MIN_CHARGE = 64
+_NAMES_AT_ONCE = 32
+Label = TypeVar("Label")
 
 
 class Seekable(Protocol):
@@ -99,6 +101,9 @@ class Region:
             done += step
 
     def string(self, offset: int = 0) -> str:
+        return self.source.text(self.raw_string(offset))
+
+    def raw_string(self, offset: int = 0) -> bytes:
         """Read a string that ends at a zero byte, or else at the end of the region."""
         remaining = self.size - offset
         if remaining <= 0:
@@ -107,36 +112,29 @@ class Region:
         while size <= MAX_NAME:
             text, end, _ = self.read(offset, min(size, remaining)).partition(b"\0")
             if end or size >= remaining:
-                return self.source.text(text)
+                return text
             size *= 4
         raise FormatError(f"has a name of more than {MAX_NAME} bytes in {self.what}")
 
-    def symbols(
-        self, entries: Iterable[tuple[int, bool]], prefixes: tuple[str, ...]
-    ) -> tuple[frozenset[str], frozenset[str]]:
-        """Return the defined and the undefined names in this string table that start with one of the prefixes.
+    def names(self, entries: Iterable[tuple[int, Label]]) -> Iterator[tuple[Label, list[bytes]]]:
+        """Yield names from this string table, in batches that share a label. An entry is an offset and a label.
 
-        An entry is a name's offset and whether it is defined. They come in no order and the table can be too large
-        for memory, so they are grouped by chunk and each chunk is read once. A name is cut at MAX_NAME bytes.
+        They come in no order and the table can be too large for memory, so they are grouped by chunk and each chunk
+        is read once. A name of more than MAX_NAME bytes may be cut.
         """
-        chunks: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
-        for offset, is_defined in entries:
-            if not 0 <= offset < self.size:
+        chunks: defaultdict[int, defaultdict[Label, array[int]]] = defaultdict(lambda: defaultdict(lambda: array("I")))
+        size = self.size
+        for offset, label in entries:
+            if not 0 <= offset < size:
                 raise FormatError(f"has a symbol whose name is past the end of {self.what}")
-            chunks[offset // CHUNK].append(offset % CHUNK * 2 + is_defined)
-        wanted = tuple(prefix.encode() for prefix in prefixes)
-        defined: set[str] = set()
-        undefined: set[str] = set()
+            chunks[offset // CHUNK][label].append(offset % CHUNK)
         for index in sorted(chunks):
-            data = self.read(index * CHUNK, min(MAX_READ, self.size - index * CHUNK))
-            for entry in chunks[index]:
-                at = entry >> 1
-                if data.startswith(wanted, at) and data[at]:
-                    end = data.find(b"\0", at, at + MAX_NAME)
-                    name = data[at : end if end >= 0 else at + MAX_NAME]
-                    self.source.charge(len(name))
-                    (defined if entry & 1 else undefined).add(self.source.text(name))
-        return frozenset(defined), frozenset(undefined)
+            data = self.read(index * CHUNK, min(MAX_READ, size - index * CHUNK)) + b"\0"
+            for label, offsets in chunks[index].items():
+                for start in range(0, len(offsets), _NAMES_AT_ONCE):
+                    names = [data[at : data.index(0, at)] for at in offsets[start : start + _NAMES_AT_ONCE]]
+                    self.source.charge(sum(map(len, names)))
+                    yield label, names
 
 
 def open_scratch_file() -> BinaryIO:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import stat
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,8 @@ def iter_tar_entries(file: BinaryIO) -> Iterator[Entry]:
             unpacked += info.size
             check_limits(count, unpacked, packed)
             chunks = partial(prefetch, _extract(archive, info), info.size)
-            yield Entry(info.name + "/" * info.isdir(), info.size, info.size, chunks, _link_target(info))
+            mode = info.mode | stat.S_IFREG * info.isreg()
+            yield Entry(info.name + "/" * info.isdir(), info.size, info.size, chunks, _link_target(info), None, mode)
         # gzip's checksum comes last, past the point where tar stops reading.
         while rest := stream.read(CHUNK):
             unpacked += len(rest)

@@ -25,7 +25,7 @@ from provisor.formats.archive import CHUNK, ArchiveWarning, Chunks, Entry, Forma
 _END = struct.Struct("<4s4H2LH")
 _END64 = struct.Struct("<4sQ2H2L4Q")
 _LOCATOR64 = struct.Struct("<4sLQL")
-_CENTRAL = struct.Struct("<4s4x2H4x3L3H8xL")
+_CENTRAL = struct.Struct("<4s4x2H4x3L3H6xHL")
 _LOCAL = struct.Struct("<4s2x2H4x3L2H")
 _STORED, _DEFLATED = 0, 8
 _ENCRYPTED, _HAS_DESCRIPTOR, _PATCHED, _UTF8 = 0x1 | 0x40, 0x8, 0x20, 0x800
@@ -46,6 +46,7 @@ class _Header:
     stored_size: int
     size: int
     offset: int
+    mode: int
     end: int = 0
     """Where the next member starts."""
 
@@ -71,7 +72,15 @@ class ZipReader:
         # MethodType binds an argument in a third of the memory that partial takes.
         chunks, locate = self._chunks, self._locate
         self.entries = [
-            Entry(item.text, item.size, item.stored_size, MethodType(chunks, item), None, MethodType(locate, item))
+            Entry(
+                item.text,
+                item.size,
+                item.stored_size,
+                MethodType(chunks, item),
+                None,
+                MethodType(locate, item),
+                item.mode,
+            )
             for item in headers
         ]
 
@@ -134,7 +143,8 @@ class ZipReader:
         name_at = at + _CENTRAL.size
         if name_at > len(block):
             raise FormatError("points past the end of the file")
-        magic, flags, method, crc, stored, size, names, extras, comments, offset = _CENTRAL.unpack_from(block, at)
+        record = _CENTRAL.unpack_from(block, at)
+        magic, flags, method, crc, stored, size, names, extras, comments, mode, offset = record
         if magic != b"PK\1\2":
             raise FormatError("has a corrupt directory")
         extra_at = name_at + names
@@ -148,7 +158,8 @@ class ZipReader:
             self._warnings.append(ArchiveWarning(text, "has a comment"))
         if _CONTROL.search(name):
             self._warnings.append(ArchiveWarning(text, "has a control character in its name"))
-        return _Header(name, text, flags, method, crc, stored, size, offset + self._shift), extra_at + extras + comments
+        header = _Header(name, text, flags, method, crc, stored, size, offset + self._shift, mode)
+        return header, extra_at + extras + comments
 
     def _open_member(self, header: _Header) -> tuple[int, bytes]:
         """Return the offset of a member's data and its first block, which for a small member is all of it.

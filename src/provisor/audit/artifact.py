@@ -97,6 +97,10 @@ class Member:
     is_folder: bool = False
     secret: Secret | None = None
     """What a small file's name and content show it to be."""
+    mode: int = 0
+    """As in stat, or 0 if the archive has none."""
+    is_script: bool = False
+    """Whether it starts with #!."""
 
     @property
     def name(self) -> str:

@@ -71,7 +71,21 @@ def read_member(
         options.on_text(digests["sha256"], content)
     advance(entry.stored_size)
     text = content if is_kept else None
-    member = Member(name, entry.size, entry.stored_size, digests, None, entry.link, text, (), None, entry.is_folder)
+    member = Member(
+        name,
+        entry.size,
+        entry.stored_size,
+        digests,
+        None,
+        entry.link,
+        text,
+        (),
+        None,
+        entry.is_folder,
+        None,
+        entry.mode,
+        content[:2] == b"#!",
+    )
     if is_binary(content[:4096]):
         return _add_binaries(member, BytesIO(content), options)
     secret = find_secret(name, content) if entry.size <= MAX_SECRET_BYTES else None
@@ -96,7 +110,9 @@ def _read_streamed(
                 spool.write(chunk)
             advance(len(chunk) * entry.stored_size / entry.size)
         digests = {kind: running.digest() for kind, running in hashes.items()}
-        member = Member(name, entry.size, entry.stored_size, digests, link=entry.link, is_folder=entry.is_folder)
+        member = Member(
+            name, entry.size, entry.stored_size, digests, link=entry.link, is_folder=entry.is_folder, mode=entry.mode
+        )
         with suppress(SkippedError):
             return _add_binaries(member, spool, options) if spool else member
     # What looked like GPU code was something else, so the member is read once more, and kept whole.

@@ -247,7 +247,7 @@ class _ArtifactReader:
             return None
 
         other = pool.start(path.name, read_if_other)
-        return lambda: other() or replace(first(), path=name, is_folder=entry.is_folder)
+        return lambda: other() or replace(first(), path=name, is_folder=entry.is_folder, mode=entry.mode)
 
 
 def _has_same_bytes(path: Path, offset: int, other_path: Path, other_offset: int, size: int) -> bool:

@@ -59,6 +59,7 @@ class Rule(RuleInfo):
 
 
 RULES: dict[str, Rule] = {}
+_RULE_MODULES = ("contents", "cpu", "install", "libraries", "loadable", "plan", "secrets", "symbols")
 BINARY_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.has_binaries)
 INSTALLABLE_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.is_installable)
 REBUILD = "Correct it in the project, and build the package again."
@@ -97,7 +98,7 @@ def rule(identifier: str, severity: Severity, *kinds: str) -> Callable[[Artifact
 
 def load_rules() -> dict[str, Rule]:
     """Import every module that registers rules, and return the rules by id."""
-    modules = [f"provisor.audit.rules.{name}" for name in ("contents", "libraries", "plan", "install", "secrets")]
+    modules = [f"provisor.audit.rules.{name}" for name in _RULE_MODULES]
     modules += [name for kind in PACKAGE_KINDS.values() for name in kind.reader.rule_modules]
     modules += [name for toolkit in TOOLKITS.values() for name in toolkit.auditor.rule_modules]
     for name in modules:

@@ -1,0 +1,1 @@
+"""Rules about files that a loader refuses, whatever else is installed."""

@@ -63,7 +63,7 @@ def read_member(
             return _read_streamed(entry, name, algorithm, options, advance)
         content = b"".join(entry.chunks())
     except FormatError as error:
-        return Member(name, entry.size, entry.stored_size, error=str(error))
+        return Member(name, entry.size, entry.stored_size, error=str(error), mode=entry.mode)
     digests = {"sha256": hashlib.sha256(content).digest()}
     if algorithm not in digests:
         digests[algorithm] = hashlib.new(algorithm, content).digest()

@@ -9,7 +9,7 @@ _PINS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="ut
 
 
 def wheels(group: str) -> list[tuple[str, str]]:
-    """The file and the hash of each wheel in "healthy", "faulty" or "reference", as `from_pypi` takes them."""
+    """The file and the hash of each wheel in one of the groups of corpus.toml, as `from_pypi` takes them."""
     found = [(pin["file"], pin["sha256"]) for pin in _PINS if pin["group"] == group]
     assert found, f"no wheel is in the group {group}"
     return found

@@ -75,6 +75,8 @@ class Binary:
     """The x86-64 level, 1 to 4, that the file says it needs."""
     debug_size: int = 0
     minimum_os: tuple[int, int] | None = None
+    android_api: int | None = None
+    """The API level that the NDK built it for."""
     managed: bool = False
     instructions: InstructionUse | None = None
     """None if its code was not scanned."""

@@ -43,6 +43,7 @@ _SHT_NOBITS, _SHT_DYNSYM, _SHN_XINDEX = 8, 11, 0xFFFF
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_DEBUG, _DT_RUNPATH, _DT_FLAGS_1 = 1, 14, 15, 21, 29, 0x6FFFFFFB
 _PF_X, _DF_1_PIE = 1, 0x08000000
 _NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
+_NT_ANDROID_TYPE_IDENT = 1
 
 _MAX_SECTIONS = 1 << 18
 _MAX_NOTE_SEGMENTS, _MAX_NOTE_BYTES = 32, 64 * 1024
@@ -111,16 +112,19 @@ def _add_segments(binary: Binary, elf: ElfFile) -> Binary:
     for segment in elf.segments:
         if segment.type == PT_LOAD and segment.size:
             elf.file.part(segment.offset, segment.size, "a segment")
-    system, level = binary.system, 0
+    system, level, android_api = binary.system, 0, None
     for owner, type, content in _read_notes(elf):
         system = _SYSTEM_NOTES.get(owner, system)
-        if (owner, type) == (b"GNU", _NT_GNU_PROPERTY_TYPE_0) and binary.machine == "x86_64":
+        if (owner, type) == (b"Android", _NT_ANDROID_TYPE_IDENT) and len(content) >= 4:
+            (android_api,) = elf.layout("I").unpack_from(content)
+        elif (owner, type) == (b"GNU", _NT_GNU_PROPERTY_TYPE_0) and binary.machine == "x86_64":
             level = max(level, _read_isa_level(content))
     stack, path = elf.last(_PT_GNU_STACK), elf.last(_PT_INTERP)
     return replace(
         binary,
         system=system,
         isa_level=level,
+        android_api=android_api,
         executable_stack=bool(stack.flags & _PF_X) if stack else None,
         interpreter=elf.file.part(path.offset, path.size, "an interpreter's name").string() if path else None,
     )

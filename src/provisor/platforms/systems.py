@@ -1,4 +1,4 @@
-"""The libraries and symbol versions that a package may use from the system. Linux's come from auditwheel's policies."""
+"""The libraries and symbol versions that a package may use from the system. Most come from auditwheel's policies."""
 
 import json
 import re
@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from provisor.platforms.targets import Target
+from provisor.platforms.targets import BINARY_FORMATS, Target
 from provisor.registry import TOOLKITS
+
+_FIRST_ANDROID_API = 21  # The oldest that a policy describes, and that CPython runs on.
 
 
 @cache
@@ -37,6 +39,26 @@ def _is_in_policy(name: str, target: Target) -> bool:
         return True
     kinds = {"glibc": ["manylinux"], "musl": ["musllinux"], None: ["manylinux", "musllinux"]}[target.libc]
     return any(name in _load_policies(kind)[-1]["lib_whitelist"] for kind in kinds)
+
+
+@cache
+def _load_android_libraries() -> dict[str, int]:
+    """Return each library that an app can rely on, with the API level that added it."""
+    policies = reversed(_load_policies("android"))
+    levels = {name: _policy_version(policy)[0] for policy in policies for name in policy["lib_whitelist"]}
+    return levels | dict(_load_table()["android"]["libraries"])
+
+
+def find_android_api(version: str) -> int | None:
+    """Return the API level that added one of Bionic's symbol versions, such as 28 for LIBC_P."""
+    levels: dict[str, int] = _load_table()["android"]["versions"]
+    return levels.get(version)
+
+
+def is_python_library(name: str, target: Target) -> bool:
+    """Return whether a needed library is the interpreter, on a system where extension modules link to it."""
+    pattern = _load_table().get(target.system.removesuffix("simulator"), {}).get("python")
+    return bool(pattern and re.fullmatch(pattern, name))
 
 
 def parse_symbol_version(version: str) -> tuple[int, ...] | None:
@@ -99,7 +121,12 @@ def _compile_names(system: str, *keys: str) -> re.Pattern[str]:
 def is_system_library(name: str, target: Target) -> bool:
     if target.system == "windows":
         return bool(_compile_names("windows", "runtimes", "system").match(name.lower().removesuffix(".dll")))
-    if target.system == "macos":
+    if is_python_library(name, target):
+        return True
+    if target.system == "android":
+        level = _load_android_libraries().get(name)
+        return level is not None and (target.oldest is None or level <= max(target.oldest[0], _FIRST_ANDROID_API))
+    if BINARY_FORMATS[target.system] == "macho":
         is_in_system_folder = name.startswith(tuple(_load_table()["macos"]["folders"]))
         return is_in_system_folder or bool(_compile_names("macos", "names").match(name.removeprefix("@rpath/")))
     return _is_in_policy(name, target)

@@ -1,5 +1,6 @@
 """Rules that check a wheel's binaries against its platform, Python and ABI tags."""
 
+import re
 from collections.abc import Iterator, Sequence
 from email.parser import BytesHeaderParser
 
@@ -7,18 +8,27 @@ from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, describe_platform
 from provisor.audit.registry import Problem, format_list, rule
-from provisor.platforms.systems import get_forbidden_symbols, is_system_library, is_too_new, parse_symbol_version
+from provisor.platforms.systems import (
+    find_android_api,
+    get_forbidden_symbols,
+    is_python_library,
+    is_system_library,
+    is_too_new,
+    parse_symbol_version,
+)
 from provisor.platforms.targets import (
     ENTRY_POINTS,
     SYMBOL_PREFIXES,
     Interpreter,
     detect_libc,
     find_interpreters,
+    has_importable_suffix,
     is_for_another_implementation,
     load_stable_symbols,
     parse_abi_tag,
 )
 
+_PYTHON_FILE = re.compile(r"(lib)?python(\d|t?$)", re.IGNORECASE)
 _REBUILD = "Build the module for the Python that the tag names, from a clean tree, or correct the tag."
 
 
@@ -108,17 +118,69 @@ def binaries_run_on_the_tagged_macos(artifact: Artifact) -> Iterator[Problem]:
             message = f"has no {graph.target.machine} slice, and the tag is {graph.target.label}"
             fix = 'Build with CMAKE_OSX_ARCHITECTURES="x86_64;arm64", or tag the wheel for one architecture.'
             yield Problem(binary.member, message, fix)
+    for graph, binary, claimed, needed in _find_later_minimums(artifact, "macos"):
+        yield Problem(
+            binary.member,
+            f"needs macOS {needed[0]}.{needed[1]} on {binary.binary.machine}, and the tag is {graph.target.label}",
+            "Build it, and what it bundles, with a lower MACOSX_DEPLOYMENT_TARGET, or raise the tag.",
+            Severity.WARNING if needed[0] == claimed[0] >= 11 else None,
+        )
+
+
+def _find_later_minimums(
+    artifact: Artifact, *systems: str
+) -> Iterator[tuple[LinkGraph, InstalledBinary, tuple[int, int], tuple[int, int]]]:
     for graph in artifact.link_graphs:
-        for binary in graph.loadable:
+        for binary in graph.loadable if graph.target.system in systems else ():
             claimed, needed = graph.target.oldest, binary.binary.minimum_os
             if claimed and needed and needed > claimed:
-                yield Problem(
-                    binary.member,
-                    f"needs macOS {needed[0]}.{needed[1]} on {binary.binary.machine}, "
-                    f"and the tag is {graph.target.label}",
-                    "Build it, and what it bundles, with a lower MACOSX_DEPLOYMENT_TARGET, or raise the tag.",
-                    Severity.WARNING if needed[0] == claimed[0] >= 11 else None,
-                )
+                yield graph, binary, claimed, needed
+
+
+@rule("tag-ios", Severity.ERROR, "wheel")
+def binaries_run_on_the_tagged_ios(artifact: Artifact) -> Iterator[Problem]:
+    """A Mach-O file's minimum iOS is later than the tag's. No arm64 simulator is older than 14.0, whatever the
+    tag. A device's binary under a simulator's tag, or the reverse, is reported by `tag-arch`."""
+    for graph, binary, _, needed in _find_later_minimums(artifact, "ios", "iossimulator"):
+        message = f"needs iOS {needed[0]}.{needed[1]}, and the tag is {graph.target.label}"
+        fix = "Build it, and what it bundles, with a lower IPHONEOS_DEPLOYMENT_TARGET, or raise the tag."
+        yield Problem(binary.member, message, fix)
+
+
+@rule("tag-android", Severity.ERROR, "wheel")
+def binaries_run_on_the_tagged_android(artifact: Artifact) -> Iterator[Problem]:
+    """A binary uses a symbol version of Android's C library that is newer than the tag's API level, or an extension
+    module calls Python without linking to libpython, which is the only way that Android's loader finds it.
+
+    It is a warning when a binary is only marked as built for a later API level. The loader does not check that mark,
+    but the binary may use anything that the later level has."""
+    fix = "Build it, and what it bundles, with a lower ANDROID_API_LEVEL, or raise the tag."
+    for graph in (graph for graph in artifact.link_graphs if graph.target.system == "android"):
+        target = graph.target
+        claimed = target.oldest[0] if target.oldest else 0
+        is_python_linked = any(is_python_library(edge.need.name, target) for edge in graph.external)
+        for item in graph.loadable:
+            later = [
+                f"{name} (API level {level})"
+                for group in item.binary.symbols.imports
+                if (level := find_android_api(group.version or "") or 0) > claimed
+                for name in group.names
+            ]
+            if later:
+                yield Problem(item.member, f"uses {format_list(sorted(later))}, and the tag is {target.label}", fix)
+            elif (item.binary.android_api or 0) > claimed:
+                message = f"is built for API level {item.binary.android_api}, and the tag is {target.label}"
+                yield Problem(item.member, message, fix, Severity.WARNING)
+            # Any other library that it needs may be the one that links to libpython.
+            others = [need for need in item.binary.needs if not is_system_library(need.name, target)]
+            is_linked = any(is_python_library(need.name, target) for need in item.binary.needs)
+            if (
+                item.is_extension
+                and not (is_linked or (others and is_python_linked))
+                and _list_python_imports(item, graph)
+            ):
+                message = "calls Python and does not link to libpython, which Android requires"
+                yield Problem(item.member, message, "Link it to libpython3.X.so, or to libpython3.so for abi3.")
 
 
 @rule("foreign-binary", Severity.WARNING, "wheel")
@@ -187,7 +249,9 @@ def linux_tags_say_which_linux(artifact: Artifact) -> Iterator[Problem]:
 @rule("tag-abi", Severity.ERROR, "wheel")
 def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
     """An extension module is for another Python than the tag's, such as `cpython-311` in a `cp312` wheel,
-    or an `abi3` module uses a symbol that is outside the stable ABI or joined it after the tag's version."""
+    or an `abi3` module uses a symbol that is outside the stable ABI or joined it after the tag's version.
+    Or a cross-compiled module has the file suffix of another platform, such as `x86_64-linux-gnu` in an aarch64
+    wheel, so Python never finds it."""
     name = artifact.wheel_name
     if name is None:
         return
@@ -200,6 +264,7 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
             if binary.is_extension:
                 modules.setdefault(binary.module, []).append(binary)
         for builds in modules.values():
+            yield from _check_suffixes(builds, graph, min(minors, default=OLDEST_MINOR))
             if exact:
                 yield from _check_interpreters(builds, sorted(exact, key=str), tag)
             elif is_stable or name.abis == ("none",):
@@ -209,8 +274,25 @@ def modules_load_in_the_tagged_python(artifact: Artifact) -> Iterator[Problem]:
                     builds, [Interpreter(minor) for minor in claimed], tag, open_ended=not is_stable
                 )
             for binary in builds:
-                if not find_interpreters(binary.name, binary.binary) and (is_stable or ".abi3." in binary.name):
+                if not find_interpreters(binary.name, binary.binary) and (is_stable or _has_abi3_suffix(binary)):
                     yield from _check_stable_abi(binary, graph, min(minors, default=None), is_stable)
+
+
+def _has_abi3_suffix(binary: InstalledBinary) -> bool:
+    return ".abi3." in binary.name or ".abi3-" in binary.name
+
+
+def _has_entry_point(builds: Sequence[InstalledBinary]) -> bool:
+    """setuptools names a ctypes library like a module; only one with an entry point is ever imported."""
+    return any(name.startswith(ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
+
+
+def _check_suffixes(builds: Sequence[InstalledBinary], graph: LinkGraph, oldest: int) -> Iterator[Problem]:
+    if not any(has_importable_suffix(item.name, graph.target, oldest) for item in builds) and _has_entry_point(builds):
+        suffix = builds[0].name.partition(".")[2]
+        message = f"has the suffix .{suffix}, which Python 3.{oldest} on {graph.target.label} does not import"
+        fix = "Name it with the target Python's EXT_SUFFIX, and not with that of the Python that runs the build."
+        yield Problem(builds[0].member, message, fix)
 
 
 def _check_interpreters(
@@ -219,13 +301,11 @@ def _check_interpreters(
     def loads_in(binary: InstalledBinary, python: Interpreter) -> bool:
         if is_for_another_implementation(binary.name):
             return open_ended
-        lacks_abi = ".abi3." in binary.name and python.free_threaded
+        lacks_abi = _has_abi3_suffix(binary) and python.free_threaded
         return find_interpreters(binary.name, binary.binary) <= {python} and not lacks_abi
 
     unsupported = [python for python in claimed if not any(loads_in(binary, python) for binary in builds)]
-    # setuptools names a ctypes library like a module; only one with an entry point is ever imported.
-    is_imported = any(name.startswith(ENTRY_POINTS) for binary in builds for name in binary.binary.exports)
-    if unsupported and (is_imported or not open_ended):
+    if unsupported and (_has_entry_point(builds) or not open_ended):
         own = {str(python) for binary in builds for python in find_interpreters(binary.name, binary.binary)}
         message = (
             f"is for {format_list(sorted(own)) or 'another ABI'}, and a {tag} wheel is installed on {unsupported[0]}"
@@ -235,16 +315,23 @@ def _check_interpreters(
         yield Problem(builds[0].member, message + " too" * (len(unsupported) < len(claimed)), _REBUILD, severity)
 
 
+def _list_python_imports(binary: InstalledBinary, graph: LinkGraph) -> set[str]:
+    """Return the symbols that a binary expects from Python, without those that only have such a name."""
+    used = {name for name in binary.binary.imports if name.startswith(SYMBOL_PREFIXES)}
+    for group in binary.binary.symbols.imports:
+        if group.library and not _PYTHON_FILE.match(group.library.rpartition("/")[2]):
+            used.difference_update(group.names)
+    return used.difference(*(other.binary.exports for other in graph.loadable))
+
+
 def _check_stable_abi(
     binary: InstalledBinary, graph: LinkGraph, floor: int | None, is_claimed: bool
 ) -> Iterator[Problem]:
-    stable = load_stable_symbols()
-    own = {name for other in graph.loadable for name in other.binary.exports}
-    used = {name for name in binary.binary.imports - own if name.startswith(SYMBOL_PREFIXES)}
+    stable, used = load_stable_symbols(), _list_python_imports(binary, graph)
     fix = "Compile with Py_LIMITED_API set to the tag's version, or tag the wheel for one Python."
     if outside := sorted(used - stable.keys()):
-        # Another package's library may export names that only look like Python's.
-        links_outside = any(
+        # Another package's library may export names that only look like Python's. A PE file says whose they are.
+        links_outside = binary.binary.format != "pe" and any(
             edge.dependent is binary and not is_system_library(edge.need.name, graph.target) for edge in graph.external
         )
         severity = None if is_claimed and not links_outside else Severity.WARNING

@@ -25,6 +25,8 @@ class Problem:
     fix: str
     severity: Severity | None = None
     """Overrides the rule's default severity."""
+    cause: str | None = None
+    """What several files' problems have in common, such as one missing library. They are reported as one finding."""
 
 
 @dataclass(frozen=True)

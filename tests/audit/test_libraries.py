@@ -125,7 +125,7 @@ def test_what_a_provider_opens_is_resolved_too(cc, tmp_path):
 
 def test_nuget_libraries_are_resolved_in_their_flattened_folder(cc, tmp_path):
     helper = cc("libhelper.so")
-    for flag, expected in ((RUNPATH + "$ORIGIN", set()), ("-O1", warnings("library-missing"))):
+    for flag, expected in ((RUNPATH + "$ORIGIN", set()), ("-O1", errors("library-missing"))):
         files = {
             "runtimes/linux-x64/native/liba.so": cc("liba.so", flag, needs=[helper]),
             "runtimes/linux-x64/native/sub/libhelper.so": helper,

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from provisor.audit.artifact import Artifact, DependencyLibraries, DependencyLibrary, InstallFailure, InstallPhase
 from provisor.audit.findings import Checks
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.members import get_symbol_prefixes
 from provisor.audit.reader import InstallJob
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
@@ -81,9 +82,11 @@ def classify_load_failure(
     fix = None
     if missing and is_vendor_library(missing):
         is_certain, fix = False, "Depend on the vendor's package for it, or tell users to install it."
+    elif item.is_extension and not is_core:
+        is_certain, fix = False, "The package does without this module. If users should have it, supply what it lacks."
     else:
         is_certain = is_core or is_planned or not (missing or crashed)
-    phase = InstallPhase.IMPORT if is_core and artifact.kind == "wheel" else InstallPhase.PLUGIN
+    phase = InstallPhase.IMPORT if item.is_extension else InstallPhase.PLUGIN
     reason = " ".join(message.split()).rstrip(".")
     return InstallFailure(phase, item.member, f"cannot be loaded: {reason}", is_certain, fix)
 
@@ -94,6 +97,6 @@ def add_libraries(
     for path in files:
         if path.is_file() and (is_shared_library(path.name) or path.suffix in (".so", "")):
             with suppress(FormatError), path.open("rb") as file:
-                for binary in read_binary(file):
+                for binary in read_binary(file, get_symbol_prefixes()):
                     for name in {path.name, (binary.soname or path.name).rpartition("/")[2]}:
                         libraries.setdefault(name.lower(), []).append(DependencyLibrary(package, binary, extra))

@@ -42,11 +42,13 @@ class Loader:
         self._paths |= {link: path for link, path in links.items() if path in binaries}
         self._dlls = {posixpath.basename(path).lower(): path for path in binaries if target.system == "windows"}
         self._by_name: dict[str, str] = {}
+        self._library_path: tuple[str, ...] = ()
         self.loaded: set[str] = set()
 
-    def fork(self) -> "Loader":
-        """Return an independent copy of this process, with the same libraries loaded."""
+    def fork(self, library_path: Iterable[str] = ()) -> "Loader":
+        """Return an independent copy of this process, with the same libraries loaded and this LD_LIBRARY_PATH."""
         clone = copy(self)
+        clone._library_path = tuple(dict.fromkeys(library_path))
         clone._by_name, clone.loaded = dict(self._by_name), set(self.loaded)
         return clone
 
@@ -67,9 +69,10 @@ class Loader:
 
     def _remember(self, path: str, asked_as: str | None) -> None:
         self.loaded.add(path)
-        # A name that depends on who asks means something else to the next binary.
-        names = [self._binaries[path].soname, asked_as] if self._target.system != "windows" else []
-        for name in filter(None, names):
+        # musl ignores sonames, and knows a library only by the name that it searched for.
+        soname = self._binaries[path].soname if self._target.libc != "musl" else None
+        for name in filter(None, [soname, asked_as] if self._target.system != "windows" else []):
+            # A name that depends on who asks means something else to the next binary.
             if not _OWN_FOLDER.match(name):
                 self._by_name.setdefault(name, path)
 
@@ -93,6 +96,7 @@ class Loader:
         if self._target.system == "windows":
             return self._dlls.get(name.lower())
         if name.startswith("@rpath/") or "/" not in name:
+            folders += self._library_path
             candidates = [posixpath.normpath(f"{folder}/{name.removeprefix('@rpath/')}") for folder in folders]
         else:
             candidates = [self._expand(name, path, root) or ""]

@@ -31,16 +31,17 @@ def package_installs(artifact: Artifact) -> Iterator[Problem]:
 @rule("install-import", Severity.ERROR)
 def package_imports(artifact: Artifact) -> Iterator[Problem]:
     """With `--install`: importing a top-level package or one of its extension modules fails, crashes or hangs, or .NET
-    cannot load an assembly. It is a warning when an NVIDIA library that no dependency provides is the cause."""
+    cannot load an assembly. It is a warning when an NVIDIA library that no dependency provides is the cause, and
+    for an extension module that the package imports only where it catches the failure and continues."""
     fix = "Declare or bundle what it lacks; the build machine had it, and a clean one does not."
     return _report_failures(artifact, InstallPhase.IMPORT, fix)
 
 
 @rule("install-plugin", Severity.ERROR)
 def plugins_open(artifact: Artifact) -> Iterator[Problem]:
-    """With `--install`: a plugin or a NuGet package's native library cannot be opened, with a stub in place of the
-    NVIDIA driver. It is a warning when a plugin crashes outside its host, or lacks a library that may be left to the
-    user's system."""
+    """With `--install`: a plugin, a library for ctypes or a NuGet package's native library cannot be opened, with a
+    stub in place of the NVIDIA driver. It is a warning when a plugin crashes outside its host, or lacks a library that
+    may be left to the user's system."""
     fix = "Link it with -Wl,--no-undefined, and bundle or declare what it needs."
     return _report_failures(artifact, InstallPhase.PLUGIN, fix)
 

@@ -43,10 +43,12 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
     """A needed library, or a symbol version in it, is not reachable by the search path, not part of the
     system, and not provided by a declared dependency. The search follows each system's loader: RPATH (also
     inherited), RUNPATH and `$ORIGIN`; `@rpath` and `@loader_path`; on Windows any DLL in the package, Python's
-    own and the C runtime. It covers the libraries that a provider `opens`.
+    own and the C runtime. It covers the libraries that a provider `opens`. A library counts as found when the
+    package's Python code has opened it before, with ctypes or cffi.
 
-    It is a warning when only a plugin or a helper executable needs the library, when the manifest calls it
-    `external`, or when the package has dependencies and `--resolve` was not given."""
+    It is a warning when only a plugin, an optional extension module or a helper executable needs the library, when
+    the manifest calls it `external`, or when a dependency's library takes it from the system too. It is also a warning
+    when the package has dependencies and `--resolve` was not given, unless the library is named by an absolute path."""
     for graph in artifact.link_graphs:
         for edge in graph.edges:
             name = edge.need.name
@@ -72,7 +74,10 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
     name, member, dependencies = edge.need.name, edge.dependent.member, artifact.dependency_libraries
     file = name.rpartition("/")[2]
     verb = "needs" if edge.need in edge.dependent.binary.needs else "opens"
-    if provided := dependencies and dependencies.find(file, graph.target):
+    provided = dependencies.find(file, graph.target) if dependencies else None
+    # An absolute path leads to no dependency, though a library that is already loaded may have it as its own name.
+    is_absolute = name.startswith("/")
+    if provided and (not is_absolute or provided.binary.soname == name):
         if missing := find_missing_versions(edge, provided.binary.defined_versions):
             message = f"needs {format_list(missing)} from {name}, and that of {provided.package} does not have it"
             yield Problem(member, message, "Require a version of the dependency that has it.", _severity(edge))
@@ -92,11 +97,26 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
     elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in unbundled_globs(cell))):
         cause, severity = "which the manifest leaves to the user's system", Severity.WARNING
         fix = "Say so in the project's installation notes."
+    elif package := _find_dependency_that_needs(artifact, graph, edge):
+        cause, severity = f"which must come from the user's system, as it must for {package}", Severity.WARNING
+        fix = "Say so in the project's installation notes."
     elif dependencies and dependencies.is_complete:
         cause = "which is not in the package, its dependencies or the system"
-    if artifact.has_dependencies(required=edge.is_core) and not (dependencies and dependencies.is_complete):
+    is_unknown = not (is_absolute or (dependencies and dependencies.is_complete))
+    if is_unknown and artifact.has_dependencies(required=edge.is_core):
         severity, fix = Severity.WARNING, f"{fix} If a dependency has it, --resolve will confirm that."
     yield Problem(member, f"{verb} {name}, {cause}", fix, severity)
+
+
+def _find_dependency_that_needs(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> str | None:
+    """Return a dependency with a library that the binary links, and that cannot load without the same library."""
+    for need in edge.dependent.binary.needs if artifact.dependency_libraries else ():
+        linked = artifact.dependency_libraries and artifact.dependency_libraries.find(
+            need.name.rpartition("/")[2], graph.target
+        )
+        if linked and any(other.name == edge.need.name and not other.optional for other in linked.binary.needs):
+            return linked.package
+    return None
 
 
 def _list_loadable(artifact: Artifact) -> list[InstalledBinary]:

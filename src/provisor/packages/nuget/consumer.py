@@ -98,7 +98,7 @@ class Consumer:
                 message, crashed = load("native", out / binary.member)
                 if message:
                     # .NET puts advice first, and the loader's own error last.
-                    is_core = binary.member in graph.core or not artifact.cells
+                    is_core = binary.member in graph.core
                     yield smoke_test.classify_load_failure(
                         artifact, binary, is_core, message.splitlines()[-1], crashed=crashed, scratch=[out]
                     )

@@ -57,7 +57,7 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
     machine with none. It is an error when the plan says that the provider is a plugin."""
     needs: dict[tuple[str, bool], list[str]] = {}
     for graph, edge in _find_nvidia_needs(artifact):
-        if edge.is_core:
+        if edge.is_core and edge.dependent.member in graph.imported:
             cell = find_cell(artifact, graph.target)
             owners = [provider for provider in cell.providers.values() if provider.toolkit == "cuda"] if cell else []
             is_plugin = bool(owners) and all(provider.libraries for provider in owners)

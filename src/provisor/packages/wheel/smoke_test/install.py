@@ -275,19 +275,19 @@ def _load_everything(
             is_certain = is_main and not is_vendor_library(missing)
             yield InstallFailure(InstallPhase.IMPORT, member, f"fails on `import {module}`: {text}", is_certain)
     for binary, (message, crashed) in zip(binaries, results[len(imports) :], strict=True):
-        if message:
-            yield smoke_test.classify_load_failure(
-                artifact, binary, binary.is_extension, message, crashed=crashed, scratch=[site]
-            )
+        if message and graph:
+            is_core = binary.member in graph.core
+            yield smoke_test.classify_load_failure(artifact, binary, is_core, message, crashed=crashed, scratch=[site])
 
 
 def _preload_paths(binary: InstalledBinary, graph: LinkGraph | None, installed: dict[str, str]) -> list[str]:
-    """Return the installed libraries that a plugin needs by name. An extension module must find its own."""
-    if binary.is_extension or graph is None:
+    """Return the installed libraries that a plugin needs by name, or that the package opens before an extension."""
+    if graph is None:
         return []
-    names = [
-        edge.need.name.rpartition("/")[2] for edge in graph.external if edge.dependent is binary or not edge.is_core
-    ]
+    if binary.is_extension:
+        return [path for item in graph.list_preloaded(binary) if (path := to_site_path(item.member))]
+    edges = (edge for edge in graph.edges if not edge.dependent.is_extension)
+    names = [edge.need.name.rpartition("/")[2] for edge in edges if edge.found is None or edge.found in graph.roots]
     return [installed[name] for name in dict.fromkeys(names) if name in installed]
 
 

@@ -71,6 +71,8 @@ class DependencyLibraries:
     is_complete: bool = True
     """False when the required dependencies could not be fetched, so a missing library may be among them."""
     failures: tuple[InstallFailure, ...] = ()
+    modules: frozenset[str] = frozenset()
+    """The Python modules that they provide."""
 
     def find(self, file_name: str, target: Target) -> DependencyLibrary | None:
         return next((item for item in self.libraries.get(file_name.lower(), ()) if target.loads(item.binary)), None)

@@ -13,7 +13,7 @@ from provisor.audit.artifact import Artifact
 from provisor.formats.binary import Binary, Need
 from provisor.platforms.loaders import Loader
 from provisor.platforms.table import is_shared_library
-from provisor.platforms.targets import Target, detect_libc, is_extension
+from provisor.platforms.targets import SYSTEM_NAMES, Target, detect_libc, is_extension
 from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _SITE = "lib/python/site-packages/"
 _SCHEMES = {"platlib": _SITE, "purelib": _SITE, "scripts": "bin/", "data": "", "headers": "include/"}
-_SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 _SAMPLE_FOLDER = re.compile(r"(^|/)(tests?|testdata|samples?|examples?|demos|benchmarks)/")
 
 
@@ -258,7 +257,7 @@ def _build_graph(
 def describe_platform(installed: InstalledBinary) -> str:
     binary = installed.binary
     libc = " with musl" if detect_libc(binary) == "musl" else ""
-    return f"{_SYSTEMS.get(binary.system, binary.system)} {binary.machine}{libc}"
+    return f"{SYSTEM_NAMES.get(binary.system, binary.system)} {binary.machine}{libc}"
 
 
 def add_link_graphs(artifact: Artifact) -> Artifact:

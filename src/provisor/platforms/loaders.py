@@ -80,6 +80,9 @@ class Loader:
         """Return the folders that a binary searches, and those that its dependencies inherit."""
         binary = self._binaries[path]
         own = tuple(filter(None, (self._expand(entry, path, root) for entry in binary.runpath or binary.rpath)))
+        if self._target.system == "android":
+            # Bionic ignores RPATH, reads RUNPATH from API level 24 on, and lets no library inherit it.
+            return own if binary.runpath and (self._target.oldest or (24, 0)) >= (24, 0) else (), ()
         # With glibc, a RUNPATH applies to its own binary alone, and hides the RPATHs of those that loaded it.
         if binary.runpath and self._target.libc != "musl":
             return own, inherited

@@ -57,7 +57,7 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
                     message = f"needs {format_list(missing)} from {name}, and the package's copy does not have that"
                     fix = "Bundle the library that it was linked with."
                     yield Problem(edge.dependent.member, message, fix, _severity(edge))
-            elif not (is_system_library(name, graph.target) or is_vendor_library(name) or _is_weak(edge, graph)):
+            elif not (is_system_library(name, graph.target) or is_vendor_library(name) or _is_weak(edge)):
                 yield from _check_external(artifact, graph, edge)
 
 
@@ -65,9 +65,10 @@ def _severity(edge: LinkEdge) -> Severity:
     return Severity.ERROR if edge.is_core else Severity.WARNING
 
 
-def _is_weak(edge: LinkEdge, graph: LinkGraph) -> bool:
-    """Return whether the library is weakly linked on macOS, where dyld continues without it."""
-    return graph.target.system == "macos" and edge.need.optional and edge.need in edge.dependent.binary.needs
+def _is_weak(edge: LinkEdge) -> bool:
+    """Return whether the library is weakly linked in a Mach-O file, so that dyld continues without it."""
+    binary = edge.dependent.binary
+    return binary.format == "macho" and edge.need.optional and edge.need in binary.needs
 
 
 def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Iterator[Problem]:
@@ -144,7 +145,13 @@ def libraries_need_no_executable_stack(artifact: Artifact) -> Iterator[Problem]:
     is_musl = bool(artifact.link_graphs) and all(graph.target.libc == "musl" for graph in artifact.link_graphs)
     for item in _list_loadable(artifact):
         binary = item.binary
-        if binary.format != "elf" or binary.kind != "library" or is_musl or detect_libc(binary) == "musl":
+        if (
+            binary.system == "android"
+            or binary.format != "elf"
+            or binary.kind != "library"
+            or is_musl
+            or detect_libc(binary) == "musl"
+        ):
             continue
         if binary.executable_stack or (binary.executable_stack is None and binary.machine in _EXECUTABLE_BY_DEFAULT):
             fix = "Link with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it."

@@ -24,6 +24,7 @@ from provisor.audit.artifact import (
     InstallPhase,
 )
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, to_site_path
+from provisor.audit.python_modules import to_module_name
 from provisor.audit.reader import InstallJob
 from provisor.audit.smoke_test import add_libraries
 from provisor.formats.wheel import WheelName, escape_name
@@ -79,6 +80,7 @@ def resolve_wheel(artifact: Artifact, find_links: Sequence[Path], scratch: Path,
     targets: list[Target | None] = [graph.target for graph in artifact.link_graphs] or [None]
     libraries: dict[str, list[DependencyLibrary]] = {}
     failures: list[InstallFailure] = []
+    modules: set[str | None] = set()
     by_url = [item.name for item in artifact.requirements if item.url and not artifact.is_optional(item)]
     if by_url:
         message = f"requires {', '.join(by_url)} by URL, which is not fetched, since it may have to be built"
@@ -109,13 +111,15 @@ def resolve_wheel(artifact: Artifact, find_links: Sequence[Path], scratch: Path,
                 if package.name != artifact.name:
                     files = (site / path for path in package.files or ())
                     add_libraries(libraries, f"{package.name} {package.version}", files, extra)
-    return DependencyLibraries(libraries, is_complete, tuple(failures))
+                    paths = (path.as_posix() for path in package.files or ())
+                    modules.update(to_module_name(path) for path in paths if path.endswith((".py", ".so", ".pyd")))
+    return DependencyLibraries(libraries, is_complete, tuple(failures), frozenset(filter(None, modules)))
 
 
 def _uv_platform(target: Target) -> list[str] | None:
-    pattern = _UV_PLATFORMS[target.system, target.libc or ("glibc" if target.system == "linux" else None)]
+    pattern = _UV_PLATFORMS.get((target.system, target.libc or ("glibc" if target.system == "linux" else None)))
     known = ("x86_64", "aarch64", *(["i686"] if target.system == "windows" else []))
-    return ["--python-platform", pattern.format(target.machine)] if target.machine in known else None
+    return ["--python-platform", pattern.format(target.machine)] if pattern and target.machine in known else None
 
 
 def _fetch(

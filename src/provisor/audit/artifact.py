@@ -53,6 +53,8 @@ class InstallFailure:
     is_certain: bool = True
     """False if users may never see the failure."""
     fix: str | None = None
+    cause: str | None = None
+    """The library whose absence it comes from."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,18 @@ class Severity(StrEnum):
 
 
 @dataclass(frozen=True)
+class RelatedFinding:
+    """A finding that is reported as part of another, since both have one cause."""
+
+    member: str | None
+    message: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.member or 'The package'} {self.message}."
+
+
+@dataclass(frozen=True)
 class Finding:
     rule: str
     severity: Severity
@@ -36,10 +48,42 @@ class Finding:
     fix: str
     waiver: str | None = None
     """The reason why it is accepted."""
+    cause: str | None = None
+    """What it may have in common with findings about other files, such as a missing library."""
+    related: tuple[RelatedFinding, ...] = ()
+    """The other findings of its group."""
+
+    @property
+    def own_sentence(self) -> str:
+        return RelatedFinding(self.member, self.message).sentence
 
     @property
     def sentence(self) -> str:
-        return f"{self.member or 'The package'} {self.message}."
+        if not self.related:
+            return self.own_sentence
+        count = len(self.related)
+        return f"{self.own_sentence} {count} more {'finding has' if count == 1 else 'findings have'} the same cause."
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "related": [asdict(item) for item in self.related]}
+
+
+# How many findings of one rule and fix stay apart when they name no cause. Each error is worth reading for longer.
+_MAX_SEPARATE = {Severity.ERROR: 20, Severity.WARNING: 8, Severity.NOTE: 8}
+
+
+def group_by_cause(findings: Iterable[Finding]) -> list[Finding]:
+    """Merge the findings that have one cause into the first of them. Waive first, since a waiver is for one file."""
+    groups: dict[tuple[object, ...], list[Finding]] = {}
+    for item in findings:
+        groups.setdefault((item.artifact, item.severity, item.rule, item.fix, item.cause), []).append(item)
+    merged = []
+    for first, *others in groups.values():
+        if first.cause is None and len(others) < _MAX_SEPARATE[first.severity]:
+            merged += [first, *others]
+        else:
+            merged.append(replace(first, related=tuple(RelatedFinding(item.member, item.message) for item in others)))
+    return merged
 
 
 @dataclass(frozen=True)
@@ -81,8 +125,8 @@ class Report:
             "format": 1,
             "ok": self.ok,
             "artifacts": [asdict(artifact) for artifact in self.artifacts],
-            "findings": [asdict(finding) for finding in self.findings],
-            "waived": [asdict(finding) for finding in self.waived],
+            "findings": [finding.to_json() for finding in self.findings],
+            "waived": [finding.to_json() for finding in self.waived],
         }
 
 

@@ -46,9 +46,9 @@ def _to_result(finding: Finding) -> dict[str, Any]:
     location: dict[str, Any] = {
         "physicalLocation": {"artifactLocation": {"uri": _to_uri(finding.artifact)}, "region": {"startLine": 1}}
     }
-    if finding.member:
-        location["logicalLocations"] = [{"fullyQualifiedName": finding.member, "kind": "member"}]
-    identity = "\0".join([finding.rule, Path(finding.artifact).name, finding.sentence]).encode(errors="replace")
+    if members := dict.fromkeys(filter(None, [finding.member, *(item.member for item in finding.related)])):
+        location["logicalLocations"] = [{"fullyQualifiedName": member, "kind": "member"} for member in members]
+    identity = "\0".join([finding.rule, Path(finding.artifact).name, finding.own_sentence]).encode(errors="replace")
     # In SARIF's text, braces mark placeholders and square brackets mark links.
     escapes = str.maketrans({"{": "{{", "}": "}}", "[": "\\[", "]": "\\]"})
     return {

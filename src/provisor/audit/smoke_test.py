@@ -88,7 +88,7 @@ def classify_load_failure(
         is_certain = is_core or is_planned or not (missing or crashed)
     phase = InstallPhase.IMPORT if item.is_extension else InstallPhase.PLUGIN
     reason = " ".join(message.split()).rstrip(".")
-    return InstallFailure(phase, item.member, f"cannot be loaded: {reason}", is_certain, fix)
+    return InstallFailure(phase, item.member, f"cannot be loaded: {reason}", is_certain, fix, missing)
 
 
 def add_libraries(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
-from provisor.audit.findings import Report, Severity
+from provisor.audit.findings import Finding, Report, Severity
 from provisor.cli.output import print_json, print_line, printable
 from provisor.support.files import size_text
 
@@ -18,6 +18,7 @@ _AZURE_PROPERTY = {**_AZURE_TEXT, ";": "%3B", "]": "%5D"}
 _MAX_ANNOTATIONS = 50  # Both systems show fewer than this.
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _SHOWN_PER_GROUP = 8
+_SHOWN_PER_CAUSE = 2
 
 
 def is_azure() -> bool:
@@ -79,8 +80,9 @@ def _print_text(report: Report, *, quiet: bool) -> None:
             print_line("  ", (severity.value, _STYLES[severity]), f" {rule}")
             for finding in group[:_SHOWN_PER_GROUP]:
                 # Only a folder's findings quote what a command printed.
-                first, *output = [finding.sentence] if path in sizes else finding.sentence.split("\n")
+                first, *output = [finding.own_sentence] if path in sizes else finding.own_sentence.split("\n")
                 print_line("\n      | ".join([f"    {printable(first)}", *map(printable, output)]))
+                _print_related(finding)
             if len(group) > _SHOWN_PER_GROUP:
                 print_line((f"    and {len(group) - _SHOWN_PER_GROUP} more, which --json lists", "dim"))
             print_line(f"    fix: {printable(fix)}")
@@ -89,3 +91,18 @@ def _print_text(report: Report, *, quiet: bool) -> None:
             print_line((f"  waived {rule} ({count}): {printable(reason)}", "dim"))
     if any(finding.severity is not Severity.NOTE and finding.artifact in sizes for finding in report.findings):
         print_line(("\n`provisor explain RULE` says more about a rule.", "dim"))
+
+
+def _print_related(finding: Finding) -> None:
+    """Print a few of a group's other messages, or else the files that have the same message."""
+    if not finding.related:
+        return
+    others = {item.message: item for item in reversed(finding.related) if item.message != finding.message}
+    shown = [item for item in finding.related if others.get(item.message) is item][:_SHOWN_PER_CAUSE]
+    for item in shown:
+        print_line(f"      {printable(item.sentence)}")
+    if not others:
+        shown = list(finding.related[:_SHOWN_PER_CAUSE])
+        print_line(f"      The same in {printable(', '.join(item.member or 'the package' for item in shown))}")
+    if hidden := len(finding.related) - len(shown):
+        print_line((f"      and {hidden} more with this cause, which --json lists", "dim"))

@@ -12,7 +12,7 @@ def _report_failures(artifact: Artifact, phase: InstallPhase, fix: str) -> Itera
     for failure in (*(resolved.failures if resolved else ()), *artifact.install_failures):
         if failure.phase is phase:
             severity = None if failure.is_certain else Severity.WARNING
-            yield Problem(failure.member, failure.message, failure.fix or fix, severity)
+            yield Problem(failure.member, failure.message, failure.fix or fix, severity, failure.cause)
 
 
 @rule("requires-unresolvable", Severity.ERROR)

@@ -1,7 +1,9 @@
 """Rules about whether binaries will find what they need, and load."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
@@ -18,6 +20,7 @@ from provisor.support.files import size_text
 
 # Where glibc gives a library with no PT_GNU_STACK an executable stack: DEFAULT_STACK_PERMS.
 _EXECUTABLE_BY_DEFAULT = ("x86_64", "i686")
+_MIN_FAMILY_SIZE = 3
 
 
 @rule("binary-corrupt", Severity.ERROR)
@@ -49,16 +52,33 @@ def needed_libraries_are_found(artifact: Artifact) -> Iterator[Problem]:
     It is a warning when only a plugin, an optional extension module or a helper executable needs the library, when
     the manifest calls it `external`, or when a dependency's library takes it from the system too. It is also a warning
     when the package has dependencies and `--resolve` was not given, unless the library is named by an absolute path."""
+    problems = list(_check_edges(artifact))
+    # The libraries of one project, such as libQt6Core and libQt6Gui, are missing for one reason.
+    families = {name: _to_family(name) for problem in problems if (name := problem.cause)}
+    sizes = Counter(families.values())
+    for problem in problems:
+        family = families[problem.cause or ""]
+        yield replace(problem, cause=family) if sizes[family] >= _MIN_FAMILY_SIZE else problem
+
+
+def _to_family(file: str) -> str:
+    """Return the first word of a library's name as a pattern: libQt6* for libQt6Core.so.6."""
+    match = re.match(r"(lib)?([A-Z]*[a-z]+|[A-Z]+)\d*", file)
+    return f"{match[0]}*" if match else file
+
+
+def _check_edges(artifact: Artifact) -> Iterator[Problem]:
     for graph in artifact.link_graphs:
         for edge in graph.edges:
             name = edge.need.name
+            cause = name.rpartition("/")[2] or "/"
             if edge.found:
                 if missing := find_missing_versions(edge, edge.found.binary.defined_versions):
                     message = f"needs {format_list(missing)} from {name}, and the package's copy does not have that"
                     fix = "Bundle the library that it was linked with."
-                    yield Problem(edge.dependent.member, message, fix, _severity(edge))
+                    yield Problem(edge.dependent.member, message, fix, _severity(edge), cause)
             elif not (is_system_library(name, graph.target) or is_vendor_library(name) or _is_weak(edge)):
-                yield from _check_external(artifact, graph, edge)
+                yield from (replace(problem, cause=cause) for problem in _check_external(artifact, graph, edge))
 
 
 def _severity(edge: LinkEdge) -> Severity:
@@ -88,25 +108,25 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
         return
 
     severity = _severity(edge)
-    cause, fix = "which is not in the package or part of the system", "Bundle it, or depend on a package that has it."
+    reason, fix = "which is not in the package or part of the system", "Bundle it, or depend on a package that has it."
     cell = find_cell(artifact, graph.target)
     if unreachable := next((item for item in graph.loadable if file in (item.name, item.binary.soname)), None):
-        cause = f"and its search path does not lead to {unreachable.member}"
+        reason = f"and its search path does not lead to {unreachable.member}"
         fix = "Give it a search path from $ORIGIN or @loader_path to that folder, and the library that file name."
     elif re.match(r"libpython\d|Python$", file):
-        cause, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
+        reason, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
     elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in unbundled_globs(cell))):
-        cause, severity = "which the manifest leaves to the user's system", Severity.WARNING
+        reason, severity = "which the manifest leaves to the user's system", Severity.WARNING
         fix = "Say so in the project's installation notes."
     elif package := _find_dependency_that_needs(artifact, graph, edge):
-        cause, severity = f"which must come from the user's system, as it must for {package}", Severity.WARNING
+        reason, severity = f"which must come from the user's system, as it must for {package}", Severity.WARNING
         fix = "Say so in the project's installation notes."
     elif dependencies and dependencies.is_complete:
-        cause = "which is not in the package, its dependencies or the system"
+        reason = "which is not in the package, its dependencies or the system"
     is_unknown = not (is_absolute or (dependencies and dependencies.is_complete))
     if is_unknown and artifact.has_dependencies(required=edge.is_core):
         severity, fix = Severity.WARNING, f"{fix} If a dependency has it, --resolve will confirm that."
-    yield Problem(member, f"{verb} {name}, {cause}", fix, severity)
+    yield Problem(member, f"{verb} {name}, {reason}", fix, severity)
 
 
 def _find_dependency_that_needs(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> str | None:
@@ -135,7 +155,7 @@ def search_paths_move_with_the_package(artifact: Artifact) -> Iterator[Problem]:
         entries = dict.fromkeys((*item.binary.rpath, *item.binary.runpath))
         if fixed := [entry for entry in entries if entry and not (is_relative_entry(entry) or is_system_folder(entry))]:
             fix = "Start every search path with $ORIGIN or @loader_path."
-            yield Problem(item.member, f"searches {format_list(fixed)}", fix)
+            yield Problem(item.member, f"searches {format_list(fixed)}", fix, cause=fixed[0])
 
 
 @rule("exec-stack", Severity.ERROR)
@@ -170,7 +190,9 @@ def static_runtimes_stay_private(artifact: Artifact) -> Iterator[Problem]:
             leaked = sorted(binary.exports.intersection(symbols))
             if leaked and binary.format == "elf" and binary.kind == "library" and not is_the_runtime:
                 fix = "Link with -Wl,--exclude-libs,ALL, or with a version script."
-                yield Problem(item.member, f"exports its own copy of {runtime}, such as {leaked[0]}", fix)
+                yield Problem(
+                    item.member, f"exports its own copy of {runtime}, such as {leaked[0]}", fix, cause=runtime
+                )
 
 
 @rule("debug-info", Severity.NOTE)

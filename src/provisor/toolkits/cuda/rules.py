@@ -67,7 +67,7 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
             f"is loaded on import, and needs {format_list(names)}" + ", though the plan makes CUDA a plugin" * is_plugin
         )
         fix = "Link CUDA only into a plugin that is opened at run time, or link cudart statically."
-        yield Problem(member, message, fix, Severity.ERROR if is_plugin else None)
+        yield Problem(member, message, fix, Severity.ERROR if is_plugin else None, names[0])
 
 
 @rule("gpu-runtime-undeclared", Severity.WARNING, *INSTALLABLE_KINDS)
@@ -118,7 +118,7 @@ def dependencies_have_the_nvidia_libraries(artifact: Artifact) -> Iterator[Probl
             yield Problem(edge.dependent.member, message, "Require a version that has it.", Severity.ERROR)
     for member, names in missing.items():
         fix = "Depend on NVIDIA's packages for them, or tell users to install them."
-        yield Problem(member, f"needs {format_list(names)}, which no dependency installs", fix)
+        yield Problem(member, f"needs {format_list(names)}, which no dependency installs", fix, cause=names[0])
 
 
 @rule("gpu-runtime-partial", Severity.WARNING, *BINARY_KINDS)
@@ -151,6 +151,7 @@ def later_gpus_can_compile_it(artifact: Artifact) -> Iterator[Problem]:
                 member.path,
                 f"has {has}, so it does not run on {', '.join([*auditor.find_excluded_gpus(code), 'future GPUs'])}",
                 fix,
+                cause=has,
             )
 
 

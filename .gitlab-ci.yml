@@ -85,6 +85,9 @@ stages: [plan, build, test, gather, publish, docs]
       provisor build examples/tinyrt --all --pipeline nightly --flavor "$CELL_FLAVOR"
       --platform "$CELL_PLATFORM" "--cuda=$CELL_CUDA" --wheel --nuget --sdk --portable --use_cache
       --nightly --out "build/packages/$CELL"
+    - >-
+      provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+      --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
     - provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --export "build/test-files/$CELL"
   artifacts: {paths: ['build/packages/$CELL', 'build/test-files/$CELL'], expire_in: '7 days'}
 
@@ -119,7 +122,9 @@ stages: [plan, build, test, gather, publish, docs]
   script:
     - provisor merge build/packages --out dist --manifest examples/tinyrt/provisor.yaml
     - provisor build examples/tinyrt --sdist --nightly --out dist
-    - provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+    - >-
+      provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+      --install-records build/packages
   artifacts: {paths: [dist], expire_in: '30 days'}
 
 .nightly_publish:
@@ -128,6 +133,7 @@ stages: [plan, build, test, gather, publish, docs]
     - if: $PROVISOR_PIPELINE == "nightly"
   interruptible: true
   timeout: '60 minutes'
+  environment: {name: publish, action: access}
   script:
     - provisor publish dist --manifest examples/tinyrt/provisor.yaml
 
@@ -137,6 +143,7 @@ stages: [plan, build, test, gather, publish, docs]
     - if: $PROVISOR_PIPELINE == "nightly"
   interruptible: true
   timeout: '30 minutes'
+  environment: {name: docs, action: access}
   script:
     - provisor docs examples/tinyrt --nightly --push
 
@@ -160,6 +167,9 @@ stages: [plan, build, test, gather, publish, docs]
       provisor build examples/tinyrt --all --pipeline release --flavor "$CELL_FLAVOR"
       --platform "$CELL_PLATFORM" "--cuda=$CELL_CUDA" --wheel --nuget --sdk --portable
       --out "build/packages/$CELL"
+    - >-
+      provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+      --manifest examples/tinyrt/provisor.yaml --pipeline release
     - provisor test examples/tinyrt --pipeline release --cell "$CELL" --export "build/test-files/$CELL"
   artifacts: {paths: ['build/packages/$CELL', 'build/test-files/$CELL'], expire_in: '7 days'}
 
@@ -194,7 +204,9 @@ stages: [plan, build, test, gather, publish, docs]
   script:
     - provisor merge build/packages --out dist --manifest examples/tinyrt/provisor.yaml
     - provisor build examples/tinyrt --sdist --out dist
-    - provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+    - >-
+      provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+      --install-records build/packages
   artifacts: {paths: [dist], expire_in: '30 days'}
 
 .release_publish:
@@ -203,6 +215,7 @@ stages: [plan, build, test, gather, publish, docs]
     - if: $PROVISOR_PIPELINE == "release"
   interruptible: false
   timeout: '60 minutes'
+  environment: {name: publish, action: access}
   script:
     - provisor publish dist --manifest examples/tinyrt/provisor.yaml
 
@@ -212,6 +225,7 @@ stages: [plan, build, test, gather, publish, docs]
     - if: $PROVISOR_PIPELINE == "release"
   interruptible: false
   timeout: '30 minutes'
+  environment: {name: docs, action: access}
   script:
     - provisor docs examples/tinyrt --release --push
 

@@ -83,6 +83,12 @@ stages:
             displayName: Build, pack and validate
             env:
               PROVISOR_CACHE_DIR: $(Pipeline.Workspace)/provisor
+          - bash: >-
+              provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+              --manifest examples/tinyrt/provisor.yaml --pipeline pull-request
+            displayName: Install and import the packages
+            env:
+              PROVISOR_CACHE_DIR: $(Pipeline.Workspace)/provisor
           - publish: build/packages/$(CELL)
             artifact: packages-$(CELL)
 
@@ -175,6 +181,12 @@ stages:
             displayName: Build, pack and validate
             env:
               PROVISOR_CACHE_DIR: $(Pipeline.Workspace)/provisor
+          - bash: >-
+              provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+              --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+            displayName: Install and import the packages
+            env:
+              PROVISOR_CACHE_DIR: $(Pipeline.Workspace)/provisor
           - bash: provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --export "build/test-files/$CELL"
             displayName: Collect the test files
           - publish: build/packages/$(CELL)
@@ -257,7 +269,9 @@ stages:
             displayName: Merge the cells' packages
           - bash: provisor build examples/tinyrt --sdist --nightly --out dist
             displayName: Pack the sdist
-          - bash: provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+          - bash: >-
+              provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+              --install-records build/packages
             displayName: Check the release as a whole
           - publish: dist
             artifact: nightly
@@ -336,6 +350,10 @@ stages:
               --platform "$CELL_PLATFORM" "--cuda=$CELL_CUDA" --wheel --nuget --sdk --portable
               --out "build/packages/$CELL"
             displayName: Build, pack and validate
+          - bash: >-
+              provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+              --manifest examples/tinyrt/provisor.yaml --pipeline release
+            displayName: Install and import the packages
           - bash: provisor test examples/tinyrt --pipeline release --cell "$CELL" --export "build/test-files/$CELL"
             displayName: Collect the test files
           - publish: build/packages/$(CELL)
@@ -418,7 +436,9 @@ stages:
             displayName: Merge the cells' packages
           - bash: provisor build examples/tinyrt --sdist --out dist
             displayName: Pack the sdist
-          - bash: provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+          - bash: >-
+              provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+              --install-records build/packages
             displayName: Check the release as a whole
           - publish: dist
             artifact: release

@@ -87,6 +87,12 @@ jobs:
           --nightly --out "build/packages/$CELL"
         env:
           PROVISOR_CACHE_DIR: ${{ runner.temp }}/provisor
+      - name: Install and import the packages
+        run: >-
+          provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+          --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+        env:
+          PROVISOR_CACHE_DIR: ${{ runner.temp }}/provisor
       - name: Collect the test files
         run: provisor test examples/tinyrt --pipeline nightly --cell "$CELL" --export "build/test-files/$CELL"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -195,7 +201,9 @@ jobs:
       - name: Pack the sdist
         run: provisor build examples/tinyrt --sdist --nightly --out dist
       - name: Check the release as a whole
-        run: provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+        run: >-
+          provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline nightly --nightly
+          --install-records build/packages
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: nightly

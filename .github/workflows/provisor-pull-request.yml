@@ -95,6 +95,12 @@ jobs:
           --out "build/packages/$CELL"
         env:
           PROVISOR_CACHE_DIR: ${{ runner.temp }}/provisor
+      - name: Install and import the packages
+        run: >-
+          provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+          --manifest examples/tinyrt/provisor.yaml --pipeline pull-request
+        env:
+          PROVISOR_CACHE_DIR: ${{ runner.temp }}/provisor
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: packages-${{ matrix.cell }}

@@ -69,6 +69,10 @@ jobs:
           provisor build examples/tinyrt --all --pipeline release --flavor "$CELL_FLAVOR"
           --platform "$CELL_PLATFORM" "--cuda=$CELL_CUDA" --wheel --nuget --sdk --portable
           --out "build/packages/$CELL"
+      - name: Install and import the packages
+        run: >-
+          provisor ci install "build/packages/$CELL" --records "build/packages/$CELL"
+          --manifest examples/tinyrt/provisor.yaml --pipeline release
       - name: Collect the test files
         run: provisor test examples/tinyrt --pipeline release --cell "$CELL" --export "build/test-files/$CELL"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -177,7 +181,9 @@ jobs:
       - name: Pack the sdist
         run: provisor build examples/tinyrt --sdist --out dist
       - name: Check the release as a whole
-        run: provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+        run: >-
+          provisor release dist --manifest examples/tinyrt/provisor.yaml --pipeline release
+          --install-records build/packages
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: release

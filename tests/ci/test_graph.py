@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import textwrap
 
 import pytest
 
@@ -228,7 +229,7 @@ def test_hand_written_jobs_gate_the_release(tmp_path):
 )
 def test_how_provisor_is_installed(tmp_path, settings, requirement):
     root = ci.generated(tmp_path, ci=settings)
-    *install, build = commands(ci.workflow(root, "release")["jobs"]["build"])
+    *install, build, _ = commands(ci.workflow(root, "release")["jobs"]["build"])
     if "cibuildwheel" in settings:
         requirement = "'.[cibuildwheel]'"
         assert "--builder cibuildwheel" in build
@@ -376,3 +377,39 @@ def test_an_alias_is_not_lost_with_an_excluded_cell(tmp_path):
 def test_a_custom_platform_that_any_mac_can_build_gets_an_arm_runner(tmp_path):
     manifest = "custom-platforms: {ios-arm64: {hosts: macos-*, toolchain-file: ios.cmake}}\nplatforms: [ios-arm64]"
     assert [row["runner"] for row in ci.rows(ci.generated(tmp_path, manifest), "release", "build")] == ["macos-15"]
+
+
+def test_packages_are_installed_only_where_there_is_no_credential(tmp_path):
+    manifest = """
+        wheel: {}
+        sign: {binaries: [sign, "{file}"], packages: [sign, "{file}"], secrets: [KEY]}
+        publish: {index: "https://upload.pypi.org/legacy/"}
+        docs: {command: "make {out}"}
+    """
+    root = ci.generated(tmp_path, textwrap.dedent(manifest), "remote-cache: true")
+
+    def installs(command):
+        return "ci install" in command or ("provisor release" in command and "--no-install" not in command)
+
+    github = [job for name in ci.PIPELINES for job in ci.workflow(root, name)["jobs"].values()]
+    azure = [job for stage in ci.load(root / "azure-pipelines.yml")["stages"] for job in stage["jobs"]]
+    for jobs in (github, azure):
+        found = [
+            (job, step) for job in jobs for step in job["steps"] if any(map(installs, commands({"steps": [step]})))
+        ]
+        assert len(found) == 5  # Three builds, and two jobs that gather.
+        for job, step in found:
+            assert set(step.get("env", ())) <= {"PROVISOR_CACHE_DIR"}
+            assert not re.search("permissions|TWINE|PAGES_TOKEN", json.dumps(job))
+    gitlab = [job for job in ci.load(root / ".gitlab-ci.yml").values() if isinstance(job, dict) and "script" in job]
+    assert {job["stage"] for job in gitlab if any(map(installs, job["script"]))} == {"build", "gather"}
+    assert {job["stage"] for job in gitlab if job.keys() & {"environment", "id_tokens"}} == {"publish", "docs"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "installs"), [("wheel: {}", True), ("sdk: {}", False), ("wheel: {}\nrelease: {install: false}", False)]
+)
+def test_build_jobs_install_unless_the_manifest_says_no(tmp_path, manifest, installs):
+    jobs = ci.workflow(ci.generated(tmp_path, manifest), "release")["jobs"]
+    assert any("provisor ci install" in command for command in commands(jobs["build"])) == installs
+    assert ("--install-records" in commands(jobs["gather"])[-1]) == ("false" not in manifest)

@@ -26,6 +26,7 @@ from provisor.manifest.project import VersionSource
 from provisor.manifest.suites import Suite
 from provisor.planning.model import Cell, Plan
 from provisor.planning.suites import matches_any_filter
+from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError
 
 _PACKAGES = "build/packages"
@@ -95,6 +96,8 @@ class Steps:
         signing = sign.secrets if sign.binaries else ()
         work: list[Step] = [Cache(self._key_files)] if cached else []
         work.append(Run("Build, pack and validate", words, cached, reuses and ci.remote_cache, containers, signing))
+        if self.source.manifest.release.install and any(PACKAGE_KINDS[kind].is_installable for kind in kinds):
+            work.append(self._install_packages(_OWN_PACKAGES, _OWN_PACKAGES, cached=cached))
         uploads = [Upload(Expanding("packages-$CELL"), _OWN_PACKAGES, _DAYS_BETWEEN_JOBS)] if kinds else []
         if exports_files:
             work.append(Run("Collect the test files", (*self._test_command, "--export", _OWN_FILES)))
@@ -125,6 +128,11 @@ class Steps:
         signs = [cell.settings.sign for cell in plan.cells if cell.settings.sign.packages]
         words = ("provisor", "release", _RELEASE, *self._manifest_args, "--pipeline", self.pipeline, *nightly)
         secrets = tuple(dict.fromkeys(name for sign in signs for name in sign.secrets))
+        if self.source.manifest.release.install:
+            words += ("--install-records", _PACKAGES)
+            if secrets:  # No package's code runs in the step that has them.
+                work.append(self._install_packages(_RELEASE, _PACKAGES))
+                words += ("--no-install",)
         work.append(Run("Check the release as a whole", words, secrets=secrets))
         upload = Upload(Expanding(self.pipeline), Expanding(_RELEASE), _DAYS_OF_RELEASE)
         return (*self._wrap("gather", None, work), upload)
@@ -148,6 +156,12 @@ class Steps:
             return ()
         words = ("provisor", "docs", *self._project_args, f"--{self.pipeline}", "--push")
         return self._wrap("docs", None, [Run("Build and push the docs", words, push_token=publishing.PAGES_TOKEN)])
+
+    def _install_packages(self, folder: str, records: str, *, cached: bool = False) -> Run:
+        """Return the step that runs the packages' code. It gets no secret, so it is not part of another step."""
+        words = ("provisor", "ci", "install", folder, "--records", records, *self._manifest_args)
+        nightly = ("--nightly",) * (self.pipeline == "nightly")
+        return Run("Install and import the packages", (*words, "--pipeline", self.pipeline, *nightly), cached)
 
     def _wrap(
         self, kind: JobKind, cell: Cell | None, work: Sequence[Step], *, history: bool = False

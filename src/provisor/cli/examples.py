@@ -63,6 +63,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "provisor ci generate --check --system github": "have the workflows drifted?",
     },
     "provisor ci select": {"provisor ci select --system github --since origin/main": "the matrices for this branch"},
+    "provisor ci install": {"provisor ci install dist --records build/installed": "do the packages import here?"},
     "provisor lock": {
         "provisor lock": "pin what is new, and keep the other pins",
         "provisor lock --upgrade": "pin the newest of everything",

@@ -118,7 +118,9 @@ def id_token_name(audience: str) -> str:
     return re.sub(r"[^A-Z0-9_]|^\d", "_", audience.upper()) + "_ID_TOKEN"
 
 
-RiskKind = Literal["package", "platform", "python", "architecture", "floor", "library", "symbol", "dependency", "size"]
+RiskKind = Literal[
+    "package", "platform", "python", "architecture", "floor", "instructions", "library", "symbol", "dependency", "size"
+]
 RISK_KINDS: tuple[RiskKind, ...] = get_args(RiskKind)
 DEFAULT_GROWTH = "20%"
 
@@ -147,6 +149,7 @@ class Release(Section):
     extra_files: tuple[PathPattern, ...] = key((), "Patterns for other required files. They may use `{version}`.")
     sdist: bool = key(True, "A release that has wheels must have an sdist.")
     rebuild: bool = key(True, "Build a wheel from the sdist, to check that it is complete.")
+    install: bool = key(True, "Install and import each package where it can run, in a release and in the pipelines.")
     previous: str | None = key(
         None, "What to compare with, if anything: a folder, a version on the index, or `latest`."
     )

@@ -6,21 +6,25 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Checks, Finding, Report, Severity, apply_waivers, check_waivers
 from provisor.audit.rules.contents import UNREADABLE
 from provisor.audit.validate import check_artifacts, load_artifacts, run_rules
-from provisor.manifest.loader import find_manifest, load_manifest
+from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
 from provisor.manifest.publishing import Accepted
 from provisor.manifest.values import origin
 from provisor.planning.artifacts import ExpectedFile
 from provisor.planning.model import Plan, Selection
 from provisor.planning.suites import check_filters, matches_filter
-from provisor.project.context import find_project_folder, load_templates
+from provisor.platforms.table import host_platform
+from provisor.project.context import find_project_folder, load_templates, manifest_path
 from provisor.project.plans import plan as make_plan
 from provisor.release.diff.model import Diff
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
+from provisor.release.installations import Installation, read_records
+from provisor.release.installing import InstallRun, is_safe_to_install, report_installations
 from provisor.release.inventory import Inventory, take_inventory
 from provisor.release.packages import read_release_file
 from provisor.release.previous.downloading import Downloader
@@ -45,6 +49,8 @@ from provisor.support.files import display, sha256_of, write_text
 from provisor.support.locks import cache_entry, locked
 from provisor.support.process import Runner
 from provisor.support.templates import Templates
+from provisor.toolchains.fetching import Fetcher
+from provisor.toolchains.lockfile import read_lock
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +68,13 @@ class ReleaseOptions:
     """`sdist`, `rebuild` and `sign` can only turn off what the manifest enables."""
     resolve: bool = False
     install: bool = False
+    """Install every package that is for this machine, and fail if the machine lacks what that needs."""
     strict: bool = False
     waivers: tuple[Waiver, ...] = ()
+    try_install: bool = True
+    """Without `install`: install what this machine can, unless the manifest's `release.install` is off."""
+    install_records: Path | str | None = None
+    """A folder with the records of `provisor ci install`. What they cover is not installed again."""
 
 
 def check_release(
@@ -87,7 +98,8 @@ def check_release(
         loaded = load_manifest(source, file)
         plan = make_plan(source, manifest=file, selection=options.selection, nightly=options.nightly)
         state = Folder.open(path, reporter, has_templates=bool(loaded.templates))
-        return _Run(state, source, loaded, plan, options, reporter).run(Path(scratch))
+        lock_file = manifest_path(source, file).with_name(LOCK_FILE)
+        return _Run(state, source, loaded, lock_file, plan, options, reporter).run(Path(scratch))
 
 
 def _find_project(folder: Path) -> Path:
@@ -100,6 +112,7 @@ class _Run:
     folder: Folder
     project: Path
     manifest: Manifest
+    lock_file: Path
     plan: Plan
     options: ReleaseOptions
     reporter: Reporter
@@ -107,6 +120,7 @@ class _Run:
     def run(self, scratch: Path) -> ReleaseResult:
         folder, context, extra_files = self.folder, self.plan.context, self.manifest.release.extra_files
         templates = self._check_settings()
+        records = read_records(Path(self.options.install_records)) if self.options.install_records else []
         previous = self._find_previous(scratch)
         folder.index = replace(
             folder.index,
@@ -117,7 +131,9 @@ class _Run:
             previous=previous.label if previous else None,
         )
         inventory = take_inventory(folder.path, self.plan, self._is_optional, extra_files, folder.sidecars)
-        validated, facts = self._validate(inventory)
+        artifacts, validated, facts = self._validate(inventory)
+        installations = self._install(artifacts, validated, records)
+        validated = validated.joined(report_installations(installations, self._checks.waivers))
         own = [*inventory.findings, *check_commits(facts, context.commit, display(folder.path))]
         own += self._rebuild(inventory, validated)
         diff = self._compare(previous, inventory, validated)
@@ -125,13 +141,17 @@ class _Run:
             own += self._sign(inventory, _hashes(validated))
             signed = {item.file: item.sha256 for item in folder.index.signings}
             if any(signed.get(file, sha256) != sha256 for file, sha256 in _hashes(validated).items()):
-                validated, facts = self._validate(inventory)
+                artifacts, validated, facts = self._validate(inventory)
+                if self.options.install:
+                    installations = self._install(artifacts, validated, records)
+                validated = validated.joined(report_installations(installations, self._checks.waivers))
                 diff = self._compare(previous, inventory, validated)
             own += folder.check_sidecars(_hashes(validated))
         report = self._merge_reports(validated, own, diff)
 
         with self.reporter.step("Write the report"):
-            files = sorted(self._index_files(inventory, _hashes(validated), facts), key=lambda item: item.file)
+            indexed = self._index_files(inventory, _hashes(validated), facts, _list_install_platforms(installations))
+            files = sorted(indexed, key=lambda item: item.file)
             index = replace(folder.index, ok=report.ok, artifacts=tuple(files), toolchains=list_toolchains(facts))
             index = replace(index, commit=find_commit(facts, context.commit), edits=find_edits(facts))
             result = ReleaseResult(index=index, report=report, inventory=inventory, facts=facts, diff=diff)
@@ -157,7 +177,7 @@ class _Run:
     @property
     def _checks(self) -> Checks:
         options, waivers = self.options, (*self.manifest.waivers, *self.options.waivers)
-        return Checks(resolve=options.resolve, install=options.install, strict=options.strict, waivers=waivers)
+        return Checks(resolve=options.resolve, strict=options.strict, waivers=waivers)
 
     def _is_optional(self, expected: ExpectedFile) -> bool:
         if expected.cell is None:
@@ -192,12 +212,37 @@ class _Run:
             self.reporter.note(f'No previous release was found for "{given}", so nothing is compared.')
         return previous
 
-    def _validate(self, inventory: Inventory) -> tuple[Report, dict[str, PackageFacts]]:
+    def _validate(self, inventory: Inventory) -> tuple[list[Artifact], Report, dict[str, PackageFacts]]:
         with self.reporter.step("Validate"):
             paths = [package.fetch() for package in inventory.packages]
             artifacts = load_artifacts(paths, self.plan, self.reporter, FACT_FILES)
             report = run_rules(artifacts, self.plan, self._checks, self.reporter)
-            return report, {artifact.path.name: collect_facts(artifact) for artifact in artifacts}
+            return artifacts, report, {artifact.path.name: collect_facts(artifact) for artifact in artifacts}
+
+    def _install(
+        self, artifacts: Sequence[Artifact], validated: Report, records: Sequence[Installation]
+    ) -> dict[str, list[Installation]]:
+        """Return each package's installations by its path: those that other jobs recorded, or else one made now."""
+        is_required, is_default = self.options.install, self.options.try_install and self.manifest.release.install
+        if not (is_required or is_default or records):
+            self.reporter.note("Installing is turned off, so no package is installed.")
+            return {}
+        failed = {item.artifact for item in validated.findings if item.severity is Severity.ERROR}
+        lock = read_lock(self.lock_file) if is_default else None
+        fetcher = Fetcher(host_platform(), Runner(self.reporter), lock, offline=True)
+        run = InstallRun(artifacts, self.manifest, self.plan, fetcher, self.reporter)
+        installations = {}
+        for artifact in artifacts:
+            signing = self.folder.find_signing(artifact.path.name, artifact.sha256)
+            hashes = (artifact.sha256, signing and signing.unsigned_sha256)
+            recorded = [item for item in records if item.sha256 in hashes]
+            done = [item for item in recorded if item.platform]
+            is_wanted = is_required or (is_default and not done and str(artifact.path) not in failed)
+            new = run.install(artifact, is_required=is_required) if is_wanted and is_safe_to_install(artifact) else None
+            if new and (new.platform or not done):
+                done.append(new)
+            installations[str(artifact.path)] = done or recorded
+        return installations
 
     def _rebuild(self, inventory: Inventory, validated: Report) -> Iterator[Finding]:
         sdist = next((package for package in inventory.packages if package.kind == "sdist"), None)
@@ -268,7 +313,11 @@ class _Run:
         return list(self.folder.sign(commands, hashes, self.project.absolute(), validate, Runner(self.reporter)))
 
     def _index_files(
-        self, inventory: Inventory, hashes: Mapping[str, str], facts: Mapping[str, PackageFacts]
+        self,
+        inventory: Inventory,
+        hashes: Mapping[str, str],
+        facts: Mapping[str, PackageFacts],
+        installed: Mapping[str, tuple[str, ...]],
     ) -> Iterator[IndexedFile]:
         def index_extra(file: str, package: str | None) -> IndexedFile:
             path = self.folder.path / file
@@ -290,9 +339,17 @@ class _Run:
                 sha256=hashes[package.file],
                 cuda=self._toolkit_major(expected, "cuda", inspection),
                 signed=bool(signing and (signing.sidecars or signing.sha256 != signing.unsigned_sha256)),
+                installed=installed.get(package.file, ()),
             )
             names = [name for name, _ in signing.sidecars] if signing else []
             yield from (index_extra(name, package.file) for name in names if (self.folder.path / name).is_file())
+
+
+def _list_install_platforms(installations: Mapping[str, Sequence[Installation]]) -> dict[str, tuple[str, ...]]:
+    return {
+        Path(path).name: tuple(sorted({item.platform for item in attempts if item.platform and item.ok}))
+        for path, attempts in installations.items()
+    }
 
 
 def _hashes(report: Report) -> dict[str, str]:

@@ -32,6 +32,8 @@ class IndexedFile:
     signed: bool = False
     signature_of: str | None = None
     """For a file that the signing command left beside a package, that package's file."""
+    installed: tuple[str, ...] = ()
+    """The platforms on which it was installed and loaded without an error."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +157,8 @@ def _parse_signing(entry: object) -> Signing:
 
 
 def _parse_file(entry: object) -> IndexedFile:
-    item = _create(IndexedFile, entry)
+    installed = _read_field(entry, "installed", list, optional=True) or ()
+    item = _create(IndexedFile, entry, installed=tuple(map(str, installed)))
     if not is_inner_path(item.file):
         raise ValueError(f"{json.dumps(item.file)} is not a path inside the folder")
     if not re.fullmatch("[0-9a-f]{64}", item.sha256):

@@ -138,6 +138,8 @@ def _make_hidden_job(job: Job, pipeline: Pipeline, *, is_child: bool) -> dict[st
             **({"PROVISOR_CACHE_DIR": f"$CI_PROJECT_DIR/{_CACHE}"} if cached else {}),
             **(_DOCKER if docker else {}),
         },
+        # Every job gets a variable, unless the variable is restricted to an environment.
+        "environment": {"name": job.kind, "action": "access"} if job.kind in ("publish", "docs") else None,
         "id_tokens": {name: {"aud": audience} for step in job.runs for name, audience in step.id_tokens},
         "services": ["docker:dind"] * docker,
         "cache": _CACHE if cached else None,

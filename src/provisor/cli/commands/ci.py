@@ -1,9 +1,17 @@
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from provisor.ci.generate import generate_pipelines, select_jobs
 from provisor.cli.output import printable
-from provisor.cli.parsing import Parser, add_project, add_verbosity
+from provisor.cli.parsing import (
+    Parser,
+    add_optional_project,
+    add_project,
+    add_selection,
+    add_verbosity,
+    selection_fields,
+)
 from provisor.cli.terminal import terminal
 from provisor.registry import CI_SYSTEMS
 from provisor.support.errors import UsageError, WorkError, suggest
@@ -13,12 +21,13 @@ from provisor.support.process import quote
 _ACTIONS = {
     "generate": "write the pipelines at the top of the repository, or check them",
     "select": "in a pull request's first job: print the jobs that the change affects",
+    "install": "in a build job: install and import the packages that this machine can run, and record that",
 }
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_commands("action", _ACTIONS)
-    for action in parser.commands.values():
+    for action in (parser.commands["generate"], parser.commands["select"]):
         add_project(action)
         add_verbosity(action, runs_commands=False)
     add = parser.commands["generate"].add_argument
@@ -27,6 +36,12 @@ def add_arguments(parser: Parser) -> None:
     add = parser.commands["select"].add_argument
     add("--system", required=True, choices=tuple(CI_SYSTEMS), help="the CI system to format them for (required)")
     add("--since", metavar="REV", help="the base of the change (default, or if empty: every cell)")
+    install = parser.commands["install"]
+    install.add_argument("folder", type=Path, metavar="FOLDER", help="the packages")
+    install.add_argument("--records", type=Path, required=True, metavar="DIR", help="where the record goes (required)")
+    add_optional_project(install, "the manifest, if it is not the project's provisor.yaml")
+    add_verbosity(install)
+    add_selection(install)
 
 
 def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
@@ -41,7 +56,7 @@ def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
 
 
 def run(args: Namespace) -> int:
-    return _generate(args) if args.action == "generate" else _select(args)
+    return {"generate": _generate, "select": _select, "install": _install}[args.action](args)
 
 
 def _generate(args: Namespace) -> int:
@@ -73,3 +88,22 @@ def _select(args: Namespace) -> int:
         )
     sys.stdout.buffer.write(text.encode())
     return 0
+
+
+def _install(args: Namespace) -> int:
+    from provisor.ci.install import install_packages
+    from provisor.cli.findings import print_report
+    from provisor.planning.model import Selection
+
+    with terminal(args, "Install") as reporter:
+        report = install_packages(
+            args.folder,
+            args.records,
+            project=args.project,
+            manifest=args.manifest,
+            selection=Selection(**selection_fields(args)),
+            nightly=args.nightly,
+            reporter=reporter,
+        )
+    print_report(report, quiet=args.quiet)
+    return 0 if report.ok else 1

@@ -31,6 +31,8 @@ def add_arguments(parser: Parser) -> None:
     add_optional_project(parser, "the manifest, if it is not the project's provisor.yaml")
     add("--no-sdist", action="store_true", help="do not require an sdist")
     add("--no-rebuild", action="store_true", help="do not build a wheel from the sdist")
+    add("--no-install", action="store_true", help="do not install and import the packages that run on this machine")
+    add("--install-records", type=Path, metavar="DIR", help="count what `provisor ci install` recorded there")
     add("--no-sign", action="store_true", help="do not run the manifest's sign.packages")
     add("--json", action="store_true", help="print one JSON document: the index, the findings and the diff")
     add_verbosity(parser)
@@ -45,6 +47,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Namespace) -> int:
+    if args.install and args.no_install:
+        raise UsageError("--install and --no-install contradict each other. Leave one of them out.")
     options = ReleaseOptions(
         selection=Selection(**selection_fields(args)),
         nightly=args.nightly,
@@ -57,6 +61,8 @@ def run(args: Namespace) -> int:
         sign=not args.no_sign,
         resolve=args.resolve,
         install=args.install,
+        try_install=not args.no_install,
+        install_records=args.install_records,
         strict=args.strict,
         waivers=parse_waivers(args),
     )
@@ -71,6 +77,8 @@ def run(args: Namespace) -> int:
         annotate(result.report, beside_json=True)
     else:
         print_report(result.report, quiet=args.quiet)
+        if not args.quiet and (installed := sum(bool(item.installed) for item in index.artifacts)):
+            print(f"Installed and loaded {format_count(installed, 'package')}.")
         verdict = (
             f"is ready to publish, in {format_count(len(index.artifacts), 'file')}" if index.ok else "is not ready"
         )

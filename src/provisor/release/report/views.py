@@ -167,6 +167,8 @@ def release_view(result: ReleaseResult) -> ReportView:
     inspections = {file: facts.inspection for file, facts in result.facts.items()}
     # A risk that does not fail the release is shown with the changes instead.
     findings = [item for item in report.findings if not (item.rule.startswith(RULE_PREFIX) and item.severity == "note")]
+    installable = sum(package.is_installable for package in result.inventory.packages)
+    installed = sum(bool(item.installed) for item in index.artifacts)
     facts = [
         ("Files", f"{len(index.artifacts)}, {size_text(sum(item.size for item in index.artifacts))}"),
         ("Findings", tally(findings) or "none"),
@@ -176,15 +178,18 @@ def release_view(result: ReleaseResult) -> ReportView:
             if (signed := sum(item.signed for item in index.artifacts))
             else []
         ),
+        *([("Installed", f"{installed} of {format_count(installable, 'package')}")] if installable else []),
         *([("Commit", index.commit[:12])] if index.commit else []),
         *([("Uncommitted edits", shorten_edits(index.edits))] if index.edits else []),
     ]
     files = [
         (item.file, item.kind + ", signed" * item.signed, size_text(item.size), item.sha256) for item in index.artifacts
     ]
+    installations = [(item.file, ", ".join(item.installed)) for item in index.artifacts if item.installed]
     tools = [(tool.name, tool.version or "", f"{len(tool.files)}") for tool in index.toolchains]
     tables = [
         Table("Files", ("File", "Kind", "Size", "SHA-256"), files, ("path", "text", "number", "hash")),
+        Table("Installed", ("Package", "Installed and loaded on"), installations, ("path", "text")),
         Table("Toolchains", ("Tool", "Version", "Wheels"), tools, ("text", "text", "number")),
     ]
     return ReportView(

@@ -28,7 +28,8 @@ def edited(path, change):
         {"hashed": "sha512"},
         {
             "files": {
-                "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nrun = demo:main [x]\n\n[other]\na = demo"
+                "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nrun = demo:main [x]\n\n[other]\na = demo",
+                "demo/__init__.py": "def main(): pass",
             }
         },
         {"after": {"demo/": "", f"{RECORD}.jws": "{}"}},

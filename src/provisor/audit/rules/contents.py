@@ -14,6 +14,7 @@ from provisor.support.files import size_text
 
 UNREADABLE = ("archive-corrupt", "archive-limit")
 """The rules that can report on an archive whose members were not read."""
+_LONGEST_POSIX_PATH, _LONGEST_NAME = 4096, 255
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
 
 
@@ -40,11 +41,24 @@ def archive_is_within_the_limits(artifact: Artifact) -> Iterator[Problem]:
 
 @rule("archive-duplicate", Severity.ERROR)
 def names_are_unique(artifact: Artifact) -> Iterator[Problem]:
-    """Two members have one name, so which of them gets installed depends on the installer."""
+    """Two members have one name, so which of them gets installed depends on the installer; or a file and a folder
+    have one name, so the package cannot be unpacked. In a wheel, this also holds once `.data` is spread."""
     for path, count in Counter(posixpath.normpath(member.path) for member in artifact.members).items():
         if count > 1:
             fix = "Pack into a new file; do not append to an old one."
             yield Problem(path, f"is in the archive {count} times", fix)
+    installed: dict[str, Member] = {}
+    for member in artifact.files.values():
+        path = (to_site_path(member.path) if artifact.kind == "wheel" else None) or member.path
+        other = installed.setdefault(path, member)
+        if other is not member:
+            severity = Severity.WARNING if other.digests.get("sha256") == member.digests.get("sha256") else None
+            yield Problem(member.path, f"is installed at the same path as {other.path}", "Keep one.", severity)
+    folders = {path.rpartition("/")[0] for path in (*installed, *artifact.folders)}
+    while folders:
+        for path in sorted(path for path in folders & installed.keys() if not installed[path].link):
+            yield Problem(installed[path].path, "is a file, and a folder has the same name", "Rename one of them.")
+        folders = {path.rpartition("/")[0] for path in folders if "/" in path and len(path) < _LONGEST_POSIX_PATH}
 
 
 @rule("archive-path", Severity.ERROR)
@@ -86,7 +100,6 @@ _LEFTOVERS = {
 }
 _COMMON_NAMES = frozenset("app build cli data dist doc docs example examples lib scripts src test tests venv".split())  # noqa: SIM905
 _LARGE = 100_000
-_MODULE = re.compile(r"([^./]+)(\.pyi?|(\.[\w-]+)?\.(so|pyd))")
 _LONGEST_PATH = 200  # Leaves room for site-packages within Windows' 260 characters.
 _REFUSED_LETTER = re.compile(r'[<>:"|?*]')
 _DEVICE = re.compile(r"/(?i:con|prn|aux|nul|com\d|lpt\d)(\.|/|$)")
@@ -101,7 +114,7 @@ _SYNONYMS = [
 ]
 
 
-def _find_site_members(artifact: Artifact) -> dict[str, Member]:
+def find_site_members(artifact: Artifact) -> dict[str, Member]:
     """Return the members that a wheel puts on Python's path, keyed by their path below site-packages."""
     paths = ((to_site_path(member.path), member) for member in artifact.members)
     return {path: member for path, member in paths if path and ".dist-info/" not in path}
@@ -131,7 +144,7 @@ def only_what_is_meant_is_packed(artifact: Artifact) -> Iterator[Problem]:
         for path in filter(re.compile(pattern).search, own):
             yield Problem(path[1:], f"is {what}", "Leave it out of the package.")
     if artifact.kind == "wheel":
-        members = reversed(_find_site_members(artifact).items())
+        members = reversed(find_site_members(artifact).items())
         tops = {path.partition("/")[0].removesuffix(".py"): member for path, member in members}
         for top in sorted((_COMMON_NAMES | {"__init__"}) & tops.keys() - {escape_name(artifact.name or "")}):
             message = f'puts "{top}" at the top of site-packages, where it collides with other packages'
@@ -150,42 +163,12 @@ def large_files_are_stored_once(artifact: Artifact) -> Iterator[Problem]:
         yield Problem(first.path, message, "Keep one copy.")
 
 
-@rule("wheel-layout", Severity.NOTE, "wheel")
-def modules_are_where_python_looks(artifact: Artifact) -> Iterator[Problem]:
-    """Signs that a wheel was packed from the wrong folder: it has no files or no modules; it has a file that is not
-    a module, a folder with no module, or several packages at the top; a module's path is not a valid name; or binaries
-    are in `purelib`. Each can be intended, as in a wheel that only has dependencies."""
-    library, fix = (
-        _find_site_members(artifact),
-        "If that is not meant, correct the list of packages or the install folder.",
-    )
-    if not library:
-        has_other = any(".dist-info/" not in path for path in artifact.files)
-        yield Problem(None, "puts nothing on Python's path" if has_other else "has nothing but its metadata", fix)
-    modules = [path for path in library if _MODULE.fullmatch(path.rpartition("/")[2])]
-    tops = {path.partition("/")[0] + "/" * ("/" in path) for path in library}
-    with_modules = {path.partition("/")[0] + "/" * ("/" in path) for path in modules}
-    for top in sorted(tops - with_modules):
-        # Repair tools' folders have a dot in their names so that nothing imports them.
-        if not top.endswith((".pth", ".libs/", ".dylibs/", ".scripts/")):
-            what = "contains no module" if top.endswith("/") else "is not a module"
-            yield Problem(top, f"is at the top of site-packages, and {what}", fix)
-    public = sorted(top for top in with_modules if not top.startswith("_") and "." not in top.removesuffix(".py"))
-    if len(public) > 1:
-        yield Problem(None, f"has several top-level packages: {format_list(public)}", fix)
-    sources = (path for path in modules if path.endswith(".py"))
-    if unreachable := [path for path in sources if not all(map(str.isidentifier, path[:-3].split("/")))]:
-        yield Problem(None, f"has modules that no import statement can name: {format_list(unreachable)}", fix)
-    for member in artifact.binaries:
-        if re.match(r"[^/]+\.data/purelib/", member.path):
-            yield Problem(member.path, "is a binary in purelib", "Put it in platlib.")
-
-
 @rule("path-portable", Severity.WARNING)
 def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
     """Two paths differ only by case, so one is lost on Windows and macOS; or a path is too long or has a name that
     Windows refuses. These are notes in a package for Linux alone. Spaces, characters outside ASCII, and two
-    spellings of one extension (`.yml` and `.yaml`) are always notes."""
+    spellings of one extension (`.yml` and `.yaml`) are always notes. A name of more than 255 characters is an error,
+    since no system can create it."""
     is_linux = bool(artifact.link_graphs) and all(graph.target.system == "linux" for graph in artifact.link_graphs)
     severity, fix = Severity.NOTE if is_linux else None, "Rename it."
     folded: dict[str, str] = {}
@@ -193,7 +176,10 @@ def paths_work_on_every_system(artifact: Artifact) -> Iterator[Problem]:
         if (other := folded.setdefault(path.casefold(), path)) != path:
             yield Problem(path, f"differs from {other} only by case", fix, severity)
         if len(path) > _LONGEST_PATH:
-            yield Problem(path, f"is longer than {_LONGEST_PATH} characters", fix, severity)
+            if max(map(len, path.split("/"))) > _LONGEST_NAME:
+                yield Problem(path, f"has a name of more than {_LONGEST_NAME} characters", fix, Severity.ERROR)
+            else:
+                yield Problem(path, f"is longer than {_LONGEST_PATH} characters", fix, severity)
         if _REFUSED_LETTER.search(path) or _DEVICE.search(f"/{path}"):
             yield Problem(path, "has a name that Windows refuses", fix, severity)
     for what, paths in (
@@ -245,5 +231,6 @@ def names_agree(artifact: Artifact) -> Iterator[Problem]:
 @rule("metadata-invalid", Severity.ERROR, *INSTALLABLE_KINDS)
 def metadata_can_be_read(artifact: Artifact) -> Iterator[Problem]:
     """`METADATA`, `WHEEL` or the nuspec is absent or lacks a required field, or a name, a version or a
-    requirement in it, or a script's entry point, does not parse. Installers refuse the package."""
+    requirement in it, or a script's entry point, does not parse. Or no Python accepts a wheel's tags, or
+    `Requires-Python` excludes all that do. Installers refuse the package."""
     return artifact.reader.check_metadata(artifact)

@@ -139,3 +139,29 @@ def test_retagged_and_local_wheels(tmp_path):
     assert "PyPI refuses" in said("tag-local", local)
     renamed = local.rename(tmp_path / f"demo-1.0-py3-none-{LINUX}.whl")
     assert (found(renamed), said("tag-local", renamed)) == (warnings("tag-mismatch"), "")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "tag", "is_imported"),
+    [
+        ("cpython-312-x86_64-linux-gnu.so", f"cp312-cp312-{LINUX}", True),
+        ("cpython-312-aarch64-linux-gnu.so", f"cp312-cp312-{LINUX}", False),
+        ("cpython-312-darwin.so", f"cp312-cp312-{LINUX}", False),
+        ("pyd", f"cp312-cp312-{LINUX}", False),
+        ("cpython-312-x86_64-linux-musl.so", "cp312-cp312-musllinux_1_2_x86_64", True),
+        ("cpython-312-x86_64-linux-gnu.so", "cp312-cp312-musllinux_1_2_x86_64", False),
+        ("cpython-310-x86_64-linux-gnu.so", "cp310-cp310-musllinux_1_2_x86_64", True),
+        ("abi3-x86_64-linux-gnu.so", f"cp315-abi3-{LINUX}", True),
+        ("abi3-x86_64-linux-gnu.so", f"cp312-abi3-{LINUX}", False),
+    ],
+)
+def test_platform_in_the_name(suffix, tag, is_imported, cc, tmp_path):
+    files = {f"demo/ext.{suffix}": cc("ext.so", "-nostdlib", source=MODULE)}
+    assert found(wheel(tmp_path, files, tag=tag)) == (set() if is_imported else errors("tag-abi"))
+
+
+@pytest.mark.parametrize(("dll", "is_pythons"), [("python3.dll", True), ("bindings.abi3.dll", False)])
+def test_only_symbols_from_python_must_be_stable(dll, is_pythons, cc, tmp_path):
+    source = "void *PyCode_NewEmpty(void); __declspec(dllexport) void *PyInit_ext(void) { return PyCode_NewEmpty(); }"
+    module = cc("ext.dll", import_library(tmp_path, dll, "PyCode_NewEmpty"), source=source, target="x86_64-windows-gnu")
+    assert bool(said("tag-abi", wheel(tmp_path, {"demo/ext.pyd": module}, tag="cp311-abi3-win_amd64"))) == is_pythons

@@ -21,6 +21,30 @@ class Need:
 
 
 @dataclass(frozen=True)
+class PageAlignment:
+    """How an ELF file's segments are aligned."""
+
+    largest_page: int
+    """The largest page size, up to 64 kB, with which they can be mapped."""
+    declared: int
+    """The smallest p_align."""
+    is_consistent: bool
+    """Whether each segment's offset and address agree modulo its own p_align."""
+
+
+@dataclass(frozen=True)
+class ThreadStorage:
+    """An ELF file's thread-local storage (TLS). The initial-exec model needs a place in each thread's static block."""
+
+    size: int = 0
+    align: int = 1
+    is_static: bool = False
+    """Whether it uses that model for its own variables."""
+    static_imports: tuple[str, ...] = ()
+    """The variables of other libraries for which it uses that model."""
+
+
+@dataclass(frozen=True)
 class GpuCode:
     """All of a binary's device code of one kind for one architecture."""
 
@@ -71,6 +95,12 @@ class Binary:
     """All of them, if any name was asked for."""
     executable_stack: bool | None = None
     """None when the file does not say."""
+    alignment: PageAlignment | None = None
+    tls: ThreadStorage = field(default_factory=ThreadStorage)
+    """Read only with the symbols, as is `signature_fault`."""
+    refuses_dlopen: bool = False
+    signature_fault: str | None = None
+    """What is wrong with the code signature of an arm64 binary for macOS, which must have one."""
     isa_level: int = 0
     """The x86-64 level, 1 to 4, that the file says it needs."""
     debug_size: int = 0

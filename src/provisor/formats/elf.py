@@ -12,6 +12,7 @@ from typing import NamedTuple
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need, list_device_code_sections, read_device_code
 from provisor.formats.elf_file import PT_LOAD, ElfFile, open_elf, read_dynamic
+from provisor.formats.elf_loading import read_alignment, read_thread_storage
 from provisor.formats.elf_symbols import read_symbols, read_versions
 from provisor.formats.region import Region
 from provisor.formats.symbols import SymbolFields
@@ -41,7 +42,7 @@ _PT_INTERP, _PT_NOTE = 3, 4
 _PT_GNU_STACK, _PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
 _SHT_NOBITS, _SHT_DYNSYM, _SHN_XINDEX = 8, 11, 0xFFFF
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_DEBUG, _DT_RUNPATH, _DT_FLAGS_1 = 1, 14, 15, 21, 29, 0x6FFFFFFB
-_PF_X, _DF_1_PIE = 1, 0x08000000
+_PF_X, _DF_1_NOOPEN, _DF_1_PIE = 1, 0x40, 0x08000000
 _NT_GNU_PROPERTY_TYPE_0, _GNU_PROPERTY_X86_ISA_1_NEEDED = 5, 0xC0008002
 _NT_ANDROID_TYPE_IDENT = 1
 
@@ -123,6 +124,7 @@ def _add_segments(binary: Binary, elf: ElfFile) -> Binary:
     return replace(
         binary,
         system=system,
+        alignment=read_alignment(elf),
         isa_level=level,
         android_api=android_api,
         executable_stack=bool(stack.flags & _PF_X) if stack else None,
@@ -187,6 +189,8 @@ def _add_dynamic(binary: Binary, elf: ElfFile, sections: list[_Section], prefixe
         rpath=_split_path(text(_DT_RPATH)),
         runpath=_split_path(text(_DT_RUNPATH)),
         defined_versions=tuple(versions.defined.values()),
+        refuses_dlopen=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NOOPEN),
+        tls=read_thread_storage(dynamic, binary.machine) if prefixes else binary.tls,
         **(read_symbols(dynamic, versions, size, prefixes) if prefixes else SymbolFields()),
     )
 

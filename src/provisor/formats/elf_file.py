@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from struct import Struct
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class Segment(NamedTuple):
     address: int
     size: int
     align: int
+    memory_size: int
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,8 @@ def _read_segments(elf: ElfFile, offset: int, size: int, count: int) -> tuple[Se
         raise FormatError("has program headers of the wrong size")
     rows = elf.file.part(offset, count * size, "program headers").records(layout)
     if elf.bits == 64:
-        return tuple(Segment(row[0], row[1], row[2], row[3], row[5], row[7]) for row in rows)
-    return tuple(Segment(row[0], row[6], row[1], row[2], row[4], row[7]) for row in rows)
+        return tuple(Segment(row[0], row[1], row[2], row[3], row[5], row[7], row[6]) for row in rows)
+    return tuple(Segment(row[0], row[6], row[1], row[2], row[4], row[7], row[5]) for row in rows)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,13 @@ class DynamicSection:
     tags: Mapping[int, int]
     """The last value of each tag."""
     strings: Region
+
+    @cached_property
+    def relocations(self) -> set[tuple[int, int]]:
+        """Each distinct symbol index and type, without the relative relocations at the start of a table."""
+        tables = _list_relocation_tables(self.elf, self.tags)
+        infos = {info for table, fields in tables for (info,) in table.records(fields)}
+        return {divmod(info, 1 << (32 if self.elf.bits == 64 else 8)) for info in infos}
 
 
 def read_dynamic(elf: ElfFile) -> DynamicSection | None:
@@ -101,10 +110,7 @@ def read_dynamic(elf: ElfFile) -> DynamicSection | None:
 
 
 def read_relocations(dynamic: DynamicSection) -> set[tuple[int, int]]:
-    """Return each distinct symbol index and type, skipping the relative relocations at the start of a table."""
-    elf, tags = dynamic.elf, dynamic.tags
-    infos = {info for table, fields in _list_relocation_tables(elf, tags) for (info,) in table.records(fields)}
-    return {divmod(info, 1 << (32 if elf.bits == 64 else 8)) for info in infos}
+    return dynamic.relocations
 
 
 def _list_relocation_tables(elf: ElfFile, tags: Mapping[int, int]) -> Iterator[tuple[Region, Struct]]:

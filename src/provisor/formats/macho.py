@@ -6,6 +6,7 @@ from struct import Struct
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary, Need
+from provisor.formats.macho_signature import LC_CODE_SIGNATURE, check_signature
 from provisor.formats.macho_symbols import LC_OPTIONAL, LC_REQUIRED, read_symbols
 from provisor.formats.region import Region
 from provisor.formats.symbols import SymbolFields
@@ -95,6 +96,8 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
     symbols = read_symbols(file, commands, order, is_64_bit, prefixes) if has_symbols else SymbolFields()
     # A library for both macOS and Mac Catalyst has a version for each.
     system = "macos" if "macos" in versions else next(iter(versions), "macos")
+    must_be_signed = has_symbols and (system, machine) == ("macos", "aarch64")
+    signature = next((body for command, body in commands if command == LC_CODE_SIGNATURE), None)
     return Binary(
         format="macho",
         machine=machine,
@@ -105,6 +108,7 @@ def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:
         rpath=tuple(names[_LC_RPATH]),
         interpreter=next(iter(names[_LC_LOAD_DYLINKER]), None),
         debug_size=debug_size,
+        signature_fault=check_signature(file, signature, order) if must_be_signed else None,
         minimum_os=(versions[system] >> 16, versions[system] >> 8 & 0xFF) if versions else None,
         **symbols,
     )

@@ -150,8 +150,26 @@ def is_extension(file_name: str, binary: Binary) -> bool:
         return False
     module = file_name.partition(".")[0]
     # A library such as libtorch_python may contain the entry point of a module that has another name.
-    has_entry = any(prefix + module in binary.exports for prefix in ENTRY_POINTS)
-    return has_entry or file_name.endswith(".pyd") or bool(_SUFFIX.search(file_name))
+    has_entry = not binary.exports.isdisjoint(list_entry_points(module))
+    is_package = module == "__init__" and any(name.startswith(ENTRY_POINTS) for name in binary.exports)
+    return has_entry or is_package or is_tagged_module_file(file_name)
+
+
+def list_entry_points(module: str) -> tuple[str, str]:
+    """Return the names of a module's initialization function (PEP 489) and export hook (PEP 793)."""
+    ending = f"_{module}" if module.isascii() else f"U_{module.encode('punycode').decode().replace('-', '_')}"
+    return f"PyInit{ending}", f"PyModExport{ending}"
+
+
+def is_tagged_module_file(file_name: str) -> bool:
+    """Return whether the name has a suffix that only extension modules have."""
+    return file_name.endswith(".pyd") or bool(_SUFFIX.search(file_name))
+
+
+def is_module_file(file_name: str) -> bool:
+    """Return whether some Python would take a file of this name for an extension module."""
+    suffix = file_name[len(file_name.partition(".")[0]) :]
+    return suffix in (".so", ".pyd") or bool(_SUFFIX.fullmatch(suffix))
 
 
 def parse_abi_tag(abi: str) -> Interpreter | None:

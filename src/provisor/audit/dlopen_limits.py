@@ -1,0 +1,102 @@
+"""Finds the libraries that load when a program starts, and that dlopen refuses."""
+
+from collections.abc import Iterator, Sequence
+
+from provisor.audit.artifact import Artifact
+from provisor.audit.findings import Severity
+from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.python_modules import PythonModules, to_module_name
+from provisor.audit.registry import Problem, format_list
+
+# The surplus in glibc's elf/dl-tls.c. The block is rounded up to its alignment, which may leave a little more.
+_GLIBC_STATIC_TLS, _GLIBC_TLS_ALIGNMENT = 1664, 64
+_TLS_FIX = "Compile it without -ftls-model=initial-exec or that attribute, or make its thread-local data smaller."
+
+
+def check_dlopen_limits(artifact: Artifact, graph: LinkGraph) -> Iterator[Problem]:
+    libraries = [item for item in graph.loadable if item.binary.kind == "library"]
+    if not any(_check_loaded(graph, libraries, Severity.ERROR)):
+        return
+    linked = {edge.found.member for edge in graph.edges if edge.found}
+    opened = [item for item in libraries if item.is_extension or item.member not in linked]
+    problems: dict[str | None, Problem] = {}
+    for roots in _list_groups(artifact, graph, opened):
+        severity = Severity.ERROR if roots[0].member in graph.core else Severity.WARNING
+        for problem in _check_loaded(graph, list_loaded_with(graph, roots), severity):
+            problems.setdefault(problem.member, problem)
+    yield from problems.values()
+
+
+def list_loaded_with(graph: LinkGraph, roots: Sequence[InstalledBinary]) -> list[InstalledBinary]:
+    """Return the roots and all of the package's libraries that they need."""
+    needs: dict[str, list[InstalledBinary]] = {}
+    for edge in graph.edges:
+        if edge.found:
+            needs.setdefault(edge.dependent.member, []).append(edge.found)
+    loaded, seen = list(roots), {item.member for item in roots}
+    for item in loaded:
+        new = {other.member: other for other in needs.get(item.member, ()) if other.member not in seen}
+        loaded += new.values()
+        seen.update(new)
+    return loaded
+
+
+def _list_groups(
+    artifact: Artifact, graph: LinkGraph, opened: Sequence[InstalledBinary]
+) -> Iterator[list[InstalledBinary]]:
+    """Yield the libraries that are opened in one process, the required ones first."""
+    required = [item for item in opened if item.member in graph.core]
+    yield from ([item] for item in required)
+    if required[1:] and _sum_sizes(_list_static(list_loaded_with(graph, required))) > _GLIBC_STATIC_TLS:
+        modules = PythonModules(artifact)
+        extensions = {to_module_name(item.member): item for item in required if item.is_extension}
+        for package in (name for name in modules.sources if "." not in name):
+            if imported := [extensions[name] for name in _list_imported(modules, package) if name in extensions]:
+                yield imported
+    yield from ([item] for item in opened if item.member not in graph.core)
+
+
+def _list_imported(modules: PythonModules, module: str) -> list[str]:
+    """Return the modules that importing this one always imports."""
+    found, seen = [module], {module}
+    for name in found:
+        imports = [item.module for item in modules.list_imports(name) if item.is_unconditional]
+        found += (new := [other for other in dict.fromkeys((name.rpartition(".")[0], *imports)) if other not in seen])
+        seen.update(new)
+    return found
+
+
+def _list_static(loaded: Sequence[InstalledBinary]) -> list[InstalledBinary]:
+    """Return the libraries whose TLS must be static, for their own code or for another library's."""
+    names = {name for item in loaded for name in item.binary.tls.static_imports}
+    return [
+        item
+        for item in loaded
+        if item.binary.tls.size and (item.binary.tls.is_static or any(map(item.binary.symbols.defines, names)))
+    ]
+
+
+def _sum_sizes(static: Sequence[InstalledBinary]) -> int:
+    return sum(-(-item.binary.tls.size // item.binary.tls.align) * item.binary.tls.align for item in static)
+
+
+def _check_loaded(graph: LinkGraph, loaded: Sequence[InstalledBinary], severity: Severity) -> Iterator[Problem]:
+    static = _list_static(loaded)
+    if graph.target.libc == "musl" or graph.target.system == "android":
+        for item in static:
+            message = f"uses initial-exec TLS, which dlopen refuses on {graph.target.libc or 'Android'}"
+            yield Problem(item.member, message, "Compile it with -ftls-model=global-dynamic.", severity)
+        return
+    for item in loaded:
+        if item.binary.refuses_dlopen:
+            yield Problem(item.member, "is linked with -z nodlopen", "Link it without that flag.", severity)
+    for item in static:
+        if (align := item.binary.tls.align) > _GLIBC_TLS_ALIGNMENT:
+            message = f"has initial-exec TLS aligned to {align} bytes, and glibc allows {_GLIBC_TLS_ALIGNMENT}"
+            yield Problem(item.member, message, _TLS_FIX, severity)
+    if (size := _sum_sizes(static)) > _GLIBC_STATIC_TLS:
+        largest, *others = sorted(static, key=lambda item: -item.binary.tls.size)
+        together = f" together with {format_list([item.name for item in others])}" if others else ""
+        message = f"needs {size:,} bytes of static TLS{together}, and glibc reserves {_GLIBC_STATIC_TLS:,} for dlopen"
+        may_fit = size < _GLIBC_STATIC_TLS + _GLIBC_TLS_ALIGNMENT
+        yield Problem(largest.member, message, _TLS_FIX, Severity.WARNING if may_fit else severity)

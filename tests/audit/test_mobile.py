@@ -1,5 +1,7 @@
 """Android and iOS wheels, from small linked libraries."""
 
+import struct
+
 import pytest
 
 from kit import linux_only
@@ -7,7 +9,8 @@ from kit.packages import MODULE, errors, found, said, warnings, wheel
 
 pytestmark = linux_only
 CALLS_PYTHON = "void *PyLong_FromLong(long); void *PyInit_ext(void) { return PyLong_FromLong(1); }"
-ANDROID, IPHONE = "cp313-cp313-android_24_arm64_v8a", "cp313-cp313-ios_13_0_arm64_iphoneos"
+MACOS, IOS, SIMULATOR = 1, 2, 7
+ANDROID = "cp313-cp313-android_24_arm64_v8a"
 ANDROID_MODULE = "demo/ext.cpython-313-aarch64-linux-android.so"
 
 
@@ -80,27 +83,26 @@ def test_android_needs_16_kb_pages_and_dynamic_tls(ndk, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "suffix", "tag", "expected"),
+    ("built", "suffix", "tag", "expected"),
     [
-        ("aarch64-ios.13.0", "iphoneos", IPHONE, set()),
-        ("aarch64-ios.15.0", "iphoneos", IPHONE, errors("tag-ios")),
-        ("aarch64-ios.13.0", "darwin", IPHONE, errors("tag-abi")),
-        ("aarch64-macos.11.0", "iphoneos", IPHONE, errors("tag-arch")),
-        ("aarch64-ios.14.0-simulator", "iphoneos", IPHONE, errors("tag-arch")),
-        ("aarch64-ios.14.0-simulator", "iphonesimulator", "cp313-cp313-ios_13_0_arm64_iphonesimulator", set()),
-        (
-            "x86_64-ios.14.0-simulator",
-            "iphonesimulator",
-            "cp313-cp313-ios_13_0_x86_64_iphonesimulator",
-            errors("tag-ios"),
-        ),
+        (("aarch64", IOS, 13), "iphoneos", "arm64_iphoneos", set()),
+        (("aarch64", IOS, 15), "iphoneos", "arm64_iphoneos", errors("tag-ios")),
+        (("aarch64", IOS, 13), "darwin", "arm64_iphoneos", errors("tag-abi")),
+        (("aarch64", MACOS, 11), "iphoneos", "arm64_iphoneos", errors("tag-arch")),
+        (("aarch64", SIMULATOR, 14), "iphoneos", "arm64_iphoneos", errors("tag-arch")),
+        (("aarch64", SIMULATOR, 14), "iphonesimulator", "arm64_iphonesimulator", set()),
+        (("x86_64", SIMULATOR, 14), "iphonesimulator", "x86_64_iphonesimulator", errors("tag-ios")),
     ],
 )
-def test_ios(target, suffix, tag, expected, cc, tmp_path):
-    name = "-Wl,-install_name,@rpath/Python.framework/Python"
-    python = cc("python.dylib", "-nostdlib", name, source="void PyLong_FromLong(void) {}", target=target)
-    module = cc("ext.so", "-nostdlib", source=CALLS_PYTHON, needs=[python], target=target)
-    assert found(wheel(tmp_path, {f"demo/ext.cpython-313-{suffix}.so": module}, tag=tag)) == expected
+def test_ios(built, suffix, tag, expected, cc, tmp_path):
+    """zig has no iOS SDK, so a macOS library gets another LC_BUILD_VERSION."""
+    machine, platform, major = built
+    target, name = f"{machine}-macos.11.0", "-Wl,-install_name,@rpath/Python.framework/Python"
+    python = cc("python.dylib", name, source="void PyLong_FromLong(void) {}", target=target)
+    module = cc("ext.so", source=CALLS_PYTHON, needs=[python], target=target).read_bytes()
+    module = module.replace(struct.pack("<2I", MACOS, 11 << 16), struct.pack("<2I", platform, major << 16), 1)
+    files = {f"demo/ext.cpython-313-{suffix}.so": module}
+    assert found(wheel(tmp_path, files, tag=f"cp313-cp313-ios_13_0_{tag}")) == expected
 
 
 def test_resolving_and_installing_are_skipped(ndk, tmp_path):

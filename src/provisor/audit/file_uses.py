@@ -66,8 +66,3 @@ def _find_imports_of(member: str, importer: str, modules: PythonModules) -> Iter
     if module := to_module_name(member):
         imports = modules.list_imports(importer)
         yield from ((importer, item) for item in imports if f"{item.module}.".startswith(f"{module}."))
-
-
-def is_sample(member: str) -> bool:
-    """Return whether a member is among a package's tests, where a broken file may be the point."""
-    return bool(re.search(r"(^|/)(tests?|test_?data|samples?|fixtures)/", member))

@@ -54,11 +54,13 @@ def _count_wrong_pages(file: Region, directory: Region) -> tuple[int, int]:
     if version >= _CS_SUPPORTSCODELIMIT64:
         limit = directory.unpack(_CODE_LIMIT_64)[0] or limit
     (algorithm, stored), page = _HASHES[type], 1 << shift
-    if size != stored or shift not in _PAGE_SHIFTS or count != -(-limit // page):
+    if size != stored or shift not in _PAGE_SHIFTS or count != (limit + page - 1) // page:
         raise FormatError("has a code directory that contradicts itself")
     hashes, create = directory.part(hashes_at, count * size, "page hashes"), getattr(hashlib, algorithm)
-    wrong = 0
-    for number, chunk in enumerate(_read_chunks(file.part(0, limit, "signed pages"))):
+    # A file that was stripped afterwards no longer has its last pages.
+    present = min(limit, file.size)
+    wrong = count - (present + page - 1) // page
+    for number, chunk in enumerate(_read_chunks(file.part(0, present, "signed pages"))):
         actual = [create(chunk[at : at + page]).digest()[:size] for at in range(0, len(chunk), page)]
         expected = hashes.read(number * (CHUNK // page) * size, len(actual) * size)
         if b"".join(actual) != expected:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.dlopen_limits import list_loaded_with
-from provisor.audit.file_uses import FileUses, find_file_uses, is_sample
+from provisor.audit.file_uses import FileUses, find_file_uses
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, is_sample
 from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, format_list, rule
 from provisor.platforms.systems import is_system_library

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.dlopen_limits import check_dlopen_limits
-from provisor.audit.file_uses import FileUses, find_file_uses, is_sample
+from provisor.audit.file_uses import FileUses, find_file_uses
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import LinkGraph
+from provisor.audit.link_graph import LinkGraph, is_sample
 from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import BINARY_KINDS, Problem, rule
 from provisor.formats.archive import FormatError
@@ -78,6 +78,9 @@ def _check_contents(artifact: Artifact, suspects: dict[str, Member]) -> Iterator
         graphs = [graph for graph in artifact.link_graphs if _is_for(artifact, member, graph.target)]
         is_only_for_linkers = bool(is_script or is_link)
         is_required = any(_is_required(artifact, graph, member, uses, is_only_for_linkers) for graph in graphs)
+        # A platform's folder has no graph when none of its files is a binary.
+        if (platform := artifact.reader.platform_of(path)) and not (graphs or is_only_for_linkers):
+            is_required = not any(artifact.reader.platform_of(item.path) == platform for item in artifact.binaries)
         if is_required and not is_sample(path):
             severity = Severity.ERROR
         elif is_only_for_linkers and not any(_find_needs(graph, member) for graph in graphs):
@@ -145,11 +148,10 @@ def _is_required(
     is_module = artifact.kind == "wheel" and is_module_file(member.name) and to_module_name(member.path)
     if is_module and (is_tagged_module_file(member.name) or uses.by_member[member.path].imports):
         return True
-    # Code that names the library may well choose another of its files, such as the one with a version.
-    stem = member.name.partition(".")[0]
     others = [item for item in graph.loadable if item.member != member.path]
     if member.binaries and member.binaries[0].kind == "program" and not uses.opens_libraries:
         return False
     if uses.is_opened(member.path):
-        return not any(item.name.partition(".")[0] == stem for item in others)
+        # Code that names the library may choose another of its files, such as the one with a version.
+        return not any(item.name.partition(".")[0] == member.name.partition(".")[0] for item in others)
     return artifact.api.is_installable and not (others or is_only_for_linkers)

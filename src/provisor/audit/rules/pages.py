@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.file_uses import is_sample
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkGraph
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, is_sample
 from provisor.audit.registry import BINARY_KINDS, Problem, rule
 from provisor.formats.binary import Binary
 from provisor.platforms.targets import Target
@@ -46,7 +45,7 @@ def segments_fit_every_page_size(artifact: Artifact) -> Iterator[Problem]:
         if item.member not in reported and (message := _describe_misalignment(item.binary, target, system, page)):
             reported.add(item.member)
             fix = f"Link it with -Wl,-z,max-page-size={page}, and strip it before a recent patchelf changes it."
-            yield Problem(item.member, message, fix, _get_severity(item, graph))
+            yield Problem(item.member, message, fix, _get_severity(item, graph), cause=message)
 
 
 def _describe_misalignment(binary: Binary, target: Target | None, system: str, page: int) -> str | None:
@@ -75,6 +74,6 @@ def arm64_code_is_signed(artifact: Artifact) -> Iterator[Problem]:
 
     It is a warning when the package may work without the file. Binaries for iOS are signed with their app."""
     for item, graph in _list_binaries(artifact):
-        if item.binary.signature_fault:
+        if fault := item.binary.signature_fault:
             fix = "Sign it after the last change, with `codesign --force --sign -` or `rcodesign sign`."
-            yield Problem(item.member, item.binary.signature_fault, fix, _get_severity(item, graph))
+            yield Problem(item.member, fault, fix, _get_severity(item, graph), cause=fault)

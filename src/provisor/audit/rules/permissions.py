@@ -4,8 +4,9 @@ import stat
 from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.file_uses import find_file_uses, is_sample
+from provisor.audit.file_uses import find_file_uses
 from provisor.audit.findings import Severity
+from provisor.audit.link_graph import is_sample
 from provisor.audit.registry import Problem, rule
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import is_module_file
@@ -41,7 +42,7 @@ def programs_are_executable(artifact: Artifact) -> Iterator[Problem]:
         else:
             message = f"is a program, and is stored with the mode {stat.S_IMODE(member.mode):04o}"
             fix = "Run `chmod +x` on it before it is packed. Copying through Windows or a CI artifact loses the bit."
-        yield Problem(member.path, message, fix, severity)
+        yield Problem(member.path, message, fix, severity, cause=message)
 
 
 def _is_executable(artifact: Artifact, member: Member) -> bool:
@@ -61,7 +62,7 @@ def _list_programs(artifact: Artifact) -> Iterator[Member]:
     binaries = [item for graph in graphs for item in graph.loadable] if graphs else artifact.loadable
     programs = {item.member for item in binaries if item.binary.kind == "program" and item.binary.system in _SYSTEMS}
     for path, member in artifact.files.items():
-        if (member.is_script and _is_command(artifact, member)) or (path in programs and not (
-            is_sample(path) or is_shared_library(member.name) or is_module_file(member.name)
-        )):
+        if (member.is_script and _is_command(artifact, member)) or (
+            path in programs and not (is_sample(path) or is_shared_library(member.name) or is_module_file(member.name))
+        ):
             yield member

@@ -41,7 +41,9 @@ def _find_unloadable(graph: LinkGraph) -> list[InstalledBinary]:
     loadable = {binary.module for binary in graph.loadable}
     unloadable = [binary for binary in graph.candidates if binary.module not in loadable]
     if any(binary.is_extension for binary in graph.candidates):
-        needed = {edge.need.name.rpartition("/")[2].lower() for edge in graph.external if edge.is_core}
+        names = {binary.name.lower() for binary in unloadable}
+        edges = ((edge.need.name.rpartition("/")[2].lower(), edge) for edge in graph.external)
+        needed = {name for name, edge in edges if name in names and edge.is_core}
         # Beside compatible extensions, one for another system is just unused; one for another CPU is a mistake.
         has_own = any(binary.is_extension for binary in graph.loadable)
         extensions = [

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from kit import corpus, linux_only, run
-from kit.downloads import from_conda_forge, from_pypi
+from kit.downloads import from_pypi
 from kit.packages import errors, found, said
 
 pytestmark = pytest.mark.slow
@@ -55,14 +55,11 @@ def test_public_faults(broken, fixed, rule, message):
 
 @linux_only
 @pytest.mark.parametrize(("prefix", "is_mapped"), [("numpy-1.19.0", False), ("numpy-1.19.2", True)])
-def test_glibc_agrees_about_alignment(prefix, is_mapped, tmp_path):
-    """The loader of manylinux2014, under an emulator with 64 kB pages."""
-    libraries = from_conda_forge("sysroot_linux-aarch64=2.17") / "aarch64-conda-linux-gnu/sysroot/lib64"
+def test_readelf_agrees_about_alignment(prefix, is_mapped, tmp_path):
     with zipfile.ZipFile(corpus.fetch(prefix)) as archive:
         library = archive.extract(next(name for name in archive.namelist() if "/libz-" in name), tmp_path)
-    loader = ("qemu-aarch64", "-p", "65536", libraries / "ld-linux-aarch64.so.1")
-    done = run(*loader, "--library-path", libraries, "--list", library, code=None)
-    assert (done.returncode == 0, "not properly aligned" in done.stderr) == (is_mapped, not is_mapped)
+    segments = re.findall(r"LOAD +(\w+) (\w+)", run("readelf", "-lW", library).stdout)
+    assert all((int(address, 16) - int(offset, 16)) % 65536 == 0 for offset, address in segments) == is_mapped
 
 
 def test_symbols_of_another_dll_are_not_pythons():

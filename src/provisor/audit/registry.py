@@ -61,7 +61,19 @@ class Rule(RuleInfo):
 
 
 RULES: dict[str, Rule] = {}
-_RULE_MODULES = ("contents", "cpu", "install", "libraries", "loadable", "plan", "secrets", "symbols")
+_RULE_MODULES = (
+    "contents",
+    "cpu",
+    "extensions",
+    "install",
+    "libraries",
+    "loadable",
+    "pages",
+    "permissions",
+    "plan",
+    "secrets",
+    "symbols",
+)
 BINARY_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.has_binaries)
 INSTALLABLE_KINDS = tuple(name for name, kind in PACKAGE_KINDS.items() if kind.is_installable)
 REBUILD = "Correct it in the project, and build the package again."

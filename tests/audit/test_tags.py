@@ -129,7 +129,7 @@ def test_cpu_level_and_forbidden_symbols(cc, tmp_path):
     )
     assert found(wheel(tmp_path, {"demo/liba.so": cc("liba.so")}, tag=tag)) == set()
     zlib = cc("libz.so.1", source="void _tr_align(void) {} void deflate(void) {}")
-    for function, expected in (("_tr_align", warnings("tag-symbol")), ("deflate", set())):
+    for function, expected in (("_tr_align", warnings("tag-symbol") | errors("symbol-undefined")), ("deflate", set())):
         library = cc("liba.so", source=f"void {function}(void); void g(void) {{ {function}(); }}", needs=[zlib])
         assert found(wheel(tmp_path, {"demo/liba.so": library}, tag="py3-none-manylinux_2_28_x86_64")) == expected
 

@@ -40,7 +40,7 @@ class _Block:
 
 
 def decode_source(source: bytes, minor: int) -> str:
-    """Decode a source as an import in Python 3.`minor` does. Raises SyntaxError, or LookupError for an unknown encoding."""
+    """Decode a source as Python 3.`minor` does. Raises SyntaxError, or LookupError for an unknown encoding."""
     body = source.removeprefix(codecs.BOM_UTF8)
     if b"\0" in body:
         raise SyntaxError("it contains a null byte", (None, body.count(b"\n", 0, body.index(b"\0")) + 1, 0, None))

@@ -11,7 +11,8 @@ from typing import BinaryIO
 
 from provisor.audit.artifact import Member
 from provisor.formats.archive import CHUNK, Entry, FormatError
-from provisor.formats.binaries import is_binary, read_binary
+from provisor.formats.binaries import is_binary, read_binary, scan_binary
+from provisor.formats.instruction_use import Scan
 from provisor.formats.region import Seekable, SkippedError, SkippingSpool, open_scratch_file
 from provisor.formats.secrets import MAX_SECRET_BYTES, find_secret
 from provisor.platforms.systems import list_all_forbidden_symbols
@@ -34,7 +35,7 @@ _CXX_SYMBOLS = (
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """What to keep while reading. The defaults are what the rules need."""
+    """What to keep while reading."""
 
     keep: Collection[str] = ()
     """The names of files whose text stays with the member, besides those that describe the package."""
@@ -42,6 +43,10 @@ class ReadOptions:
     archive_hash: bool = True
     unhashed: Collection[tuple[int, int]] = ()
     """The sizes and CRCs of large members that need no hash."""
+    scan: Scan | None = None
+    """How much of each binary's code to scan."""
+    unscanned: Collection[tuple[int, int]] = ()
+    """The sizes and CRCs of members whose code is not scanned."""
     on_text: Callable[[bytes, bytes], None] | None = None
     """Called with the SHA-256 and the content of each member that has no zero byte, on any thread."""
     max_text_size: int = 0
@@ -87,7 +92,7 @@ def read_member(
         content[:2] == b"#!",
     )
     if is_binary(content[:4096]):
-        return _add_binaries(member, BytesIO(content), options)
+        return _add_binaries(member, entry, BytesIO(content), options)
     secret = find_secret(name, content) if entry.size <= MAX_SECRET_BYTES else None
     return replace(member, secret=secret) if secret else member
 
@@ -114,18 +119,22 @@ def _read_streamed(
             name, entry.size, entry.stored_size, digests, link=entry.link, is_folder=entry.is_folder, mode=entry.mode
         )
         with suppress(SkippedError):
-            return _add_binaries(member, spool, options) if spool else member
+            return _add_binaries(member, entry, spool, options) if spool else member
     # What looked like GPU code was something else, so the member is read once more, and kept whole.
     with open_scratch_file() as whole:
         for chunk in entry.chunks():
             whole.write(chunk)
             advance(0)
-        return _add_binaries(member, whole, options)
+        return _add_binaries(member, entry, whole, options)
 
 
-def _add_binaries(member: Member, content: Seekable, options: ReadOptions) -> Member:
+def _add_binaries(member: Member, entry: Entry, content: Seekable, options: ReadOptions) -> Member:
     try:
-        return replace(member, binaries=read_binary(content, ("",) if options.every_symbol else get_symbol_prefixes()))
+        binaries = read_binary(content, ("",) if options.every_symbol else get_symbol_prefixes())
+        is_skipped = options.unscanned and entry.locate and (entry.size, entry.locate().crc) in options.unscanned
+        if options.scan and not is_skipped:
+            binaries = scan_binary(content, binaries, options.scan)
+        return replace(member, binaries=binaries)
     except FormatError as error:
         member = replace(member, binary_error=str(error))
     if options.every_symbol:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from provisor.audit.artifact import Artifact, Member, get_code_prefixes, list_architectures, list_gpu_code
-from provisor.audit.findings import Checked, Checks, Finding, Report, apply_waivers, check_waivers
+from provisor.audit.findings import Checked, Checks, Finding, Report, apply_waivers, check_waivers, group_by_cause
 from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
 from provisor.audit.registry import ArtifactSet, load_rules
 from provisor.audit.rules.contents import UNREADABLE
+from provisor.formats.instruction_use import Scan, sort_sets
 from provisor.planning.artifacts import kind_of, match_artifacts
 from provisor.platforms.systems import find_oldest_glibc, parse_symbol_version
 from provisor.platforms.table import PLATFORMS
@@ -60,7 +61,7 @@ def validate(
 def inspect(path: Path | str, *, reporter: Reporter | None = None) -> dict[str, Any]:
     """Describe a package's contents, platforms and requirements, as `provisor inspect --json` prints them."""
 
-    (artifact,) = load_artifacts([Path(path)], None, reporter or Reporter())
+    (artifact,) = load_artifacts([Path(path)], None, reporter or Reporter(), scan=Scan.COMPLETE)
     if error := artifact.first_error:
         raise WorkError(f"cannot inspect {display(artifact.path)}: {error}. `provisor validate` says more.")
     return describe_artifact(artifact)
@@ -96,11 +97,16 @@ def _plan_all_platforms(folder: Path, manifest: Manifest) -> Plan:
 
 
 def load_artifacts(
-    paths: Sequence[Path], plan: Plan | None, reporter: Reporter, keep: Collection[str] = ()
+    paths: Sequence[Path],
+    plan: Plan | None,
+    reporter: Reporter,
+    keep: Collection[str] = (),
+    *,
+    scan: Scan = Scan.UNGUARDED,
 ) -> list[Artifact]:
     """Read the packages and match them with the plan. `keep` names other files whose text the caller needs."""
     modules = {f"{cell.settings.wheel.build_info.rpartition('.')[2]}.py" for cell in plan.cells} if plan else set()
-    artifacts = read_artifacts(paths, ReadOptions(keep={*modules, *keep}), reporter)
+    artifacts = read_artifacts(paths, ReadOptions(keep={*modules, *keep}, scan=scan), reporter)
     return [add_link_graphs(_match(item, plan) if plan and not item.error else item) for item in artifacts]
 
 
@@ -129,7 +135,15 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
     everything = ArtifactSet(artifacts, plan)
     readable = ArtifactSet([item for item in artifacts if not item.error], plan)
     findings = [
-        Finding(rule.id, found.severity or rule.severity, str(artifact.path), found.member, found.message, found.fix)
+        Finding(
+            rule.id,
+            found.severity or rule.severity,
+            str(artifact.path),
+            found.member,
+            found.message,
+            found.fix,
+            cause=found.cause,
+        )
         for rule in load_rules().values()
         for artifact, found in rule.check(everything if rule.id in UNREADABLE else readable)
     ]
@@ -137,7 +151,7 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
     findings.sort(key=lambda item: (order[item.artifact], item.severity.rank, item.rule, item.fix))
     remaining, waived = apply_waivers(dict.fromkeys(findings), checks.waivers)
     checked = (Checked(str(item.path), item.kind, item.size, item.sha256) for item in artifacts)
-    return Report(tuple(checked), tuple(remaining), checks.strict, tuple(waived))
+    return Report(tuple(checked), tuple(group_by_cause(remaining)), checks.strict, tuple(waived))
 
 
 def _is_safe(artifact: Artifact) -> bool:
@@ -181,7 +195,16 @@ def _describe_binary(member: Member) -> dict[str, Any]:
         "debug_size": sum(binary.debug_size for binary in member.binaries),
         "needs": list(dict.fromkeys(need.name for binary in member.binaries for need in binary.needs)),
         "gpu": gpu if code else None,
+        "instructions": describe_instructions(member),
     }
+
+
+def describe_instructions(member: Member) -> dict[str, Any] | None:
+    """Return the instruction sets of all slices together, or None if no slice's code was scanned completely."""
+    uses = [use for binary in member.binaries if (use := binary.instructions) and use.is_complete]
+    signs = [use.dispatch for use in uses if use.sets] or [use.dispatch for use in uses]
+    sets = sort_sets(name for use in uses for name in use.sets)
+    return {"sets": list(sets), "dispatch": signs[0] if all(signs) else None} if uses else None
 
 
 def _find_oldest_versions(artifact: Artifact) -> dict[str, str | None]:
@@ -195,7 +218,7 @@ def _find_oldest_versions(artifact: Artifact) -> dict[str, str | None]:
         distribution += filter(None, [find_oldest_glibc(versions, binary.machine)])
     # The oldest system for each architecture; a universal package runs on the older of the two.
     by_machine: dict[str, tuple[int, int]] = {}
-    for binary in (item.binary for item in binaries if item.binary.minimum_os):
+    for binary in (item.binary for item in binaries if item.binary.minimum_os and item.binary.system == "macos"):
         floor = FIRST_ARM_MACOS if binary.machine == "aarch64" else (0, 0)
         by_machine[binary.machine] = max(by_machine.get(binary.machine, floor), binary.minimum_os or floor)
     toolkits = (toolkit.auditor.oldest_versions(artifact, binaries) for toolkit in TOOLKITS.values())

@@ -1,9 +1,12 @@
 """Detects a binary's format from its content, and calls that format's reader."""
 
 import os
+from contextlib import suppress
 
+from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary
 from provisor.formats.elf import is_elf, read_elf
+from provisor.formats.instruction_use import Scan
 from provisor.formats.macho import is_macho, read_macho
 from provisor.formats.pe import is_pe, read_pe
 from provisor.formats.region import Region, RegionReader, Seekable
@@ -30,3 +33,14 @@ def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary,
     if is_macho(head):
         return read_macho(whole, prefixes)
     return read_pe(whole, prefixes) if is_pe(head) else ()
+
+
+def scan_binary(file: Seekable, binaries: tuple[Binary, ...], scan: Scan) -> tuple[Binary, ...]:
+    """Add what the file's code and constants show. Tables that no loader reads may be corrupt, which is no fault."""
+    from provisor.formats.scanning import scan_binaries
+
+    length = file.seek(0, os.SEEK_END)
+    with suppress(FormatError):
+        if binaries:
+            return scan_binaries(Region(RegionReader(file, length), 0, length, "the file"), binaries, scan)
+    return binaries

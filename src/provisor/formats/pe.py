@@ -13,7 +13,7 @@ from provisor.formats.symbols import SymbolCollector, SymbolFields
 
 _SIGNATURE = b"PE\0\0"
 _COFF = Struct("<4x2H4x2I2H")  # machine, sections, symbol table, symbols, size of the optional header, flags
-_SECTION = Struct("<8s4I16x")
+_SECTION = Struct("<8s4I12xI")
 _IMPORT = Struct("<I8x2I")  # lookup table, name, address table
 _DELAY_IMPORT = Struct("<2I8xI12x")  # attributes, name, lookup table
 _EXPORT = Struct("<12x6I4x")  # name, first ordinal, numbers of functions and of names, tables of the same
@@ -43,6 +43,7 @@ class _Section(NamedTuple):
     address: int
     name: str
     content: Region
+    flags: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Image:
     base: int
 
     def at(self, address: int, what: str) -> Region:
-        start, _, content = self.sections[bisect_right(self.sections, address, key=lambda one: one.address) - 1]
+        start, _, content, _ = self.sections[bisect_right(self.sections, address, key=lambda one: one.address) - 1]
         if not 0 <= address - start < content.size:
             raise FormatError(f"has {what} outside its sections")
         return content.rest(address - start, what)
@@ -90,9 +91,9 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
         word,
         *optional.unpack(word, base_at),
     )
-    debug_size = sum(content.size for _, name, content in sections if name.startswith((".debug_", ".zdebug_")))
+    debug_size = sum(content.size for _, name, content, _ in sections if name.startswith((".debug_", ".zdebug_")))
     # A separate debug file keeps the headers of the file that it describes, and none of the content.
-    if debug_size and any(name == ".text" and not content.size for _, name, content in sections):
+    if debug_size and any(name == ".text" and not content.size for _, name, content, _ in sections):
         machine = _MACHINES.get(number, f"unknown-{number}")
         return (Binary(format="pe", machine=machine, kind="object", system="windows", debug_size=debug_size),)
     machine, system = _read_platform(image, number)
@@ -107,20 +108,29 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
         needs=needs,
         debug_size=debug_size,
         managed=_CLR in image.directories,
-        gpu=read_device_code([(name, content) for _, name, content in sections]),
+        gpu=read_device_code([(name, content) for _, name, content, _ in sections]),
         **(collector.finish() if collector else SymbolFields()),
     )
     return (binary,)
 
 
 def _read_sections(file: Region, table: Region, strings_at: int) -> Iterator[_Section]:
-    for short_name, size, address, stored_size, offset in table.records(_SECTION):
+    for short_name, size, address, stored_size, offset, flags in table.records(_SECTION):
         name = short_name.partition(b"\0")[0]
         # MinGW keeps a name of more than eight bytes in the COFF string table, which stripping can remove.
         if name.startswith(b"/") and name[1:].isdigit() and 0 < strings_at < file.size - int(name[1:]):
             name = file.rest(strings_at + int(name[1:]), "a name").head(32).partition(b"\0")[0]
         size = min(size or stored_size, stored_size) if offset else 0
-        yield _Section(address, name.decode(errors="replace"), file.part(offset if size else 0, size, "a section"))
+        content = file.part(offset if size else 0, size, "a section")
+        yield _Section(address, name.decode(errors="replace"), content, flags)
+
+
+def list_pe_sections(file: Region) -> list[tuple[str, int, int, Region]]:
+    """Return the name, flags, address and content of each section."""
+    (at,) = file.unpack(_U32, 60)
+    _, count, _, _, optional_size, _ = file.unpack(_COFF, at)
+    table = file.part(at + _COFF.size + optional_size, count * _SECTION.size, "a section table")
+    return [(name, flags, address, content) for address, name, content, flags in _read_sections(file, table, 0)]
 
 
 def _read_platform(image: Image, number: int) -> tuple[str, str]:

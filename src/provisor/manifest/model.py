@@ -64,6 +64,8 @@ def _parse_macos_version(text: str) -> str:
 
 MacOsVersion = Annotated[str, Scalar(_parse_macos_version, TEXT_OR_NUMBER)]
 
+CpuBaseline = Literal["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a", "armv8-a+sve"]
+
 
 class CMake(Section):
     source: SourcePath = key(".", "The folder of the top `CMakeLists.txt`.")
@@ -297,6 +299,9 @@ class CellSettings(Section):
             for name, kind in PACKAGE_KINDS.items()
             if kind.section_doc
         }
+    )
+    cpu_baseline: tuple[CpuBaseline, ...] = key(
+        (), "The oldest processors that the packages must run on, one for each architecture. It sets no compiler flag."
     )
     symbols: bool = key(False, "Compile with debug information, and pack that in an archive of its own.")
     sign: Sign = key(Sign, "Commands that sign.")

@@ -21,6 +21,7 @@ _CHANGES = {
     "python": "A Python that the previous release supported is no longer supported",
     "architecture": "A GPU that the previous release supported has lost its code",
     "floor": "The release needs a newer system than the previous one did",
+    "instructions": "A binary has gained or lost an instruction set, such as AVX2",
     "library": "A library of the previous release is gone, or has another soname",
     "symbol": "A library no longer exports a symbol that it did in the previous release",
     "dependency": "Users must provide something that they did not need for the previous release",

@@ -10,7 +10,7 @@ from provisor.cli.parsing import Parser, add_verbosity
 from provisor.cli.reports import add_reports, write_reports
 from provisor.cli.terminal import terminal
 from provisor.registry import TOOLKITS
-from provisor.release.report.packages import summarize_size
+from provisor.release.report.packages import format_instructions, summarize_size
 from provisor.release.report.views import inspection_view
 from provisor.support.files import size_text
 
@@ -75,6 +75,8 @@ def _print_binaries(binaries: list[dict[str, Any]]) -> None:
         print(f"\n{printable(binary['path'])}  ({binary['format']} {binary['kind']}, {' '.join(binary['machines'])})")
         if binary["needs"]:
             print(f"  needs  {printable(' '.join(binary['needs']))}")
+        if instructions := format_instructions(binary):
+            print(f"  CPU    {printable(instructions)}")
         if gpu := binary["gpu"]:
             kinds = (f"{kind.upper()} {' '.join(names) or 'none'}" for kind, names in gpu.items() if kind != "sizes")
             print(f"  GPU    {'; '.join(kinds)}")

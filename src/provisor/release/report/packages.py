@@ -196,13 +196,21 @@ def make_gpu_table(inspections: Mapping[str, Inspection]) -> GpuTable | None:
     return GpuTable(gpus, table) if table else None
 
 
-def make_binary_table(inspection: Inspection) -> list[tuple[str, str, str, str, str]]:
+def format_instructions(binary: Mapping[str, Any]) -> str:
+    if not (use := binary["instructions"]):
+        return ""
+    dispatch = f"dispatch by {use['dispatch']}" if use["dispatch"] else "no sign of dispatch"
+    return f"{' '.join(use['sets'])} ({dispatch})" if use["sets"] else "baseline"
+
+
+def make_binary_table(inspection: Inspection) -> list[tuple[str, ...]]:
     return [
         (
             binary["path"],
             f"{binary['format']} {binary['kind']}, {' '.join(binary['machines'])}",
             size_text(binary["size"]),
             " ".join(binary["needs"]),
+            format_instructions(binary),
             " ".join(
                 format_code_name(item["kind"], item["architecture"]) for item in (binary["gpu"] or {}).get("sizes", ())
             ),

@@ -236,7 +236,8 @@ def inspection_view(file: str, inspection: Mapping[str, Any]) -> ReportView:
     largest = sorted(inspection["files"], key=lambda item: -item["size"])[:_MAX_FILES]
     files = [(item["path"], size_text(item["stored_size"]), size_text(item["size"])) for item in largest]
     title = "Files" if len(files) == len(inspection["files"]) else "Largest files"
-    headings, kinds = ("File", "Kind", "Size", "Needs", "GPU code"), ("path", "text", "number", "path", "path")
+    headings = ("File", "Kind", "Size", "Needs", "Instruction sets", "GPU code")
+    kinds = ("path", "text", "number", "path", "text", "path")
     tables = [
         Table("Binaries", headings, packages.make_binary_table(inspection), kinds),
         Table("Dependencies", ("Requirement",), [(text,) for text in inspection["dependencies"]], ("path",)),

@@ -289,3 +289,18 @@ def test_onnxruntime_moved_to_cuda_12_and_changed_its_architectures():
     assert (cuda["new"]["sass"], cuda["new"]["ptx"]) == (["60", "70", "75", "80", "86", "90a"], ["90a"])
     assert "libcudart.so.11.0" in cuda["old"]["needs"]
     assert "libcudart.so.12" in cuda["new"]["needs"]
+
+
+@linux_only
+def test_no_symbol_of_a_static_cxx_runtime_is_a_loss(tmp_path):
+    runtime = run("c++", "-print-file-name=libstdc++.a").stdout.strip()
+    whole = ("-Wl,--whole-archive", runtime, "-Wl,--no-whole-archive")
+    old, new = (
+        wheel(tmp_path, {"demo/liba.so": library, "demo/a.h": ""}, version=version, tag=f"py3-none-{LINUX}")
+        for version, library in (
+            ("1", compile_c(tmp_path / "old.so", TWO, "native", *whole)),
+            ("2", compile_c(tmp_path / "new.so", ONE)),
+        )
+    )
+    assert any(name.startswith("_ZGTt") for name in diff(old, new).packages[0].binaries[0].lost_symbols)
+    assert risks(old, new) == {("symbol", "dropped")}

@@ -146,3 +146,10 @@ def test_a_release_asks_an_index_only_when_told_and_takes_the_last_final_version
     assert (
         "has version 0.1" in provisor("release", "--previous", "0.1", "--index-url", index, cwd=tmp_path, code=2).stderr
     )
+
+
+def test_a_version_that_has_no_wheel_is_named_as_the_cause(tmp_path, server):
+    index = offer(server, [write(tmp_path, {"demo-1.0.tar.gz": ""}) / "demo-1.0.tar.gz"])
+    for sides in (("demo==1.0", file := wheel(tmp_path, version="2.0")), (file, "demo==1.0")):
+        message = provisor("diff", *sides, "--index-url", index, code=2).stderr
+        assert f"demo==1.0 has no wheel to compare with {file.name}, only demo-1.0.tar.gz" in message

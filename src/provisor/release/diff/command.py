@@ -10,6 +10,7 @@ from typing import Literal
 
 from packaging.tags import sys_tags
 
+from provisor.audit.registry import format_list
 from provisor.manifest.publishing import DEFAULT_GROWTH, parse_growth
 from provisor.planning.artifacts import kind_of, kinds_by_suffix
 from provisor.release.diff.compare import compare_packages, compare_releases
@@ -135,6 +136,13 @@ def _find_best_pair(old: _Side, new: _Side) -> tuple[ReleaseFile, ReleaseFile]:
         if one.kind == other.kind != "extra"
         or (old.source == new.source == "file" and {one.kind, other.kind} <= archives)
     ]
+    for side, other in ((old, new), (new, old)) if not pairs else ():
+        if side.source == "index":
+            wanted, files = other.packages[0].kind, format_list([package.file for package in side.packages], 3)
+            raise UsageError(
+                f"{side.label} has no {wanted} to compare with {other.label}, only {files}. "
+                "Name a version that has one, or give a package of that kind."
+            )
     if not pairs:
         raise UsageError(f"{old.label} and {new.label} are not of one kind. Give two of the same, such as two wheels.")
     return max(pairs, key=rank_pair)

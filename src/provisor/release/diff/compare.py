@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from provisor.audit.artifact import Artifact, Member, list_architectures, list_gpu_code
+from provisor.audit.validate import describe_instructions
 from provisor.formats.region import open_scratch_file
 from provisor.manifest.publishing import RISK_KINDS
 from provisor.platforms.systems import parse_symbol_version
@@ -153,7 +154,8 @@ def _describe_binary(member: Member) -> BinaryFacts:
     needs = [need for binary in binaries for need in binary.needs]
     names = [name for need in needs for name in need.versions if name.startswith("GLIBC_")]
     glibc = max(filter(None, map(parse_symbol_version, names)), default=())
-    macos = min(filter(None, (binary.minimum_os for binary in binaries)), default=())
+    macos = min(filter(None, (binary.minimum_os for binary in binaries if binary.system == "macos")), default=())
+    instructions = describe_instructions(member)
     return BinaryFacts(
         path=member.path,
         size=member.size,
@@ -164,6 +166,7 @@ def _describe_binary(member: Member) -> BinaryFacts:
         sass=tuple(list_architectures(code, "sass")),
         ptx=tuple(list_architectures(code, "ptx")),
         symbols=None if member.binary_error else len(frozenset().union(*(binary.exports for binary in binaries))),
+        instructions=tuple(instructions["sets"]) if instructions else None,
     )
 
 

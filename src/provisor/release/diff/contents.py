@@ -16,6 +16,7 @@ from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
 from provisor.formats.archive import FormatError
+from provisor.formats.instruction_use import Scan
 from provisor.formats.zip_reader import ZipReader
 from provisor.release.packages import mask_version
 from provisor.support.errors import WorkError
@@ -23,6 +24,7 @@ from provisor.support.events import Reporter
 from provisor.support.files import display
 
 MAX_TEXT = 8 * 1024 * 1024
+_MIN_COUNTED_SIZE = 64 * 1024
 _CONTEXT = 3
 _MAX_SEARCH = 500 * 500  # difflib's time grows faster than the product of the two lengths.
 _MAX_DEPTH = 16
@@ -139,10 +141,14 @@ def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporte
                 texts.write(text)
 
     paths = [path for path, _ in packages]
+    counts = _count_members(paths)
     options = ReadOptions(
         every_symbol=True,
         archive_hash=False,
-        unhashed=_find_unique_members(paths),
+        # Reading checks a member's size and CRC, so one that shares them with no other needs no hash.
+        unhashed={key for key, count in sum(counts, Counter()).items() if count == 1 and key[0] > MAX_TEXT},
+        scan=Scan.COMPLETE,
+        unscanned={key for key in counts[0] if all(key in other for other in counts)} if counts else (),
         on_text=take_text,
         max_text_size=MAX_TEXT,
     )
@@ -159,19 +165,19 @@ def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporte
     return contents
 
 
-def _find_unique_members(paths: Sequence[Path]) -> set[tuple[int, int]]:
-    """Return the sizes and CRCs that only one large member has. Reading checks both, so it needs no hash."""
+def _count_members(paths: Sequence[Path]) -> list[Counter[tuple[int, int]]]:
+    """Count each package's larger members by their sizes and CRCs, if there are several and all are zip files."""
     if len(paths) < 2 or any(path.name.lower().endswith(".tar.gz") for path in paths):
-        return set()
-    counts: Counter[tuple[int, int]] = Counter()
+        return []
+    counts = []
     for path in paths:
         try:
             with path.open("rb") as file:
-                large = (entry for entry in ZipReader(file).entries if entry.size > MAX_TEXT)
-                counts.update((entry.size, entry.locate().crc) for entry in large if entry.locate)
+                large = (entry for entry in ZipReader(file).entries if entry.size > _MIN_COUNTED_SIZE)
+                counts.append(Counter((entry.size, entry.locate().crc) for entry in large if entry.locate))
         except (FormatError, OSError):
-            return set()  # The full read reports the error.
-    return {key for key, count in counts.items() if count == 1}
+            return []  # The full read reports the error.
+    return counts
 
 
 def pair_members(old: Artifact, new: Artifact, versions: tuple[str, str]) -> dict[str, str]:

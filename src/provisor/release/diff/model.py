@@ -57,6 +57,8 @@ class BinaryFacts:
     ptx: tuple[str, ...]
     symbols: int | None
     """The number of exported symbols, or None if they could not be read."""
+    instructions: tuple[str, ...] | None = None
+    """Its instruction sets, or None if its code was not scanned."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,7 @@ def _format_facts(facts: BinaryFacts | None, other: BinaryFacts | None) -> dict[
     if facts is None:
         return {}
     shared: Sequence[str] = other.needs if other else ()
+    is_scanned = other is None or other.instructions is not None
     code = [
         *(format_code_name("sass", name) for name in facts.sass),
         *(format_code_name("ptx", name) for name in facts.ptx),
@@ -189,6 +192,7 @@ def _format_facts(facts: BinaryFacts | None, other: BinaryFacts | None) -> dict[
         "Needs": " ".join(name for name in facts.needs if name not in shared),
         "glibc": facts.glibc or "",
         "macOS": facts.macos or "",
+        "Instruction sets": " ".join(facts.instructions or ()) if is_scanned else "",
         "GPU code": " ".join(code),
         "Exports": "unreadable" if facts.symbols is None else f"{facts.symbols:,}" if facts.symbols or other else "",
     }

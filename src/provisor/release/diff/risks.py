@@ -11,6 +11,7 @@ from provisor.audit.artifact import Artifact, list_gpu_code
 from provisor.audit.link_graph import LinkGraph
 from provisor.audit.registry import format_list
 from provisor.audit.validate import describe_artifact
+from provisor.formats.instruction_use import ASSUMED_SETS, sort_sets
 from provisor.manifest.publishing import RiskKind
 from provisor.platforms.systems import is_system_library
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -21,9 +22,15 @@ from provisor.support.files import size_text
 
 _Found = Iterator[tuple[RiskKind, str, Sequence[str]]]
 # The linker's own symbols, and what comes and goes with the C++ runtime and the inlining of its templates.
+# The mangled forms are those of the Itanium C++ ABI.
 _INCIDENTAL = re.compile(
-    r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*)$|_Z(T[ISVT]|GV)?P?K?Z?N?K?(S[tabsiod]|9__gnu_cxx|11__gnu_debug)"
-    r"|__cxa_|__gxx_personality"
+    r"(_init|_fini|_edata|_end|_etext|__end__|_?_bss_(start|end)_*|_\.stapsdt\.base|__dynamic_cast|__once_proxy)$"
+    r"|__cxa_|__gxx_personality|__gcclibcxx_|_Unwind_|DW\.ref\.|_Z\d+_txnal_"
+    # A name in the runtime's namespaces, or its type information, tables, thunks, guards and transaction clones.
+    r"|_Z(T[ISVTCHW]|G[VR]|GT[tn]|T[hv][n\d_]+)?P?K?Z?N?V?K?[RO]?"
+    r"(S[tabsiod]|9__gnu_cxx|11__gnu_debug|10__gnu_norm|14__gnu_(internal|parallel)|10__cxxabiv1)"
+    # The global operators new and delete, and the type information of fundamental types.
+    r"|_Z(GTt)?(n[wa][jm]|d[la]Pv[jm]?)(St11align_val_t)?(RKSt9nothrow_t)?$|_ZT[IS]P?K?([a-z]|D[a-z]|DF\d+[_bx])$"
 )
 _BUNDLED = re.compile(r"(^|/)([^/]*\.libs|\.dylibs)/")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
@@ -39,7 +46,7 @@ def find_risks(old: Artifact, new: Artifact, binaries: Sequence[BinaryChange], m
     if new.kind not in ("sdist", "symbols"):
         found += [*_check_minimums(old, new), *_check_external_libraries(old, new)]
         for change in changes:
-            found += _check_architectures(old, new, change)
+            found += [*_check_architectures(old, new, change), *_check_instructions(old, new, change)]
             if not _BUNDLED.search(change.path):
                 found += [*_check_library(old, change), *_check_symbols(old, new, change)]
     return (Risk(kind, message, tuple(subjects), (new.path.name,)) for kind, message, subjects in found)
@@ -132,6 +139,21 @@ def _check_architectures(old: Artifact, new: Artifact, change: BinaryChange) -> 
             after = [item for member in members for item in list_gpu_code(member, name)]
             if loss := toolkit.auditor.describe_loss(before, after):
                 yield "architecture", f"{_label(old, change.path)} {loss[0]}", loss[1]
+
+
+def _check_instructions(old: Artifact, new: Artifact, change: BinaryChange) -> _Found:
+    """A gain is reported even beside a sign of dispatch, which need not guard the new code."""
+    if change.old is None or change.new is None:
+        return
+    earlier = {binary.machine: binary.instructions for binary in old.files[change.old.path].binaries}
+    label = _label(old, change.path)
+    for binary in new.files[change.path].binaries:
+        if (before := earlier.get(binary.machine)) and (after := binary.instructions):
+            if gained := sort_sets({*after.sets} - {*before.sets, *ASSUMED_SETS}):
+                guard = "and has a test of the processor" if after.dispatch else "with no test of the processor"
+                yield "instructions", f"{label} now uses {', '.join(gained)}, {guard}", gained
+            if lost := sort_sets({*before.sets} - {*after.sets, *ASSUMED_SETS}):
+                yield "instructions", f"{label} no longer uses {', '.join(lost)}, so it may be slower", lost
 
 
 def _check_library(old: Artifact, change: BinaryChange) -> _Found:

@@ -14,6 +14,7 @@ from provisor import api
 from provisor.audit.findings import Report, Severity
 from provisor.backend import ConfigSettings
 from provisor.builder.build import ValidationError, build
+from provisor.builder.native_code import BASELINE_RULE
 from provisor.builder.options import BuildOptions
 from provisor.builder.provision import choose_cells, choose_homes
 from provisor.formats.wheel import escape_name
@@ -232,6 +233,9 @@ def _build(settings: Settings, into: Path, editable: bool) -> Path:
         build_dir = settings.options.build_dir or (cache_entry("builds", str(folder)) if editable else Path(temporary))
         out = Path(temporary) if editable else into.absolute()
         options = replace(_for_one_wheel(manifest, settings.options), build_dir=build_dir, out=out)
+        if editable:
+            waiver = parse_waiver(f"{BASELINE_RULE}=An editable install stays on this machine.", "the editable install")
+            options = replace(options, waivers=(*options.waivers, waiver))
         result = build(folder, manifest=settings.manifest, options=options, reporter=reporter)
         wheel = result.artifacts[0]
         if editable:

@@ -11,6 +11,7 @@ from provisor.audit.findings import Checks, Report, check_waivers
 from provisor.builder.cache import KEPT_PACKAGES, validate_cached
 from provisor.builder.cell import build_cell
 from provisor.builder.merge import merge_packages
+from provisor.builder.native_code import BASELINE_RULE, add_native_findings
 from provisor.builder.options import BuildOptions, CellOptions
 from provisor.builder.provision import (
     ResolvedToolchains,
@@ -27,6 +28,7 @@ from provisor.manifest.values import origin
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.model import Cell, Plan
+from provisor.planning.stage import NativeCode
 from provisor.project.context import load_templates, manifest_path
 from provisor.project.edits import add_edits
 from provisor.project.sources import sync_submodules
@@ -139,7 +141,7 @@ def build(
         )
         run = _Run(plan, options, tools, template, stack)
         for config in configs:
-            packed = run.build_cells(compiled, config)
+            packed, native = run.build_cells(compiled, config)
             for planned in own if config == configs[0] else ():
                 packed += planned.api.packer.pack(planned, contexts[0], run.start(build_dir / planned.kind, config))
             if len({path.name for path in packed}) < len(packed):
@@ -148,6 +150,7 @@ def build(
             if packed:
                 with reporter.step("Validate"):
                     report = validate_cached(packed, plan, replace(checks, tools=tools.package_tools), reporter)
+                    report = add_native_findings(report, native, plan, checks.waivers)
                     if not report.ok:
                         raise ValidationError(report, out)
                 # Every configuration produces the same file names.
@@ -179,8 +182,12 @@ class _Run:
         )
         return replace(usual, folder=work / "pack", config=config, runner=runner)
 
-    def build_cells(self, contexts: Sequence[PackContext], config: str) -> list[Path]:
-        cell_options, packed = self.options.cell_options, []
+    def build_cells(
+        self, contexts: Sequence[PackContext], config: str
+    ) -> tuple[list[Path], dict[str, list[NativeCode]]]:
+        """Return the packages, and by cell what was compiled for this machine's processor."""
+        cell_options, packed, native = self.options.cell_options, [], {}
+        is_waived = any(item.rule == BASELINE_RULE for item in (*self.template.manifest.waivers, *self.options.waivers))
         shared: set[tuple[str, str]] = set()
         for context in contexts:
             cell = context.cell
@@ -196,12 +203,16 @@ class _Run:
                 continue
             artifacts = _native_artifacts(self.plan, cell, cell_options)
             staged = [planned for planned in artifacts if not planned.is_shared]
-            packed += build_cell(context, cell_options.native_kinds(cell), staged, self.options.phases, self.tools, job)
+            kinds, phases = cell_options.native_kinds(cell), self.options.phases
+            own, native[cell.id] = build_cell(
+                context, kinds, staged, phases, self.tools, job, warns_of_native_code=not is_waived
+            )
+            packed += own
             for planned in artifacts:
                 if planned.is_shared and (planned.kind, planned.name) not in shared:
                     shared.add((planned.kind, planned.name))
                     packed += planned.api.packer.pack(planned, context, job)
-        return packed
+        return packed, native
 
 
 def _native_artifacts(plan: Plan, cell: Cell, options: CellOptions) -> list[PlannedArtifact]:

@@ -15,7 +15,7 @@ from provisor.manifest.project import Project
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.interpolation import resolved_values
-from provisor.planning.stage import EVERYTHING, Stage, select_components
+from provisor.planning.stage import EVERYTHING, NativeCode, Stage, select_components
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.events import Reporter
@@ -32,8 +32,13 @@ def build_cell(
     phases: Phases,
     tools: ResolvedToolchains,
     packing: PackJob,
-) -> list[Path]:
-    """Compile a cell, and pack those of its artifacts that are made from its stages."""
+    *,
+    warns_of_native_code: bool,
+) -> tuple[list[Path], list[NativeCode]]:
+    """Compile a cell, and pack those of its artifacts that are made from its stages.
+
+    Return the packages, and what was compiled for this machine's processor.
+    """
     cell, selection = context.cell, tools.selections[context.cell.id]
     config, work, runner = packing.config, packing.folder.parent, packing.runner
     with with_environment(resolved_values(cell.env)):
@@ -69,6 +74,7 @@ def build_cell(
         outputs=context.outputs,
         packs_sources="wheel" in kinds and not has_backend,
         timestamp=context.timestamp,
+        warns_of_native_code=warns_of_native_code,
     )
     with use_compiler_cache(toolchain, context.folder, work, runner):
         stages = build_and_install(job, list(toolchain.pythons)[: 1 if has_backend else None], runner)
@@ -76,8 +82,11 @@ def build_cell(
     if has_backend and stages and not cell.core_cell:
         wheels = dict(_build_backend_wheels(context, job, next(iter(stages.values())), tools, runner))
     if not stages or runner.dry_run:
-        return []
-    return pack_cached(artifacts, context, replace(packing, stages=list(stages.values()), wheels=wheels))
+        return [], []
+    native = [
+        code for stage in (*stages.values(), *(stage for _, stage in wheels.values())) for code in stage.native_code
+    ]
+    return pack_cached(artifacts, context, replace(packing, stages=list(stages.values()), wheels=wheels)), native
 
 
 def _build_backend_wheels(

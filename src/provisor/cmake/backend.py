@@ -1,20 +1,23 @@
 """Runs the project's own PEP 517 backend against a stage, on a copy of the sources, since backends write there."""
 
+import re
 import shutil
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.compiler_env import HostPaths, compiler_environment, prepend_flags, write_toolchain_file
+from provisor.cmake.native_flags import CommandWatcher
 from provisor.cmake.options import CMakeBuild
 from provisor.cmake.run import is_stripped
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import build_environment
 from provisor.manifest.model import Backend
-from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, Stage
+from provisor.planning.stage import EVERYTHING, PLATLIB, TREES, NativeCode, Stage
+from provisor.support.environment import environ
 from provisor.support.errors import WorkError
 from provisor.support.files import cache_dir, display, walk_files
 from provisor.support.ownership import empty_folder, remove_tree
@@ -65,23 +68,35 @@ def run_backend(task: BackendJob, python: Python, extend: Extend, runner: Runner
         python=job.toolchain.pythons[python],
     )
     with suppress(OSError, ValueError, zipfile.BadZipFile):
-        if record.load():
+        if last := record.load():
             (wheel,) = (work / "wheel").glob("*.whl")
-            return _unpack_wheel(wheel, work / "stage", task.stage)
+            flag = last.get("native_flag") if isinstance(last, dict) else None
+            return _add_native_code(_unpack_wheel(wheel, work / "stage", task.stage), task.stage, flag)
     record.discard()
     copy = empty_folder(work / "source")
     for name, path in task.sources.items():
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy / name)
     write_toolchain_file(work / "toolchain.cmake", job.cell, job.defines, job.toolchain, {})
-    wheel = _call_hooks(task, job.toolchain.pythons[python].environment, extend, work, env, options, runner)
+    watcher = CommandWatcher(copy / backend.source, {**environ(), **env})
+    wheel = _call_hooks(task, job.toolchain.pythons[python].environment, extend, work, env, options, runner, watcher)
     try:
         stage = _unpack_wheel(wheel, work / "stage", task.stage)
     except zipfile.BadZipFile as error:
         raise WorkError(f"{backend.build_backend} wrote a corrupt {display(wheel)}: {error}. Build again.") from None
-    record.save()
+    record.save({"native_flag": (flag := watcher.find_flag())})
     remove_tree(copy, ignore_errors=True)
-    return stage
+    return _add_native_code(stage, task.stage, flag)
+
+
+def _add_native_code(stage: Stage, native: Stage, flag: Sequence[str] | None) -> Stage:
+    """Attribute the backend's flag to each extension module that it did not copy from the `native` stage."""
+    if not flag:
+        return stage
+    copied = {path.name for paths in native.by_component.values() for path in paths}
+    modules = {path.name for path in stage.by_component[EVERYTHING] if path.suffix in (".so", ".pyd")}
+    names = tuple(sorted(name for name in modules - copied if not re.fullmatch(r"lib[^.]+\.so", name)))
+    return replace(stage, native_code=(NativeCode(names, flag[0], f"{flag[1]} in `wheel.backend`"),))
 
 
 def _make_environment(task: BackendJob, python: Python, work: Path, *, dry_run: bool) -> dict[str, str]:
@@ -117,6 +132,7 @@ def _call_hooks(
     env: Mapping[str, str],
     options: Mapping[str, str | list[str]],
     runner: Runner,
+    on_line: Callable[[str], None],
 ) -> Path:
     from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
 
@@ -125,7 +141,7 @@ def _call_hooks(
     def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # A front end that runs Provisor isolates its own Python with these.
         own = {**env, **prepend_path("PATH", [environment.scripts], env), "PYTHONPATH": "", **(extra_environ or {})}
-        outcome = runner.run(Command([environment.executable("python"), *cmd[1:]], own, Path(cwd or work)))
+        outcome = runner.run(Command([environment.executable("python"), *cmd[1:]], own, Path(cwd or work)), on_line)
         if not outcome.ok:
             log = display(task.job.work / "build.log")
             raise WorkError(f"{backend.build_backend} failed:\n\n{outcome.tail}\n\nFull log: {log}")

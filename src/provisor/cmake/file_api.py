@@ -3,12 +3,15 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provisor.cmake.native_flags import list_native_targets, read_implicit_flags
+from provisor.planning.stage import NativeCode
 from provisor.registry import TOOLKITS
+from provisor.support.environment import environ
 from provisor.support.files import write_text
 from provisor.support.ownership import remove_tree
 
@@ -42,6 +45,7 @@ class Configured:
     """The tree's folder for each CMakeLists.txt."""
     binaries: tuple[tuple[Path, ...], ...] = ()
     """As `installed_binaries`, with those that no `install(TARGETS)` names."""
+    native_code: tuple[NativeCode, ...] = ()
 
 
 def write_queries(tree: Path) -> None:
@@ -51,15 +55,15 @@ def write_queries(tree: Path) -> None:
         write_text(tree / _API / "query" / _CLIENT / query, "")
 
 
-def read_reply(tree: Path, config: str) -> Configured | None:
+def read_reply(tree: Path, config: str, env: Mapping[str, str] | None = None) -> Configured | None:
     """Return None if the tree has no complete reply, and so must be configured again."""
     try:
-        return _parse_reply(tree, config)
+        return _parse_reply(tree, config, {**environ(), **(env or {})})
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
-def _parse_reply(tree: Path, config: str) -> Configured:
+def _parse_reply(tree: Path, config: str, env: Mapping[str, str]) -> Configured:
     reply, real_tree = tree / _API / "reply", tree.resolve()
 
     def load(reference: dict[str, Any]) -> Any:
@@ -80,10 +84,11 @@ def _parse_reply(tree: Path, config: str) -> Configured:
         if not folder.endswith("stubs")
     ]
     inputs = [Path(files["paths"]["source"], item["path"]) for item in files["inputs"]]
+    cmake, languages = index["cmake"]["version"]["string"], [item["language"] for item in toolchains["toolchains"]]
+    flags = {language: read_implicit_flags(tree, cmake, language, env) for language in languages}
     return Configured(
-        tools=_read_tool_versions(
-            tree, index["cmake"]["version"]["string"], [item["language"] for item in toolchains["toolchains"]]
-        ),
+        tools=_read_tool_versions(tree, cmake, languages),
+        native_code=list_native_targets(targets, installers, flags, tree),
         installed_binaries=_list_binaries((target for target in targets if "install" in target), tree),
         binaries=_list_binaries(targets, tree),
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),

@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from provisor.cmake.file_api import Configured
-from provisor.planning.stage import Stage
+from provisor.planning.stage import NativeCode, Stage
 from provisor.support.files import read_record, walk_files, write_text
 from provisor.support.ownership import remove_file
 from provisor.support.process import capture_output
@@ -82,7 +83,8 @@ class StageCache:
         self._reused[abi] = self._last[abi]
         files = {component: frozenset(map(Path, paths)) for component, paths in entry["components"].items()}
         link_dirs = tuple(map(Path, entry["link_dirs"]))
-        return Stage(Path(entry["root"]), Path(entry["prefix"]), files, link_dirs, entry["tools"])
+        native = tuple(map(NativeCode.from_json, entry.get("native_code", ())))
+        return Stage(Path(entry["root"]), Path(entry["prefix"]), files, link_dirs, entry["tools"], native_code=native)
 
     def store(
         self, abi: str, record: StepRecord, stage: Stage, inputs: Iterable[Path], *, has_changed_sources: bool
@@ -93,6 +95,7 @@ class StageCache:
             "components": {component: sorted(map(str, paths)) for component, paths in stage.by_component.items()},
             "link_dirs": list(map(str, stage.link_dirs)),
             "tools": dict(stage.tools),
+            "native_code": [asdict(item) for item in stage.native_code],
         }
         digest = _hash_stage(entry, record)
         if not self._built and abi == self.last_built_abi:

@@ -102,7 +102,8 @@ def install(
         root.parent.mkdir(exist_ok=True)
         move_path(scratch, root)
     link_dirs, tools = (tree.configured.link_dirs, tree.configured.tools) if tree.configured else ((), {})
-    return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools)
+    native = tree.configured.native_code if tree.configured else ()
+    return Stage(root, root / prefix.relative_to(scratch), by_component, link_dirs, tools, native_code=native)
 
 
 def _link_folder(link: Path, folder: Path) -> None:

@@ -50,6 +50,7 @@ class CMakeBuild:
     packs_sources: bool
     """A wheel will contain the project's Python packages."""
     timestamp: int
+    warns_of_native_code: bool = False
 
 
 def choose_configs(names: Sequence[str]) -> list[str]:

@@ -72,6 +72,8 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
     with reporter.step("Configure"):
         tree.configure(phases.generator, variables, job.defines, force=phases.reconfigure)
     _check_components(tree, job.components, cell)
+    if job.warns_of_native_code and phases.build:
+        _warn_of_native_code(job, tree)
     jobs = job_count(cell, phases, reporter)
     with tree.lock_outputs():
         if phases.clean:
@@ -110,9 +112,23 @@ def _choose_targets(job: CMakeBuild, tree: Tree) -> Sequence[str]:
     """Return the targets to build. Packing adds those that it installs to the ones on the command line."""
     if not job.phases.targets:
         return job.cell.settings.cmake.targets
+    return list(dict.fromkeys([*job.phases.targets, *_list_installed_targets(job, tree)]))
+
+
+def _list_installed_targets(job: CMakeBuild, tree: Tree) -> list[str]:
     installed = tree.configured.installed_targets if tree.configured else ()
-    needed = [name for name, component in installed if {EVERYTHING, component} & set(job.components)]
-    return list(dict.fromkeys([*job.phases.targets, *needed]))
+    return [name for name, component in installed if {EVERYTHING, component} & set(job.components)]
+
+
+def _warn_of_native_code(job: CMakeBuild, tree: Tree) -> None:
+    """Warn before compiling. It is no error yet, since only packing shows which installed files are left out."""
+    installed = _list_installed_targets(job, tree)
+    found = tree.configured.native_code if tree.configured else ()
+    if code := next((item for item in found if item.target in installed), None):
+        tree.runner.reporter.warn(
+            f"{code.subject} is compiled with {code.flag}, so a package that contains {code.names[0]} will fail "
+            "validation (cpu-baseline). Remove the flag."
+        )
 
 
 def _locate_in_wheel(job: CMakeBuild, path: Path) -> Path | None:

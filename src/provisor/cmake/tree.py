@@ -121,7 +121,7 @@ class Tree:
         if modified or (generator == "Ninja" and not (self.folder / "build.ninja").is_file()):
             changed.add("files")
         if not changed and not force:
-            self.configured = file_api.read_reply(self.folder, self.config)
+            self.configured = file_api.read_reply(self.folder, self.config, self.env)
             if (
                 self.configured
                 and self.configured.is_current
@@ -170,7 +170,7 @@ class Tree:
         # When the compiler changes, CMake starts over with an empty cache, and without the -D values.
         for _ in range(2):
             parser = self.run("Configuring", command)
-            self.configured = file_api.read_reply(self.folder, self.config)
+            self.configured = file_api.read_reply(self.folder, self.config, self.env)
             if self.configured is None:
                 raise WorkError(
                     f"CMake left an incomplete description of the project in {display(self.folder)}. "
@@ -225,7 +225,7 @@ class Tree:
             raise
         if changed_files(generated):
             # A glob with CONFIGURE_DEPENDS, or a generated listfile, makes the build configure again.
-            self.configured = file_api.read_reply(self.folder, self.config) or self.configured
+            self.configured = file_api.read_reply(self.folder, self.config, self.env) or self.configured
         self._record_state()
 
     def _run_build(self, targets: Sequence[str], jobs: int) -> None:

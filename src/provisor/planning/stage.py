@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 PLATLIB = "platlib"
 TREES = (PLATLIB, "data", "headers", "scripts", "metadata", "null")
@@ -12,6 +13,22 @@ SYMBOLS = "symbols"
 """The stage's folder of debug information, next to the `TREES`."""
 EVERYTHING = ""
 """The component name for an installation that names none."""
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """A file that contains code for the build machine's processor."""
+
+    names: tuple[str, ...]
+    """Its name as built, and any that it is installed under."""
+    flag: str
+    subject: str
+    """What is compiled with the flag, such as: kernel.c of target "core"."""
+    target: str | None = None
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(tuple(fields["names"]), fields["flag"], fields["subject"], fields["target"])
 
 
 @dataclass(frozen=True)
@@ -27,6 +44,8 @@ class Stage:
     """The versions of CMake and the compilers that built it."""
     is_from_backend: bool = False
     """It is the unpacked wheel of a project's own backend, which has chosen the files already."""
+    native_code: tuple[NativeCode, ...] = ()
+    """What was built for this machine's processor, whether or not it was installed."""
 
     def files(self, components: Iterable[str], below: Path) -> dict[str, Path]:
         """Return the files of the components, keyed by their paths relative to `below`."""

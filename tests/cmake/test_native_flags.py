@@ -110,3 +110,8 @@ def test_a_flag_in_setup_py(tmp_path):
     small_project(tmp_path, "wheel: {backend: {source: py}}", files=files)
     for _ in range(2):  # The second time, the backend's wheel is reused.
         assert "since ext.c in `wheel.backend` is compiled" in provisor("build", tmp_path, "--wheel", code=1).stdout
+
+
+def test_a_declared_baseline_covers_the_level_that_a_binary_states(tmp_path):
+    small_project(tmp_path, "cpu-baseline: x86-64-v3", "target_link_options(demo PRIVATE -Wl,-z,x86-64-v3)")
+    assert "tag-cpu-level" not in provisor("build", tmp_path, "--wheel").stdout

@@ -6,8 +6,9 @@ from email.parser import BytesHeaderParser
 
 from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkGraph, describe_platform
+from provisor.audit.link_graph import InstalledBinary, LinkGraph, describe_platform, find_cell
 from provisor.audit.registry import Problem, format_list, rule
+from provisor.formats.instruction_use import BASELINES, choose_baseline
 from provisor.platforms.systems import (
     find_android_api,
     get_forbidden_symbols,
@@ -207,12 +208,15 @@ def every_binary_can_be_used(artifact: Artifact) -> Iterator[Problem]:
 
 @rule("tag-cpu-level", Severity.WARNING, "wheel")
 def binaries_run_on_any_x86_64(artifact: Artifact) -> Iterator[Problem]:
-    """A binary is marked as needing x86-64-v2 or later, which no platform tag can say. glibc refuses to load
-    it on an older CPU."""
-    for binary in (binary for graph in artifact.link_graphs for binary in graph.loadable):
-        if binary.binary.isa_level > 1:
-            message = f"needs x86-64-v{binary.binary.isa_level}"
-            yield Problem(binary.member, message, "Build it, and what it bundles, with -march=x86-64.")
+    """A binary is marked as needing x86-64-v2 or later, which no platform tag can say, and the manifest's
+    `cpu-baseline` does not declare that level. glibc refuses to load it on an older CPU."""
+    for graph in artifact.link_graphs:
+        cell = find_cell(artifact, graph.target)
+        declared = choose_baseline("x86_64", cell.settings.cpu_baseline if cell else ())
+        for binary in graph.loadable:
+            if binary.binary.isa_level > BASELINES["x86_64"].index(declared) + 1:
+                message = f"needs x86-64-v{binary.binary.isa_level}"
+                yield Problem(binary.member, message, f"Build it, and what it bundles, with -march={declared}.")
 
 
 @rule("tag-symbol", Severity.WARNING, "wheel")

@@ -15,12 +15,13 @@ from provisor.audit.link_graph import InstalledBinary, is_sample
 from provisor.audit.python_modules import PythonModules, get_last_name, resolve_base, survives
 
 _OPENERS = ("CDLL", "PyDLL", "WinDLL", "OleDLL", "LoadLibrary", "dlopen", "load_library")
+GLOBAL = "RTLD_GLOBAL"
 _LISTERS = ("listdir", "scandir", "iterdir", "walk")
 _LOAD_ERRORS = ("OSError", "IOError", "EnvironmentError", "Exception", "BaseException")
 # A test of the system, or of whether a file is there, does not make a load depend on the user.
 _SETTLED_TEST = re.compile(r"platform|system|uname|^name$|exists|is_?file|is_?dir|(?i:linux|darwin|macos|windows)")
 _MAX_STEPS = 400_000
-_MAX_PARSED_STATEMENTS = 30_000
+_MAX_PARSED_LINES = 30_000
 _MAX_CALL_DEPTH = 8
 _MAX_STRINGS = 256
 
@@ -35,6 +36,11 @@ class Load:
     is_on_import: bool
     """Whether it runs whenever a top-level package is imported."""
     is_guarded: bool
+
+    @property
+    def is_global(self) -> bool:
+        """Whether later libraries can bind to its symbols without linking it."""
+        return GLOBAL in self.strings
 
 
 @dataclass(eq=False)
@@ -84,7 +90,7 @@ class PythonLoads:
         self._scopes: dict[str, _Scope] = {}
         self._loads_before: dict[str, int] = {}
         self._uncalled: dict[_Function, None] = {}
-        self._steps = self._statements = 0
+        self._steps = self._lines = 0
         if not self._openers:
             return
         tops = (name for name, member in modules.sources.items() if "." not in name and not is_sample(member))
@@ -114,9 +120,9 @@ class PythonLoads:
             self._loads_before[name] = len(self.loads)
             if package and name in self._modules.sources:
                 package.add(last, (scope,))
-            is_affordable = self._statements < _MAX_PARSED_STATEMENTS or name in self._openers
+            is_affordable = self._lines < _MAX_PARSED_LINES or name in self._openers
             if is_affordable and self._steps < _MAX_STEPS and (tree := self._modules.parse(name)):
-                self._statements += (tree.body[-1].end_lineno or 0) if tree.body else 0
+                self._lines += (tree.body[-1].end_lineno or 0) if tree.body else 0
                 self._run(tree.body, scope, replace(context, importers=(*context.importers, name), calls=()))
         return self._scopes[name]
 
@@ -192,6 +198,8 @@ class PythonLoads:
             return ()
         if isinstance(node, ast.Constant):
             return (node.value,) if isinstance(node.value, str) and len(node.value) < _MAX_STRINGS else ()
+        if get_last_name(node) == GLOBAL:
+            return (GLOBAL,)
         if isinstance(node, ast.Name):
             return scope.get(node.id)
         if isinstance(node, ast.Attribute):

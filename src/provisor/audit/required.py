@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from provisor.audit.artifact import Artifact
 from provisor.audit.link_graph import InstalledBinary, is_sample
 from provisor.platforms.systems import is_vendor_library
+from provisor.platforms.table import is_shared_library
+from provisor.platforms.targets import is_module_file
 
 if TYPE_CHECKING:
     from provisor.audit.python_loads import Load, PythonLoads
@@ -35,14 +37,14 @@ class PythonCode:
     def loads(self) -> PythonLoads:
         from provisor.audit.python_loads import PythonLoads
 
-        names = (self.get_module_name(item) for item in self._artifact.loadable if item.is_extension)
+        names = (self.get_module_name(item.member) for item in self._artifact.loadable if item.is_extension)
         return PythonLoads(self.modules, list(filter(None, names)))
 
     @staticmethod
-    def get_module_name(extension: InstalledBinary) -> str:
+    def get_module_name(member: str) -> str:
         from provisor.audit.python_modules import to_module_name
 
-        return to_module_name(extension.member) or ""
+        return to_module_name(member) or ""
 
 
 class Usage:
@@ -67,9 +69,13 @@ class Usage:
         if item.member in self._plugins:
             return False
         if item.is_extension:
-            name = self._python.get_module_name(item)
-            return not (name and self._python.modules.is_optional(name))
+            return not self.is_optional_module(item.member)
         return item.member in self._planned or (item.binary.kind == "library" and item.member in self._opened_on_import)
+
+    def is_optional_module(self, member: str) -> bool:
+        """Return whether the package imports an extension module only where it catches the failure and continues."""
+        name = self._python.get_module_name(member)
+        return bool(name) and self._python.modules.is_optional(name)
 
     def is_required(self, item: InstalledBinary) -> bool:
         if not self._artifact.api.is_installable or item.member in self._plugins:
@@ -87,8 +93,23 @@ class Usage:
             return []
         loads = self._python.loads
         return list(
-            map(self._match, loads.list_before(self._python.get_module_name(before)) if before else loads.loads)
+            map(self._match, loads.list_before(self._python.get_module_name(before.member)) if before else loads.loads)
         )
+
+    @cached_property
+    def global_libraries(self) -> list[InstalledBinary] | None:
+        """The libraries that Python code opens with RTLD_GLOBAL, or None if it may open others in that way."""
+        from provisor.audit.python_loads import GLOBAL
+
+        if not self._python.modules.search(GLOBAL):
+            return []
+        loads = [load for load in self._python.loads.loads if load.is_global]
+        groups = [self._match(load) for load in loads]
+        names = {word.rpartition("/")[2] for load in loads for word in load.strings}
+        is_outside = any(map(is_shared_library, names - {item.name for group in groups for item in group}))
+        if is_outside or not (groups and all(groups)) or self._python.modules.search("setdlopenflags"):
+            return None
+        return [item for group in groups for item in group]
 
     def may_set_search_path(self, program: InstalledBinary) -> bool:
         """Return whether Python code may start the program with the package's folders on the loader's search path."""
@@ -139,7 +160,8 @@ class Usage:
 
     @cached_property
     def _programs(self) -> list[InstalledBinary]:
-        return [item for item in self._binaries if item.binary.kind == "program" and not is_sample(item.member)]
+        programs = (item for item in self._binaries if item.binary.kind == "program" and not is_sample(item.member))
+        return [item for item in programs if not (is_shared_library(item.name) or is_module_file(item.name))]
 
     def _is_required_program(self, item: InstalledBinary) -> bool:
         if self._artifact.kind != "wheel":

@@ -35,7 +35,8 @@ def modules_have_their_entry_point(artifact: Artifact) -> Iterator[Problem]:
 
     It is an error when the package imports the file, when the file hides a Python source of the same name, or when
     it has a module's suffix and uses Python. A library that is only linked to, or opened by its path with ctypes or
-    `torch.ops.load_library`, needs no entry point. It is a warning when nothing shows how the file is used."""
+    `torch.ops.load_library`, needs no entry point. It is a warning when nothing shows how the file is used, or
+    when the package catches every failure to import it."""
     suspects = {
         item.member: (graph, item)
         for graph in artifact.link_graphs
@@ -126,7 +127,7 @@ def _judge(artifact: Artifact, graph: LinkGraph, item: InstalledBinary, uses: Fi
         )
         return Severity.ERROR if is_imported else None
     if imports:
-        return Severity.ERROR
+        return Severity.WARNING if graph.usage.is_optional_module(item.member) else Severity.ERROR
     if _is_linked(graph, item):
         return None
     has_other_entry, is_tagged = bool(_list_own_entry_points(item)), is_tagged_module_file(item.name)

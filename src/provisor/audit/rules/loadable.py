@@ -147,7 +147,7 @@ def _is_required(
         return True
     is_module = artifact.kind == "wheel" and is_module_file(member.name) and to_module_name(member.path)
     if is_module and (is_tagged_module_file(member.name) or uses.by_member[member.path].imports):
-        return True
+        return not graph.usage.is_optional_module(member.path)
     others = [item for item in graph.loadable if item.member != member.path]
     if member.binaries and member.binaries[0].kind == "program" and not uses.opens_libraries:
         return False

@@ -9,7 +9,7 @@ import pytest
 
 from kit import ROOT, linux_only, provisor, provisor_json, small_project, write
 from kit.downloads import from_npm
-from kit.packages import wheel
+from kit.packages import LINUX, MODULE, wheel
 from provisor.audit.registry import load_rules
 from provisor.audit.rules.folder import FOLDER_RULES
 from provisor.manifest.publishing import RISK_KINDS
@@ -126,3 +126,34 @@ def test_every_rule_has_a_fixture():
     files = [*(ROOT / "tests/audit").glob("test_*.py"), ROOT / "tests/packages/test_secrets.py"]
     tests = "".join(path.read_text(encoding="utf-8") for path in files)
     assert load_rules().keys() - set(re.findall(r'"([a-z-]+)"', tests)) == set()
+
+
+@linux_only
+def test_findings_with_one_cause_are_one_finding(cc, tmp_path):
+    family = [cc(f"libKit5{part}.so.5") for part in ("Core", "Gui", "Net")]
+    module = cc("ext.so", source=MODULE, needs=[*family, cc("libkeys.so.0")])
+    path = wheel(tmp_path, {f"demo/{name}/ext.so": module for name in "abc"}, tag=f"cp312-cp312-{LINUX}")
+
+    def list_groups(*flags):
+        findings = provisor_json("validate", path, *flags, code=1)["findings"]
+        errors = (item for item in findings if item["rule"] == "library-missing")
+        return {item["cause"]: [one["member"][5] for one in (item, *item["related"])] for item in errors}
+
+    assert list_groups() == {"libKit5*": list("aaabbbccc"), "libkeys.so.0": list("abc")}
+    assert list_groups("--waive", "library-missing:demo/a/ext.so=Unused") == {
+        "libKit5*": list("bbbccc"),
+        "libkeys.so.0": list("bc"),
+    }
+    output = provisor("validate", path, env={"GITHUB_ACTIONS": "true"}, code=1).stdout
+    assert "  2 errors" in output
+    assert "The same in demo/b/ext.so, demo/c/ext.so\n" in output
+    assert "and 6 more with this cause" in output
+    assert re.findall(r"::error .* (\d) more findings have the same cause", output) == ["8", "2"]
+    results = json.loads(provisor("validate", path, "--sarif", code=1).stdout)["runs"][0]["results"]
+    assert [len(item["locations"][0]["logicalLocations"]) for item in results if item["level"] == "error"] == [3, 3]
+
+
+def test_many_findings_with_one_fix_are_one_finding(tmp_path):
+    path = wheel(tmp_path, {f"demo/m{number}.pyc": "" for number in range(30)})
+    (finding,) = provisor_json("validate", path)["findings"]
+    assert len({item["member"] for item in (finding, *finding["related"])}) == 30

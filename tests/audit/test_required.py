@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
+import provisor
 from kit import linux_only, members, run, write
 from kit.compilers import compile_c
 from kit.packages import LINUX, MODULE, errors, found, nupkg, said, warnings, wheel
+from provisor.audit.python_modules import PythonModules
 from provisor.audit.validate import load_artifacts
 from provisor.support.events import Reporter
 
@@ -251,3 +253,12 @@ def test_a_system_library_that_a_dependency_needs_too(cc, tmp_path, monkeypatch)
 def test_the_native_libraries_of_a_nuget_package(name, expected, built, tmp_path):
     files = {"libother.so": built["other"], name: built["broken"]}
     assert found(nupkg(tmp_path, {f"runtimes/linux-x64/native/{key}": item for key, item in files.items()})) == expected
+
+
+def test_a_healthy_wheel_is_not_searched(built, tmp_path, monkeypatch):
+    searches = []
+    monkeypatch.setattr(PythonModules, "search", lambda _, *words: searches.append(words) or [])
+    files = {"demo/ext.so": built["extension"], "demo/libother.so": built["other"], "demo/__init__.py": HERE + IMPORT}
+    assert (provisor.validate(wheel(tmp_path, files, tag=TAG)).ok, searches) == (True, [])
+    assert not provisor.validate(wheel(tmp_path, files | {"demo/ext.so": built["broken extension"]}, tag=TAG)).ok
+    assert searches

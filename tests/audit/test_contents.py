@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from readme_renderer import rst
 
 from kit import linux_only, run, write
 from kit.packages import LINUX, errors, found, nupkg, said, warnings, wheel, write_zip
@@ -136,3 +137,21 @@ def test_release_overlap(tmp_path):
         found(cpu, wheel(tmp_path, shared, name="demo-win", tag="py3-none-win_amd64"), wheel(tmp_path, name="other"))
         == set()
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Say "yes" -- or no...',
+        "Title\n=====",
+        ".. code:: python\n\n   def (:",
+        ".. code:: no-such-language\n\n   text",
+        ".. role:: c(code)\n   :language: no-such-language\n\n:c:`text`",
+        ".. raw:: html\n\n   <b>",
+        "A `reference`_ to nothing",
+        ".. image:: a.png\n   :width: wide",
+    ],
+)
+def test_a_description_is_judged_as_pypis_renderer_judges_it(tmp_path, text):
+    path = wheel(tmp_path, metadata=f"Description-Content-Type: text/x-rst\n\n{text}")
+    assert found(path) == (set() if rst.render(text) else warnings("metadata-readme"))

@@ -109,10 +109,6 @@ def read_dynamic(elf: ElfFile) -> DynamicSection | None:
     return DynamicSection(elf, tuple(entries), tags, strings)
 
 
-def read_relocations(dynamic: DynamicSection) -> set[tuple[int, int]]:
-    return dynamic.relocations
-
-
 def _list_relocation_tables(elf: ElfFile, tags: Mapping[int, int]) -> Iterator[tuple[Region, Struct]]:
     word = elf.bits // 8
     for tag, size, has_addends, relative in (

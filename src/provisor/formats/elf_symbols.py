@@ -15,7 +15,6 @@ from provisor.formats.elf_file import (
     MAX_ENTRIES,
     DynamicSection,
     ElfFile,
-    read_relocations,
 )
 from provisor.formats.region import Region
 from provisor.formats.symbols import SymbolCollector, SymbolFields
@@ -123,7 +122,7 @@ def _iter_symbols(dynamic: DynamicSection, size: int | None) -> Iterator[tuple[i
         raise FormatError("has a symbol table past the end of its segment")
     indexes = elf.at(tags[_DT_VERSYM], "a table of versions").records(elf.layout("H")) if _DT_VERSYM in tags else ()
     # The loader looks up only the symbols that a relocation names. Android's packed relocations are not read.
-    used = None if tags.keys() & _DT_ANDROID_PACKED else {symbol for symbol, _ in read_relocations(dynamic)}
+    used = None if tags.keys() & _DT_ANDROID_PACKED else {symbol for symbol, _ in dynamic.relocations}
     rows = zip(table.part(0, size, table.what).records(layout), chain(indexes, repeat((1,))), strict=False)
     for index, ((name, info, other, section), (version,)) in enumerate(rows):
         binding = info >> 4

@@ -6,7 +6,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from provisor.formats.archive import CHUNK
-from provisor.formats.elf_file import PT_LOAD, open_elf, read_dynamic, read_relocations
+from provisor.formats.elf_file import PT_LOAD, open_elf, read_dynamic
 from provisor.formats.macho_sections import list_macho_sections
 from provisor.formats.pe import list_pe_sections
 from provisor.formats.region import Region
@@ -108,4 +108,4 @@ def has_ifunc(file: Region) -> bool:
     if any(info & 0xF == _STT_GNU_IFUNC and section for table in tables for info, section in table.records(symbol)):
         return True
     dynamic = read_dynamic(elf)
-    return bool(dynamic and any(type == _IRELATIVE.get(elf.machine) for _, type in read_relocations(dynamic)))
+    return bool(dynamic and any(type == _IRELATIVE.get(elf.machine) for _, type in dynamic.relocations))

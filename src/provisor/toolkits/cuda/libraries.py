@@ -3,7 +3,7 @@
 import re
 import tomllib
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,7 @@ def bare_name(file_name: str) -> str:
     return re.sub(r"(64)?(_\d+)*(-[0-9a-f]{8,32})*$", "", stem)
 
 
+@lru_cache(maxsize=1024)
 def is_nvidia_library(file_name: str) -> bool:
     # A Python module that wraps one of them often has its name, but never its prefix.
     if not _LIBRARY.fullmatch(file_name.rpartition("/")[2]):

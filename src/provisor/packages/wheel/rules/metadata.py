@@ -130,12 +130,20 @@ def description_renders(artifact: Artifact) -> Iterator[Problem]:
 @lru_cache(maxsize=64)
 def _find_rst_error(text: str) -> str | None:
     """Return the first reStructuredText error, if any. Cached, since a release's wheels share one description."""
+    from docutils.core import publish_parts
+    from docutils.utils import SystemMessage
+    from docutils.writers.html5_polyglot import Writer
     from readme_renderer import rst
 
-    errors = io.StringIO()
-    with suppress(RecursionError):
-        if rst.render(text, stream=errors) is not None:
-            return None
+    errors, writer = io.StringIO(), Writer()
+    writer.translator_class = rst.ReadMeHTMLTranslator
+    # PyPI's settings, without two that take half of the time. Highlighting can fail only in a custom role.
+    settings = rst.SETTINGS | {"warning_stream": errors, "smart_quotes": False}
+    if "role" not in text.lower():
+        settings["syntax_highlight"] = "none"
+    with suppress(RecursionError, SystemMessage):
+        parts = publish_parts(text, writer=writer, settings_overrides=settings)
+        return None if parts.get("docinfo") or parts.get("fragment") else "it has no text below its title"
     first = errors.getvalue().partition("\n")[0].replace("<string>:", "line ").rstrip(".")
     return first or "it is nested too deeply"
 

@@ -95,7 +95,9 @@ def test_a_library_of_the_package_that_is_not_linked(cc, ext, check):
     assert "error: demo/ext.so uses helper, from demo/libcore.so, which it does not link" in check(*files)
     loading = "import ctypes\nctypes.CDLL(__path__[0] + '/libcore.so', ctypes.RTLD_GLOBAL)\n"
     assert check(*files, init=loading) == ""
-    assert check(ext("absent"), files[1], init=loading).startswith("warning")
+    assert check(ext("absent"), files[1], init=loading).startswith("error")
+    outside = loading + "\nctypes.CDLL('libhost.so.1', ctypes.RTLD_GLOBAL)"
+    assert check(ext("absent"), files[1], init=outside).startswith("warning")
 
 
 @pytest.mark.parametrize(

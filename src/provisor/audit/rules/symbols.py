@@ -4,7 +4,6 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
@@ -13,7 +12,7 @@ from provisor.audit.python_modules import Import, PythonModules, to_module_name
 from provisor.audit.registry import Problem, format_list, rule
 from provisor.audit.symbol_lookup import Cause, MissingSymbol, Scope, SymbolLookup
 from provisor.platforms.system_symbols import choose_table, get_exports, is_python_export
-from provisor.platforms.systems import is_vendor_library
+from provisor.platforms.systems import is_system_library, is_vendor_library
 
 _TEXTS = {
     Cause.UNDEFINED: (
@@ -59,10 +58,6 @@ class _HostProcess:
     @property
     def system_libraries(self) -> Sequence[str]:
         return _LOADED_BY_PYTHON if self._artifact.kind == "wheel" else _LOADED_BY_OTHER_HOSTS
-
-    @cached_property
-    def loads_globally(self) -> bool:
-        return bool(self._modules.search("RTLD_GLOBAL"))
 
     def may_load_dependency_first(self, symbol: MissingSymbol, dependents: Sequence[InstalledBinary]) -> bool:
         libraries = self._artifact.dependency_libraries
@@ -164,7 +159,8 @@ def _choose_severity(
     is_of_a_program = any(
         one.binary.kind == "program" and one.binary.symbols.defines(symbol.name) for one in graph.loadable
     )
-    if (is_of_a_program and not item.is_extension) or (cause is Cause.PACKAGE_NOT_LINKED and host.loads_globally):
+    may_be_global = _may_be_global(symbol, graph, lookup)
+    if (is_of_a_program and not item.is_extension) or (cause is Cause.PACKAGE_NOT_LINKED and may_be_global):
         return None
     if item.binary.format == "macho":
         # dyld's flat namespace has every module that Python imported, and all that the system loaded for it.
@@ -180,10 +176,21 @@ def _choose_severity(
         or (_links_framework(scope) and not _is_cxx(symbol))
         or (cause is Cause.SYSTEM_NOT_LINKED and symbol.source in host.system_libraries)
         or (cause is Cause.PACKAGE_NOT_LINKED and any(map(_opens_libraries, others)))
-        or host.loads_globally
+        or may_be_global
         or host.may_load_dependency_first(symbol, dependents)
     )
     return Severity.WARNING if may_be_supplied else Severity.ERROR
+
+
+def _may_be_global(symbol: MissingSymbol, graph: LinkGraph, lookup: SymbolLookup) -> bool:
+    """Return whether a library that Python code opens with RTLD_GLOBAL, or one that it needs, may define the symbol."""
+    if (libraries := graph.usage.global_libraries) is None:
+        return True
+    loaded = {path: one for library in libraries for path, one in lookup.list_loaded_with(library).items()}
+    outside = (edge.need.name for edge in graph.external if edge.dependent.path in loaded)
+    return any(one.binary.symbols.defines(symbol.name) for one in loaded.values()) or any(
+        name == symbol.source or not is_system_library(name, graph.target) for name in outside
+    )
 
 
 def _opens_libraries(item: InstalledBinary) -> bool:

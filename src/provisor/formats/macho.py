@@ -54,15 +54,36 @@ def is_macho(head: bytes) -> bool:
 
 def read_macho(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     """Return a Binary for each slice. A universal static library produces none."""
+    return tuple(_read_thin(one, prefixes) for one in _list_slices(file))
+
+
+def list_macho_sections(file: Region) -> list[list[tuple[str, int, int, Region]]]:
+    """Return for each Binary of `read_macho` the name, flags, address and content of its stored sections."""
+    return [list(_read_sections(one)) for one in _list_slices(file)]
+
+
+def _list_slices(file: Region) -> list[Region]:
     head = file.head(8)
     if head[:4] in _THIN:
-        return (_read_thin(file, prefixes),)
+        return [file]
     layout = _UNIVERSAL[head[:4]]
     table = file.part(8, int.from_bytes(head[4:]) * layout.size, "a table of slices")
     slices = [file.part(offset, size, "a slice") for offset, size in table.records(layout)]
     if any(one.start + one.size > next.start for one, next in pairwise(sorted(slices, key=lambda one: one.start))):
         raise FormatError("has slices that overlap")
-    return tuple(_read_thin(one, prefixes) for one in slices if one.head(8) != b"!<arch>\n")
+    return [one for one in slices if one.head(8) != b"!<arch>\n"]
+
+
+def _read_sections(file: Region) -> Iterator[tuple[str, int, int, Region]]:
+    order, is_64_bit = _THIN[file.head(4)]
+    count, size = file.unpack(Struct(f"{order}16x2I"))
+    section = Struct(order + ("16s16x2QI12xI12x" if is_64_bit else "16s16x3I12xI8x"))
+    for command, body in _read_commands(file.part(32 if is_64_bit else 28, size, "load commands"), order, count):
+        if command == (_LC_SEGMENT_64 if is_64_bit else _LC_SEGMENT):
+            for name, address, length, offset, flags in body.rest(72 if is_64_bit else 56, "sections").records(section):
+                if offset:
+                    content = file.part(offset, length, "a section")
+                    yield name.rstrip(b"\0").decode(errors="replace"), flags, address, content
 
 
 def _read_thin(file: Region, prefixes: tuple[str, ...]) -> Binary:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from provisor.formats.archive import CHUNK
 from provisor.formats.elf_file import PT_LOAD, open_elf, read_dynamic
-from provisor.formats.macho_sections import list_macho_sections
+from provisor.formats.macho import list_macho_sections
 from provisor.formats.pe import list_pe_sections
 from provisor.formats.region import Region
 

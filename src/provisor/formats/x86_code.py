@@ -25,6 +25,7 @@ _USUAL = (
 _NOT_INSIDE = (
     rb"(?<![\x41\x45\x48\x49\x4c\x4d][\x01\x09\x29\x39\x81\x83\x89].)(?<!\x0f[\x14\x2f\x7e\x90-\x9f\xaf].)"
     rb"(?<![\x74\x75\xeb\xf6].)(?<![\x41\x44\x45\x66]\x0f\x62)(?!(?<=[\xe8\xe9\x80-\x8f\x05\x0d\x15\x2d\x35\x3d].)..[\x00\xff])"
+    rb"(?!(?<=[\xe8\xe9]..).[\x00\xff])"
 )
 # Segment, control and MMX registers, and an offset from a register that no structure is large enough for.
 _UNUSUAL_OPERAND = r"\b([cdes]s|[cd]r\d|mm\d)\b|^[fg]s,|(?<!rip) [+-] 0x[0-9a-f]{8}\]|\[0x[0-9a-f]{9,}\]"

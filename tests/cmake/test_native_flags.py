@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from kit import linux_only, only, provisor, run, small_project, write
+from kit.compilers import KERNEL
 from provisor.cmake.native_flags import CommandWatcher, find_native_flag
 
 pytestmark = linux_only
@@ -115,3 +116,11 @@ def test_a_flag_in_setup_py(tmp_path):
 def test_a_declared_baseline_covers_the_level_that_a_binary_states(tmp_path):
     small_project(tmp_path, "cpu-baseline: x86-64-v3", "target_link_options(demo PRIVATE -Wl,-z,x86-64-v3)")
     assert "tag-cpu-level" not in provisor("build", tmp_path, "--wheel").stdout
+
+
+def test_a_flag_that_nvcc_adds_itself_and_passes_on(tmp_path, cuda):
+    cmake = "enable_language(CUDA)\ntarget_sources(demo PRIVATE kernel.cu)"
+    manifest = "flavors: {gpu: {providers: [cuda]}}\nproviders: {cuda: {architectures: [80]}}"
+    small_project(tmp_path, manifest, cmake, {"kernel.cu": KERNEL})
+    done = provisor("build", tmp_path, "--sdk", env={**cuda, "NVCC_APPEND_FLAGS": "-Xcompiler=-march=native"}, code=1)
+    assert 'kernel.cu of target "demo" is compiled with -march=native' in done.stdout

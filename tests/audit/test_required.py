@@ -136,6 +136,7 @@ GUARDED = "try:\n    from . import ext\nexcept {}:\n    {}\n".format
         ({"__init__": GUARDED("ModuleNotFoundError", "pass")}, ERROR),
         ({"__init__": GUARDED("ImportError", "raise RuntimeError('build it')")}, ERROR),
         ({"__init__": GUARDED("ImportError", "sys.exit(1)")}, ERROR),
+        ({"__init__": GUARDED("ImportError as error", "raise_build_error(error)")}, ERROR),
         ({"__init__": GUARDED("ImportError", "import ext")}, ERROR),
         ({"__init__": GUARDED("ImportError as error", "failure = error") + "if failure:\n    raise failure"}, ERROR),
         ({"__init__": "import contextlib\nwith contextlib.suppress(ImportError):\n    import demo.ext"}, WARNING),

@@ -19,6 +19,7 @@ from provisor.formats.zip_reader import ZipReader
 MAX_SOURCE_BYTES = 16 * CHUNK
 _MAX_SEARCHED_BYTES = 64 * CHUNK
 _MAX_IMPORTERS_FOLLOWED = 4
+_STOPPING_CALL = re.compile(r"_*(exit|abort|die|fatal|fail|(re)?raise|throw)(_\w+)?")
 IMPORT_ERRORS = ("ImportError", "Exception", "BaseException")
 """What catches the failure to load an extension module. ModuleNotFoundError does not."""
 
@@ -223,5 +224,5 @@ def _list_names(node: ast.AST) -> Iterator[ast.Name]:
 def _gives_up(node: ast.AST) -> bool:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
         return False
-    is_exit = isinstance(node, ast.Call) and re.fullmatch("_?exit", get_last_name(node.func))
+    is_exit = isinstance(node, ast.Call) and _STOPPING_CALL.fullmatch(get_last_name(node.func))
     return isinstance(node, ast.Raise) or bool(is_exit) or any(map(_gives_up, ast.iter_child_nodes(node)))

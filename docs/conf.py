@@ -19,7 +19,7 @@ SECTIONS = {
         "packages",
         "front-ends",
     ],
-    "Release": ["validating", "testing", "pipelines", "releasing", "publishing"],
+    "Release": ["validating", "loading", "cpu-baseline", "testing", "pipelines", "releasing", "publishing"],
     "Reference": ["troubleshooting", "commands", "terminal", "manifest-keys", "rules", "api"],
     "About": ["limits", "speed", "architecture", "developing"],
 }

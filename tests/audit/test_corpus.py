@@ -2,6 +2,9 @@
 
 import re
 import zipfile
+from functools import cache
+from pathlib import Path
+from statistics import median
 
 import pytest
 from macholib.MachO import MachO
@@ -35,22 +38,71 @@ def macholib_confirms(file, finding):
     return any(f"macOS {version >> 16}.{version >> 8 & 255} " in finding.message for version in minimums)
 
 
-# Popular wheels that do break their tags' promises, each with the independent tool that confirms it.
+def a_tool_lists_the_library(file, finding):
+    name = re.match(r"needs (\S+),", finding.message)[1]
+    if name.endswith(".dylib"):
+        return any(name == path for header in MachO(file).headers for _, _, path in header.walkRelocatables())
+    return f"Shared library: [{name}]" in run("readelf", "-d", file).stdout
+
+
+def strings_name_only_numpy_1(file, finding):
+    listed = run("strings", file).stdout
+    return "numpy.core._multiarray_umath" in listed and "numpy._core" not in listed
+
+
+CONFIRMS = {
+    "library-missing": a_tool_lists_the_library,
+    "numpy-abi": strings_name_only_numpy_1,
+    "tag-glibc": readelf_confirms,
+    "tag-macos": macholib_confirms,
+}
+# Popular wheels, and releases that fixed another fault, that do break their promises.
 KNOWN_FAULTS = {
-    # Tagged manylinux2014, whose libstdc++ ends at GLIBCXX_3.4.19, and needs 3.4.21.
-    "cupy_cuda13x-14.2.0-cp312-cp312-manylinux2014_x86_64.whl": ("tag-glibc", readelf_confirms),
+    # Its plugins for Intel's GPUs need glibc 2.32.
+    "bitsandbytes-0.51.0-py3-none-manylinux_2_24_x86_64.whl": {"tag-glibc"},
     # Tagged for macOS 10.9, and its x86-64 slice is built for 10.13.
-    "cryptography-48.0.1-cp39-abi3-macosx_10_9_universal2.whl": ("tag-macos", macholib_confirms),
+    "cryptography-48.0.1-cp39-abi3-macosx_10_9_universal2.whl": {"tag-macos"},
+    # Tagged manylinux2014, whose libstdc++ ends at GLIBCXX_3.4.19, and needs 3.4.21.
+    "cupy_cuda13x-14.2.0-cp312-cp312-manylinux2014_x86_64.whl": {"tag-glibc"},
+    "lefthook-2.2.2-py3-none-macosx_11_0_arm64.whl": {"tag-macos"},
+    # Its program needs glibc 2.39 and the system's libcap-ng.
+    "microsandbox-0.6.9-cp310-abi3-manylinux_2_28_x86_64.whl": {"tag-glibc", "library-missing"},
+    # Older than NumPy 2, which its requirement allows.
+    "netCDF4-1.6.0-cp310-cp310-macosx_11_0_arm64.whl": {"numpy-abi"},
+    # These import only where the user has installed unixODBC.
+    "pyodbc-5.5.0-cp312-cp312-macosx_11_0_arm64.whl": {"library-missing"},
+    "pyodbc-5.5.0-cp312-cp312-manylinux_2_24_x86_64.manylinux_2_28_x86_64.whl": {"library-missing"},
+    "sounddevice-0.5.6-py3-none-macosx_10_6_x86_64.macosx_10_6_universal2.whl": {"tag-macos"},
 }
 
 
-@pytest.mark.parametrize(("file", "sha256"), corpus.wheels("healthy"), ids=lambda value: value[:70])
+@cache
+def list_findings(file, sha256):
+    return provisor.validate(from_pypi(file, sha256)).findings
+
+
+@pytest.mark.parametrize(
+    ("file", "sha256"), [*corpus.wheels("healthy"), *corpus.wheels("fixed")], ids=lambda value: value[:70]
+)
 def test_no_false_error(file, sha256, tmp_path):
-    path = from_pypi(file, sha256)
-    errors = [finding for finding in provisor.validate(path).findings if finding.severity == "error"]
-    rule, confirms = KNOWN_FAULTS.get(file, (None, None))
-    assert {finding.rule for finding in errors} == {rule} - {None}, errors
-    assert all(confirms(extracted(path, finding.member, tmp_path), finding) for finding in errors)
+    errors = [finding for finding in list_findings(file, sha256) if finding.severity == "error"]
+    assert {finding.rule for finding in errors} == KNOWN_FAULTS.get(file, set()), errors
+    for finding in errors:
+        for part in (finding, *finding.related):
+            assert CONFIRMS[finding.rule](extracted(from_pypi(file, sha256), part.member, tmp_path), part), part
+
+
+def test_most_healthy_wheels_have_no_warning():
+    counts = [sum(item.severity == "warning" for item in list_findings(*pin)) for pin in corpus.wheels("healthy")]
+    assert len(counts) >= 200
+    assert median(counts) == 0
+
+
+def test_macholib_agrees_about_a_module_that_was_never_linked(tmp_path):
+    module = extracted(corpus.fetch("netCDF4-1.5.8"), "netCDF4/_netCDF4.cpython-310-darwin.so", tmp_path)
+    assert [path for _, _, path in MachO(module).headers[0].walkRelocatables()] == ["/usr/lib/libSystem.B.dylib"]
+    assert b"_nc_close\0" in Path(module).read_bytes()
+    assert re.match("error: .* nc_close, .* and 80 more", said("symbol-undefined", corpus.fetch("netCDF4-1.5.8")))
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def import_needs_no_cuda(artifact: Artifact) -> Iterator[Problem]:
             f"is loaded on import, and needs {format_list(names)}" + ", though the plan makes CUDA a plugin" * is_plugin
         )
         fix = "Link CUDA only into a plugin that is opened at run time, or link cudart statically."
-        yield Problem(member, message, fix, Severity.ERROR if is_plugin else None, names[0])
+        yield Problem(member, message, fix, Severity.ERROR if is_plugin else None, "CUDA")
 
 
 @rule("gpu-runtime-undeclared", Severity.WARNING, *INSTALLABLE_KINDS)

@@ -197,7 +197,7 @@ def every_binary_can_be_used(artifact: Artifact) -> Iterator[Problem]:
         if binary.member not in accounted:
             accounted.add(binary.member)
             message = f"is built for {describe_platform(binary)}, which the tags do not cover"
-            yield Problem(binary.member, message, "Leave it out of this wheel.")
+            yield Problem(binary.member, message, "Leave it out of this wheel.", cause="another platform")
     is_macos_only = all(graph.target.system == "macos" for graph in artifact.link_graphs)
     for graph in artifact.link_graphs if is_macos_only else ():
         own = {binary.member for binary in (*graph.loadable, *_find_unloadable(graph))}

@@ -96,6 +96,18 @@ class Usage:
             map(self._match, loads.list_before(self._python.get_module_name(before.member)) if before else loads.loads)
         )
 
+    def is_opened_first(self, library: InstalledBinary, dependents: Iterable[InstalledBinary]) -> bool:
+        """Return whether importing the package opens a library before any of the binaries that need it."""
+        others = [item for item in dependents if item != library]
+        for index, group in enumerate(self.list_opened()):
+            if any(item in group for item in others):
+                break
+            if library in group:
+                is_early = all(len(self.list_opened(item)) > index for item in others if item.is_extension)
+                load = self._python.loads.loads[index]
+                return is_early and load.is_on_import and not load.is_guarded
+        return False
+
     @cached_property
     def global_libraries(self) -> list[InstalledBinary] | None:
         """The libraries that Python code opens with RTLD_GLOBAL, or None if it may open others in that way."""

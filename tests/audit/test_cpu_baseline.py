@@ -153,6 +153,23 @@ def test_other_builds_and_dispatchers_in_the_package(tmp_path):
     assert reported({"libk.so": wide, ".libs/libblas.so": tester}) == ["libk.so"]
 
 
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        ("", True),
+        ("from . import cpu, fast", True),
+        ("from . import cpu\nif cpu.level():\n    from . import fast", False),
+    ],
+)
+def test_another_modules_test_of_the_processor_counts_only_where_there_is_a_choice(tmp_path, code, is_reported):
+    files = {
+        "demo/__init__.py": code,
+        "demo/fast.so": library(tmp_path, LOOP + "void PyInit_fast(void) {}", *V3),
+        "demo/cpu.so": library(tmp_path, CPUID + "void PyInit_cpu(void) {}", "-O2"),
+    }
+    assert bool(said("cpu-baseline", wheel(tmp_path, files, tag=f"cp311-cp311-{LINUX}"))) == is_reported
+
+
 def test_a_level_that_the_binary_states_is_reported_once(tmp_path):
     stated = package(tmp_path, {"libk.so": library(tmp_path, LOOP, *V3, "-Wl,-z,x86-64-v3")})
     assert found(stated) == {("tag-cpu-level", "warning")}

@@ -64,7 +64,7 @@ def check(folder, files, expected):
         (PLAIN, IMPORTS, errors("extension-entry")),
         (PLAIN, OPENS, set()),
         (module("helper"), OPENS, set()),
-        (PLAIN, {}, warnings("extension-entry")),
+        (PLAIN, {"demo/__init__.py": "PLUGIN = 'ext'"}, warnings("extension-entry")),
         (PLAIN, IMPORTS | {"demo/ext/__init__.py": ""}, set()),
         (PLAIN, IMPORTS | {"demo/ext.py": "import ctypes\nctypes.CDLL('ext.so')"}, errors("extension-entry")),
     ],
@@ -79,6 +79,12 @@ def test_a_module_that_only_users_import(cc, tmp_path):
     assert "does not export PyInit_ext, so Python cannot import it; it has PyInit_other" in said(
         "extension-entry", path
     )
+
+
+@pytest.mark.parametrize(("name", "source"), [(EXT, PLAIN), ("demo/ext.so", module("PyInit_other"))])
+def test_a_module_that_has_no_other_use(name, source, cc, tmp_path):
+    path = wheel(tmp_path, {name: cc("ext.so", source=source)}, tag=TAG)
+    assert (found(path), imports(path, "demo.ext")) == (errors("extension-entry"), False)
 
 
 def test_entry_points_with_other_names(cc, tmp_path):
@@ -158,6 +164,16 @@ def test_a_needed_or_opened_library_that_is_a_link(cc, tmp_path):
     check(tmp_path, linked, errors("binary-unloadable", "library-missing"))
     opens = {"demo/__init__.py": "import ctypes\nctypes.CDLL(__path__[0] + '/libb.so')"}
     check(tmp_path, opens | {"demo/libb.so": b""}, errors("binary-unloadable"))
+
+
+def test_the_only_library_is_an_executable_or_debug_information(cc, tmp_path):
+    program, debug = cc("program", "-pie", source=MAIN), cc("liba.so", "-g")
+    run("objcopy", "--only-keep-debug", debug)
+    for file in (program, debug):
+        assert found(nupkg(tmp_path, {"runtimes/linux-x64/native/liba.so": file})) >= errors("binary-unloadable")
+        assert found(wheel(tmp_path, {"demo/libtool.so": file}, tag=TAG)) >= errors("binary-unloadable")
+    starts = {"demo/libtool.so": program, "demo/__init__.py": "COMMAND = ['libtool.so', '--help']"}
+    assert found(wheel(tmp_path, starts, tag=TAG)) == warnings("binary-unloadable")
 
 
 def test_other_kinds_of_package(cc, tmp_path):

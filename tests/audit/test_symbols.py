@@ -11,6 +11,7 @@ import pytest
 from kit import linux_only
 from kit.compilers import compile_c, import_library
 from kit.packages import LINUX, nupkg, said, wheel
+from provisor.formats.symbols import SymbolTable
 from provisor.platforms.system_symbols import get_exports, get_python_exports, list_libraries
 from provisor.platforms.targets import Interpreter
 
@@ -144,6 +145,43 @@ def test_a_dependency_may_supply_it_only_if_it_is_imported_first(ext, check):
     module, metadata = ext("helper"), "Requires-Dist: other\n"
     assert check(module, metadata=metadata, init="import os, other\nfrom . import ext\n").startswith("warning")
     assert check(module, metadata=metadata, init="import os\nfrom . import ext\nimport other\n").startswith("error")
+
+
+def test_the_packages_around_a_module_are_imported_before_it(ext, tmp_path):
+    files = {"demo/__init__.py": "import demo.sub.ext", "demo/sub/ext.so": ext("helper")}
+    for source, severity in [("import other", "warning"), ("import os", "error")]:
+        files["demo/sub/__init__.py"] = source
+        path = wheel(tmp_path, files, tag=f"cp311-cp311-{LINUX}", metadata="Requires-Dist: other\n")
+        assert said(RULE, path).startswith(severity)
+
+
+def test_no_dependency_supplies_a_library_that_ctypes_opens_first(cc, check):
+    library = cc("libcore.so", source="void helper(void); void f(void) { helper(); }")
+    opens, metadata = "import ctypes\nctypes.CDLL(__path__[0] + '/libcore.so')\n", "Requires-Dist: other\n"
+    assert check(library, metadata=metadata, init=f"{opens}import other\n").startswith("error")
+    assert check(library, metadata=metadata, init=f"import other\n{opens}").startswith("warning")
+
+
+def test_modules_that_are_imported_with_other_flags_may_share_symbols(cc, ext, check):
+    first = cc("first.so", source=defining("helper", "PyInit_first"))
+    assert check(ext("helper"), first, init="from . import first, ext").startswith("error")
+    assert check(ext("helper"), first, init="import sys\nsys.setdlopenflags(0x102)\nfrom . import first, ext") == ""
+
+
+def test_the_work_does_not_grow_with_symbols_times_libraries(cc, ext, tmp_path, monkeypatch):
+    """A chain of libraries, each with its own missing symbols."""
+    count, names = 100, [f"absent_{index}_AAAA" for index in range(10)]
+    source = calling(*names).replace("PyInit_ext", "f")
+    template = cc("libAAAA.so", ORIGIN, source=source, needs=[cc("libBBBB.so")]).read_bytes()
+    files = {
+        f"demo/lib{index:04}.so": template.replace(b"AAAA", b"%04d" % index).replace(b"BBBB", b"%04d" % (index + 1))
+        for index in range(count)
+    }
+    files |= {f"demo/lib{count:04}.so": cc("libend.so"), "demo/ext.so": ext(needs=[cc("lib0000.so")], flags=[ORIGIN])}
+    searches, search = [], SymbolTable._has_hash
+    monkeypatch.setattr(SymbolTable, "_has_hash", lambda *arguments: searches.append(1) or search(*arguments))
+    assert f"{count - 1} more" in said(RULE, wheel(tmp_path, files, tag=f"cp311-cp311-{LINUX}"))
+    assert len(searches) < count * len(names)
 
 
 def test_a_library_outside_the_package_is_searched_with_resolve(cc, ext, check, tmp_path, monkeypatch):

@@ -116,6 +116,7 @@ def test_a_flag_in_setup_py(tmp_path):
 def test_a_declared_baseline_covers_the_level_that_a_binary_states(tmp_path):
     small_project(tmp_path, "cpu-baseline: x86-64-v3", "target_link_options(demo PRIVATE -Wl,-z,x86-64-v3)")
     assert "tag-cpu-level" not in provisor("build", tmp_path, "--wheel").stdout
+    assert ["manylinux" in path.name for path in tmp_path.glob("dist/*.whl")] == [True]
 
 
 def test_a_flag_that_nvcc_adds_itself_and_passes_on(tmp_path, cuda):

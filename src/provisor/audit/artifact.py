@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
+    from provisor.audit.python_modules import PythonModules
     from provisor.audit.reader import PackageReader
     from provisor.formats.secrets import Secret
     from provisor.packages.interface import PackageKind
@@ -242,6 +243,13 @@ class Artifact:
     @cached_property
     def reader(self) -> PackageReader:
         return self.api.reader
+
+    @cached_property
+    def modules(self) -> PythonModules:
+        """Its Python sources. Only a wheel has any."""
+        from provisor.audit.python_modules import PythonModules
+
+        return PythonModules(self)
 
     @cached_property
     def declared(self) -> PackageMetadata:

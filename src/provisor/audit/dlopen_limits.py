@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
-from provisor.audit.python_modules import PythonModules, to_module_name
+from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, format_list
 
 # The surplus in glibc's elf/dl-tls.c. The block is rounded up to its alignment, which may leave a little more.
@@ -17,28 +17,13 @@ def check_dlopen_limits(artifact: Artifact, graph: LinkGraph) -> Iterator[Proble
     libraries = [item for item in graph.loadable if item.binary.kind == "library"]
     if not any(_check_loaded(graph, libraries, Severity.ERROR)):
         return
-    linked = {edge.found.member for edge in graph.edges if edge.found}
-    opened = [item for item in libraries if item.is_extension or item.member not in linked]
+    opened = [item for item in libraries if item.is_extension or not graph.users[item.path]]
     problems: dict[str | None, Problem] = {}
     for roots in _list_groups(artifact, graph, opened):
         severity = Severity.ERROR if roots[0].member in graph.core else Severity.WARNING
-        for problem in _check_loaded(graph, list_loaded_with(graph, roots), severity):
+        for problem in _check_loaded(graph, graph.list_loaded_with(roots), severity):
             problems.setdefault(problem.member, problem)
     yield from problems.values()
-
-
-def list_loaded_with(graph: LinkGraph, roots: Sequence[InstalledBinary]) -> list[InstalledBinary]:
-    """Return the roots and all of the package's libraries that they need."""
-    needs: dict[str, list[InstalledBinary]] = {}
-    for edge in graph.edges:
-        if edge.found:
-            needs.setdefault(edge.dependent.member, []).append(edge.found)
-    loaded, seen = list(roots), {item.member for item in roots}
-    for item in loaded:
-        new = {other.member: other for other in needs.get(item.member, ()) if other.member not in seen}
-        loaded += new.values()
-        seen.update(new)
-    return loaded
 
 
 def _list_groups(
@@ -47,23 +32,13 @@ def _list_groups(
     """Yield the libraries that are opened in one process, the required ones first."""
     required = [item for item in opened if item.member in graph.core]
     yield from ([item] for item in required)
-    if required[1:] and _sum_sizes(_list_static(list_loaded_with(graph, required))) > _GLIBC_STATIC_TLS:
-        modules = PythonModules(artifact)
+    if required[1:] and _sum_sizes(_list_static(graph.list_loaded_with(required))) > _GLIBC_STATIC_TLS:
         extensions = {to_module_name(item.member): item for item in required if item.is_extension}
-        for package in (name for name in modules.sources if "." not in name):
-            if imported := [extensions[name] for name in _list_imported(modules, package) if name in extensions]:
+        for package in (name for name in artifact.modules.sources if "." not in name):
+            names = (step.module for step in artifact.modules.follow_imports(package) if step.is_unconditional)
+            if imported := [extensions[name] for name in names if name in extensions]:
                 yield imported
     yield from ([item] for item in opened if item.member not in graph.core)
-
-
-def _list_imported(modules: PythonModules, module: str) -> list[str]:
-    """Return the modules that importing this one always imports."""
-    found, seen = [module], {module}
-    for name in found:
-        imports = [item.module for item in modules.list_imports(name) if item.is_unconditional]
-        found += (new := [other for other in dict.fromkeys((name.rpartition(".")[0], *imports)) if other not in seen])
-        seen.update(new)
-    return found
 
 
 def _list_static(loaded: Sequence[InstalledBinary]) -> list[InstalledBinary]:

@@ -36,7 +36,7 @@ class FileUses:
 
 
 def find_file_uses(artifact: Artifact, members: Collection[str]) -> FileUses:
-    modules, uses = PythonModules(artifact), {member: FileUse() for member in members}
+    modules, uses = artifact.modules, {member: FileUse() for member in members}
     names = {member: name for name, member in modules.sources.items()}
     words = {member: _to_word(member) for member in members}
     opens = changes_modes = False

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
@@ -123,11 +123,53 @@ class LinkGraph:
     def external(self) -> list[LinkEdge]:
         return [edge for edge in self.edges if edge.found is None]
 
+    @cached_property
+    def links(self) -> dict[str, dict[str, LinkEdge]]:
+        """The libraries that each binary links, by its path and by the name that it asks for."""
+        links: dict[str, dict[str, LinkEdge]] = {item.path: {} for item in self.loadable}
+        needs = {item.path: set(item.binary.needs) for item in self.loadable}
+        for edge in self.edges:
+            if edge.need in needs[edge.dependent.path]:
+                links[edge.dependent.path][edge.need.name] = edge
+        return links
+
+    @cached_property
+    def users(self) -> dict[str, list[InstalledBinary]]:
+        """The binaries that link each binary, by its path."""
+        users: dict[str, list[InstalledBinary]] = {item.path: [] for item in self.loadable}
+        for edge in (edge for edges in self.links.values() for edge in edges.values()):
+            if edge.found:
+                users[edge.found.path].append(edge.dependent)
+        return users
+
+    @cached_property
+    def _linked(self) -> dict[str, list[InstalledBinary]]:
+        return {path: [edge.found for edge in edges.values() if edge.found] for path, edges in self.links.items()}
+
+    def list_loaded_with(self, roots: Iterable[InstalledBinary]) -> list[InstalledBinary]:
+        """Return the roots and the libraries of the package that they link, directly or not."""
+        return _walk(roots, self._linked)
+
+    def list_dependents(self, item: InstalledBinary) -> list[InstalledBinary]:
+        """Return the binaries whose loading loads this one, itself included."""
+        return _walk([item], self.users)
+
     def list_preloaded(self, item: InstalledBinary) -> list[InstalledBinary]:
         """Return the libraries that Python code opens before it loads a root. This reads the code."""
         opened = [] if item.binary.kind == "program" else self.usage.list_opened(item if item.is_extension else None)
         end = next((index for index, group in enumerate(opened) if item in group), len(opened))
         return list({other.member: other for group in opened[: end + 1] for other in group if other != item}.values())
+
+
+def _walk(roots: Iterable[InstalledBinary], steps: Mapping[str, Sequence[InstalledBinary]]) -> list[InstalledBinary]:
+    found = list(roots)
+    seen = {item.path for item in found}
+    for item in found:
+        for other in steps[item.path]:
+            if other.path not in seen:
+                seen.add(other.path)
+                found.append(other)
+    return found
 
 
 def is_sample(member: str) -> bool:

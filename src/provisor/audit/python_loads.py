@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from provisor.audit.link_graph import InstalledBinary, is_sample
-from provisor.audit.python_modules import PythonModules, get_last_name, resolve_base, survives
+from provisor.audit.python_modules import MAX_NAME_LENGTH, PythonModules, get_last_name, resolve_base, survives
 
 _OPENERS = ("CDLL", "PyDLL", "WinDLL", "OleDLL", "LoadLibrary", "dlopen", "load_library")
 GLOBAL = "RTLD_GLOBAL"
@@ -36,6 +36,8 @@ class Load:
     is_on_import: bool
     """Whether it runs whenever a top-level package is imported."""
     is_guarded: bool
+    follows_dependency: bool
+    """Whether another distribution may have been imported before it."""
 
     @property
     def is_global(self) -> bool:
@@ -91,6 +93,7 @@ class PythonLoads:
         self._loads_before: dict[str, int] = {}
         self._uncalled: dict[_Function, None] = {}
         self._steps = self._lines = 0
+        self._has_dependency = False
         if not self._openers:
             return
         tops = (name for name, member in modules.sources.items() if "." not in name and not is_sample(member))
@@ -113,7 +116,7 @@ class PythonLoads:
             self._import(name, context)
 
     def _import(self, name: str, context: _Context) -> _Scope:
-        parent, _, last = name.rpartition(".")
+        parent, _, last = name[:MAX_NAME_LENGTH].rpartition(".")
         package = self._import(parent, context) if parent else None
         if name not in self._scopes:
             scope = self._scopes[name] = _Scope(name)
@@ -121,6 +124,7 @@ class PythonLoads:
             if package and name in self._modules.sources:
                 package.add(last, (scope,))
             is_affordable = self._lines < _MAX_PARSED_LINES or name in self._openers
+            self._has_dependency |= not is_affordable or self._modules.is_foreign(name)
             if is_affordable and self._steps < _MAX_STEPS and (tree := self._modules.parse(name)):
                 self._lines += (tree.body[-1].end_lineno or 0) if tree.body else 0
                 self._run(tree.body, scope, replace(context, importers=(*context.importers, name), calls=()))
@@ -226,7 +230,8 @@ class PythonLoads:
             return _join([*results, tuple(item for item in callees if isinstance(item, _Scope))])
         if name in _OPENERS:
             strings = tuple(item for item in given if isinstance(item, str))
-            self.loads.append(Load(strings, context.importers, context.is_on_import, context.is_guarded))
+            load = Load(strings, context.importers, context.is_on_import, context.is_guarded, self._has_dependency)
+            self.loads.append(load)
             return ()
         if name in ("append", "extend", "insert", "add") and isinstance(node.func, ast.Attribute):
             self._assign([node.func.value], given, scope)

@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+import sys
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from provisor.formats.archive import CHUNK, Entry, FormatError
 from provisor.formats.zip_reader import ZipReader
 
 MAX_SOURCE_BYTES = 16 * CHUNK
+MAX_NAME_LENGTH = 1000
 _MAX_SEARCHED_BYTES = 64 * CHUNK
 _MAX_IMPORTERS_FOLLOWED = 4
 _STOPPING_CALL = re.compile(r"_*(exit|abort|die|fatal|fail|(re)?raise|throw)(_\w+)?")
@@ -97,6 +99,29 @@ class PythonModules:
                 with suppress(RecursionError):
                     self._imports[module] = tuple(_find_imports(tree, self.get_package(module), True, False))
         return self._imports[module]
+
+    def follow_imports(self, module: str) -> Iterator[Import]:
+        """Yield what importing a module may import, itself included, in the order in which Python starts on each."""
+        seen, pending = set(), [Import(module, True)]
+        while pending:
+            step = pending.pop()
+            package = Import(step.module.rpartition(".")[0], step.is_unconditional)
+            if 0 < len(package.module) <= MAX_NAME_LENGTH and package not in seen:
+                pending += [step, package]
+            elif step not in seen:
+                seen.add(step)
+                yield step
+                inner = reversed(self.list_imports(step.module))
+                pending += [Import(one.module, step.is_unconditional and one.is_unconditional) for one in inner]
+
+    def is_foreign(self, module: str) -> bool:
+        """Return whether a module must come from another distribution."""
+        top = module.partition(".")[0]
+        return top not in sys.stdlib_module_names and top not in self._top_names
+
+    @cached_property
+    def _top_names(self) -> set[str]:
+        return {re.split("[/.]", to_site_path(member) or "", maxsplit=1)[0] for member in self._artifact.files}
 
     def is_optional(self, module: str, depth: int = _MAX_IMPORTERS_FOLLOWED) -> bool:
         """Return whether the module is imported, and each import is guarded or is in a module that is optional."""

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from provisor.audit.artifact import Artifact
@@ -27,11 +28,9 @@ class PythonCode:
     def __init__(self, artifact: Artifact) -> None:
         self._artifact = artifact
 
-    @cached_property
+    @property
     def modules(self) -> PythonModules:
-        from provisor.audit.python_modules import PythonModules
-
-        return PythonModules(self._artifact)
+        return self._artifact.modules
 
     @cached_property
     def loads(self) -> PythonLoads:
@@ -63,6 +62,7 @@ class Usage:
         self._planned, self._plugins = planned, plugins
         self._libraries = [item for item in binaries if item.binary.kind == "library" and not item.is_extension]
         self._has_extension = any(item.is_extension for item in binaries)
+        self._imported_first: dict[str, set[str]] = {}
 
     def is_imported(self, item: InstalledBinary) -> bool:
         """Return whether importing the package loads the binary, and fails if that fails."""
@@ -113,15 +113,34 @@ class Usage:
         """The libraries that Python code opens with RTLD_GLOBAL, or None if it may open others in that way."""
         from provisor.audit.python_loads import GLOBAL
 
+        if self._python.modules.search("setdlopenflags"):
+            return None
         if not self._python.modules.search(GLOBAL):
             return []
         loads = [load for load in self._python.loads.loads if load.is_global]
         groups = [self._match(load) for load in loads]
         names = {word.rpartition("/")[2] for load in loads for word in load.strings}
         is_outside = any(map(is_shared_library, names - {item.name for group in groups for item in group}))
-        if is_outside or not (groups and all(groups)) or self._python.modules.search("setdlopenflags"):
+        if is_outside or not (groups and all(groups)):
             return None
         return [item for group in groups for item in group]
+
+    def is_loaded_before_dependencies(self, item: InstalledBinary) -> bool:
+        """Return whether importing the top-level package loads the binary before it imports another distribution."""
+        if not item.is_extension:
+            return item.member in self._opened_before_dependencies
+        name = self._python.get_module_name(item.member)
+        top = name.partition(".")[0]
+        if top not in self._imported_first:
+            modules = self._python.modules
+            steps = takewhile(lambda step: not modules.is_foreign(step.module), modules.follow_imports(top))
+            self._imported_first[top] = {step.module for step in steps if step.is_unconditional}
+        return name != top and name in self._imported_first[top]
+
+    @cached_property
+    def _opened_before_dependencies(self) -> set[str]:
+        loads = self._python.loads.loads if self._artifact.kind == "wheel" else []
+        return self._list_members(load for load in loads if load.is_on_import and not load.follows_dependency)
 
     def may_set_search_path(self, program: InstalledBinary) -> bool:
         """Return whether Python code may start the program with the package's folders on the loader's search path."""

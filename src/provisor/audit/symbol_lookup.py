@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph
 from provisor.formats.binary import Binary
-from provisor.formats.symbols import ImportGroup
+from provisor.formats.symbols import ImportGroup, hash_names
 from provisor.platforms.system_symbols import (
     MUSL,
     add_needed,
@@ -22,12 +23,17 @@ from provisor.platforms.system_symbols import (
     get_python_exports,
     list_libraries,
 )
-from provisor.platforms.systems import is_driver_component, is_system_library, is_too_new, is_vendor_library
+from provisor.platforms.systems import (
+    is_driver_component,
+    is_python_library,
+    is_system_library,
+    is_too_new,
+    is_vendor_library,
+)
 from provisor.platforms.targets import Interpreter, detect_libc, find_interpreters, load_stable_symbols, parse_abi_tag
 from provisor.registry import TOOLKITS
 
 _PYTHON_NAME = re.compile(r"_*(H?Py[A-Z_]|PY_|GraalPy|pypy_)")
-_PYTHON_LIBRARY = re.compile(r"(lib)?(python|pypy)\d.*|Python", re.IGNORECASE)
 # glibc 2.34 moved these into libc. Before it, every Python linked them.
 _LIBC_PARTS = ("libc.so.6", "libpthread.so.0", "libdl.so.2", "libutil.so.1")
 
@@ -60,8 +66,10 @@ class MissingSymbol:
 class Scope:
     """The libraries in which an import is looked up."""
 
-    binaries: dict[int, Binary] = field(default_factory=dict)
-    """Those of the package and its dependencies, by id."""
+    members: frozenset[str]
+    """The package's, by path."""
+    dependencies: dict[int, Binary] = field(default_factory=dict)
+    """Those of its dependencies, by id."""
     system: set[str] = field(default_factory=set)
     """The system's, by their names in its table."""
     unread: set[str] = field(default_factory=set)
@@ -79,12 +87,9 @@ class SymbolLookup:
     def __init__(self, artifact: Artifact, graph: LinkGraph) -> None:
         self._artifact, self._graph, self._target = artifact, graph, graph.target
         self._table = choose_table(graph.target.system, graph.target.machine)
-        self._edges: dict[str, dict[str, LinkEdge]] = {item.path: {} for item in graph.loadable}
-        for edge in graph.edges:
-            if edge.need in edge.dependent.binary.needs:
-                self._edges[edge.dependent.path][edge.need.name] = edge
-        self._closures: dict[str, dict[str, InstalledBinary]] = {}
+        self._edges = graph.links
         self._scopes: dict[str, Scope] = {}
+        self._shared_scopes: dict[frozenset[str], Scope] = {}
 
     def find_missing(self, item: InstalledBinary) -> list[MissingSymbol]:
         missing: list[MissingSymbol] = []
@@ -98,32 +103,28 @@ class SymbolLookup:
                 missing += self._search_library(item, group.names, edge)
         return missing
 
-    def list_loaded_with(self, item: InstalledBinary) -> dict[str, InstalledBinary]:
-        """Return a binary and the libraries of the package that it needs, directly or not, by path."""
-        if item.path not in self._closures:
-            found, pending = {item.path: item}, [item]
-            while pending:
-                for edge in self._edges[pending.pop().path].values():
-                    if edge.found and edge.found.path not in found:
-                        found[edge.found.path] = edge.found
-                        pending.append(edge.found)
-            self._closures[item.path] = found
-        return self._closures[item.path]
-
-    def list_dependents(self, item: InstalledBinary) -> list[InstalledBinary]:
-        """Return the binaries whose loading loads this one, itself included."""
-        return [other for other in self._graph.loadable if item.path in self.list_loaded_with(other)]
+    @cached_property
+    def providers(self) -> dict[str, list[InstalledBinary]]:
+        """The package's binaries that define each name that any of them imports."""
+        groups = (group for item in self._graph.loadable for group in item.binary.symbols.imports)
+        providers: dict[str, list[InstalledBinary]] = {name: [] for group in groups for name in group.names}
+        names = hash_names(providers)
+        for item in self._graph.loadable:
+            for name in item.binary.symbols.select_defined(names):
+                providers[name].append(item)
+        return providers
 
     def get_scope(self, item: InstalledBinary) -> Scope:
         """Return all that is loaded with a binary. A library also sees what needs it, and what that needs."""
         if item.path not in self._scopes:
-            scope = self._scopes[item.path] = Scope()
-            members = {
-                path: one for top in self.list_dependents(item) for path, one in self.list_loaded_with(top).items()
-            }
-            scope.binaries |= {id(member.binary): member.binary for member in members.values()}
-            for edge in (edge for path in members for edge in self._edges[path].values() if not edge.found):
-                self._add_external(scope, edge.need.name, has_versions=bool(edge.need.versions))
+            loaded = self._graph.list_loaded_with(self._graph.list_dependents(item))
+            members = frozenset(one.path for one in loaded)
+            if members not in self._shared_scopes:
+                scope = self._shared_scopes[members] = Scope(members)
+                needs = (edge.need for path in members for edge in self._edges[path].values() if not edge.found)
+                for name, has_versions in {(need.name, bool(need.versions)) for need in needs}:
+                    self._add_external(scope, name, has_versions=has_versions)
+            self._scopes[item.path] = self._shared_scopes[members]
         return self._scopes[item.path]
 
     def _add_external(self, scope: Scope, name: str, *, has_versions: bool) -> None:
@@ -134,13 +135,13 @@ class SymbolLookup:
         if is_system and (known := self._find_in_table(file)):
             scope.system.add(known)
         elif provided := self._find_in_dependencies(file):
-            if id(provided) not in scope.binaries:
-                scope.binaries[id(provided)] = provided
+            if id(provided) not in scope.dependencies:
+                scope.dependencies[id(provided)] = provided
                 for need in provided.needs:
                     self._add_external(scope, need.name, has_versions=bool(need.versions))
         elif is_driver_component(file):
             scope.has_driver = True
-        elif not (_PYTHON_LIBRARY.fullmatch(file) or (has_versions and is_uniform)):
+        elif not (is_python_library(file) or (has_versions and is_uniform)):
             (scope.unread_versioned if has_versions else scope.unread_system if is_system else scope.unread).add(file)
 
     def _find_in_table(self, file: str) -> str | None:
@@ -168,13 +169,15 @@ class SymbolLookup:
             return
         for name in group.names:
             if not library.symbols.defines(name, group.version):
-                binaries = self.get_scope(item).binaries.values()
+                scope = self.get_scope(item)
+                own = (one.binary for one in self._graph.loadable if one.path in scope.members)
+                binaries = chain(own, scope.dependencies.values())
                 if not any(binary.symbols.defines(name, group.version) for binary in binaries):
                     yield MissingSymbol(name, Cause.NOT_EXPORTED, edge.found.member if edge.found else edge.need.name)
 
     def _search_library(self, item: InstalledBinary, names: Sequence[str], edge: LinkEdge) -> list[MissingSymbol]:
         file, is_optional = edge.need.name.rpartition("/")[2], edge.need.optional
-        if not edge.found and _PYTHON_LIBRARY.fullmatch(file):
+        if not edge.found and is_python_library(file):
             return self._search_python(item, [name for name in names if not name.startswith("#")])
         if not edge.found and is_system_library(edge.need.name, self._target):
             # Apple's linker makes an import weak if the oldest macOS lacks it.
@@ -193,7 +196,7 @@ class SymbolLookup:
             return [provided] if provided and not provided.symbols.reexported else []
         if self._target.system == "windows":
             # Which of several DLLs of one name is loaded depends on os.add_dll_directory.
-            return [item.binary for item in self._graph.loadable if item.name.lower() == edge.found.name.lower()]
+            return self._dlls[edge.found.name.lower()]
         found, pending = {edge.found.path: edge.found.binary}, [edge.found]
         while pending:
             library = pending.pop()
@@ -206,18 +209,18 @@ class SymbolLookup:
         return list(found.values())
 
     def _search_scope(self, item: InstalledBinary, names: Sequence[str]) -> list[MissingSymbol]:
-        linked = (name.rpartition("/")[2] for name in self._edges[item.path])
-        has_python = item.binary.kind == "library" or any(map(_PYTHON_LIBRARY.fullmatch, linked))
+        has_python = item.binary.kind == "library" or any(map(is_python_library, self._edges[item.path]))
         of_python = {name for name in names if _PYTHON_NAME.match(name)} if has_python else set()
         missing = self._search_python(item, [name for name in names if name in of_python])
         pending = [*(name for name in names if name not in of_python), *(symbol.name for symbol in missing)]
-        # Most imports come from a binary's own libraries, which are quick to list.
-        for library in self.list_loaded_with(item).values():
-            pending = [name for name in pending if not library.binary.symbols.defines(name)]
+        # Most imports come from the libraries that a binary links itself, which needs no walk of the graph.
+        direct = {edge.found.path for edge in self._edges[item.path].values() if edge.found}
+        pending = [name for name in pending if not self.is_defined_in(name, direct)]
         if not pending:
             return []
         scope = self.get_scope(item)
-        for binary in scope.binaries.values():
+        pending = [name for name in pending if not self.is_defined_in(name, scope.members)]
+        for binary in scope.dependencies.values():
             pending = [name for name in pending if not binary.symbols.defines(name)]
         if scope.has_driver:
             prefixes = tuple(prefix for toolkit in TOOLKITS.values() for prefix in toolkit.driver_symbols)
@@ -226,6 +229,9 @@ class SymbolLookup:
         loaded, others = self._list_system_libraries(item, scope)
         explained = (self._explain(name, loaded, others, in_python.get(name)) for name in pending)
         return list(filter(None, explained))
+
+    def is_defined_in(self, name: str, paths: Collection[str]) -> bool:
+        return any(one.path in paths for one in self.providers[name])
 
     def _search_python(self, item: InstalledBinary, names: Collection[str]) -> list[MissingSymbol]:
         """Look up names in each Python that the binary is for. `tag-abi` checks those of the stable ABI."""
@@ -257,9 +263,9 @@ class SymbolLookup:
         versions = {one: exports[name] for one in loaded if name in (exports := get_exports(self._table, one))}
         if any(not is_too_new(version, self._target) for version in versions.values()):
             return None
-        if sibling := next((item for item in self._graph.loadable if _is_library_with(item.binary, name)), None):
+        if sibling := next((item for item in self.providers[name] if item.binary.kind == "library"), None):
             return MissingSymbol(name, Cause.PACKAGE_NOT_LINKED, sibling.member)
-        if package := next((package for package, binary in self._dependencies if _is_library_with(binary, name)), None):
+        if package := next((package for package, binary in self._dependencies if binary.symbols.defines(name)), None):
             return MissingSymbol(name, Cause.DEPENDENCY_NOT_LINKED, package)
         versions |= {one: exports[name] for one in others if name in (exports := get_exports(self._table, one))}
         for library, version in versions.items():
@@ -270,14 +276,18 @@ class SymbolLookup:
         return in_python or MissingSymbol(name, Cause.UNDEFINED)
 
     @cached_property
+    def _dlls(self) -> dict[str, list[Binary]]:
+        dlls: dict[str, list[Binary]] = {}
+        for item in self._graph.loadable:
+            dlls.setdefault(item.name.lower(), []).append(item.binary)
+        return dlls
+
+    @cached_property
     def _dependencies(self) -> list[tuple[str, Binary]]:
         libraries = self._artifact.dependency_libraries
         provided = (item for items in (libraries.libraries.values() if libraries else ()) for item in items)
-        return [(item.package, item.binary) for item in provided if self._target.loads(item.binary)]
-
-
-def _is_library_with(binary: Binary, name: str) -> bool:
-    return binary.kind == "library" and binary.symbols.defines(name)
+        usable = (item for item in provided if item.binary.kind == "library" and self._target.loads(item.binary))
+        return [(item.package, item.binary) for item in usable]
 
 
 def _is_platform_specific(name: str, python: Interpreter) -> bool:

@@ -3,13 +3,15 @@
 import sys
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from xxhash import xxh3_64_intdigest
 
 from provisor.formats.region import RegionReader
+
+_SCANS_PER_SEARCH = 30  # How many hashes can be passed over in the time of one binary search.
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,22 @@ class SymbolTable:
         return self._contains(name)
 
     def _contains(self, key: str) -> bool:
-        hashes, wanted = memoryview(self.hashes).cast("Q"), xxh3_64_intdigest(key.encode())
+        return self._has_hash(xxh3_64_intdigest(key.encode()))
+
+    def _has_hash(self, wanted: int) -> bool:
+        hashes = memoryview(self.hashes).cast("Q")
         index = bisect_left(hashes, wanted)
         return index < len(hashes) and hashes[index] == wanted
+
+    def select_defined(self, names: Mapping[int, str]) -> list[str]:
+        """Return those that it defines of the names from `hash_names`, in the time of the shorter of the two lists."""
+        hashes = memoryview(self.hashes).cast("Q")
+        is_large = len(hashes) > _SCANS_PER_SEARCH * len(names)
+        return [names[key] for key in (filter(self._has_hash, names) if is_large else names.keys() & hashes)]
+
+
+def hash_names(names: Iterable[str]) -> dict[int, str]:
+    return {xxh3_64_intdigest(name.encode()): name for name in names}
 
 
 class SymbolFields(TypedDict, total=False):

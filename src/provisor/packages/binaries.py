@@ -68,6 +68,7 @@ def repair_binaries(
             core_wheel_files=core_wheel_files or {},
             dependency_libraries=[item for items in context.runtime.values() for item in items if in_site],
             untouched=untouched,
+            cpu_baseline=cell.settings.cpu_baseline,
             templates=context.templates,
         )
         result: RepairResult = import_module(f"provisor.repair.{BINARY_FORMATS[cell.platform.system]}").repair(request)

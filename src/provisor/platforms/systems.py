@@ -12,6 +12,7 @@ from typing import Any
 from provisor.platforms.targets import BINARY_FORMATS, Target
 from provisor.registry import TOOLKITS
 
+_PYTHON_LIBRARY = re.compile(r"(?i)(lib)?(python|pypy)\d.*|PythonT?")
 _FIRST_ANDROID_API = 21  # The oldest that a policy describes, and that CPython runs on.
 
 
@@ -55,8 +56,13 @@ def find_android_api(version: str) -> int | None:
     return levels.get(version)
 
 
-def is_python_library(name: str, target: Target) -> bool:
-    """Return whether a needed library is the interpreter, on a system where extension modules link to it."""
+def is_python_library(name: str) -> bool:
+    """Return whether a needed library is the interpreter, on any system."""
+    return bool(_PYTHON_LIBRARY.fullmatch(name.rpartition("/")[2]))
+
+
+def is_system_python(name: str, target: Target) -> bool:
+    """Return whether a needed library is the interpreter, on a phone, where extension modules must link to it."""
     pattern = _load_table().get(target.system.removesuffix("simulator"), {}).get("python")
     return bool(pattern and re.fullmatch(pattern, name))
 
@@ -121,7 +127,7 @@ def _compile_names(system: str, *keys: str) -> re.Pattern[str]:
 def is_system_library(name: str, target: Target) -> bool:
     if target.system == "windows":
         return bool(_compile_names("windows", "runtimes", "system").match(name.lower().removesuffix(".dll")))
-    if is_python_library(name, target):
+    if is_system_python(name, target):
         return True
     if target.system == "android":
         level = _load_android_libraries().get(name)

@@ -21,6 +21,7 @@ from elftools.common.exceptions import ELFError
 
 from provisor.formats.archive import FormatError
 from provisor.formats.binaries import read_binary
+from provisor.formats.instruction_use import choose_baseline
 from provisor.project.contents import is_elf_file
 from provisor.support.errors import PrerequisiteError, WorkError
 from provisor.support.events import Reporter
@@ -72,7 +73,12 @@ def read_linkage(path: Path, machine: str) -> Linkage | None:
 
 
 def select_policy(
-    files: Sequence[Path], machine: str, exclude: Collection[str], search: Sequence[Path], unwalked: Sequence[Path]
+    files: Sequence[Path],
+    machine: str,
+    exclude: Collection[str],
+    search: Sequence[Path],
+    unwalked: Sequence[Path],
+    cpu_baseline: Collection[str] = (),
 ) -> PolicyResult:
     """Walk the dependencies of `files`, except the globs in `exclude`, and find the best policy for all of them.
 
@@ -101,7 +107,8 @@ def select_policy(
         for library, version in elf_find_versioned_symbols(elf):
             versions[library].add(version)
     ceiling = policies.versioned_symbols_policy(versions)
-    if not all(_runs_on_baseline_cpu(tree, policies, bundle) for tree in trees):
+    level = choose_baseline(machine, cpu_baseline).replace("-", "_") if machine == "x86_64" else machine
+    if not all(_runs_on_baseline_cpu(tree, Architecture(level), bundle) for tree in trees):
         ceiling = policies.linux
     violated = {policy.name for path in files for policy in _find_violated_policies(path, candidates, exclude)}
     usable = [policy for policy in candidates if policy.priority <= ceiling.priority and policy.name not in violated]
@@ -135,10 +142,10 @@ def _find_violated_policies(path: Path, policies: Sequence[Policy], exclude: Col
                 yield policy
 
 
-def _runs_on_baseline_cpu(tree: DynamicExecutable, policies: WheelPolicies, bundle: Collection[str]) -> bool:
+def _runs_on_baseline_cpu(tree: DynamicExecutable, baseline: Architecture, bundle: Collection[str]) -> bool:
     platforms = [tree.platform, *(library.platform for name, library in tree.libraries.items() if name in bundle)]
     needs = [platform.extended_architecture for platform in platforms if platform]
-    return all(need is None or policies.architecture.is_superset(need) for need in needs)
+    return all(need is None or baseline.is_superset(need) for need in needs)
 
 
 def patch(

@@ -81,6 +81,8 @@ class RepairRequest:
     """The libraries that dependencies install under the same root."""
     untouched: Sequence[Path] = ()
     """Binaries that are installed elsewhere, and count only for the tag."""
+    cpu_baseline: Sequence[str] = ()
+    """The processor levels that the manifest declares. A binary may state these and keep its manylinux tag."""
     templates: Templates = field(default_factory=lambda: Templates("packaging"))
 
 

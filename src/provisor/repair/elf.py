@@ -34,7 +34,8 @@ def repair(request: RepairRequest) -> RepairResult:
     providers = index_names([*linkages, *others], {**aliases, **other_aliases})
 
     exclude = [*request.external, *map(glob.escape, providers)]
-    audit = auditwheel.select_policy([files[name] for name in linkages], machine, exclude, request.search, untouched)
+    linked = [files[name] for name in linkages]
+    audit = auditwheel.select_policy(linked, machine, exclude, request.search, untouched, request.cpu_baseline)
     grafts = {}
     for soname, path in audit.outside.items():
         linkage = auditwheel.read_linkage(path, machine) if path else None

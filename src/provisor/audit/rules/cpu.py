@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, find_cell
+from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, rule
 from provisor.formats.instruction_use import BASELINES, choose_baseline, find_lowest_baseline, list_sets_above
 
@@ -25,7 +28,7 @@ def binaries_run_on_the_baseline(artifact: Artifact) -> Iterator[Problem]:
     older one. It is a warning, since it is inferred from the code. In a build it is an error if the compile commands
     of a packed binary have `-march=native` or an equivalent."""
     for graph in artifact.link_graphs:
-        cell = find_cell(artifact, graph.target)
+        cell, guards = find_cell(artifact, graph.target), _Guards(artifact, graph)
         for item in graph.loadable:
             binary, use = item.binary, item.binary.instructions
             if use is None or use.dispatch or not use.sets:
@@ -37,7 +40,7 @@ def binaries_run_on_the_baseline(artifact: Artifact) -> Iterator[Problem]:
             # A wheel's binary that states this level itself is reported by `tag-cpu-level`.
             is_stated = artifact.kind == "wheel" and binary.isa_level > _rank(item)
             above = list_sets_above(binary.machine, baseline, use.sets)
-            if above and not (is_stated or _has_lower_build(item, graph) or _has_dispatcher(item, graph)):
+            if above and not (is_stated or guards.has_lower_build(item) or guards.has_dispatcher(item)):
                 needed = find_lowest_baseline(binary.machine, use.sets)
                 yield Problem(
                     item.member,
@@ -53,36 +56,69 @@ def _rank(item: InstalledBinary) -> int:
     return BASELINES[machine].index(find_lowest_baseline(machine, use.sets)) if use and not use.dispatch else 0
 
 
-def _list_unguarded(item: InstalledBinary) -> set[str]:
+def _list_unguarded(item: InstalledBinary) -> frozenset[str]:
     use = item.binary.instructions
-    return set(use.sets if use and not use.dispatch else ())
+    return frozenset(use.sets if use and not use.dispatch else ())
 
 
-def _has_lower_build(item: InstalledBinary, graph: LinkGraph, seen: frozenset[str] = frozenset()) -> bool:
-    """Return whether there is a build for an older processor, of this binary or of all that need it."""
-    sets, words, exports = _list_unguarded(item), _strip_level(item.path), item.binary.symbols.hashes
-    lower = (other for other in graph.loadable if _list_unguarded(other) < sets)
-    if any(
-        _strip_level(other.path) == words or (exports and other.binary.symbols.hashes == exports) for other in lower
-    ):
-        return True
-    users = [edge.dependent for edge in graph.edges if edge.found is item and edge.dependent.path not in seen]
-    return not seen and bool(users) and all(_has_lower_build(user, graph, seen | {item.path}) for user in users)
+def _has_sign(item: InstalledBinary) -> bool:
+    return bool(item.binary.instructions and item.binary.instructions.dispatch)
 
 
-def _strip_level(path: str) -> list[str]:
-    return [word for word in re.findall("[a-z0-9]+", path.lower()) if not re.fullmatch(_LEVEL_WORD, word)]
+def _list_identities(item: InstalledBinary) -> list[str | bytes]:
+    """Return what the builds of one library have in common: their path without its level, and their exports."""
+    words = (word for word in re.findall("[a-z0-9]+", item.path.lower()) if not re.fullmatch(_LEVEL_WORD, word))
+    return list(filter(None, (" ".join(words), item.binary.symbols.hashes)))
 
 
-def _has_dispatcher(item: InstalledBinary, graph: LinkGraph) -> bool:
-    """Return whether another binary may test the processor for this one.
+@dataclass
+class _Guards:
+    """What in the rest of a package may keep a binary from running on an older processor."""
 
-    A library that this one needs tests for itself only, as does a bundled one that does not need this one.
-    """
-    needed = {edge.found.path for edge in graph.edges if edge.dependent is item and edge.found}
-    users = {edge.dependent.path for edge in graph.edges if edge.found is item}
-    return any(
-        other.path in users or not (other.path in needed or re.search(_VENDORED, other.path))
-        for other in graph.loadable
-        if other.binary.instructions and other.binary.instructions.dispatch
-    )
+    artifact: Artifact
+    graph: LinkGraph
+
+    @cached_property
+    def _builds(self) -> dict[str | bytes, set[frozenset[str]]]:
+        builds: dict[str | bytes, set[frozenset[str]]] = {}
+        for item in self.graph.loadable:
+            for identity in _list_identities(item):
+                builds.setdefault(identity, set()).add(_list_unguarded(item))
+        return builds
+
+    def has_lower_build(self, item: InstalledBinary) -> bool:
+        """Return whether there is a build for an older processor, of this binary or of all that need it."""
+        users = self.graph.users[item.path]
+        return self._is_one_of_several(item) or (bool(users) and all(map(self._is_one_of_several, users)))
+
+    def _is_one_of_several(self, item: InstalledBinary) -> bool:
+        sets = _list_unguarded(item)
+        return any(other < sets for identity in _list_identities(item) for other in self._builds[identity])
+
+    @cached_property
+    def _testers(self) -> set[str]:
+        return {one.path for one in self.graph.loadable if _has_sign(one) and not re.search(_VENDORED, one.path)}
+
+    def has_dispatcher(self, item: InstalledBinary) -> bool:
+        """Return whether another binary may test the processor for this one.
+
+        One that links it may. Any other can only decide whether it is loaded, and a library that this one needs, or a
+        bundled one, tests for itself.
+        """
+        dependents = self.graph.list_dependents(item)
+        if any(map(_has_sign, dependents)):
+            return True
+        needed = {edge.found.path for edge in self.graph.links[item.path].values() if edge.found}
+        return not (self._testers <= needed or any(map(self._is_used_without_a_choice, dependents)))
+
+    def _is_used_without_a_choice(self, item: InstalledBinary) -> bool:
+        """Return whether users start or import the binary themselves, or importing its package always imports it."""
+        if not (name := item.is_extension and to_module_name(item.member)):
+            return item.is_command
+        return name in self._always_imported or not self.artifact.modules.search(name.rpartition(".")[2])
+
+    @cached_property
+    def _always_imported(self) -> set[str]:
+        modules = self.artifact.modules
+        tops = (name for name in modules.sources if "." not in name)
+        return {step.module for top in tops for step in modules.follow_imports(top) if step.is_unconditional}

@@ -4,7 +4,6 @@ import posixpath
 from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.dlopen_limits import list_loaded_with
 from provisor.audit.file_uses import FileUses, find_file_uses
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, is_sample
@@ -34,9 +33,9 @@ def modules_have_their_entry_point(artifact: Artifact) -> Iterator[Problem]:
     file, a missing `extern "C"` and hidden visibility.
 
     It is an error when the package imports the file, when the file hides a Python source of the same name, or when
-    it has a module's suffix and uses Python. A library that is only linked to, or opened by its path with ctypes or
-    `torch.ops.load_library`, needs no entry point. It is a warning when nothing shows how the file is used, or
-    when the package catches every failure to import it."""
+    it has a module's suffix and the package has no other use for it. A library that is only linked to, or opened by
+    its path with ctypes or `torch.ops.load_library`, needs no entry point. It is a warning when the package may open
+    the file in another way, or catches every failure to import it."""
     suspects = {
         item.member: (graph, item)
         for graph in artifact.link_graphs
@@ -93,16 +92,12 @@ def _is_suspect(artifact: Artifact, graph: LinkGraph, item: InstalledBinary) -> 
     is_hidden = f"{_remove_suffixes(item.member)}/__init__.py" in artifact.files
     if is_hidden or not has_importable_suffix(item.name, graph.target, _FIRST_MINOR_WITH_EXPORT_HOOK):
         return False
-    is_plain_library = not is_tagged_module_file(item.name) and (item.name.startswith("lib") or _is_linked(graph, item))
+    is_plain_library = not is_tagged_module_file(item.name) and (item.name.startswith("lib") or graph.users[item.path])
     if is_plain_library and not _hides_source(artifact, item) and not _list_own_entry_points(item):
         return False
     # dlsym also searches the libraries that the file needs, and GetProcAddress does not.
-    searched = list_loaded_with(graph, [item]) if graph.target.system != "windows" else ()
+    searched = graph.list_loaded_with([item]) if graph.target.system != "windows" else ()
     return not any(other.binary.symbols.defines(name) for other in searched for name in accepted)
-
-
-def _is_linked(graph: LinkGraph, item: InstalledBinary) -> bool:
-    return any(edge.found is item for edge in graph.edges)
 
 
 def _may_come_from_outside(graph: LinkGraph, item: InstalledBinary) -> bool:
@@ -110,7 +105,7 @@ def _may_come_from_outside(graph: LinkGraph, item: InstalledBinary) -> bool:
     is_shell = graph.target.system != "windows" and not any(
         name.startswith(SYMBOL_PREFIXES) for name in (*item.binary.imports, *item.binary.exports)
     )
-    needs = (edge.need.name for edge in graph.external if edge.dependent is item)
+    needs = (name for name, edge in graph.links[item.path].items() if not edge.found)
     return is_shell and not all(is_system_library(name, graph.target) for name in needs)
 
 
@@ -128,10 +123,14 @@ def _judge(artifact: Artifact, graph: LinkGraph, item: InstalledBinary, uses: Fi
         return Severity.ERROR if is_imported else None
     if imports:
         return Severity.WARNING if graph.usage.is_optional_module(item.member) else Severity.ERROR
-    if _is_linked(graph, item):
+    if graph.users[item.path]:
         return None
     has_other_entry, is_tagged = bool(_list_own_entry_points(item)), is_tagged_module_file(item.name)
-    uses_python = has_other_entry or any(name.startswith(SYMBOL_PREFIXES) for name in item.binary.imports)
-    if uses.opens_libraries or not is_tagged:
+    if uses.opens_libraries:
         return Severity.WARNING if has_other_entry else None
-    return Severity.ERROR if uses_python else Severity.WARNING
+    if not is_tagged:
+        is_only_module = len(graph.loadable) == 1 and not item.name.startswith("lib")
+        return (Severity.ERROR if is_only_module else Severity.WARNING) if has_other_entry else None
+    uses_python = has_other_entry or any(name.startswith(SYMBOL_PREFIXES) for name in item.binary.imports)
+    # Code that names the file may hand its path to another package, which opens it.
+    return Severity.WARNING if uses.by_member[item.member].is_named and not uses_python else Severity.ERROR

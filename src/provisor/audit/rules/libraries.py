@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
-from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, find_cell
+from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, find_cell, is_sample
 from provisor.audit.members import get_static_runtimes
 from provisor.audit.registry import Problem, format_list, rule
 from provisor.planning.requirements import is_external, unbundled_globs
 from provisor.platforms.loaders import is_relative_entry
-from provisor.platforms.systems import is_system_folder, is_system_library, is_vendor_library
+from provisor.platforms.systems import is_python_library, is_system_folder, is_system_library, is_vendor_library
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import detect_libc
 from provisor.support.files import size_text
@@ -26,12 +26,11 @@ _MIN_FAMILY_SIZE = 3
 @rule("binary-corrupt", Severity.ERROR)
 def binaries_can_be_read(artifact: Artifact) -> Iterator[Problem]:
     """A library or an extension module starts as ELF, PE or Mach-O and is truncated or corrupt. It is a
-    warning for a file with any other name, or among a package's tests."""
+    warning for a file with any other name, or among a package's tests or examples."""
     for member in artifact.members if artifact.kind != "sdist" else ():
         if member.binary_error:
             is_library = is_shared_library(member.name) or member.name.endswith((".so", ".pyd"))
-            is_sample = re.search(r"(^|/)(tests?|testdata|samples?)/", member.path)
-            severity = None if is_library and not is_sample else Severity.WARNING
+            severity = None if is_library and not is_sample(member.path) else Severity.WARNING
             fix = "Build it again, and check each tool that changes it afterwards."
             yield Problem(member.path, member.binary_error, fix, severity)
 
@@ -113,7 +112,7 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
     if unreachable := next((item for item in graph.loadable if file in (item.name, item.binary.soname)), None):
         reason = f"and its search path does not lead to {unreachable.member}"
         fix = "Give it a search path from $ORIGIN or @loader_path to that folder, and the library that file name."
-    elif re.match(r"libpython\d|Python$", file):
+    elif graph.target.system != "windows" and is_python_library(file):
         reason, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
     elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in unbundled_globs(cell))):
         reason, severity = "which the manifest leaves to the user's system", Severity.WARNING

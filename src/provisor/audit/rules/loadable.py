@@ -80,7 +80,8 @@ def _check_contents(artifact: Artifact, suspects: dict[str, Member]) -> Iterator
         is_required = any(_is_required(artifact, graph, member, uses, is_only_for_linkers) for graph in graphs)
         # A platform's folder has no graph when none of its files is a binary.
         if (platform := artifact.reader.platform_of(path)) and not (graphs or is_only_for_linkers):
-            is_required = not any(artifact.reader.platform_of(item.path) == platform for item in artifact.binaries)
+            others = (item.path for item in artifact.binaries if item.path not in suspects)
+            is_required = platform not in map(artifact.reader.platform_of, others)
         if is_required and not is_sample(path):
             severity = Severity.ERROR
         elif is_only_for_linkers and not any(_find_needs(graph, member) for graph in graphs):
@@ -149,7 +150,8 @@ def _is_required(
     if is_module and (is_tagged_module_file(member.name) or uses.by_member[member.path].imports):
         return not graph.usage.is_optional_module(member.path)
     others = [item for item in graph.loadable if item.member != member.path]
-    if member.binaries and member.binaries[0].kind == "program" and not uses.opens_libraries:
+    is_program = bool(member.binaries) and member.binaries[0].kind == "program"
+    if is_program and uses.by_member[member.path].is_named and not uses.opens_libraries:
         return False
     if uses.is_opened(member.path):
         # Code that names the library may choose another of its files, such as the one with a version.

@@ -1,14 +1,14 @@
 """Rules about the symbols that binaries import."""
 
 import re
-import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
-from provisor.audit.python_modules import Import, PythonModules, to_module_name
 from provisor.audit.registry import Problem, format_list, rule
 from provisor.audit.symbol_lookup import Cause, MissingSymbol, Scope, SymbolLookup
 from provisor.platforms.system_symbols import choose_table, get_exports, is_python_export
@@ -49,45 +49,6 @@ _APPLE_NAME = re.compile(r"k?(CF|NS|IO|SC|Sec)[A-Z]|_*(objc|OBJC|sel|class|objec
 _APPLE_STYLE = re.compile(rf"k?[A-Z]{{3,5}}[a-z]|{_APPLE_NAME.pattern}")
 
 
-class _HostProcess:
-    """What the package's Python code shows about the process that loads its binaries."""
-
-    def __init__(self, artifact: Artifact) -> None:
-        self._artifact, self._modules = artifact, PythonModules(artifact)
-
-    @property
-    def system_libraries(self) -> Sequence[str]:
-        return _LOADED_BY_PYTHON if self._artifact.kind == "wheel" else _LOADED_BY_OTHER_HOSTS
-
-    def may_load_dependency_first(self, symbol: MissingSymbol, dependents: Sequence[InstalledBinary]) -> bool:
-        libraries = self._artifact.dependency_libraries
-        is_ruled_out = libraries and libraries.is_complete and symbol.cause not in _FROM_A_DEPENDENCY
-        if is_ruled_out or not self._artifact.has_dependencies(required=True):
-            return False
-        extensions = {name for item in dependents if item.is_extension and (name := to_module_name(item.member))}
-        return not any(self._is_imported_first(name) for name in extensions)
-
-    def _is_imported_first(self, extension: str) -> bool:
-        """Return whether importing the top-level package imports the extension before any other distribution."""
-        top = extension.partition(".")[0]
-        seen, pending = set(), [Import(top, True)] * (top != extension)
-        while pending:
-            step = pending.pop()
-            first = step.module.partition(".")[0]
-            if step.module == extension:
-                return step.is_unconditional
-            if first != top and first not in sys.stdlib_module_names:
-                return False
-            if step.module not in seen:
-                seen.add(step.module)
-                inner = self._modules.list_imports(step.module)
-                pending += [Import(one.module, step.is_unconditional and one.is_unconditional) for one in inner[::-1]]
-                # A module's package is imported before it.
-                if (parent := step.module.rpartition(".")[0]) and parent not in seen:
-                    pending.append(Import(parent, step.is_unconditional))
-        return False
-
-
 @rule("symbol-undefined", Severity.ERROR)
 def imported_symbols_are_defined(artifact: Artifact) -> Iterator[Problem]:
     """A binary imports a symbol that its loader will not find: a source file was left out, a library was not
@@ -97,16 +58,17 @@ def imported_symbols_are_defined(artifact: Artifact) -> Iterator[Problem]:
     It is a warning where the package works without the binary, or where the process may supply the symbol: the host
     program, a library that the package opens with `RTLD_GLOBAL`, or a dependency that is imported first. It is a note
     when the binary links a library that was not read, which probably has the symbol."""
-    host = _HostProcess(artifact)
     for graph in artifact.link_graphs:
         lookup = SymbolLookup(artifact, graph)
+        host = _HostProcess(graph, lookup)
         unread: set[str] = set()
         for item in graph.loadable:
             groups: dict[tuple[Cause, str, Severity], list[str]] = defaultdict(list)
+            loading = _Loading(artifact, item, host)
             for symbol in lookup.find_missing(item):
                 if _may_be_in_unread_library(symbol, item, lookup):
                     unread |= lookup.get_scope(item).unread
-                elif severity := _choose_severity(symbol, item, graph, lookup, host):
+                elif severity := loading.choose_severity(symbol):
                     groups[symbol.cause, symbol.source, severity].append(symbol.name)
             for (cause, source, severity), names in groups.items():
                 reason, fix = _TEXTS[cause]
@@ -145,53 +107,92 @@ def _is_of_another_python(symbol: MissingSymbol) -> bool:
     return symbol.cause is Cause.NOT_IN_PYTHON and is_python_export(symbol.name)
 
 
-def _choose_severity(
-    symbol: MissingSymbol, item: InstalledBinary, graph: LinkGraph, lookup: SymbolLookup, host: _HostProcess
-) -> Severity | None:
-    """Return how serious a missing symbol is, or None if the package evidently supplies it as it runs."""
-    cause, is_core = symbol.cause, item.member in graph.core
-    if item.binary.format == "pe" or cause in _OF_ONE_LIBRARY or _is_of_another_python(symbol):
-        is_certain = is_core and not symbol.is_optional and cause is not Cause.NOT_IN_WINDOWS
-        return Severity.ERROR if is_certain else Severity.WARNING
-    dependents, scope = lookup.list_dependents(item), lookup.get_scope(item)
-    if any(other.binary.kind == "program" for other in dependents) and not any(one.is_extension for one in dependents):
-        return Severity.ERROR if is_core and not (scope.unread or scope.unread_versioned) else Severity.WARNING
-    is_of_a_program = any(
-        one.binary.kind == "program" and one.binary.symbols.defines(symbol.name) for one in graph.loadable
-    )
-    may_be_global = _may_be_global(symbol, graph, lookup)
-    if (is_of_a_program and not item.is_extension) or (cause is Cause.PACKAGE_NOT_LINKED and may_be_global):
-        return None
-    if item.binary.format == "macho":
-        # dyld's flat namespace has every module that Python imported, and all that the system loaded for it.
-        if cause is Cause.PACKAGE_NOT_LINKED and symbol.source in graph.core:
-            return Severity.WARNING if is_core else None
-        if _APPLE_NAME.match(symbol.name) or symbol.name in get_exports(choose_table("linux", "x86_64"), "libz.so.1"):
-            return Severity.WARNING
-    others = (one for one in graph.loadable if one.member in graph.core and id(one.binary) not in scope.binaries)
-    may_be_supplied = (
-        not is_core
-        or scope.unread
-        or scope.unread_versioned
-        or (_links_framework(scope) and not _is_cxx(symbol))
-        or (cause is Cause.SYSTEM_NOT_LINKED and symbol.source in host.system_libraries)
-        or (cause is Cause.PACKAGE_NOT_LINKED and any(map(_opens_libraries, others)))
-        or may_be_global
-        or host.may_load_dependency_first(symbol, dependents)
-    )
-    return Severity.WARNING if may_be_supplied else Severity.ERROR
+@dataclass
+class _HostProcess:
+    """What else the process that loads the package's binaries may have loaded."""
+
+    graph: LinkGraph
+    lookup: SymbolLookup
+
+    @cached_property
+    def _global_scope(self) -> tuple[set[str], set[str]] | None:
+        """The paths of what Python code opens with RTLD_GLOBAL, and the names that those need from outside."""
+        if (libraries := self.graph.usage.global_libraries) is None:
+            return None
+        paths = {one.path for one in self.graph.list_loaded_with(libraries)}
+        outside = {name for path in paths for name, edge in self.graph.links[path].items() if not edge.found}
+        return (paths, outside) if all(is_system_library(name, self.graph.target) for name in outside) else None
+
+    def may_be_global(self, symbol: MissingSymbol) -> bool:
+        """Return whether a library that is opened with RTLD_GLOBAL, or one that it needs, may define the symbol."""
+        if self._global_scope is None:
+            return True
+        paths, outside = self._global_scope
+        return symbol.source in outside or self.lookup.is_defined_in(symbol.name, paths)
+
+    @cached_property
+    def openers(self) -> set[str]:
+        """The paths of the required binaries that open libraries themselves."""
+        found = (one for one in self.graph.loadable if any("dlopen" in use.names for use in one.binary.symbols.imports))
+        return {one.path for one in found if one.member in self.graph.core}
 
 
-def _may_be_global(symbol: MissingSymbol, graph: LinkGraph, lookup: SymbolLookup) -> bool:
-    """Return whether a library that Python code opens with RTLD_GLOBAL, or one that it needs, may define the symbol."""
-    if (libraries := graph.usage.global_libraries) is None:
-        return True
-    loaded = {path: one for library in libraries for path, one in lookup.list_loaded_with(library).items()}
-    outside = (edge.need.name for edge in graph.external if edge.dependent.path in loaded)
-    return any(one.binary.symbols.defines(symbol.name) for one in loaded.values()) or any(
-        name == symbol.source or not is_system_library(name, graph.target) for name in outside
-    )
+@dataclass
+class _Loading:
+    """How one binary comes to be loaded, which decides how serious a missing symbol is."""
 
+    artifact: Artifact
+    item: InstalledBinary
+    host: _HostProcess
 
-def _opens_libraries(item: InstalledBinary) -> bool:
-    return any("dlopen" in group.names for group in item.binary.symbols.imports)
+    @cached_property
+    def _dependents(self) -> list[InstalledBinary]:
+        return self.host.graph.list_dependents(self.item)
+
+    @cached_property
+    def _is_only_in_programs(self) -> bool:
+        has_program = any(one.binary.kind == "program" for one in self._dependents)
+        return has_program and not any(one.is_extension for one in self._dependents)
+
+    @cached_property
+    def _may_follow_dependencies(self) -> bool:
+        is_first = map(self.host.graph.usage.is_loaded_before_dependencies, self._dependents)
+        return self.artifact.has_dependencies(required=True) and not any(is_first)
+
+    def _may_come_from_dependency(self, symbol: MissingSymbol) -> bool:
+        libraries = self.artifact.dependency_libraries
+        is_ruled_out = libraries and libraries.is_complete and symbol.cause not in _FROM_A_DEPENDENCY
+        return not is_ruled_out and self._may_follow_dependencies
+
+    def choose_severity(self, symbol: MissingSymbol) -> Severity | None:
+        """Return None if the package evidently supplies the symbol as it runs."""
+        item, host, graph = self.item, self.host, self.host.graph
+        cause, is_core = symbol.cause, item.member in graph.core
+        if item.binary.format == "pe" or cause in _OF_ONE_LIBRARY or _is_of_another_python(symbol):
+            is_certain = is_core and not symbol.is_optional and cause is not Cause.NOT_IN_WINDOWS
+            return Severity.ERROR if is_certain else Severity.WARNING
+        scope = host.lookup.get_scope(item)
+        is_uncertain = bool(not is_core or scope.unread or scope.unread_versioned)
+        if self._is_only_in_programs:
+            return Severity.WARNING if is_uncertain else Severity.ERROR
+        is_of_a_program = any(one.binary.kind == "program" for one in host.lookup.providers[symbol.name])
+        may_be_global = host.may_be_global(symbol)
+        if (is_of_a_program and not item.is_extension) or (cause is Cause.PACKAGE_NOT_LINKED and may_be_global):
+            return None
+        if item.binary.format == "macho":
+            # dyld's flat namespace has every module that Python imported, and all that the system loaded for it.
+            if cause is Cause.PACKAGE_NOT_LINKED and symbol.source in graph.core:
+                return Severity.WARNING if is_core else None
+            zlib = get_exports(choose_table("linux", "x86_64"), "libz.so.1")
+            if _APPLE_NAME.match(symbol.name) or symbol.name in zlib:
+                return Severity.WARNING
+        of_host = _LOADED_BY_PYTHON if self.artifact.kind == "wheel" else _LOADED_BY_OTHER_HOSTS
+        may_be_supplied = (
+            is_uncertain
+            or (_links_framework(scope) and not _is_cxx(symbol))
+            or (cause is Cause.SYSTEM_NOT_LINKED and symbol.source in of_host)
+            or (cause is Cause.PACKAGE_NOT_LINKED and not host.openers <= scope.members)
+            or may_be_global
+            or self._may_come_from_dependency(symbol)
+        )
+        return Severity.WARNING if may_be_supplied else Severity.ERROR

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.python_modules import PythonModules, to_module_name
+from provisor.audit.python_modules import MAX_NAME_LENGTH, to_module_name
 from provisor.formats.wheel import escape_name
 from provisor.packages.wheel.entry_points import list_entry_points
 from provisor.packages.wheel.source_text import ImportTime, list_imported_words, list_imports
 
-_LONGEST_NAME = 1000
 _NOT_CODE = re.compile(
     r"(\w*_)?(tests?|templates?|examples?|samples?|fixtures)(_\w*)?|testdata|data|resources|docs?|benchmarks|conftest|setup"
 )
@@ -18,12 +17,12 @@ _NOT_CODE = re.compile(
 
 def list_parents(module: str) -> list[str]:
     """Return the packages that contain a module, the outermost first."""
-    return [module[:index] for index, letter in enumerate(module[:_LONGEST_NAME]) if letter == "."]
+    return [module[:index] for index, letter in enumerate(module[:MAX_NAME_LENGTH]) if letter == "."]
 
 
 class ModuleUse:
     def __init__(self, artifact: Artifact) -> None:
-        self._artifact, self._modules = artifact, PythonModules(artifact)
+        self._artifact, self._modules = artifact, artifact.modules
         self._own = escape_name(artifact.name or "")
         self._imports: dict[str, list[tuple[str, ImportTime]]] = {}
         self._read: set[str] = set()
@@ -84,9 +83,8 @@ class ModuleUse:
 
     def _list_imports(self, name: str, source: bytes) -> list[tuple[str, ImportTime]]:
         if name not in self._imports:
-            package = name if self.sources[name].endswith("/__init__.py") else name.rpartition(".")[0]
             loaded = self._add_parents([name])
-            found = list_imports(source, package)
+            found = list_imports(source, self._modules.get_package(name))
             self._imports[name] = [(item, when) for one, when in found for item in self._add_parents([one]) - loaded]
         return self._imports[name]
 

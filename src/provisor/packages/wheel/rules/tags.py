@@ -12,8 +12,8 @@ from provisor.formats.instruction_use import BASELINES, choose_baseline
 from provisor.platforms.systems import (
     find_android_api,
     get_forbidden_symbols,
-    is_python_library,
     is_system_library,
+    is_system_python,
     is_too_new,
     parse_symbol_version,
 )
@@ -161,7 +161,7 @@ def binaries_run_on_the_tagged_android(artifact: Artifact) -> Iterator[Problem]:
     for graph in (graph for graph in artifact.link_graphs if graph.target.system == "android"):
         target = graph.target
         claimed = target.oldest[0] if target.oldest else 0
-        is_python_linked = any(is_python_library(edge.need.name, target) for edge in graph.external)
+        is_python_linked = any(is_system_python(edge.need.name, target) for edge in graph.external)
         for item in graph.loadable:
             later = [
                 f"{name} (API level {level})"
@@ -176,7 +176,7 @@ def binaries_run_on_the_tagged_android(artifact: Artifact) -> Iterator[Problem]:
                 yield Problem(item.member, message, fix, Severity.WARNING)
             # Any other library that it needs may be the one that links to libpython.
             others = [need for need in item.binary.needs if not is_system_library(need.name, target)]
-            is_linked = any(is_python_library(need.name, target) for need in item.binary.needs)
+            is_linked = any(is_system_python(need.name, target) for need in item.binary.needs)
             if (
                 item.is_extension
                 and not (is_linked or (others and is_python_linked))

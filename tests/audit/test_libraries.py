@@ -95,13 +95,18 @@ def test_macos_search(install_name, rpath, expected, cc, tmp_path):
 
 
 def test_windows_search(cc, tmp_path):
-    def package(dll, *flags, files=None):
-        source = "int f(void); __declspec(dllexport) int PyInit_ext(void) { return f(); }"
-        module = link_dll(tmp_path / "ext.dll", source, import_library(tmp_path, dll, "f"), *flags)
+    def package(dll, *flags, files=None, function="f"):
+        source = f"int {function}(void); __declspec(dllexport) int PyInit_ext(void) {{ return {function}(); }}"
+        module = link_dll(tmp_path / "ext.dll", source, import_library(tmp_path, dll, function), *flags)
         return wheel(tmp_path, {"demo/ext.pyd": module, **(files or {})}, tag="cp312-cp312-win_amd64")
 
-    for dll in ("KERNEL32.dll", "VCRUNTIME140.dll", "api-ms-win-crt-heap-l1-1-0.dll", "python312.dll"):
-        assert found(package(dll)) == set()
+    for dll, function in (
+        ("KERNEL32.dll", "GetTickCount"),
+        ("VCRUNTIME140.dll", "__current_exception"),
+        ("api-ms-win-crt-heap-l1-1-0.dll", "_heapmin"),
+        ("python312.dll", "PyErr_Occurred"),
+    ):
+        assert found(package(dll, function=function)) == set()
     assert found(package("Helper.dll")) == errors("library-missing")
     assert found(package("VCRUNTIME140D.dll")) == errors("library-missing")
     assert found(package("Helper.dll", "/delayload:Helper.dll")) == warnings("library-missing")

@@ -162,6 +162,14 @@ def test_no_dependency_supplies_a_library_that_ctypes_opens_first(cc, check):
     assert check(library, metadata=metadata, init=f"import other\n{opens}").startswith("warning")
 
 
+def test_code_for_a_later_python_is_still_read(cc, ext, check):
+    files = ext("helper"), cc("libcore.so", source=defining("helper"))
+    later = "type Pair = tuple[int, int]\nlazy import json\ndef first[T](\n    pair: T,\n):\n    return pair\n"
+    guarded = "try:\n    from . import ext\nexcept ImportError:\n    ext = None\n"
+    assert check(*files, init=f"{later}{guarded}{later}").startswith("warning")
+    assert check(*files, init=f"{later}from . import ext\n{later}").startswith("error")
+
+
 def test_modules_that_are_imported_with_other_flags_may_share_symbols(cc, ext, check):
     first = cc("first.so", source=defining("helper", "PyInit_first"))
     assert check(ext("helper"), first, init="from . import first, ext").startswith("error")

@@ -5,6 +5,7 @@ import io
 import re
 import sys
 import warnings
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ MAX_SOURCE_BYTES = 16 * CHUNK
 MAX_NAME_LENGTH = 1000
 _MAX_SEARCHED_BYTES = 64 * CHUNK
 _MAX_IMPORTERS_FOLLOWED = 4
+_MAX_PARSES = 32
+_STATEMENT_START = re.compile(rb"(?!(else|elif|except|finally)\b)[\w@]")
 _STOPPING_CALL = re.compile(r"_*(exit|abort|die|fatal|fail|(re)?raise|throw)(_\w+)?")
 IMPORT_ERRORS = ("ImportError", "Exception", "BaseException")
 """What catches the failure to load an extension module. ModuleNotFoundError does not."""
@@ -81,11 +84,8 @@ class PythonModules:
 
     def parse(self, module: str) -> ast.Module | None:
         """Return a module's syntax tree, or None if it has no source that this Python can parse."""
-        for _, source in self.read([self.sources[module]] if module in self.sources else []):
-            with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return ast.parse(source)
-        return None
+        sources = self.read([self.sources[module]] if module in self.sources else [])
+        return next((_parse_known_syntax(source) for _, source in sources), None)
 
     def get_package(self, module: str) -> str:
         """Return the package that a module's relative imports start from."""
@@ -173,6 +173,25 @@ def _read_entry(entry: Entry) -> Iterator[tuple[str, bytes]]:
         yield entry.name, b"".join(entry.chunks())
 
 
+def _parse_known_syntax(source: bytes) -> ast.Module | None:
+    """Parse a source without the top-level statements that this Python refuses, since it may be for a later one."""
+    for _ in range(min(_MAX_PARSES, 1 + CHUNK // (len(source) + 1))):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(source)
+        except SyntaxError as error:
+            lines = source.splitlines(keepends=True)
+            starts = [index for index, line in enumerate(lines) if _STATEMENT_START.match(line)]
+            after = bisect_left(starts, error.lineno or 0)
+            if not after:
+                break
+            del lines[starts[after - 1] : [*starts, len(lines)][after]]
+            source = b"".join(lines)
+        except (ValueError, RecursionError, MemoryError):
+            break
+    return None
+
+
 def resolve_base(node: ast.ImportFrom, package: str) -> str:
     """Return the absolute name of the module that a `from` statement imports from."""
     parents = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
@@ -196,7 +215,7 @@ def _find_imports(node: ast.AST, package: str, is_unconditional: bool, is_guarde
         is_guarded &= not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
         for index, child in enumerate(children):
-            is_direct = _always_runs(child, node)
+            is_direct = _always_runs(index, node)
             yield from _find_guarded(child, children, index, package, is_unconditional and is_direct, is_guarded)
 
 
@@ -209,7 +228,8 @@ def _find_guarded(
     ):
         yield from _find_imports(node, package, is_unconditional, is_guarded)
         return
-    rest = [child for child in ast.iter_child_nodes(node) if child not in node.body and not isinstance(child, ast.expr)]
+    body = set(node.body)
+    rest = [child for child in ast.iter_child_nodes(node) if child not in body and not isinstance(child, ast.expr)]
     others = [*_find_imports(ast.Module(cast(list[ast.stmt], rest), []), package, False, is_guarded)]
     # A handler that looks for the same module under another name does not do without it.
     retried = {item.module.rpartition(".")[2] for item in others if not item.is_guarded}
@@ -219,10 +239,11 @@ def _find_guarded(
     yield from others
 
 
-def _always_runs(child: ast.AST, parent: ast.AST) -> bool:
+def _always_runs(index: int, parent: ast.AST) -> bool:
+    """Return whether the child at this index runs whenever its parent does."""
     if isinstance(parent, ast.Try):
         # A handler that only rewords the error does not make the import optional.
-        return child in parent.body and all(isinstance(item.body[-1], ast.Raise) for item in parent.handlers)
+        return index < len(parent.body) and all(isinstance(item.body[-1], ast.Raise) for item in parent.handlers)
     return isinstance(parent, ast.Module | ast.With | ast.ClassDef)
 
 
@@ -236,7 +257,7 @@ def survives(node: ast.AST, errors: Collection[str], following: Sequence[ast.AST
         if handler.type is None or any(get_last_name(name) in errors for name in ast.walk(handler.type)):
             # A handler may only record the failure, for a later `if` to raise.
             recorded = {item.id for item in _list_names(handler) if isinstance(item.ctx, ast.Store)}
-            tests = (item for item in following if isinstance(item, ast.If))
+            tests = (item for item in (following if recorded else ()) if isinstance(item, ast.If))
             later = (item for item in tests if any(name.id in recorded for name in _list_names(item.test)))
             return not any(map(_gives_up, [handler, *later]))
     return False

@@ -8,7 +8,7 @@ import provisor
 from kit import linux_only, members, run, write
 from kit.compilers import compile_c
 from kit.packages import LINUX, MODULE, errors, found, nupkg, said, warnings, wheel
-from provisor.audit.python_modules import PythonModules
+from provisor.audit.usage.python_modules import PythonModules
 from provisor.audit.validate import load_artifacts
 from provisor.support.events import Reporter
 

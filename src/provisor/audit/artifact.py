@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
     from provisor.audit.link_graph import InstalledBinary, LinkGraph
-    from provisor.audit.python_modules import PythonModules
     from provisor.audit.reader import PackageReader
+    from provisor.audit.usage.python_modules import PythonModules
     from provisor.formats.secrets import Secret
     from provisor.packages.interface import PackageKind
     from provisor.planning.artifacts import PlannedArtifact
@@ -247,7 +247,7 @@ class Artifact:
     @cached_property
     def modules(self) -> PythonModules:
         """Its Python sources. Only a wheel has any."""
-        from provisor.audit.python_modules import PythonModules
+        from provisor.audit.usage.python_modules import PythonModules
 
         return PythonModules(self)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, format_list
+from provisor.audit.usage.python_modules import to_module_name
 
 # The surplus in glibc's elf/dl-tls.c. The block is rounded up to its alignment, which may leave a little more.
 _GLIBC_STATIC_TLS, _GLIBC_TLS_ALIGNMENT = 1664, 64

@@ -17,7 +17,7 @@ from provisor.platforms.targets import SYSTEM_NAMES, Target, detect_libc, is_ext
 from provisor.registry import PACKAGE_KINDS
 
 if TYPE_CHECKING:
-    from provisor.audit.required import PythonCode, Usage
+    from provisor.audit.usage.required import PythonCode, Usage
     from provisor.planning.model import Cell
 
 
@@ -279,7 +279,7 @@ def _build_graph(
     candidates: Sequence[InstalledBinary],
     links: Mapping[str, str],
 ) -> LinkGraph:
-    from provisor.audit.required import Usage
+    from provisor.audit.usage.required import Usage
 
     cell = find_cell(artifact, target)
     planned, plugins = _find_planned(artifact, cell, candidates) if cell else (set(), set())
@@ -304,7 +304,7 @@ def describe_platform(installed: InstalledBinary) -> str:
 
 def add_link_graphs(artifact: Artifact) -> Artifact:
     """Add the binaries that can be loaded (no object files, GPU code or .NET assemblies) and each target's graph."""
-    from provisor.audit.required import PythonCode
+    from provisor.audit.usage.required import PythonCode
 
     reader, is_wheel = artifact.reader, artifact.kind == "wheel"
     binaries = tuple(

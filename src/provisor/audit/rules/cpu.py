@@ -8,8 +8,8 @@ from functools import cached_property
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, find_cell
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, rule
+from provisor.audit.usage.python_modules import to_module_name
 from provisor.formats.instruction_use import BASELINES, choose_baseline, find_lowest_baseline, list_sets_above
 
 _VENDORED = r"(^|/)([^/]*\.libs|\.dylibs)/"

@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.file_uses import FileUses, find_file_uses
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, is_sample
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import Problem, format_list, rule
+from provisor.audit.usage.file_uses import FileUses, find_file_uses
+from provisor.audit.usage.python_modules import to_module_name
 from provisor.platforms.systems import is_system_library
 from provisor.platforms.targets import (
     ENTRY_POINTS,

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.dlopen_limits import check_dlopen_limits
-from provisor.audit.file_uses import FileUses, find_file_uses
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import LinkGraph, is_sample
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import BINARY_KINDS, Problem, rule
+from provisor.audit.usage.file_uses import FileUses, find_file_uses
+from provisor.audit.usage.python_modules import to_module_name
 from provisor.formats.archive import FormatError
 from provisor.formats.binary import Binary
 from provisor.formats.zip_reader import ZipReader

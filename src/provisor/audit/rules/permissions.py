@@ -4,10 +4,10 @@ import stat
 from collections.abc import Iterator
 
 from provisor.audit.artifact import Artifact, Member
-from provisor.audit.file_uses import find_file_uses
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import is_sample
 from provisor.audit.registry import Problem, rule
+from provisor.audit.usage.file_uses import find_file_uses
 from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import is_module_file
 

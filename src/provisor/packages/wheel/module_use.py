@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.python_modules import MAX_NAME_LENGTH, to_module_name
+from provisor.audit.usage.python_modules import MAX_NAME_LENGTH, to_module_name
 from provisor.formats.wheel import escape_name
 from provisor.packages.wheel.entry_points import list_entry_points
 from provisor.packages.wheel.source_text import ImportTime, list_imported_words, list_imports

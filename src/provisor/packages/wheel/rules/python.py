@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from provisor.audit.artifact import OLDEST_MINOR, Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import to_site_path
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.registry import REBUILD, ArtifactSet, Problem, release_rule, rule
+from provisor.audit.usage.python_modules import to_module_name
 from provisor.formats.wheel import escape_name
 from provisor.packages.wheel.entry_points import EntryPoint, list_entry_points
 from provisor.packages.wheel.module_use import ModuleUse, list_parents

@@ -24,9 +24,9 @@ from provisor.audit.artifact import (
     InstallPhase,
 )
 from provisor.audit.link_graph import InstalledBinary, LinkGraph, to_site_path
-from provisor.audit.python_modules import to_module_name
 from provisor.audit.reader import InstallJob
 from provisor.audit.smoke_test import add_libraries
+from provisor.audit.usage.python_modules import to_module_name
 from provisor.formats.wheel import WheelName, escape_name
 from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 from provisor.platforms.targets import Interpreter, Target, find_interpreters

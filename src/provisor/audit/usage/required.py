@@ -16,8 +16,8 @@ from provisor.platforms.table import is_shared_library
 from provisor.platforms.targets import is_module_file
 
 if TYPE_CHECKING:
-    from provisor.audit.python_loads import Load, PythonLoads
-    from provisor.audit.python_modules import PythonModules
+    from provisor.audit.usage.python_loads import Load, PythonLoads
+    from provisor.audit.usage.python_modules import PythonModules
 
 _PLUGIN = re.compile("plug-?in|provider", re.IGNORECASE)
 
@@ -34,14 +34,14 @@ class PythonCode:
 
     @cached_property
     def loads(self) -> PythonLoads:
-        from provisor.audit.python_loads import PythonLoads
+        from provisor.audit.usage.python_loads import PythonLoads
 
         names = (self.get_module_name(item.member) for item in self._artifact.loadable if item.is_extension)
         return PythonLoads(self.modules, list(filter(None, names)))
 
     @staticmethod
     def get_module_name(member: str) -> str:
-        from provisor.audit.python_modules import to_module_name
+        from provisor.audit.usage.python_modules import to_module_name
 
         return to_module_name(member) or ""
 
@@ -111,7 +111,7 @@ class Usage:
     @cached_property
     def global_libraries(self) -> list[InstalledBinary] | None:
         """The libraries that Python code opens with RTLD_GLOBAL, or None if it may open others in that way."""
-        from provisor.audit.python_loads import GLOBAL
+        from provisor.audit.usage.python_loads import GLOBAL
 
         if self._python.modules.search("setdlopenflags"):
             return None
@@ -147,7 +147,7 @@ class Usage:
         return not program.is_command and bool(self._python.modules.search("LD_LIBRARY_PATH"))
 
     def _match(self, load: Load) -> list[InstalledBinary]:
-        from provisor.audit.python_loads import match_libraries
+        from provisor.audit.usage.python_loads import match_libraries
 
         return match_libraries(load, self._libraries)
 

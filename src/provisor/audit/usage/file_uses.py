@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from provisor.audit.artifact import Artifact
-from provisor.audit.python_modules import Import, PythonModules, to_module_name
+from provisor.audit.usage.python_modules import Import, PythonModules, to_module_name
 
 # What opens a library by its path: ctypes, cffi, PyTorch, TensorFlow, SQLite and importlib.
 _OPENS = re.compile(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from provisor.audit.link_graph import InstalledBinary, is_sample
-from provisor.audit.python_modules import MAX_NAME_LENGTH, PythonModules, get_last_name, resolve_base, survives
+from provisor.audit.usage.python_modules import MAX_NAME_LENGTH, PythonModules, get_last_name, resolve_base, survives
 
 _OPENERS = ("CDLL", "PyDLL", "WinDLL", "OleDLL", "LoadLibrary", "dlopen", "load_library")
 GLOBAL = "RTLD_GLOBAL"

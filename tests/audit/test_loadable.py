@@ -64,6 +64,7 @@ def check(folder, files, expected):
         (PLAIN, IMPORTS, errors("extension-entry")),
         (PLAIN, OPENS, set()),
         (module("helper"), OPENS, set()),
+        (module("helper"), {"demo/__init__.py": "from importlib.util import find_spec"}, warnings("extension-entry")),
         (PLAIN, {"demo/__init__.py": "PLUGIN = 'ext'"}, warnings("extension-entry")),
         (PLAIN, IMPORTS | {"demo/ext/__init__.py": ""}, set()),
         (PLAIN, IMPORTS | {"demo/ext.py": "import ctypes\nctypes.CDLL('ext.so')"}, errors("extension-entry")),

@@ -126,11 +126,11 @@ def _judge(artifact: Artifact, graph: LinkGraph, item: InstalledBinary, uses: Fi
     if graph.users[item.path]:
         return None
     has_other_entry, is_tagged = bool(_list_own_entry_points(item)), is_tagged_module_file(item.name)
+    uses_python = has_other_entry or any(name.startswith(SYMBOL_PREFIXES) for name in item.binary.imports)
     if uses.opens_libraries:
-        return Severity.WARNING if has_other_entry else None
+        return Severity.WARNING if has_other_entry or (is_tagged and uses_python) else None
     if not is_tagged:
         is_only_module = len(graph.loadable) == 1 and not item.name.startswith("lib")
         return (Severity.ERROR if is_only_module else Severity.WARNING) if has_other_entry else None
-    uses_python = has_other_entry or any(name.startswith(SYMBOL_PREFIXES) for name in item.binary.imports)
     # Code that names the file may hand its path to another package, which opens it.
     return Severity.WARNING if uses.by_member[item.member].is_named and not uses_python else Severity.ERROR

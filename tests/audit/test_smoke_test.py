@@ -80,8 +80,8 @@ def test_resolve_works_for_another_system_with_nvidias_wheels(cc, tmp_path):
     def package(dll):
         plugin = cc(
             "plugin.dll",
-            import_library(tmp_path, dll, "f"),
-            source=CALLS_F.replace("int g", "__declspec(dllexport) int g"),
+            import_library(tmp_path, dll, "cudaDeviceReset"),
+            source="int cudaDeviceReset(void); __declspec(dllexport) int g(void) { return cudaDeviceReset(); }",
             target="x86_64-windows-gnu",
         )
         metadata = 'Requires-Dist: nvidia-cuda-runtime-cu12; extra == "cuda"'

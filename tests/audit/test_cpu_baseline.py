@@ -183,6 +183,8 @@ def test_sve(tmp_path):
     assert "uses SVE, above armv8-a" in check(LOOP, "a64fx")
     assert check(LOOP, "generic") == ""
     assert check(LOOP + "long getauxval(long); long has(void) { return getauxval(16); }", "a64fx") == ""
+    reads_id = 'long has(void) { long id; __asm__("mrs %0, ID_AA64PFR0_EL1" : "=r"(id)); return id; }'
+    assert check(LOOP + reads_id, "a64fx") == ""
 
 
 def test_each_slice_of_a_universal_file_is_scanned(tmp_path):

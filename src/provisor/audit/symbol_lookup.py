@@ -219,7 +219,12 @@ class SymbolLookup:
         if not pending:
             return []
         scope = self.get_scope(item)
-        pending = [name for name in pending if not self.is_defined_in(name, scope.members)]
+        rest = [name for name in pending if not self.is_defined_in(name, scope.members)]
+        if len(rest) < len(pending) and self._is_opened_first(item):
+            # What needs it is loaded too late to supply anything.
+            own = {one.path for one in self._graph.list_loaded_with([item])}
+            rest = [name for name in pending if not self.is_defined_in(name, own)]
+        pending = rest
         for binary in scope.dependencies.values():
             pending = [name for name in pending if not binary.symbols.defines(name)]
         if scope.has_driver:
@@ -229,6 +234,9 @@ class SymbolLookup:
         loaded, others = self._list_system_libraries(item, scope)
         explained = (self._explain(name, loaded, others, in_python.get(name)) for name in pending)
         return list(filter(None, explained))
+
+    def _is_opened_first(self, item: InstalledBinary) -> bool:
+        return not item.is_extension and self._graph.usage.is_opened_first(item, self._graph.list_dependents(item))
 
     def is_defined_in(self, name: str, paths: Collection[str]) -> bool:
         return any(one.path in paths for one in self.providers[name])

@@ -21,7 +21,7 @@ _QUERY = (
 )
 # libgcc's atomics call __getauxval in nearly every Arm binary, so that name is no sign.
 _ARM_QUERIES = {"getauxval", "elf_aux_info", "IsProcessorFeaturePresent"}
-_ARM_ID_REGISTER = rb"\x04\x38\xd5"  # MRS of ID_AA64PFR0_EL1 and its neighbours, after the first byte.
+_ARM_ID_REGISTER = b"\x04\x38\xd5"  # MRS of ID_AA64PFR0_EL1 and its neighbours, after the first byte.
 _SYSTEM_QUERIES = {b"hw.optional.": "sysctl", b"machdep.cpu.": "sysctl", b"/proc/self/auxv": "auxv"}
 # Microsoft's start-up code runs cpuid in every binary. It is known by two processor models that it compares with.
 _STARTUP = (b"\x3d\xc0\x06\x01\x00", b"\x3d\x60\x06\x02\x00")

@@ -33,7 +33,7 @@ def libraries_can_be_loaded(artifact: Artifact) -> Iterator[Problem]:
     text, such as a Git LFS pointer or a symbolic link that was stored as a file; or it is an executable, an object
     file or only debug information.
 
-    In a wheel or a NuGet package, whose libraries are opened with `dlopen`, the rule also covers what that refuses:
+    In an installable package, whose libraries are opened with `dlopen`, the rule also covers what that refuses:
     a library linked with `-z nodlopen`, and initial-exec TLS. glibc reserves 1,664 bytes of that for all the
     libraries that a process opens, and musl and Android reserve none.
 
@@ -52,7 +52,7 @@ def _is_suspect(artifact: Artifact, member: Member) -> bool:
     if member.binaries:
         is_wrong = not any(map(_may_be_loaded, member.binaries))
     else:
-        # unzip and tar restore a link. pip and NuGet write its target's name into a file.
+        # unzip and tar restore a link. Package installers write its target's name into a file.
         is_link = member.link or (stat.S_ISLNK(member.mode) and not artifact.api.is_installable)
         is_wrong = not (member.error or member.binary_error or is_link)
     is_named = is_shared_library(member.name) or is_module_file(member.name)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from provisor.manifest.interpolation import Environment, check_template, parse_command_line
 from provisor.manifest.section import Section, key
-from provisor.manifest.values import ANY_SCALAR, FreeText, Name, Scalar
+from provisor.manifest.values import ANY_SCALAR, Name, Scalar
 
 # What CMake, the build tools and Provisor keep at the top of a build folder.
 _RESERVED = re.compile(r"CMakeCache\.txt|CMakeFiles|build\.ninja|Makefile|\.cmake|\.ninja_\w+|\.?provisor(-.*)?")
@@ -40,6 +40,7 @@ def _parse_output(text: str) -> str:
 
 StepWord = Annotated[str, Scalar(_parse_word, ANY_SCALAR)]
 StepLine = Annotated[str, Scalar(lambda text: _parse_word(parse_command_line(text)))]
+StepValue = Annotated[str, Scalar(lambda text: check_template(text, "build"), ANY_SCALAR)]
 StepInput = Annotated[str, Scalar(_parse_input)]
 StepOutput = Annotated[str, Scalar(_parse_output)]
 
@@ -51,10 +52,10 @@ class Step(Section):
     inputs: tuple[StepInput, ...] = key((), "The files, folders or globs that it reads.")
     outputs: tuple[StepOutput, ...] = key((), "The files or folders that it writes, from the CMake build folder.")
     env: Environment = key(dict, "Environment variables, on top of the build's.")
-    values: Mapping[Name, FreeText | None] = key(
+    values: Mapping[Name, StepValue | None] = key(
         dict, "The text of each `{value:NAME}`. A word or an input that is left empty is dropped."
     )
-    enabled: bool = key(True, "If false, it runs only where a provider, a flavor, an override or a flag enables it.")
+    enabled: bool = key(True, "If false, it runs only where a provider, a flavor or an override enables it.")
 
 
 Steps = Mapping[Name, Step | None]

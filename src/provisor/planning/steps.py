@@ -82,13 +82,9 @@ def _check_step(name: str, step: Step, complete: Sequence[str]) -> None:
 def _fill_all(
     templates: Iterable[str], own: Mapping[str, str | None], values: TemplateValues, where: Location | None
 ) -> Iterator[str]:
-    """Fill the templates, and leave out those that consist of empty values. A value's own braces stay as they are."""
+    """Fill the templates, and leave out those that consist of empty values."""
     for template in templates:
-        filled = values.fill(template)
-        parts = tuple(
-            own.get(part.argument) or "" if isinstance(part, Placeholder) and part.name == "value" else part
-            for part in (filled.parts if isinstance(filled, UnresolvedTemplate) else [filled])
-        )
+        parts = tuple(_list_parts(template, own, values))
         kind = UnresolvedTemplate if any(isinstance(part, Placeholder) for part in parts) else Text
         text = kind("".join(map(str, parts)))
         text.where = origin(template) or where
@@ -96,3 +92,12 @@ def _fill_all(
             text.parts = parts
         if text or not template:
             yield text
+
+
+def _list_parts(template: str, own: Mapping[str, str | None], values: TemplateValues) -> Iterator[str | Placeholder]:
+    filled = values.fill(template)
+    for part in filled.parts if isinstance(filled, UnresolvedTemplate) else [filled]:
+        if isinstance(part, Placeholder) and part.name == "value":
+            yield from _list_parts(own.get(part.argument) or "", {}, values)
+        else:
+            yield part

@@ -15,6 +15,7 @@ from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish, Release
 from provisor.manifest.section import Key, Section, key, registered_keys
+from provisor.manifest.steps import Steps
 from provisor.manifest.suites import Suite
 from provisor.manifest.toolkits import (
     ArchitectureName,
@@ -85,6 +86,8 @@ class CMake(Section):
 
 class Sdk(Section):
     libraries: tuple[LibraryName, ...] = key((), "Libraries that mark an installation, the best first.")
+    headers: tuple[InnerPath, ...] = key((), "Headers that it must have, as in `#include`. They are checked first.")
+    url: str | None = key(None, "Where to get it, for the error that says that it is missing.")
     env: tuple[str, ...] = key((), "Variables that may name its folder, besides `<NAME>_HOME` and `<NAME>_ROOT`.")
     locations: tuple[SourcePath, ...] = key((), "Globs for the folders where it is usually installed.")
     wheels: tuple[WheelRequirement, ...] = key((), "Wheels to install when it is not found.")
@@ -102,6 +105,7 @@ class Provider(Section):
     defines: Defines = key(dict, "Cache variables that switch it on.")
     env: Environment = key(dict, "Environment variables for the build.")
     native: Natives = key(dict, "The libraries that only it builds against.")
+    steps: Steps = key(dict, "Its steps before configuring, or its changes to the project's.")
     libraries: tuple[LibraryName, ...] = key(
         (), "Its plugins, with no prefix or suffix: present in exactly the flavors with this provider."
     )
@@ -151,6 +155,7 @@ class Flavor(Identity):
     platforms: tuple[PlatformPattern, ...] = key(("*",), "Globs for the platforms that it ships on.")
     defines: Defines = key(dict, "Cache variables, which win over the providers'.")
     env: Environment = key(dict, "Environment variables for the build, which win over the providers'.")
+    steps: Steps = key(dict, "Its steps before configuring, or its changes to the project's and the providers'.")
     by_version: Mapping[str, Mapping[str, Identity]] = toolkit_keys(
         lambda item: Key(
             GenericAlias(Mapping, (version_type(item), Identity)),
@@ -290,6 +295,7 @@ class CellSettings(Section):
     toolchain: Tools = key(Tools, "What to build with.")
     env: Environment = key(dict, "Environment variables for the build. Null unsets one.")
     native: Natives = key(dict, "Libraries to build against: each a conda-forge package, or a section. Null drops one.")
+    steps: Steps = key(dict, "Commands that run, in order, before CMake configures. Null drops one.")
     repair: Repair = key(Repair, "Which of the libraries that are needed go into the packages.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
     wheel: Wheel = key(Wheel, "What goes into the wheels.")

@@ -19,6 +19,7 @@ from provisor.manifest.values import Text, dashed, origin
 from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, merge_layers
 from provisor.planning.model import Cell, Selection, cell_id, default_wheel_name, version_label
 from provisor.planning.requirements import check_libraries
+from provisor.planning.steps import plan_steps
 from provisor.planning.versions import cmake_version
 from provisor.platforms.table import Platform, platform_matches
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
@@ -138,6 +139,7 @@ def make_cell(
         custom_platform=custom,
         env=env,
         native=_merge_natives([settings.native, *(item.native for item in providers.values())], values),
+        steps=plan_steps([settings.steps, *(item.steps for item in providers.values()), flavor.steps], values),
         macos_target=macos_target,
         readme=identity.readme,
         dependencies=identity.dependencies,
@@ -248,6 +250,7 @@ def _check_roots(cell: Cell) -> None:
         check(*native.defines.values(), *native.env.values(), *(word for command in native.build for word in command))
         known.append(name)
     check(*cell.defines.values(), *cell.env.values())
+    check(*(text for step in cell.steps for text in step.templates))
     if backend := cell.settings.wheel.backend:
         check(*backend.env.values(), *backend.config_settings.values())
 

@@ -17,7 +17,7 @@ from provisor.support.errors import Location
 
 DEFAULT, COMMAND_LINE = "default", "command line"
 # These get rows of their own, after the layers have been merged.
-_LAYERED = ("defines", "env")
+_LAYERED = ("defines", "env", "steps")
 
 
 def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
@@ -38,6 +38,7 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "cmake_args": list(cell.cmake_args),
                 "env": dict(cell.env),
                 "native": list(cell.native),
+                "steps": [step.describe() for step in cell.steps],
                 "artifacts": [planned.api.describe(planned, plan.project) for planned in plan.artifacts_of(cell)],
                 **({"why": list(_explain_cell(plan.project, cell))} if why else {}),
             }
@@ -81,6 +82,12 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
         for name, value in merge_layers(layers).items():
             source = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
             yield _row(f"{kind}.{name}", values.get(name), source)
+    for step in cell.steps:
+        for name, texts in (("command", step.command), ("inputs", step.inputs), ("outputs", step.outputs)):
+            places = dict.fromkeys(filter(None, map(origin, texts)))
+            yield _row(f"steps.{step.name}.{name}", list(texts), *(places or [DEFAULT]))
+        for name, text in step.env.items():
+            yield _row(f"steps.{step.name}.env.{name}", text, origin(name) or DEFAULT)
     for name, key in keys_of(CellSettings).items():
         section = cell.providers if name == "providers" else key.value_in(cell.settings)
         if name not in _LAYERED:

@@ -21,6 +21,7 @@ from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.errors import Location
 
 if TYPE_CHECKING:
+    from provisor.planning.steps import PlannedStep
     from provisor.platforms.systems import RuntimeLibrary
     from provisor.toolkits.interface import Architecture
 
@@ -138,6 +139,8 @@ class Cell:
     """The build's environment variables. Like a define, one may have placeholders that only the host can fill."""
     native: Mapping[str, Native] = field(default_factory=dict)
     """Its native dependencies, in build order."""
+    steps: tuple[PlannedStep, ...] = ()
+    """The commands that run before CMake configures, in order."""
     macos_target: str = "11.0"
     readme: str | Document | None = None
     dependencies: tuple[str, ...] | None = None

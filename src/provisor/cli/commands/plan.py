@@ -45,12 +45,24 @@ def run(args: Namespace) -> int:
     elif cells:
         print()
         print_table(["Cell", "Providers", "GPU architectures", "Packages"], map(_format_row, cells))
+        _print_steps(cells)
     return 0
 
 
 def _format_row(cell: dict[str, Any]) -> list[str]:
     packages = (f"{item['name']} ({'alias' if item.get('alias_of') else item['kind']})" for item in cell["artifacts"])
     return [cell["id"], " ".join(cell["providers"]), " ".join(cell["architectures"]) or "-", ", ".join(packages)]
+
+
+def _print_steps(cells: list[dict[str, Any]]) -> None:
+    users: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        for step in cell["steps"]:
+            users.setdefault((step["name"], " ".join(step["command"])), []).append(cell["id"])
+    if users:
+        print()
+        rows = [[name, "all" if len(ids) == len(cells) else " ".join(ids), line] for (name, line), ids in users.items()]
+        print_table(["Step before configuring", "Cells", "Command"], rows)
 
 
 def _keep_keys(cells: list[dict[str, Any]], text: str) -> None:

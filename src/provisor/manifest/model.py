@@ -9,6 +9,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from provisor.manifest.ci import Ci
+from provisor.manifest.flags import FlagName, Flags
 from provisor.manifest.interpolation import CommandLine, Environment, StageFill
 from provisor.manifest.interpolation import Defines as Defines
 from provisor.manifest.native import Natives, Repair
@@ -286,6 +287,7 @@ class When(Section):
     flavor: tuple[str, ...] = key((), "Globs for the flavor.")
     versions: Mapping[str, tuple[str, ...]] = version_conditions()
     pipeline: tuple[PipelineName, ...] = key((), "The value of `--pipeline`.")
+    flag: tuple[FlagName, ...] = key((), "Flags of the project's own, one of which is given.")
 
 
 class CellSettings(Section):
@@ -311,6 +313,7 @@ class CellSettings(Section):
     )
     symbols: bool = key(False, "Compile with debug information, and pack that in an archive of its own.")
     sign: Sign = key(Sign, "Commands that sign.")
+    flags: Flags = key(dict, "The project's own switches and options, by their names without the dashes.")
 
     if not TYPE_CHECKING:
 

@@ -1,7 +1,7 @@
 """Fill a template's placeholders from the plan. Those that depend on the host are left for the CMake layer."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
@@ -11,7 +11,7 @@ from provisor.manifest.toolkits import ToolkitVersion
 from provisor.manifest.values import Text, origin
 from provisor.planning.versions import cmake_version
 from provisor.registry import TOOLKITS
-from provisor.support.errors import UsageError
+from provisor.support.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from provisor.toolkits.interface import Architecture
@@ -33,6 +33,7 @@ class TemplateValues:
     platform: str
     toolkit: ToolkitVersion | None
     architectures: "Sequence[Architecture]"
+    flags: Mapping[str, str] = field(default_factory=dict)
 
     def fill(self, template: str) -> str:
         parts = [
@@ -49,6 +50,10 @@ class TemplateValues:
     def _resolve(self, part: Placeholder, template: str) -> str | Placeholder:
         if part.name not in FROM_PLAN:
             return part
+        if part.name == "flag":
+            if (name := part.argument) not in self.flags:
+                raise UsageError(f'there is no flag "{name}". {suggest(name, self.flags)}', origin(template))
+            return self.flags[name]
         if part.name == "version":
             version = self.version
             numbers = {"major": version.major, "minor": version.minor, "patch": version.micro}

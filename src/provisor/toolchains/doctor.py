@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
+
+from packaging.version import Version
 
 from provisor.manifest.loader import add_required, builtin_providers, find_manifest, load_manifest
-from provisor.manifest.model import Manifest, Provider
+from provisor.manifest.model import Manifest, Provider, Sdk
 from provisor.manifest.toolkits import ToolkitVersion, fill_major
+from provisor.planning.matrix import plan_all
+from provisor.planning.model import Cell, Context, PlanOptions, Selection
 from provisor.platforms.table import Platform, host_platform
 from provisor.registry import PACKAGE_KINDS, TOOLKITS
 from provisor.support.capacity import usable_cpus, usable_memory
-from provisor.support.errors import PrerequisiteError
+from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import cache_dir
 from provisor.toolchains import compilers, sdks
 from provisor.toolchains.compilers import (
@@ -41,17 +45,24 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
     loaded = None
     if manifest or not folder.is_dir() or find_manifest(folder):
         loaded = load_manifest(folder, Path(manifest) if manifest else None)
-    versions = f">={OLDEST_CMAKE}"
-    if loaded and (folder / loaded.cmake.source / "CMakeLists.txt").is_file():
-        versions = read_cmake_versions(folder / loaded.cmake.source, None, [loaded.cmake.version])
     compiler, flavors = compilers.find_compiler(), loaded.flavors.values() if loaded else ()
+    installations = {name: toolkit.compiler.find(None) for name, toolkit in TOOLKITS.items()}
+    present = [ToolkitVersion(name, found.version) for name, items in installations.items() for found in items]
+    try:
+        cells, problems = _plan_cells(loaded, present, host) if loaded else (), []
+    except UsageError as error:
+        cells, problems = (), [Check("Manifest", "missing", str(error))]
+    versions, cmake = f">={OLDEST_CMAKE}", cells[0].settings.cmake if cells else loaded and loaded.cmake
+    if cmake and (folder / cmake.source / "CMakeLists.txt").is_file():
+        versions = read_cmake_versions(folder / cmake.source, None, [cmake.version])
     toolkits: list[Check] = []
     preferred = {}
     for name, toolkit in TOOLKITS.items():
-        installed = toolkit.compiler.find(None)
-        listed = [version for flavor in flavors for version in flavor.versions.get(name, ())]
+        installed = installations[name]
+        listed = [cell.toolkit.version for cell in cells if cell.toolkit and cell.toolkit.name == name]
+        listed = listed or [version for flavor in flavors for version in flavor.versions.get(name, ())]
         toolkits += _check_toolkits(name, installed, listed, compiler)
-        preferred[name] = next(iter([*(found.version for found in installed), *listed]), toolkit.default_version)
+        preferred[name] = listed or [found.version for found in installed[:1]] or [toolkit.default_version]
     gpus = [line for toolkit in TOOLKITS.values() for line in toolkit.compiler.describe_gpus()]
     machine = f"{host.name}, {usable_cpus()} CPUs, {usable_memory() / 1024**3:.1f} GiB free; cache in {cache_dir()}"
     git_advice = "For versions from tags and --nightly. Install it from https://git-scm.com."
@@ -59,7 +70,8 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
     tools = [kind.tool for kind in PACKAGE_KINDS.values() if kind.tool]
     return [
         Check("Machine", "found", machine),
-        *_check_pythons(loaded),
+        *problems,
+        *_check_pythons([name for cell in cells for name in cell.settings.wheel.pythons]),
         Check("C++ compiler", "found", f"{compiler.family} {compiler.major or ''} at {compiler.path}")
         if compiler
         else Check("C++ compiler", "automatic", "A build fetches gcc from conda-forge.")
@@ -69,7 +81,7 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
         _check_tool("Ninja", find_program("ninja", f">={OLDEST_NINJA}"), "A build installs it from PyPI."),
         _check_tool("git", find_program("git"), git_advice, "optional"),
         *toolkits,
-        *_check_sdks(loaded.providers if loaded else builtin_providers(), preferred, host),
+        *_check_sdks(loaded.providers if loaded else builtin_providers(), cells, preferred, host),
         Check("GPU", "found", "; ".join(gpus))
         if gpus
         else Check("GPU", "optional", "None. Building, packing and validating need none."),
@@ -78,13 +90,19 @@ def doctor(project: Path | str = ".", *, manifest: Path | str | None = None) -> 
     ]
 
 
+def _plan_cells(manifest: Manifest, installed: Sequence[ToolkitVersion], host: Platform) -> Sequence[Cell]:
+    """Return the cells of this machine's platform, with their overrides. No tool depends on the project's version."""
+    context = Context(host=host.name, version=Version("0"), installed=tuple(installed))
+    return plan_all(manifest, Selection(platform=host.name), context, PlanOptions(kinds=())).cells
+
+
 def _check_tool(name: str, found: Executable | None, advice: str, otherwise: State = "automatic") -> Check:
     return Check(name, "found", f"{found.version} at {found.path}") if found else Check(name, otherwise, advice)
 
 
-def _check_pythons(manifest: Manifest | None) -> Iterator[Check]:
+def _check_pythons(listed: Sequence[str]) -> Iterator[Check]:
     running = find_python()
-    for name in dict.fromkeys([running.name, *(manifest.wheel.pythons if manifest else ())]):
+    for name in dict.fromkeys([running.name, *listed]):
         try:
             python = find_python(name)
         except PrerequisiteError:
@@ -118,20 +136,41 @@ def _check_toolkits(
             yield Check(f"{toolkit.title} {version}", "optional", f"For GPU flavors. {advice}")
 
 
-def _check_sdks(providers: Mapping[str, Provider], versions: Mapping[str, str], host: Platform) -> Iterator[Check]:
+def _check_sdks(
+    providers: Mapping[str, Provider], cells: Sequence[Cell], versions: Mapping[str, Sequence[str]], host: Platform
+) -> Iterator[Check]:
+    """Check each SDK as the cells need it. A provider that no cell has is checked for each of `versions`."""
     for provider_name, provider in providers.items():
-        owners = (providers[name].toolkit for name in add_required([provider_name], providers))
-        toolkit = next((ToolkitVersion(name, versions[name]) for name in owners if name), None)
-        for name, sdk in provider.sdks.items():
-            wheels = [fill_major(text, toolkit) for text in sdk.wheels]
-            try:
-                found = sdks.find_sdk(name, sdk, toolkit, host)
-            except PrerequisiteError as error:
-                yield Check(name, "optional", error.message)
-                continue
-            if found:
-                yield Check(name, "found", f"{found.file or found.root}, from {found.found_by}")
-            elif wheels and sdk.required:
-                yield Check(name, "automatic", f"A build with {provider_name} installs {', '.join(wheels)} from PyPI.")
-            else:
-                yield Check(name, "optional", f"For the {provider_name} provider. {sdks.how_to_get(name, sdk)}")
+        uses = [(cell.providers[provider_name], cell.toolkit) for cell in cells if provider_name in cell.providers]
+        if not uses:
+            owner = next(
+                filter(None, (providers[name].toolkit for name in add_required([provider_name], providers))), None
+            )
+            uses = (
+                [(provider, ToolkitVersion(owner, item)) for item in versions[owner]] if owner else [(provider, None)]
+            )
+        for name in dict.fromkeys(name for item, _ in uses for name in item.sdks):
+            checks = [
+                _check_sdk(name, item.sdks[name], provider_name, toolkit, host)
+                for item, toolkit in uses
+                if name in item.sdks
+            ]
+            state = max((check.state for check in checks), key=get_args(State).index)
+            *others, last = dict.fromkeys(check.detail for check in checks)
+            details = [*(text.removesuffix(".") for text in others), last]
+            yield Check(name, state, "; ".join(details))
+
+
+def _check_sdk(name: str, sdk: Sdk, provider: str, toolkit: ToolkitVersion | None, host: Platform) -> Check:
+    try:
+        found = sdks.find_sdk(name, sdk, toolkit, host)
+    except PrerequisiteError as error:
+        return Check(name, "optional", error.message)
+    if found:
+        return Check(name, "found", f"{found.file or found.root}, from {found.found_by}")
+    if not (sdk.wheels and sdk.required):
+        return Check(name, "optional", f"For the {provider} provider. {sdks.how_to_get(name, sdk)}")
+    wheels = ", ".join(fill_major(text, toolkit) for text in sdk.wheels)
+    version = f" for {toolkit.api.title} {toolkit.major}" if toolkit else ""
+    otherwise = f", if that has the headers. If not: {sdks.how_to_get(name, sdk)}" if sdk.headers else "."
+    return Check(name, "automatic", f"A build with {provider}{version} installs {wheels} from PyPI{otherwise}")

@@ -32,6 +32,7 @@ from provisor.toolchains.packages import PackageRequest
 from provisor.toolchains.pythons import Python, expected_python, find_python, stable_abi_floor
 from provisor.toolchains.requirements import ToolRequirements
 from provisor.toolchains.resolver import ToolchainResolver, ToolchainSelection
+from provisor.toolchains.sdk_headers import check_sdk_headers
 
 
 def choose_homes(manifest: Manifest, homes: Mapping[str, Path]) -> dict[str, Path]:
@@ -160,6 +161,7 @@ def provision_toolchains(
                     found = resolver.package_tool(tool)
                     if need == "required" or isinstance(found, Path) or fetcher.can_get(found):
                         tools[tool] = (name, found)
+    check_sdk_headers(selections.values(), fetcher)
     requests = [request for selection in selections.values() for request in selection.requests]
     fetcher.fetch([*requests, *(found for _, found in tools.values() if isinstance(found, PackageRequest))])
     paths = {

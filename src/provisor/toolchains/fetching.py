@@ -13,7 +13,7 @@ from provisor.formats.archive import FormatError
 from provisor.support.environment import with_environment
 from provisor.support.errors import PrerequisiteError, ProvisorError, UsageError, WorkError
 from provisor.support.events import Reporter
-from provisor.support.files import cache_dir, display, local_path, sha256_of, size_text, write_text
+from provisor.support.files import cache_dir, display, local_path, sha256_of, size_text, walk_files, write_text
 from provisor.support.locks import cache_entry, fill_once, is_complete
 from provisor.support.ownership import move_path, remove_file, remove_tree
 from provisor.support.process import Runner
@@ -165,6 +165,20 @@ class Fetcher:
                 if not self.offline:
                     remove_file(self._solution_file(request))
                 raise
+
+    def list_wheel_files(self, request: PackageRequest) -> list[str] | None:
+        """Return the files of a request's wheels. A dry run knows only those that were fetched before.
+
+        They are read from the index if it serves parts of files. Otherwise these wheels alone are fetched.
+        """
+        if not is_complete(self._entry(request)):
+            if self.runner.dry_run:
+                return None
+            packages, is_host = self._resolve(request), request.platform == self.host
+            if not self.offline and (names := pypi.list_wheel_files(request, packages, self.runner, is_host=is_host)):
+                return names
+        self.fetch([request])  # This also repairs files that are gone.
+        return [path.as_posix() for path in walk_files(self.folder(request))]
 
     def _pinned(self, request: PackageRequest) -> Sequence[LockedPackage] | None:
         return self.lock.pins.get(request) if self.lock else None

@@ -125,9 +125,7 @@ def _lock_package(entry: dict[str, Any], extra: dict[str, list[str]], folder: Pa
         inner = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
         return LockedPackage(name, version, f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inner}", (), 0, "")
 
-    def url_of(file: dict[str, Any]) -> str:
-        return str(file.get("url") or (folder / file["path"]).resolve().as_uri())
-
+    url_of = partial(_url_of, folder=folder)
     direct = entry.get("archive") or entry.get("directory")
     files = [direct] if direct else entry.get("wheels") or [entry["sdist"]]
     hashes = list(extra.get(name, ()))
@@ -141,6 +139,36 @@ def _lock_package(entry: dict[str, Any], extra: dict[str, list[str]], folder: Pa
     size, licence = (0, "") if offline and not local_path(url_of(files[0])) else read_size_and_license(url_of(files[0]))
     url = url_of(direct) if direct else ""
     return LockedPackage(name, version, url, tuple(sorted(set(hashes))), files[0].get("size", size), licence)
+
+
+def list_wheel_files(
+    request: PackageRequest, packages: Sequence[LockedPackage], runner: Runner, *, is_host: bool
+) -> list[str] | None:
+    """Return the names in the packages' wheels, or None if only downloading them would tell."""
+    from provisor.toolchains.remote_wheels import list_members
+
+    with TemporaryDirectory() as name:
+        folder, target = Path(name), _target_options(request, is_host=is_host)
+        write_text(folder / "wanted.in", "\n".join(map(_pin, packages)))
+        command = uv_pip("compile", "wanted.in", "--quiet", "--output-file", "pylock.toml", *target, cwd=folder)
+        if not runner.run(command).ok:
+            return None
+        names = []
+        for entry in tomllib.loads((folder / "pylock.toml").read_text(encoding="utf-8")).get("packages", []):
+            # Any of a version's wheels for the platform may be the one that is installed.
+            for file in entry.get("wheels") or [entry.get("archive")]:
+                if not file or (members := list_members(_url_of(file, folder))) is None:
+                    return None
+                names += members
+        return names
+
+
+def _pin(package: LockedPackage) -> str:
+    return f"{package.name} @ {package.file}" if package.file else f"{package.name}=={package.version}"
+
+
+def _url_of(file: Mapping[str, Any], folder: Path) -> str:
+    return str(file.get("url") or (folder / file["path"]).resolve().as_uri())
 
 
 def make_environment(python: str, root: Path, runner: Runner) -> None:
@@ -162,11 +190,7 @@ def install(
     is_host: bool,
 ) -> None:
     """Install pinned packages and check their hashes. `into` is an environment if `request` has an interpreter."""
-    lines = [
-        (f"{item.name} @ {item.file}" if item.file else f"{item.name}=={item.version}")
-        + "".join(f" --hash=sha256:{digest}" for digest in item.sha256)
-        for item in packages
-    ]
+    lines = [_pin(item) + "".join(f" --hash=sha256:{digest}" for digest in item.sha256) for item in packages]
     write_text(into.with_name("pins.txt"), "\n".join(lines))
     destination: list[str | Path] = ["--python", into, "--no-deps"]
     if request.interpreter is None:

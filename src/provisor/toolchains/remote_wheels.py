@@ -1,4 +1,4 @@
-"""Read a wheel's size, licence and hash from its server, when the index does not list them."""
+"""Read a wheel's size, licence, files and hash from its server, when the index does not list them."""
 
 import hashlib
 import io
@@ -17,6 +17,7 @@ from provisor.toolchains.mirrors import read_pip_settings
 _TIMEOUT_SECONDS = 15
 _BLOCK = 256 * 1024
 _LONGEST_NAME = 80
+_UNREADABLE = (OSError, ValueError, ProvisorError, zipfile.BadZipFile)
 
 
 class _RemoteFile(io.RawIOBase):
@@ -51,20 +52,27 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
 
+def _open_wheel(url: str) -> IO[bytes]:
+    path = local_path(url)
+    return io.BufferedReader(io.FileIO(path) if path else _RemoteFile(url), _BLOCK)
+
+
+def list_members(url: str) -> list[str] | None:
+    """Return the names in a wheel without downloading all of it, or None if it cannot be read that way."""
+    with suppress(*_UNREADABLE), _open_wheel(url) as file, zipfile.ZipFile(file) as archive:
+        return archive.namelist()
+    return None
+
+
 def read_size_and_license(url: str) -> tuple[int, str]:
     """Return a wheel's size and licence without downloading all of it, or (0, "") if it cannot be read."""
-    with suppress(OSError, ValueError, ProvisorError, zipfile.BadZipFile, StopIteration):
-        path = local_path(url)
-        file: IO[bytes] = io.BufferedReader(io.FileIO(path) if path else _RemoteFile(url), _BLOCK)
-        with file, zipfile.ZipFile(file) as archive:
-            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-            fields = parse_email(archive.read(name))[0]
-            classes = [
-                text.rpartition(":: ")[2] for text in fields.get("classifiers", ()) if text.startswith("License")
-            ]
-            names = [fields.get("license_expression"), fields.get("license"), " and ".join(classes)]
-            short = (text for text in names if text and len(text) <= _LONGEST_NAME and text.isprintable())
-            return file.seek(0, io.SEEK_END), next(short, "")
+    with suppress(*_UNREADABLE, StopIteration), _open_wheel(url) as file, zipfile.ZipFile(file) as archive:
+        name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        fields = parse_email(archive.read(name))[0]
+        classes = [text.rpartition(":: ")[2] for text in fields.get("classifiers", ()) if text.startswith("License")]
+        names = [fields.get("license_expression"), fields.get("license"), " and ".join(classes)]
+        short = (text for text in names if text and len(text) <= _LONGEST_NAME and text.isprintable())
+        return file.seek(0, io.SEEK_END), next(short, "")
     return 0, ""
 
 

@@ -28,6 +28,7 @@ from provisor.support.locks import cache_entry, fill_once
 from provisor.support.process import Runner
 
 _LIBRARY_DIRS = ("lib", "lib64", "libs", "bin", ".", "lib/*", "bin/*", "targets/*/lib", "runtime/lib/*")
+_INCLUDE_DIRS = ("include", ".", "include/*", "*/include", "targets/*/include")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,22 @@ def _list_home_variables(name: str, sdk: Sdk) -> list[str]:
 
 
 def how_to_get(name: str, sdk: Sdk) -> str:
-    return f"Install it, and name its folder with --{flag_name(name)}_home or {_list_home_variables(name, sdk)[0]}."
+    headers = f" with {', '.join(sdk.headers)}" if sdk.headers else ""
+    source = f" from {sdk.url}" if sdk.url else ""
+    flag, variable = f"--{flag_name(name)}_home", _list_home_variables(name, sdk)[0]
+    return f"Install it{headers}{source}, and name its folder with {flag} or {variable}."
+
+
+def list_missing_in_wheels(sdk: Sdk, files: Collection[str]) -> list[str]:
+    """Return the SDK's headers that are not among the files. Wheels keep them in any folder."""
+    return [header for header in sdk.headers if not any(f"/{file}".endswith(f"/{header}") for file in files)]
+
+
+def _list_missing_in_folder(sdk: Sdk, root: Path) -> list[str]:
+    def is_there(header: str) -> bool:
+        return any(path.is_file() for folder in _INCLUDE_DIRS for path in root.glob(f"{folder}/{glob.escape(header)}"))
+
+    return [header for header in sdk.headers if not is_there(header)]
 
 
 def find_sdk(
@@ -65,24 +81,33 @@ def find_sdk(
     home: Path | None = None,
     near: Iterable[Path] = (),
 ) -> SdkInstallation | None:
-    """Search `home`, the environment, the usual places and installed wheels, in that order."""
+    """Search `home`, the environment, the usual places and installed wheels, in that order.
+
+    An installation that lacks one of the SDK's headers does not count, as a system may have only its libraries.
+    """
     chosen = [(home, f"--{flag_name(name)}_home")] if home else []
     chosen += [(Path(environ()[key]), key) for key in _list_home_variables(name, sdk) if environ().get(key)]
     for root, found_by in chosen[:1]:
-        if found := _find_in_folder(root.expanduser().absolute(), found_by, sdk, platform):
+        found = _find_in_folder(root.expanduser().absolute(), found_by, sdk, platform)
+        missing = _list_missing_in_folder(sdk, found.root) if found else []
+        if found and not missing:
             return found
         if not home and not sdk.required:
             return None
+        if missing:
+            message = f"{found_by} names {root}, where {name} has no {', '.join(missing)}. {how_to_get(name, sdk)}"
+            raise PrerequisiteError(message, sdk.origins.get("headers"))
         files = " or ".join(platform.library_file(library) for library in sdk.libraries)
         cause = f"contains no {files}" if root.is_dir() else "is not a folder"
         raise PrerequisiteError(f"{found_by} names {root}, which {cause}. Give the folder where {name} is installed.")
 
     usual = [Path(path) for pattern in sdk.locations for path in sorted(glob.glob(pattern), reverse=True)]  # noqa: PTH207
-    if sdk.libraries:
+    if sdk.libraries or sdk.headers:
         prefixes = [environ().get("CONDA_PREFIX"), *(["/usr/local", "/usr"] * (os.name == "posix"))]
         usual += [*near, *map(Path, filter(None, prefixes))]
     for root in usual:
-        if found := _find_in_folder(root.absolute(), "the usual places", sdk, platform):
+        found = _find_in_folder(root.absolute(), "the usual places", sdk, platform)
+        if found and not _list_missing_in_folder(sdk, found.root):
             return found
     # Any wheel that could provide it at run time is accepted to build against.
     runtime = [Requirement(fill_major(text, toolkit).replace("{sdk_major}", "0")).name for text in sdk.runtime.values()]
@@ -125,6 +150,8 @@ def _find_in_wheels(
             if versions.contains(distribution.version, prereleases=True):
                 site = Path(str(distribution.locate_file("")))
                 owners |= {site / file: site for file in distribution.files or ()}
+    if sdk.headers and list_missing_in_wheels(sdk, [path.as_posix() for path in owners]):
+        return None
     if owners and not sdk.libraries:
         site = next(iter(owners.values()))
         return SdkInstallation(site, found_by, site=site)

@@ -8,6 +8,7 @@ sdks:
   cudnn:
     required: false
     libraries: [cudnn]
+    url: https://developer.nvidia.com/cudnn
     define: cuDNN_ROOT
     env: [CUDNN_PATH]
     locations: [/usr/local/cudnn*, /opt/cudnn*, "C:/Program Files/NVIDIA/CUDNN/v*"]

@@ -4,6 +4,7 @@ sdks:
   tensorrt:
     # The full library can build engines; the other two only run them.
     libraries: [nvinfer, nvinfer_lean, nvinfer_dispatch]
+    url: https://developer.nvidia.com/tensorrt/download
     define: TensorRT_ROOT
     env: [TRT_ROOT]
     locations: [/usr/local/TensorRT*, /opt/TensorRT*, /opt/tensorrt, "C:/Program Files/TensorRT*", "C:/TensorRT*"]

@@ -34,7 +34,7 @@ class _State:
     targets: list[str] | None = None
     """What was built since the other targets' outputs were last removed. None if that is not one list."""
     names: list[str] = field(default_factory=list)
-    """The project's files."""
+    """The project's files, and those that its steps wrote."""
     build_files: Mapping[str, list[int]] = field(default_factory=dict)
     environment: str | None = None
     epoch: str | None = None
@@ -91,10 +91,14 @@ class _NinjaGraph:
             if section == "outputs:" and (output := self._absolute(name)) in self.outputs:
                 yield file, output
 
+    def list_needed(self, targets: Sequence[str]) -> set[str]:
+        """Return the files that the targets are made from, and their own."""
+        labels = (re.match(r'"\w+" \[label="(.*)"\]$', line) for line in self._ask("graph", *targets or ["all"]))
+        return {self._absolute(label[1]) for label in labels if label}
+
     def list_unneeded(self, targets: Sequence[str]) -> set[str]:
         """Return the outputs, other than objects, that building the targets does not produce."""
-        labels = (re.match(r'"\w+" \[label="(.*)"\]$', line) for line in self._ask("graph", *targets or ["all"]))
-        needed = {self._absolute(label[1]) for label in labels if label}
+        needed = self.list_needed(targets)
         files = {file for file in self.outputs if not file.endswith((".o", ".obj"))}
         # The graph names only some of a command's outputs. The others have the same inputs.
         inputs: dict[str, tuple[str, ...]] = defaultdict(tuple)
@@ -195,6 +199,19 @@ class BuildInputs:
                     new.build_files = self._stamp_build_files()
                     self._record.save(vars(new))
 
+    def list_outside_outputs(self, configured: Configured, targets: Sequence[str]) -> set[str]:
+        """Return what building the targets links outside the tree. Only Ninja tells which targets `all` leaves out."""
+        outputs = set(map(str, configured.outside_outputs))
+        if outputs and self._ninja:
+            with suppress(WorkError):  # An unknown target has an error of its own.
+                needed = _NinjaGraph(self._ninja, self._tree).list_needed(targets)
+                # The graph may name only a DLL's import library.
+                groups = [set(map(os.path.normpath, files)) for files in configured.binaries]
+                needed.update(*(files for files in groups if files & needed))
+                names = {path.name for path in configured.outside_outputs}
+                return outputs & {os.path.realpath(file) for file in needed if Path(file).name in names}
+        return outputs
+
     def remove_unbuilt(self, configured: Configured, targets: Sequence[str]) -> bool:
         """Remove what other targets left, which an install rule could pick up. Return True if these must be rebuilt."""
         state = self._state
@@ -244,7 +261,7 @@ class BuildInputs:
         """Remove the outputs of targets that are gone, and their copies. Objects stay, in case the target returns."""
         names = {Path(file).name for file in orphans if not _is_intermediate(file)}
         sizes = {stamp[1] for stamp in stamp_files(orphans).values()}
-        live = {*new.outputs, *new.scan}
+        live = {*new.outputs, *new.scan, *new.names}
         for parent, _, files in os.walk(self._tree) if names else ():
             found = stamp_files({f"{parent}{os.sep}{name}" for name in names.intersection(files)} - live)
             self._remove(file for file, stamp in found.items() if stamp[1] in sizes and not _is_intermediate(file))

@@ -90,10 +90,10 @@ class ConfigureInputs:
             return {"listfiles"}
         return {"sources"} if changed or self._key != self._make_key() else set()
 
-    def start(self) -> None:
+    def start(self, kept: Collection[str]) -> None:
         """Remove what the last configure step generated, which the next may no longer write, or may append to."""
         for file in self._traced.written:
-            if Path(file).is_relative_to(self._tree):
+            if Path(file).is_relative_to(self._tree) and file not in kept:
                 remove_file(Path(file))
         self._record.discard()
         self._existing = set(self._list_tree())

@@ -9,6 +9,7 @@ from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.incremental import StageCache, list_compiler_inputs
 from provisor.cmake.install import collect_symbols, find_copies, install, strip_copies
 from provisor.cmake.options import CMakeBuild, job_count
+from provisor.cmake.steps import run_steps
 from provisor.cmake.tree import Tree, initial_environment
 from provisor.cmake.variables import build_environment, cmake_variables, install_prefix, library_folders
 from provisor.manifest.values import origin
@@ -25,18 +26,15 @@ _STRIPPED_CONFIGS = ("Release", "MinSizeRel")
 
 def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
     """Build for each Python in turn, in the job's one tree, and return the stages."""
-    ninja, source = job.toolchain.ninja, (job.project / job.cell.settings.cmake.source).resolve()
+    first, ninja = _open_tree(job, pythons[0], runner), job.toolchain.ninja
+    first.claim(job.phases.generator)
+    generated = run_steps(job, first, pythons[0])
     cache = None if runner.dry_run else StageCache(job.work / "stage")
     if len(pythons) < 2 or ninja is None or job.phases.clean or job.phases.reconfigure:
         cache = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (cache and cache.last_built_abi == python.abi_tag)):
-        env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
-        folder, log = job.work / "tree", job.work / "build.log"
-        tree = Tree(
-            job.toolchain.cmake, source, folder, job.config, env, runner, log, job.project, job.outputs, job.env
-        )
-        tree.claim(job.phases.generator)
+        tree = replace(_open_tree(job, python, runner), generated=generated)
         stage_root = job.work / "stage" / python.abi_tag
         record = StepRecord(
             stage_root.with_name(f"{python.abi_tag}.json"),
@@ -47,6 +45,7 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
             settings=job.cell.settings.cmake,
             phases=replace(job.phases, jobs=None),
             environment=initial_environment(),
+            steps=generated.revisions,
         )
         stage = cache.load(python.abi_tag, record) if cache else None
         if len(pythons) > 1:
@@ -67,6 +66,13 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
     return {python: stages[python] for python in pythons if python in stages}
 
 
+def _open_tree(job: CMakeBuild, python: Python, runner: Runner) -> Tree:
+    env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
+    source = (job.project / job.cell.settings.cmake.source).resolve()
+    folder, log = job.work / "tree", job.work / "build.log"
+    return Tree(job.toolchain.cmake, source, folder, job.config, env, runner, log, job.project, job.outputs, job.env)
+
+
 def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage_root: Path) -> Stage | None:
     cell, phases, reporter, settings = job.cell, job.phases, tree.runner.reporter, job.cell.settings.cmake
     with reporter.step("Configure"):
@@ -75,7 +81,7 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
     if job.warns_of_native_code and phases.build:
         _warn_of_native_code(job, tree)
     jobs = job_count(cell, phases, reporter)
-    with tree.lock_outputs():
+    with tree.lock_outputs(_choose_targets(job, tree)):
         if phases.clean:
             with reporter.step("Clean"):
                 tree.build(["clean"], jobs)

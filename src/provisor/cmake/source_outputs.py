@@ -23,6 +23,7 @@ def lock_in_source_outputs(
     configured: Configured,
     tree: Path,
     source: Path,
+    needed: Collection[str],
     unbuilt: Collection[str],
     list_sources: Callable[[], list[str]],
     reporter: Reporter,
@@ -33,13 +34,17 @@ def lock_in_source_outputs(
     for an up-to-date one, and a wheel takes every file of a Python package, so either would ship another cell's
     library. A file is removed only while it has the contents that a build gave it. The block may add to `unbuilt`
     the outputs that it did not ask for, which are removed too.
+
+    `needed` is what the block links there. A target that is never built takes no lock, so it delays no other build.
     """
-    outputs, entry = set(map(str, configured.outside_outputs)), cache_entry("sources", str(source))
+    possible, entry = set(map(str, configured.outside_outputs)), cache_entry("sources", str(source))
     shared_file, own_file = entry.with_suffix(".json"), tree / "provisor-outputs.json"
     copies_file = tree / "provisor-copies.json"
+    own, copies = read_record(own_file), read_record(copies_file)
+    # What this tree linked for other targets stays, until a package must be without it.
+    outputs = {*needed, *(file for file, stamp in stamp_files(possible).items() if own.get(file) == stamp)}
     with locked(entry, reporter) if outputs else nullcontext():
         shared = read_record(shared_file)
-        own, copies = read_record(own_file), read_record(copies_file)
         for path in changed_files(own):
             if str(path) in outputs:
                 remove_file(path)
@@ -49,9 +54,12 @@ def lock_in_source_outputs(
             if not _is_copy(file, copies[file]):
                 remove_file(Path(copies[file]))  # Linking it again also runs the command that copies it.
         before, started = stamp_files(configured.inside_outputs), time.time() - _CLOCK_TICK
+        others = stamp_files(possible - outputs)
         try:
             yield
         finally:
+            # A test or a custom command may have built one of the other targets.
+            outputs |= {file for file, stamp in stamp_files(possible - outputs).items() if others.get(file) != stamp}
             _remove_unchanged({*unbuilt, *(file for file in live if not Path(copies[file]).exists())}, shared)
             built = stamp_files(configured.inside_outputs)
             linked = {Path(file).name: file for file, stamp in built.items() if before.get(file) != stamp}

@@ -60,6 +60,15 @@ def initial_environment() -> dict[str, str | None]:
     return {name: environ().get(name) for name in names}
 
 
+@dataclass(frozen=True)
+class Generated:
+    """What the steps before configuring have written into a tree."""
+
+    files: tuple[str, ...] = ()
+    revisions: tuple[int, ...] = ()
+    """One for each step, which changes with its outputs."""
+
+
 @dataclass
 class Tree:
     cmake: Path
@@ -74,6 +83,7 @@ class Tree:
     """The folders that Provisor writes, which may lie among the sources."""
     own_env: Mapping[str, str]
     """The manifest's part of `env`."""
+    generated: Generated = field(default_factory=Generated)
     has_changed_sources: bool = field(default=False, init=False)
     configured: file_api.Configured | None = field(default=None, init=False)
 
@@ -113,6 +123,7 @@ class Tree:
             arguments=[word for word in command.args if not _ABOUT_PYTHON.match(str(word))],
             python=list(filter(_ABOUT_PYTHON.match, defines)),
             environment=initial_environment(),
+            steps=self.generated.revisions,
         )
         if modified := incremental.remove_modified(self.folder):
             self.runner.reporter.note(f"{display(modified[0])} has changed since the last build, and is rebuilt")
@@ -138,7 +149,7 @@ class Tree:
         trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={self.folder / TRACE}"]
         self.configured = None
         with BuildInputs(self.folder, None).keep_dates():
-            self._configure_inputs.start()
+            self._configure_inputs.start(kept=set(self.generated.files))
             try:
                 unused = self._configure_and_verify(replace(command, args=[*command.args, *trace]), expected, own)
             except WorkError:
@@ -187,12 +198,13 @@ class Tree:
             next((origin(key) for key in own if key.partition(":")[0] == name), None),
         )
 
-    def lock_outputs(self) -> AbstractContextManager[None]:
+    def lock_outputs(self, targets: Sequence[str]) -> AbstractContextManager[None]:
         if self.configured is None:
             return nullcontext()
         list_sources = partial(list_files, self.project, set(map(str, self.outputs)))
+        needed, unbuilt = self._build_inputs.list_outside_outputs(self.configured, targets), self._build_inputs.unbuilt
         return lock_in_source_outputs(
-            self.configured, self.folder, self.source, self._build_inputs.unbuilt, list_sources, self.runner.reporter
+            self.configured, self.folder, self.source, needed, unbuilt, list_sources, self.runner.reporter
         )
 
     def build(self, targets: Sequence[str], jobs: int, *, for_install: bool = False) -> None:
@@ -207,7 +219,7 @@ class Tree:
         if self.configured is None:
             self._run_build(targets, jobs)
             return
-        inputs, files = self._build_inputs, self._configure_inputs.project_files
+        inputs, files = self._build_inputs, [*self._configure_inputs.project_files, *self.generated.files]
         environment = [self.own_env, [environ().get(name) for name in _SEARCH_VARIABLES]]
         generated = stamp_files([self.folder / "CMakeFiles/cmake.check_cache"])
         incremental.clear_tree_state(self.folder)

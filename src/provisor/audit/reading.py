@@ -149,7 +149,7 @@ class _ArtifactReader:
 
     def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
         artifact = Artifact(path, kind_of(path) or "", file.seek(0, os.SEEK_END), "", ())
-        is_tar = path.name.lower().endswith(".tar.gz")
+        is_tar = path.name.lower().endswith((".tar.gz", ".tgz"))
         read = (
             self._pool.start(path.name, partial(self._read_tar, artifact, file))
             if is_tar

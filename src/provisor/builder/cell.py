@@ -55,12 +55,11 @@ def build_cell(
         materials=tuple(list_materials(selection, tools.fetcher)),
     )
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
-    components = [
-        name
-        for kind in kinds
-        for name in select_components(PACKAGE_KINDS[kind].settings(cell.settings).components, cell.providers)
-    ]
+    contents = {kind: PACKAGE_KINDS[kind].settings(cell.settings) for kind in kinds}
+    components = [name for section in contents.values() for name in select_components(section, cell.providers)]
     paths = HostPaths(context.folder, toolchain.places)
+    if "wheel" in kinds:
+        context = replace(context, generated=paths.fill_all(cell.settings.wheel.generate))
     job = CMakeBuild(
         cell=cell,
         defines=paths.fill_all(cell.defines),

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,17 @@ _API = Path(".cmake/api/v1")
 _CLIENT = "client-provisor"
 _COMPILERS = {("GNU", "C"): "gcc", ("GNU", "CXX"): "g++", ("GNU", "Fortran"): "gfortran"}
 _COMPILERS |= {(item.vendor, item.cmake_language): name for item in TOOLKITS.values() for name in item.tool_names[:1]}
+_LINKED = ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE")
+_PACKABLE = (*_LINKED, "STATIC_LIBRARY")
 _QUERIES = ("codemodel-v2", "cache-v2", "toolchains-v1", "cmakeFiles-v1")
+
+
+@dataclass(frozen=True)
+class TargetFiles:
+    file: Path
+    """The library or executable. For a versioned library, it is the link with no version."""
+    imports: tuple[Path, ...]
+    """Its import library, which exists only if it exports something."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,9 @@ class Configured:
     binaries: tuple[tuple[Path, ...], ...] = ()
     """As `installed_binaries`, with those that no `install(TARGETS)` names."""
     native_code: tuple[NativeCode, ...] = ()
+    target_files: Mapping[str, TargetFiles] = field(default_factory=dict)
+    """Each library and executable, by its target's name."""
+    is_multi_config: bool = False
 
 
 def write_queries(tree: Path) -> None:
@@ -91,6 +104,8 @@ def _parse_reply(tree: Path, config: str, env: Mapping[str, str]) -> Configured:
         native_code=list_native_targets(targets, installers, flags, tree),
         installed_binaries=_list_binaries((target for target in targets if "install" in target), tree),
         binaries=_list_binaries(targets, tree),
+        target_files={item["name"]: _read_target_files(item, tree) for item in targets if item["type"] in _PACKABLE},
+        is_multi_config=index["cmake"]["generator"]["multiConfig"],
         inputs=tuple(path for path in inputs if not path.is_relative_to(tree)),
         compilers=tuple(Path(path) for item in toolchains["toolchains"] if (path := item["compiler"].get("path"))),
         installed_targets=tuple(
@@ -113,8 +128,13 @@ def _list_binaries(targets: Iterable[dict[str, Any]], tree: Path) -> tuple[tuple
     return tuple(
         tuple(tree / artifact["path"] for artifact in target["artifacts"])
         for target in targets
-        if target["type"] in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE")
+        if target["type"] in _LINKED
     )
+
+
+def _read_target_files(target: dict[str, Any], tree: Path) -> TargetFiles:
+    file, *others = (tree / artifact["path"] for artifact in target["artifacts"])
+    return TargetFiles(file, tuple(path for path in others if path.suffix in (".lib", ".a")))
 
 
 def _read_tool_versions(tree: Path, cmake: str, languages: Iterable[str]) -> dict[str, str]:

@@ -97,7 +97,7 @@ def install(
     if not dry_run:
         remove_tree(diverted)  # Its links would lead a search of the build folder in a circle.
         for path in present:
-            _clear_timestamp(path)
+            clear_timestamp(path)
         remove_tree(root)
         root.parent.mkdir(exist_ok=True)
         move_path(scratch, root)
@@ -134,7 +134,7 @@ def _collect_diverted(
             remove_file(path)
 
 
-def _clear_timestamp(path: Path) -> None:
+def clear_timestamp(path: Path) -> None:
     """Zero the time in an import library's index, which GNU ld always writes and no linker reads."""
     if path.suffix in (".lib", ".a") and not path.is_symlink() and os.access(path, os.W_OK):
         with path.open("r+b") as file:

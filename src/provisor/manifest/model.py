@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from provisor.manifest.ci import Ci
 from provisor.manifest.flags import FlagName, Flags
-from provisor.manifest.interpolation import CommandLine, Environment, StageFill
+from provisor.manifest.interpolation import CommandLine, Environment, Fill, StageFill
 from provisor.manifest.interpolation import Defines as Defines
+from provisor.manifest.layout import MoveDestination, MovePattern, PackagePath, TreePath
 from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish, Release
@@ -196,6 +197,21 @@ class Contents(Section):
     components: tuple[str, ...] = key(
         (), "The install components to pack, with those named after its providers. By default, all."
     )
+    targets: Mapping[str, PackagePath | None] = key(
+        dict, "CMake targets to pack with no `install()` rule, each with its folder in the package."
+    )
+    build_files: Mapping[PackagePath, TreePath | None] = key(
+        dict, "Files or folders of the build tree, by their paths in the package."
+    )
+    install: bool | None = key(
+        None, "Pack what `install()` rules install. By default, unless there are only `targets` or `build-files`."
+    )
+    files: Mapping[InnerPath, SourcePath | None] = key(
+        dict, "Files or folders of the project, by their paths in the package."
+    )
+    move: Mapping[MovePattern, MoveDestination | None] = key(
+        dict, "The new path for each path or glob in the package. One that ends in `/` is a folder."
+    )
     exclude: tuple[PathPattern, ...] = key((), "Patterns for paths in the package to leave out.")
     require: tuple[PathPattern, ...] = key(
         (), "Patterns that some path in the package must match. A secret is packed only if one spells out its name."
@@ -206,16 +222,21 @@ class Contents(Section):
 
     def names_file(self, path: str) -> bool:
         """Return whether the section asks for this very file, which is then packed even if it looks like a secret."""
-        return _names_file(self.require, path)
+        return path in map(posixpath.normpath, (*self.files, *self.build_files)) or _names_file(self.require, path)
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether the package takes files from `install()` rules."""
+        is_built = any(self.targets.values()) or any(self.build_files.values())
+        return bool(self.components or not is_built) if self.install is None else self.install
 
 
 class Wheel(Contents):
     packages: tuple[SourcePath, ...] | None = key(
         None, "Python packages or modules. By default, the project's name in `src/`, `python/` or the top."
     )
-    files: Mapping[InnerPath, SourcePath] = key(dict, "More files or folders, by their paths in the wheel.")
-    generate: Mapping[InnerPath, str] = key(
-        dict, "Text files to write, by their paths in the wheel. `{version}` in the text is filled in."
+    generate: Mapping[InnerPath, str | Fill | None] = key(
+        dict, "Text files to write, by their paths in the wheel. Placeholders such as `{version}` are filled in."
     )
     install_dir: InnerPath = key(".", "The folder in the wheel that is CMake's install prefix.")
     abi: Literal["cpython", "abi3", "none"] = key("cpython", "`none` is for libraries loaded with ctypes.")
@@ -229,7 +250,7 @@ class Wheel(Contents):
     backend: Backend | None = key(None, "The project's own PEP 517 backend, run for each Python against the stage.")
 
     def names_file(self, path: str) -> bool:
-        return path in map(posixpath.normpath, (*self.files, *self.generate)) or super().names_file(path)
+        return path in map(posixpath.normpath, self.generate) or super().names_file(path)
 
     @property
     def floors(self) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ class PackContext:
     links_own_runtime: bool = False
     """Whether the compiler's C++ library is linked statically into the binaries."""
     materials: Sequence[Material] = ()
+    generated: Mapping[str, str] = field(default_factory=dict)
+    """The texts of `wheel.generate`, with this machine's placeholders filled in."""
 
     @property
     def version(self) -> Version:

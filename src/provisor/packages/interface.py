@@ -181,7 +181,9 @@ class PackageKind(ABC):
 
     def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
         """Return the project's files that the packer reads, besides the README and licences. Some may not exist."""
-        return ()
+        from provisor.packages.layout import list_added_inputs
+
+        return list_added_inputs(context.folder, self.settings(context.cell.settings))
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
         """Return the artifact's entry in `provisor plan --json`."""

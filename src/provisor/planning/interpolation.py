@@ -34,6 +34,8 @@ class TemplateValues:
     toolkit: ToolkitVersion | None
     architectures: "Sequence[Architecture]"
     flags: Mapping[str, str] = field(default_factory=dict)
+    fix: str = "Move this to a provider that does."
+    """What to do about a placeholder for a toolkit that the cell does not use."""
 
     def fill(self, template: str) -> str:
         parts = [
@@ -64,8 +66,7 @@ class TemplateValues:
         if toolkit is None or name not in (toolkit.name, "architectures"):
             needed = TOOLKITS[name].title if name in TOOLKITS else " or ".join(item.title for item in TOOLKITS.values())
             raise UsageError(
-                f'"{part}" needs {needed}, which flavor "{self.flavor}" does not use on {self.platform}. '
-                "Move this to a provider that does.",
+                f'"{part}" needs {needed}, which flavor "{self.flavor}" does not use on {self.platform}. {self.fix}',
                 origin(template),
             )
         if part.name != "architectures":

@@ -4,7 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from provisor.manifest.model import Contents
 
 PLATLIB = "platlib"
 TREES = (PLATLIB, "data", "headers", "scripts", "metadata", "null")
@@ -13,6 +16,8 @@ SYMBOLS = "symbols"
 """The stage's folder of debug information, next to the `TREES`."""
 EVERYTHING = ""
 """The component name for an installation that names none."""
+IMPORTS = "imports"
+"""The group of a package's built files that has its targets' import libraries."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class NativeCode:
 
 @dataclass(frozen=True)
 class Stage:
-    """A `cmake --install` tree. Nothing changes it afterwards."""
+    """A `cmake --install` tree, with copies of the built files that packages name. Nothing changes it afterwards."""
 
     root: Path
     prefix: Path
@@ -59,7 +64,19 @@ class Stage:
         }
         return {name: inside[name] for name in sorted(inside, key=lambda name: name.split("/"))}
 
+    def built_files(self, kind: str, group: str = "files") -> dict[str, Path]:
+        """Return the files of a package's `targets` and `build-files`, by their paths in it."""
+        component = built_component(kind, group)
+        return self.files([component], self.root / component)
 
-def select_components(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:
+
+def built_component(kind: str, group: str = "files") -> str:
+    """Return the name of the component, and of the stage's folder, for files that no install rule names."""
+    return f"built/{kind}/{group}"
+
+
+def select_components(section: "Contents", providers: Iterable[str]) -> tuple[str, ...]:
     """Return the components for a package: those that its section lists plus its providers', or else everything."""
-    return tuple(dict.fromkeys([*listed, *providers])) if listed else (EVERYTHING,)
+    if not section.is_installed:
+        return ()
+    return tuple(dict.fromkeys([*section.components, *providers])) if section.components else (EVERYTHING,)

@@ -1,5 +1,6 @@
 """Chooses the files that go into a package."""
 
+import filecmp
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -72,6 +73,10 @@ def collect_licenses(folder: Path, project: Project, *, excludes: Sequence[str] 
         path = Path(os.path.normpath(folder / project.license.file))
         files += [path] if path.is_relative_to(folder) else []
     return drop_matching(excludes, {path.relative_to(folder).as_posix(): path for path in files})
+
+
+def is_same_content(one: Path, other: Path) -> bool:
+    return one == other or (one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False))
 
 
 def is_elf_file(path: Path) -> bool:

@@ -38,7 +38,7 @@ def add_edits(context: Context, folder: Path, outputs: Collection[Path]) -> Cont
     if commit == context.commit:
         return replace(context, edits=known or None)
     # An earlier build may have had another output folder.
-    packages = ("*.whl", "*.nupkg", f"*-{context.version}*.tar.gz", f"*-{context.version}*.zip")
+    packages = ("*.whl", "*.nupkg", *(f"*-{context.version}*.{suffix}" for suffix in ("tar.gz", "tgz", "zip")))
     try:
         _, edits = _read_checkout(folder, outputs, (*DEFAULT_EXCLUDES, *packages), _USUAL_OUTPUTS)
     except (_GitError, OSError):

@@ -138,6 +138,11 @@ def _find(need: Need, user: Path, binary: Binary, search: Sequence[Path], target
     )
 
 
+def set_search_path(path: Path, old: Sequence[str], new: Sequence[str], runner: Runner) -> None:
+    edits = list(_plan_edits(None, {}, [entry for entry in old if entry not in new]))
+    _apply_edits([*edits, *(["-add_rpath", entry] for entry in new if entry not in old)], path, runner)
+
+
 def _plan_edits(identity: str | None, changes: Mapping[str, str], dropped: Sequence[str]) -> Iterator[list[str]]:
     """Yield the options for each run of install_name_tool, which deletes a repeated search path only once a run."""
     first = ["-id", identity] if identity else []

@@ -96,7 +96,7 @@ def _read_heads(artifact: Artifact, paths: Collection[str]) -> dict[str, bytes]:
 
     heads = {}
     with artifact.path.open("rb") as file, suppress(FormatError):
-        is_tar = artifact.path.name.lower().endswith(".tar.gz")
+        is_tar = artifact.path.name.lower().endswith((".tar.gz", ".tgz"))
         for entry in iter_tar_entries(file) if is_tar else ZipReader(file).entries:
             if (path := artifact.reader.member_name(entry.name)) in paths:
                 with closing(entry.chunks()) as chunks:

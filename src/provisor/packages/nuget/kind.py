@@ -85,6 +85,7 @@ class NuGetKind(PackageKind):
     def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterator[Path]:
         from provisor.project.contents import collect_files
 
+        yield from super().inputs(planned, context)
         for path in nuget_settings(context.cell.settings).headers:
             yield from collect_files(context.folder / path, path, excludes=()).values()
 

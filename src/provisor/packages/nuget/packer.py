@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import cast
 from urllib.parse import unquote
 
+from provisor.cmake.compiler_env import HostPaths
 from provisor.formats.writing import Source
 from provisor.manifest.model import Contents
 from provisor.manifest.values import origin
 from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
+from provisor.packages.layout import arrange_files, collect_added_files, join_files
 from provisor.packages.nuget.dotnet import DOTNET_ENV
 from provisor.packages.nuget.kind import nuget_settings
 from provisor.packages.nuget.merge import merge_platforms
@@ -24,9 +26,9 @@ from provisor.packages.nuget.nupkg import Dependency, is_packaging_part, parse_n
 from provisor.packages.nuget.nuspec import HEADERS, check_nuspec, render_msbuild_files, semver, write_package
 from provisor.packages.nuget.settings import Managed, NuGet
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.stage import Stage, select_components
+from provisor.planning.stage import IMPORTS, Stage, select_components
 from provisor.platforms.table import is_shared_library
-from provisor.project.contents import collect_files, drop_matching
+from provisor.project.contents import collect_files
 from provisor.project.screening import screen_files
 from provisor.support.errors import UsageError, WorkError, suggest
 from provisor.support.events import Reporter
@@ -35,13 +37,18 @@ from provisor.support.ownership import empty_folder
 from provisor.support.process import Command, Runner
 from provisor.support.templates import Templates, msbuild_escape
 
+_OWN_FOLDERS = ("runtimes/", "build/", "buildTransitive/", "tools/")
+_OWN_PROPERTIES = ("version", "packageversion", "packageoutputpath", "configuration", "artifactspath")
+
 
 class NuGetPacker(Packer):
     def check(self, planned: PlannedArtifact, context: PackContext) -> None:
         check_nuspec(context)
         _source_headers(context)
+        collect_added_files(context.folder, nuget_settings(context.cell.settings).files)
         if managed := nuget_settings(context.cell.settings).managed:
             find_managed_project(context, managed)
+            _format_properties(context, managed)
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> list[Path]:
         if not planned.has_binaries:
@@ -59,21 +66,32 @@ def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
     cell = context.cell
     settings, identifier = nuget_settings(cell.settings), cell.nuget_id
     native = f"runtimes/{cell.platform.rid}/native"
-    components = select_components(settings.components, cell.providers)
+    components = select_components(settings, cell.providers)
     staged = stage.files(components, stage.root)
     installed = stage.files(components, stage.prefix)
+    built = _place_built_files(stage.built_files("nuget"), native)
 
     # .NET copies this folder's files into one place, so they are laid out that way here.
     is_extra = compile_matcher([pattern for provider in cell.providers.values() for pattern in provider.files])
-    chosen = [*_find_libraries(context, staged), *(path for name, path in installed.items() if is_extra(name))]
-    files = _select(context, {f"{native}/{path.name}": path for path in chosen})
-    files, _ = repair_binaries(context, stage, files, native, folder / "repair", in_site=False)
-
-    headers = {HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name}
-    members: dict[str, Source] = {**files, **_select(context, headers | _source_headers(context))}
+    chosen = [*_find_libraries(context, staged, built), *(path for name, path in installed.items() if is_extra(name))]
     core = {f"{prefix}{library}.lib".lower() for library in settings.libraries for prefix in ("", "lib")}
-    imports = {f"build/native/lib/{cell.platform.rid}/{p.name}": p for p in staged.values() if p.name.lower() in core}
-    members |= screen_files(imports, "nuget", settings, context.reporter)
+    imports = [path for path in staged.values() if path.name.lower() in core]
+    lib = f"build/native/lib/{cell.platform.rid}"
+    found = {
+        **{f"{native}/{path.name}": path for path in chosen},
+        **{HEADERS + name.partition("include/")[2]: path for name, path in staged.items() if "/include/" in name},
+        **_source_headers(context),
+        **{f"{lib}/{path.name}": path for path in imports},
+    }
+    built |= {f"{lib}/{path.name}": path for path in stage.built_files("nuget", IMPORTS).values()}
+    added = collect_added_files(context.folder, settings.files)
+    files = join_files(settings, {"an install() rule": found, "the build": built, "nuget.files": added})
+    files = arrange_files(files, "nuget", settings, context.reporter)
+    for name in (name for name in files if _is_generated(name, identifier)):
+        raise UsageError(f"Provisor writes {name} itself. Give that file another path, or replace its template.")
+    loaded = {name: path for name, path in files.items() if not name.startswith("build/")}
+    repaired, _ = repair_binaries(context, stage, loaded, native, folder / "repair", in_site=False)
+    members: dict[str, Source] = {**repaired, **{name: path for name, path in files.items() if name not in loaded}}
     members |= render_msbuild_files(context.templates, identifier, [cell.platform.rid], members)
     groups = {}
     if cell.managed_id and settings.managed and settings.managed.required:
@@ -81,29 +99,38 @@ def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
     return write_package(context, identifier, members, groups, folder, native=True)
 
 
-def _select(context: PackContext, files: Mapping[str, Path]) -> dict[str, Path]:
-    settings = nuget_settings(context.cell.settings)
-    return screen_files(drop_matching(settings.exclude, files), "nuget", settings, context.reporter)
+def _place_built_files(files: Mapping[str, Path], native: str) -> dict[str, Path]:
+    """Put what was built below the folder that .NET searches, unless its path starts with one of NuGet's own."""
+    return {name if name.startswith(_OWN_FOLDERS) else f"{native}/{name}": path for name, path in files.items()}
 
 
-def _find_libraries(context: PackContext, staged: Mapping[str, Path]) -> list[Path]:
-    """Return the package's shared libraries, found by name wherever they were installed."""
+def _is_generated(name: str, identifier: str) -> bool:
+    own = rf"readme\.md|[^/]+\.nuspec|build(transitive)?/{re.escape(identifier)}\.(props|targets)"
+    return bool(re.fullmatch(own, name, re.IGNORECASE)) or is_packaging_part(name)
+
+
+def _find_libraries(context: PackContext, staged: Mapping[str, Path], built: Mapping[str, Path]) -> list[Path]:
+    """Return the package's shared libraries, found by name wherever they were installed, unless `built` has them."""
     cell = context.cell
     shared = [path for path in staged.values() if is_shared_library(path.name)]
-    if not shared:
+    own = [path for path in built.values() if is_shared_library(path.name)]
+    if not shared and not own:
         raise WorkError(
-            "CMake installed no shared library for the NuGet package. Add an install(TARGETS) rule for one."
+            "CMake installed no shared library for the NuGet package. "
+            "Add an install(TARGETS) rule for one, or name it in nuget.targets."
         )
+    names = {path.name for path in own}
+    shared = [path for path in shared if path.name not in names]
     if not (core := nuget_settings(cell.settings).libraries):
         return shared
     chosen = []
     for library in (*core, *(name for provider in cell.providers.values() for name in provider.libraries)):
         found = [path for path in shared if cell.platform.is_library(path.name, library)]
-        if not found:
-            names = sorted({path.name.removeprefix("lib").partition(".")[0] for path in shared})
+        if not found and not any(cell.platform.is_library(name, library) for name in names):
+            known = sorted({path.name.removeprefix("lib").partition(".")[0] for path in (*shared, *own)})
             raise WorkError(
                 f"CMake installed no {cell.platform.library_file(library)} for the NuGet package. "
-                f"{suggest(library, names)}",
+                f"{suggest(library, known)}",
                 origin(library),
             )
         chosen += found
@@ -125,8 +152,26 @@ def find_managed_project(context: PackContext, managed: Managed) -> Path:
     return path
 
 
+def _format_properties(context: PackContext, managed: Managed) -> dict[str, str]:
+    """Return the argument for each of the manifest's properties, by its name in lower case."""
+    paths, arguments = HostPaths(context.folder, {}), {}
+    for name, value in managed.properties.items():
+        if name.lower() in _OWN_PROPERTIES:
+            raise UsageError(f"Provisor sets {name} itself. Remove it.", origin(name))
+        items = [paths.fill(value)] if isinstance(value, str) else value if isinstance(value, tuple) else ()
+        # The command line loses quotes and outer blanks. Only inside quotes does a ; separate a list's items.
+        escaped = (re.sub(r'["\\\s]', _percent_encode, msbuild_escape(item)) for item in items)
+        text = ";".join(escaped)
+        arguments[name.lower()] = f'-p:{name}="{text}"' if ";" in text else f"-p:{name}={text}"
+    return arguments
+
+
+def _percent_encode(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}" if match[0].isascii() else match[0]
+
+
 def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
-    version = semver(context)
+    version, own = semver(context), _format_properties(context, managed)
     properties = {
         "Version": version,
         "PackageVersion": version,
@@ -138,7 +183,8 @@ def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: 
         [
             *(dotnet, "pack", find_managed_project(context, managed), "--artifacts-path", work / "artifacts"),
             *("--configuration", "Debug" if config == "Debug" else "Release", "--disable-build-servers"),
-            *(f"-p:{name}={msbuild_escape(value)}" for name, value in properties.items()),
+            *(f"-p:{name}={msbuild_escape(value)}" for name, value in properties.items() if name.lower() not in own),
+            *own.values(),
         ],
         DOTNET_ENV,
     )

@@ -1,11 +1,17 @@
 """The manifest's `nuget` section."""
 
-from dataclasses import MISSING
+from collections.abc import Mapping
+from dataclasses import MISSING, replace
+from typing import Annotated
 
+from provisor.manifest.interpolation import Fill
 from provisor.manifest.model import Contents
 from provisor.manifest.section import Section, key
-from provisor.manifest.values import Bytes, LibraryName, SourcePath
+from provisor.manifest.values import Bytes, FreeText, LibraryName, SourcePath, matching_scalar
 from provisor.packages.nuget.nupkg import NuGetId
+
+_property_name = matching_scalar(r"[A-Za-z_][A-Za-z0-9_-]*", "an MSBuild property, written Name: value with no -p:")
+PropertyName = Annotated[str, replace(_property_name, identity=str.lower)]
 
 
 class Managed(Section):
@@ -13,6 +19,9 @@ class Managed(Section):
     id: NuGetId | None = key(None, "By default, `<id>.Managed`.")
     required: bool = key(
         False, "If true, the native packages depend on it. If false, it is skipped where there is no `dotnet`."
+    )
+    properties: Mapping[PropertyName, FreeText | tuple[str, ...] | Fill | None] = key(
+        dict, "MSBuild properties. Text is escaped, a list is joined with `;`, and null unsets one."
     )
 
 

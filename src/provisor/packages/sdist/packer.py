@@ -87,7 +87,8 @@ def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
     named = [manifest.templates, *_metadata_files(folder, manifest)]
     for settings in (manifest, *manifest.overrides):
         wheel = settings.wheel
-        named += [settings.cmake.source, *(wheel.packages or ()), *wheel.files.values()]
+        named += [settings.cmake.source, *(wheel.packages or ())]
+        named += [path for section in (wheel, *settings.packages.values()) for path in section.files.values()]
         named += [wheel.backend.source] if wheel.backend else []
         for natives in (settings.native, *(provider.native for provider in settings.providers.values())):
             urls = [native.url for native in natives.values() if isinstance(native, Native) and native.url]

@@ -69,10 +69,11 @@ def _add_cmake_files(context: PackContext, native: Stage, root: Path) -> set[Pat
     """Add CMake's plugins, which nothing links, and the listed components to `root`. Repair bundles the rest."""
     cell, wheel = context.cell, context.cell.settings.wheel
     plugins = [library for provider in cell.providers.values() for library in provider.libraries]
-    chosen = native.files(select_components(wheel.components, cell.providers), native.root) if wheel.components else {}
-    for name, path in native.files([EVERYTHING], native.root / PLATLIB).items():
+    chosen = native.files(select_components(wheel, cell.providers), native.root) if wheel.components else {}
+    for name, path in native.files([EVERYTHING], native.root / PLATLIB).items() if wheel.is_installed else ():
         if any(cell.platform.is_library(path.name, library) for library in plugins):
             chosen[f"{PLATLIB}/{name}"] = path
+    chosen |= {f"{PLATLIB}/{name}": path for name, path in native.built_files("wheel").items()}
     for name, path in chosen.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         remove_file(root / name)

@@ -17,9 +17,11 @@ from provisor.formats.wheel import SBOM_MEMBER, WheelName, escape_name, write_wh
 from provisor.formats.writing import Source
 from provisor.manifest.loader import add_required
 from provisor.manifest.project import Document, Project
+from provisor.manifest.values import origin
 from provisor.packages.binaries import repair_binaries, sign_binaries
 from provisor.packages.context import PackContext, PackJob
 from provisor.packages.interface import Packer
+from provisor.packages.layout import collect_added_files
 from provisor.packages.metadata import common_dist_info, license_expression, render_core_metadata, render_entry_points
 from provisor.packages.runtime import provider_extras, with_core_requirements
 from provisor.packages.wheel.site import (
@@ -33,6 +35,7 @@ from provisor.packages.wheel.site import (
     wheel_components,
 )
 from provisor.planning.artifacts import PlannedArtifact
+from provisor.planning.contents import PlainText
 from provisor.planning.model import Alias, PluginWheel
 from provisor.planning.split import plugin_folder
 from provisor.planning.stage import EVERYTHING, Stage
@@ -58,6 +61,8 @@ class WheelPacker(Packer):
             render_alias_metadata(context, planned.details)
         else:
             collect_packages(context.folder, context.cell.settings.wheel.packages, context.project.name)
+            collect_added_files(context.folder, context.cell.settings.wheel.files)
+            _warn_of_unfilled(context)
             render_core_metadata(context.project, context.folder, planned.name, planned.version, {})
 
     def pack(self, planned: PlannedArtifact, context: PackContext, job: PackJob) -> Iterator[Path]:
@@ -68,11 +73,20 @@ class WheelPacker(Packer):
                 yield pack_alias(first, details, job.folder)
         elif isinstance(details, PluginWheel):
             with step(f"Pack {planned.name}"):
-                yield pack_plugin_wheel(first, job.stages[0], details, job.folder)
+                yield pack_plugin_wheel(first, job.stages[0], next(iter(job.wheels)), details, job.folder)
         else:
             for python, (project, stage) in job.wheels.items():
                 with step(f"Pack the wheel for {python.name}" if len(job.wheels) > 1 else "Pack the wheel"):
                     yield pack_wheel(replace(context, project=project), planned, stage, python, job.folder)
+
+
+def _warn_of_unfilled(context: PackContext) -> None:
+    for name, text in context.cell.settings.wheel.generate.items():
+        if isinstance(text, PlainText) and text.unfilled:
+            context.reporter.warn(
+                f"{origin(text)}: {' and '.join(text.unfilled)} in {name} is packed as it is. "
+                "To fill it in, write {fill: TEXT}."
+            )
 
 
 def pack_wheel(context: PackContext, planned: PlannedArtifact, stage: Stage, python: Python, folder: Path) -> Path:
@@ -81,12 +95,12 @@ def pack_wheel(context: PackContext, planned: PlannedArtifact, stage: Stage, pyt
     prefix = escape_name(cell.wheel_name)
     stem = f"{prefix}-{version}"
 
-    if not stage.files(components, stage.root):
+    if not stage.files(components, stage.root) and not stage.built_files("wheel"):
         raise WorkError(
             "CMake installed nothing for the wheel. Add install() rules for the project's targets"
             + (", or correct wheel.components." if EVERYTHING not in components else ".")
         )
-    site = rename_for_target(context, collect_site_files(context, stage)[None], python)
+    site = rename_for_target(context, collect_site_files(context, stage, python)[None], python)
     scripts = staged_files(context, stage, "scripts", f"{stem}.data/scripts/")
     data = staged_files(context, stage, "data", f"{stem}.data/data/")
     members: dict[str, Source] = {
@@ -158,10 +172,10 @@ def pack_alias(context: PackContext, alias: Alias, folder: Path) -> Path:
     return write_wheel(folder, name, members, context.timestamp)
 
 
-def pack_plugin_wheel(context: PackContext, stage: Stage, plugin: PluginWheel, folder: Path) -> Path:
+def pack_plugin_wheel(context: PackContext, stage: Stage, python: Python, plugin: PluginWheel, folder: Path) -> Path:
     """Pack one provider's plugins as a wheel of their own, which serves every Python."""
     cell, version, top = context.cell, context.version, plugin_folder(plugin)
-    parts = collect_site_files(context, stage)
+    parts = collect_site_files(context, stage, python)
     providers = add_required([plugin.provider], cell.providers)
     needed = [other for other in parts if other != plugin and (other is None or other.provider in providers)]
     core_wheel_files = {name: path for other in needed for name, path in parts[other].items()}

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -11,44 +11,43 @@ from packaging.utils import canonicalize_name
 from provisor.formats.wheel import escape_name
 from provisor.manifest.values import origin
 from provisor.packages.context import PackContext
+from provisor.packages.layout import arrange_files, check_file_name, collect_added_files, join_files
 from provisor.packages.runtime import external_libraries, provider_extras
 from provisor.planning.model import Cell, PluginWheel
 from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
-from provisor.planning.stage import PLATLIB, Stage, select_components
-from provisor.project.contents import collect_files, collect_packages, drop_matching
+from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, select_components
+from provisor.project.contents import collect_packages, drop_matching
 from provisor.project.screening import screen_files
 from provisor.registry import TOOLKITS
 from provisor.support.errors import UsageError
 from provisor.support.files import compile_matcher
-from provisor.toolchains.pythons import Python
+from provisor.toolchains.pythons import Python, stable_abi_floor
 
 
 def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
-    return select_components(() if stage.is_from_backend else cell.settings.wheel.components, cell.providers)
+    return (EVERYTHING,) if stage.is_from_backend else select_components(cell.settings.wheel, cell.providers)
 
 
 def staged_files(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
-    files = _select_staged(context, stage, tree, into)
-    return screen_files(files, "wheel", context.cell.settings.wheel, context.reporter)
+    settings, files = context.cell.settings.wheel, stage.files(wheel_components(context.cell, stage), stage.root / tree)
+    files = drop_matching(["__pycache__/", *settings.exclude], {into + name: path for name, path in files.items()})
+    return screen_files(files, "wheel", settings, context.reporter)
 
 
-def _select_staged(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:
-    files = stage.files(wheel_components(context.cell, stage), stage.root / tree)
-    excluded = ["__pycache__/", *context.cell.settings.wheel.exclude]
-    return drop_matching(excluded, {into + name: path for name, path in files.items()})
-
-
-def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel | None, dict[str, Path]]:
+def collect_site_files(context: PackContext, stage: Stage, python: Python) -> dict[PluginWheel | None, dict[str, Path]]:
     """Return each wheel's files, with the core's under None. In the split layout, each plugin gets its own folder."""
     cell, settings = context.cell, context.cell.settings.wheel
     packages = settings.packages or () if stage.is_from_backend else settings.packages
     sources = collect_packages(context.folder, packages, context.project.name)
-    sources = drop_matching(settings.exclude, sources | collect_added_files(context.folder, settings.files))
+    added, built = collect_added_files(context.folder, settings.files), stage.built_files("wheel")
+    installed = drop_matching(["__pycache__/"], stage.files(wheel_components(cell, stage), stage.root / PLATLIB))
+    join_files(settings, {"wheel.files": added, "the build": built})
+    staged = join_files(settings, {"an install() rule": installed, "the build": built})
     inner = [output for output in context.outputs if not context.folder.is_relative_to(output)]
-    # What CMake installs wins over a stale copy among the sources.
-    core = {name: path for name, path in sources.items() if not any(map(path.is_relative_to, inner))}
-    core = screen_files(core | _select_staged(context, stage, PLATLIB), "wheel", settings, context.reporter)
+    # What CMake installs or builds wins over a stale copy among the sources.
+    core = {name: path for name, path in (sources | added).items() if not any(map(path.is_relative_to, inner))}
+    core = arrange_files(core | staged, "wheel", settings, context.reporter, ext_suffix=_ext_suffix(cell, python))
     parts: dict[PluginWheel | None, dict[str, Path]] = {None: core}
     for plugin in cell.split.plugins if cell.split else ():
         provider, parts[plugin] = cell.providers[plugin.provider], {}
@@ -59,6 +58,14 @@ def collect_site_files(context: PackContext, stage: Stage) -> dict[PluginWheel |
             if is_library or is_listed(inside) or path in component:
                 parts[plugin][f"{plugin_folder(plugin)}/{inside}"] = core.pop(name)
     return parts
+
+
+def _ext_suffix(cell: Cell, python: Python) -> str:
+    """Return the ending of an extension module's name, on the cell's platform and for its ABI."""
+    wheel, is_windows = cell.settings.wheel, cell.platform.system == "windows"
+    if wheel.abi == "none" or stable_abi_floor(python, wheel.abi, wheel.floors):
+        return ".pyd" if is_windows else ".so" if wheel.abi == "none" else ".abi3.so"
+    return f".{cell.platform.soabi(python.name)}{'.pyd' if is_windows else '.so'}"
 
 
 def rename_for_target(context: PackContext, files: dict[str, Path], python: Python) -> dict[str, Path]:
@@ -77,26 +84,12 @@ def rename_for_target(context: PackContext, files: dict[str, Path], python: Pyth
     return {own.sub(target_suffix, name): path for name, path in files.items()}
 
 
-def collect_added_files(folder: Path, files: Mapping[str, str]) -> dict[str, Path]:
-    """Return the files of `wheel.files`. A file takes the target name, and a folder's contents go below it."""
-    return {
-        _file_name(PurePosixPath(target, name.partition("/")[2]), target): path
-        for target, source in files.items()
-        for name, path in collect_files(folder / source, source).items()
-    }
-
-
-def _file_name(path: PurePosixPath, written: str) -> str:
-    if not path.name:
-        raise UsageError(f'"{written}" is the top of the wheel. Give the file a name.', origin(written))
-    return path.as_posix()
-
-
 def generate_modules(context: PackContext, members: Collection[str]) -> dict[str, bytes]:
     """Return the files of `wheel.generate`, and the build-info and loader modules."""
     written = {
-        _file_name(PurePosixPath(name), name): text.replace("{version}", str(context.version)).encode()
+        check_file_name(PurePosixPath(name), name): context.generated.get(name, text).encode()
         for name, text in context.cell.settings.wheel.generate.items()
+        if isinstance(text, str)
     }
     return written | _render_own_modules(context, [*members, *written])
 

@@ -167,7 +167,7 @@ def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporte
 
 def _count_members(paths: Sequence[Path]) -> list[Counter[tuple[int, int]]]:
     """Count each package's larger members by their sizes and CRCs, if there are several and all are zip files."""
-    if len(paths) < 2 or any(path.name.lower().endswith(".tar.gz") for path in paths):
+    if len(paths) < 2 or any(path.name.lower().endswith((".tar.gz", ".tgz")) for path in paths):
         return []
     counts = []
     for path in paths:

@@ -1,6 +1,6 @@
 """One cell's part of a build: its native dependencies, CMake, the project's own backend, and packing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,9 +43,12 @@ def build_cell(
     config, work, runner = packing.config, packing.folder.parent, packing.runner
     with with_environment(resolved_values(cell.env)):
         toolchain = assemble_toolchain(selection, context.folder, tools.fetcher, runner)
+        source_checks: Sequence[Callable[[], None]] = ()
         if toolchain.sources:
             from provisor.cmake.native import build_natives
+            from provisor.cmake.source_archives import prepare_source_archives
 
+            toolchain, source_checks = prepare_source_archives(cell.native, toolchain, context.folder, work, runner)
             jobs = job_count(cell, phases, Reporter())
             toolchain = build_natives(cell, toolchain, config, context.folder, jobs, runner)
     context = replace(
@@ -80,6 +83,8 @@ def build_cell(
     wheels = {python: (context.project, stage) for python, stage in stages.items()}
     if has_backend and stages and not cell.core_cell:
         wheels = dict(_build_backend_wheels(context, job, next(iter(stages.values())), tools, runner))
+    for check in source_checks:
+        check()
     if not stages or runner.dry_run:
         return [], []
     native = [

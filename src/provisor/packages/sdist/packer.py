@@ -93,6 +93,7 @@ def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
         for natives in (settings.native, *(provider.native for provider in settings.providers.values())):
             urls = [native.url for native in natives.values() if isinstance(native, Native) and native.url]
             named += [url for url in urls if "://" not in url]
+            named += [patch for native in natives.values() if isinstance(native, Native) for patch in native.patches]
     for text in filter(None, named):
         if Path(text).is_absolute() or not Path(os.path.normpath(folder / text)).is_relative_to(folder):
             raise UsageError(

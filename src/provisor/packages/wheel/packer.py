@@ -269,6 +269,9 @@ def _material_component(material: Material) -> dict[str, object]:
         component["version"] = material.version
     if material.sha256:
         component["hashes"] = [{"alg": "SHA-256", "content": material.sha256}]
+    if material.patches:
+        patches = [{"type": "unofficial", "diff": {"url": quote(path)}} for path in material.patches]
+        component["pedigree"] = {"patches": patches}
     if material.license:
         try:
             component["licenses"] = [{"expression": canonicalize_license_expression(material.license)}]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from provisor.cmake.compiler_env import HostPaths, compiler_environment, prepend_flags, write_toolchain_file
 from provisor.cmake.output import OutputParser
+from provisor.cmake.source_archives import hash_patches
 from provisor.cmake.tree import initial_environment
 from provisor.cmake.variables import toolchain_environment
 from provisor.manifest.native import Native
@@ -98,7 +99,7 @@ def _describe_inputs(build: _ArchiveBuild) -> object:
         (own and (str(own.path), capture_output(own.path, "--version", errors=True)), dict(toolchain.variables)),
         (toolchain.toolkit and str(toolchain.toolkit.compiler), cell.architectures, list(map(str, toolchain.prefixes))),
     )
-    return repr(facts).replace(str(cache_dir()), "")
+    return repr(facts).replace(str(cache_dir()), "") + "".join(hash_patches(native, build.project))
 
 
 def _build_archive(build: _ArchiveBuild, entry: Path, runner: Runner) -> None:

@@ -6,7 +6,16 @@ from typing import Annotated
 
 from provisor.manifest.interpolation import Defines, Environment, check_template, parse_command_line
 from provisor.manifest.section import Section, key
-from provisor.manifest.values import CondaSpec, InnerPath, Name, PlatformPattern, Scalar, Versionlike
+from provisor.manifest.values import (
+    CondaSpec,
+    InnerPath,
+    Name,
+    PlatformPattern,
+    Scalar,
+    SourcePath,
+    Versionlike,
+    dashed,
+)
 from provisor.support.errors import Location, UsageError
 
 
@@ -41,6 +50,9 @@ class Native(Section):
     version: Versionlike | None = key(None, "The archive's version, for the SBOM. By default, from its file name.")
     license: str | None = key(None, "The archive's SPDX licence expression, for the SBOM.")
     source: InnerPath = key(".", "The folder in the archive to build in. A single top folder does not count.")
+    patches: tuple[SourcePath, ...] = key((), "Patch files in the project, which git applies to the archive in order.")
+    fetch_content: bool = key(False, "Give the sources to FetchContent, under this name, instead of building them.")
+    writable: bool = key(False, "Give FetchContent a copy for each cell, since the build writes among the sources.")
     defines: Defines = key(dict, "Cache variables, for an archive that CMake builds.")
     env: Environment = key(dict, "Environment variables for its build.")
     build: tuple[BuildLine | tuple[BuildWord, ...], ...] = key(
@@ -63,9 +75,18 @@ def check_native(name: str, native: Native, where: Location | None) -> None:
         raise UsageError(f'"{name}" has {cause}. Give it `conda`, or `url` and `sha256`.', where)
     if native.url and not native.sha256:
         raise UsageError(f'"{name}" has no hash. Add `sha256`, as `sha256sum` prints it.', native.origins["url"])
-    for field in ("sha256", "defines", "env", "build") if native.conda else ():
+    for field in ("sha256", "defines", "env", "build", "patches", "fetch_content") if native.conda else ():
         if getattr(native, field):
-            raise UsageError(f'"{name}" comes built from conda-forge. Remove `{field}`.', native.origins[field])
+            message = f'"{name}" comes built from conda-forge. Remove `{dashed(field)}`.'
+            raise UsageError(message, native.origins[field])
+    for field in ("defines", "env", "build") if native.fetch_content else ():
+        if getattr(native, field):
+            message = f'"{name}" is built as a part of the project, with its `cmake` settings. Remove `{field}`.'
+            raise UsageError(message, native.origins[field])
+    if native.writable and not native.fetch_content:
+        raise UsageError(
+            "`writable` is only for an archive with `fetch-content`. Remove it.", native.origins["writable"]
+        )
     if native.build and native.defines:
         where = native.origins["defines"]
         raise UsageError(f'"{name}" has commands of its own, which get no `defines`. Move them into `build`.', where)

@@ -20,6 +20,8 @@ class Material:
     purl: str
     sha256: str | None = None
     license: str | None = None
+    patches: tuple[str, ...] = ()
+    """The paths, in the project, of the patches that were applied to it."""
 
 
 def list_materials(selection: ToolchainSelection, fetcher: Fetcher) -> Iterator[Material]:
@@ -31,7 +33,7 @@ def list_materials(selection: ToolchainSelection, fetcher: Fetcher) -> Iterator[
         query = {"checksum": f"sha256:{native.sha256}"}
         query |= {"download_url": redact_url(native.url or "")} if request.is_remote else {}
         purl = f"pkg:generic/{quote(name)}{'@' * bool(version)}{quote(version, safe='')}?{urlencode(query, safe=':/')}"
-        yield Material(name, version, purl, native.sha256, native.license)
+        yield Material(name, version, purl, native.sha256, native.license, native.patches)
     if cell.toolkit:
         fetched = fetcher.packages_of(selection.toolkit) if isinstance(selection.toolkit, PackageRequest) else ()
         yield from cell.toolkit.api.compiler.materials(cell, fetched)

@@ -75,8 +75,9 @@ def check_contents(job: CMakeBuild, tree: Tree, outputs: SideOutputs) -> None:
         )
         if configured.components and not components and section.install is None:
             tree.runner.reporter.note(f"Not using the install() rules for {kind}. {kind}.install: true adds them.")
-        has_backend = section is job.cell.settings.wheel and job.cell.settings.wheel.backend
-        if not (is_installed or targets or section.build_files or has_backend):
+        wheel = job.cell.settings.wheel
+        has_others = wheel.backend if section is wheel else section.files
+        if not (is_installed or targets or section.build_files or has_others):
             raise WorkError(
                 f"CMake would install nothing for the {PACKAGE_KINDS[kind].title}. Add install() rules for the "
                 f"project's targets, or name what to pack in {kind}.targets or {kind}.build-files."

@@ -95,7 +95,7 @@ class _State:
 class SideOutputs:
     def __init__(self, job: CMakeBuild, tree: Tree, variables: object) -> None:
         self._tree, self._key = tree, make_key([variables, job.timestamp, job.phases.clean])
-        self._kept_by_steps = set[str]()
+        self._kept_by_steps = set(tree.generated.files)
         # Every section's paths, so that packing one kind after another costs no link.
         sections = [kind.settings(job.cell.settings) for kind in PACKAGE_KINDS.values()] if job.contents else []
         is_used = job.phases.build and not tree.runner.dry_run and any(s.build_files for s in job.contents.values())

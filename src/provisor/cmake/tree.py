@@ -27,7 +27,7 @@ from provisor.support.state import StepRecord, changed_files, stamp_files
 # CMake reads these on the first configure only, and ignores a change afterwards.
 _INITIAL_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_PREFIX_PATH")
 # Compilers and linkers read these, and no command line shows them.
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "INCLUDE")
 _ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
@@ -220,7 +220,7 @@ class Tree:
             self._run_build(targets, jobs)
             return
         inputs, files = self._build_inputs, [*self._configure_inputs.project_files, *self.generated.files]
-        environment = [self.own_env, [environ().get(name) for name in _SEARCH_VARIABLES]]
+        environment = [self.own_env, [self.env.get(name, environ().get(name)) for name in _SEARCH_VARIABLES]]
         generated = stamp_files([self.folder / "CMakeFiles/cmake.check_cache"])
         incremental.clear_tree_state(self.folder)
         try:

@@ -71,6 +71,7 @@ def build_cell(
         config=config,
         phases=phases,
         components=tuple(dict.fromkeys([*components, *[EVERYTHING] * has_backend])),
+        contents=contents,
         project=context.folder,
         work=work,
         outputs=context.outputs,

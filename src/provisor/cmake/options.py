@@ -1,9 +1,10 @@
 """The options of one CMake build, and its number of parallel jobs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from provisor.manifest.model import Contents
 from provisor.manifest.toolkits import ToolkitVersion
 from provisor.planning.model import Cell
 from provisor.support.capacity import usable_cpus, usable_memory
@@ -42,7 +43,9 @@ class CMakeBuild:
     config: str
     phases: Phases
     components: tuple[str, ...]
-    """What to install. With none, there is no stage."""
+    """What to install. With none, and no `contents`, there is no stage."""
+    contents: Mapping[str, Contents] = field(default_factory=dict)
+    """The section of each package kind that is packed from the stage."""
     project: Path
     work: Path
     outputs: tuple[Path, ...]

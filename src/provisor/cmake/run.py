@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from provisor.cmake import built_files
 from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.incremental import StageCache, list_compiler_inputs
 from provisor.cmake.install import collect_symbols, find_copies, install, strip_copies
 from provisor.cmake.options import CMakeBuild, job_count
+from provisor.cmake.side_outputs import SideOutputs
 from provisor.cmake.steps import run_steps
 from provisor.cmake.tree import Tree, initial_environment
 from provisor.cmake.variables import build_environment, cmake_variables, install_prefix, library_folders
@@ -41,7 +43,7 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
             # The tree's links are left as they are for a Python that is not built.
             variables=cmake_variables(job, python, StablePaths(tree.folder, dry_run=True)),
             headers=stamp_files([Path(python.include, "patchlevel.h")]),
-            components=[job.components, job.packs_sources],
+            components=[job.components, job.packs_sources, job.contents],
             settings=job.cell.settings.cmake,
             phases=replace(job.phases, jobs=None),
             environment=initial_environment(),
@@ -75,13 +77,17 @@ def _open_tree(job: CMakeBuild, python: Python, runner: Runner) -> Tree:
 
 def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage_root: Path) -> Stage | None:
     cell, phases, reporter, settings = job.cell, job.phases, tree.runner.reporter, job.cell.settings.cmake
+    outputs = SideOutputs(job, tree, [variables, tree.generated.revisions])
+    is_staged = bool(job.components or job.contents)
     with reporter.step("Configure"):
-        tree.configure(phases.generator, variables, job.defines, force=phases.reconfigure)
+        tree.configure(phases.generator, variables, job.defines, force=outputs.remove_stale() or phases.reconfigure)
     _check_components(tree, job.components, cell)
+    built_files.check_contents(job, tree, outputs)
     if job.warns_of_native_code and phases.build:
         _warn_of_native_code(job, tree)
     jobs = job_count(cell, phases, reporter)
-    with tree.lock_outputs(_choose_targets(job, tree)):
+    targets = built_files.add_packed_targets(job, tree, _choose_targets(job, tree))
+    with tree.lock_outputs(targets):
         if phases.clean:
             with reporter.step("Clean"):
                 tree.build(["clean"], jobs)
@@ -90,14 +96,14 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
             toolkit = None if job.toolchain.launcher else cell.toolkit
             threads = toolkit.api.compiler.idle_cpu_environment(tree.folder, jobs, tree.env) if toolkit else {}
             with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"), with_environment(threads):
-                tree.build(_choose_targets(job, tree), jobs, for_install=bool(job.components))
+                outputs.build(targets, jobs, for_install=is_staged)
         is_tested = phases.test and settings.test and tree.has_tests
         if is_tested and not job.toolchain.can_run:
             reporter.note(f"Not testing, since this machine cannot run executables for {cell.platform.name}")
         elif is_tested:
             with reporter.step("Test"):
                 tree.test(library_folders(job.toolchain))
-        if not phases.build or not job.components:
+        if not phases.build or not is_staged:
             return None
         with reporter.step("Install"):
             strip = is_stripped(cell, job.config)
@@ -106,7 +112,9 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
             scratch = job.work / "install"
             locate = partial(_locate_in_wheel, job)
             stage = install(tree, scratch, install_prefix(cell, scratch), stage_root, present, locate, strip=strip)
+            stage = built_files.stage_built_files(job, tree, stage, outputs)
             copies = find_copies(tree, stage) if (strip or cell.has_symbols) and not tree.runner.dry_run else {}
+            built_files.remove_build_rpaths(job, tree, stage)
             if strip:
                 strip_copies(tree, copies, cell.platform.system)
             if cell.has_symbols:
@@ -128,7 +136,7 @@ def _list_installed_targets(job: CMakeBuild, tree: Tree) -> list[str]:
 
 def _warn_of_native_code(job: CMakeBuild, tree: Tree) -> None:
     """Warn before compiling. It is no error yet, since only packing shows which installed files are left out."""
-    installed = _list_installed_targets(job, tree)
+    installed = [*_list_installed_targets(job, tree), *built_files.list_packed_targets(job, tree)]
     found = tree.configured.native_code if tree.configured else ()
     if code := next((item for item in found if item.target in installed), None):
         tree.runner.reporter.warn(

@@ -8,7 +8,7 @@ from provisor.formats.archive import DEFAULT_TIMESTAMP
 from provisor.formats.wheel import escape_name
 from provisor.formats.writing import Source, write_tar
 from provisor.manifest.loader import FILE_NAMES, find_manifest, find_patches, load_manifest
-from provisor.manifest.model import Manifest
+from provisor.manifest.model import Flavor, Manifest, Override, Provider
 from provisor.manifest.native import Native
 from provisor.manifest.project import Document, VersionSource
 from provisor.manifest.values import origin
@@ -85,11 +85,16 @@ def pack_sdist(
 def check_paths_are_inside(folder: Path, manifest: Manifest) -> None:
     """Raise if the manifest names a path outside the project's folder, since a copy of it must be buildable."""
     named = [manifest.templates, *_metadata_files(folder, manifest)]
-    for settings in (manifest, *manifest.overrides):
+    layers: list[Manifest | Override] = [manifest, *manifest.overrides]
+    for settings in layers:
         wheel = settings.wheel
         named += [settings.cmake.source, *(wheel.packages or ())]
         named += [path for section in (wheel, *settings.packages.values()) for path in section.files.values()]
         named += [wheel.backend.source] if wheel.backend else []
+        owners: list[Manifest | Override | Provider | Flavor] = [settings]
+        owners += [*settings.providers.values(), *settings.flavors.values()]
+        inputs = [text for owner in owners for step in owner.steps.values() if step for text in step.inputs]
+        named += [text for text in inputs if text.startswith("..")]
         for natives in (settings.native, *(provider.native for provider in settings.providers.values())):
             urls = [native.url for native in natives.values() if isinstance(native, Native) and native.url]
             named += [url for url in urls if "://" not in url]

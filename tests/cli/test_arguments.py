@@ -12,7 +12,7 @@ from provisor.cli.parsing import expand_response_files
         (["build", "-q", "-v"], "not allowed with"),
         (["ci", "generat"], 'Did you mean "generate"?'),
         (["build", TINYRT, "--weel"], 'Did you mean "--wheel"?'),
-        (["build", TINYRT, "--use_tensort"], 'Did you mean "tensorrt"?'),
+        (["build", TINYRT, "--use_tensort"], 'Did you mean "--use_tensorrt"?'),
         (["build", TINYRT, "--cudn_home", "x"], 'Did you mean "--cudnn_home"?'),
         (["build", TINYRT, "--flavor", "gpus"], 'Did you mean "gpu"?'),
         (["build", TINYRT, "--flavor", "cpu", "--use_cuda"], 'flavor "cpu" does not have cuda'),

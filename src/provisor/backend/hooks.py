@@ -18,10 +18,11 @@ from provisor.builder.native_code import BASELINE_RULE
 from provisor.builder.options import BuildOptions
 from provisor.builder.provision import choose_cells, choose_homes
 from provisor.formats.wheel import escape_name
-from provisor.manifest.loader import load_manifest
+from provisor.manifest.flags import Flag, Flags
+from provisor.manifest.loader import load_flags, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
-from provisor.manifest.values import PIPELINES
+from provisor.manifest.values import PIPELINES, dashed
 from provisor.packages.context import PackContext
 from provisor.packages.metadata import render_core_metadata, render_entry_points
 from provisor.packages.runtime import provider_extras, with_core_requirements
@@ -34,6 +35,7 @@ from provisor.support.errors import ProvisorError, UsageError, as_provisor_error
 from provisor.support.events import Reporter
 from provisor.support.files import move_into_place, replacing
 from provisor.support.locks import cache_entry
+from provisor.support.spelling import describe_unknown
 from provisor.toolchains.toolchain import list_runtime_libraries
 
 KEYS = (
@@ -53,9 +55,9 @@ class Settings:
     options: BuildOptions
 
 
-def read_settings(given: ConfigSettings) -> Settings:
-    """Parse the config-settings. If a single-valued key is repeated, the last value wins."""
-    values = _group_by_key(given or {})
+def read_settings(given: ConfigSettings, flags: Flags | None = None) -> Settings:
+    """Parse the config-settings, and the project's `flags`. If a single-valued key is repeated, the last wins."""
+    values, own = _group_by_key(given or {}, flags or {})
 
     def text(key: str) -> str | None:
         return values[key][-1] if key in values else None
@@ -64,10 +66,7 @@ def read_settings(given: ConfigSettings) -> Settings:
         return Path(written).expanduser() if (written := text(key)) else None
 
     def switch(key: str) -> bool:
-        written = text(key)
-        if written is not None and written.lower() not in _SWITCHES:
-            raise UsageError(f'the config-setting {key} is "{written}". Write true or false.')
-        return written is not None and _SWITCHES[written.lower()]
+        return key in values and _parse_switch(key, values[key][-1])
 
     def count(key: str) -> int | None:
         return parse_count(text(key), f"the config-setting {key}")
@@ -81,6 +80,7 @@ def read_settings(given: ConfigSettings) -> Settings:
         toolkit_versions={name: version for name in TOOLKITS if (version := text(name))},
         pipeline=pipeline,
         defines=dict(parse_define(item, f"{_DEFINE}NAME=VALUE") for item in values.get("defines", ())),
+        flags={name: _parse_flag(name, flag, own[name]) for name, flag in (flags or {}).items() if name in own},
     )
     options = BuildOptions(
         selection=selection,
@@ -101,21 +101,49 @@ def read_settings(given: ConfigSettings) -> Settings:
     return Settings(path("manifest"), options)
 
 
-def _group_by_key(given: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+def _parse_switch(key: str, written: str) -> bool:
+    if written.lower() not in _SWITCHES:
+        raise UsageError(f'the config-setting {key} is "{written}". Write true or false.')
+    return _SWITCHES[written.lower()]
+
+
+def _parse_flag(name: str, flag: Flag, texts: Sequence[str]) -> bool | list[str]:
+    return _parse_switch(name, texts[-1]) if flag.is_switch else list(filter(None, texts if flag.many else texts[-1:]))
+
+
+def _group_by_key(
+    given: Mapping[str, str | Sequence[str]], flags: Flags
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return the values of the built-in settings, and those of the project's flags."""
     values: dict[str, list[str]] = {}
+    own: dict[str, list[str]] = {}
+    names, unknown = {dashed(name): name for name in flags}, []
     for written, value in given.items():
         texts = [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
-        key = written.lstrip("-").replace("_", "-")
+        key = dashed(written.lstrip("-"))
+        if (name := names.get(key)) and texts:
+            own.setdefault(name, []).extend(texts)
         if written.startswith(_DEFINE):
             key, texts = "defines", [f"{written.removeprefix(_DEFINE)}={item}" for item in texts]
         key = _SINGULAR.get(key, key)
         if key not in KEYS and not key.endswith(_HOME):
-            define = _DEFINE + (written.rpartition(".")[2] if "." in written else "NAME")
-            choices = [*KEYS, define, *(name + _HOME for name in TOOLKITS)]
-            raise UsageError(f'there is no config-setting "{written}". {suggest(written, choices)}')
-        if texts:
+            unknown += [] if name else [written]
+        elif texts and (name is None or flags[name].extends):
             values.setdefault(key, []).extend(texts)
-    return values
+    if unknown:
+        choices = [*KEYS, *(name + _HOME for name in TOOLKITS)]
+        choices += [name for name, flag in flags.items() if not flag.unsupported]
+        defines = {word: _DEFINE + word.rpartition(".")[2] for word in unknown if "define." in word}
+        advice = f"The built-in ones are {', '.join(KEYS)}, {_DEFINE}NAME and NAME{_HOME}."
+        raise UsageError(describe_unknown("config-setting", unknown, choices, advice, defines))
+    return values, own
+
+
+def _load_flags(given: ConfigSettings) -> Flags:
+    named = [value for key, value in (given or {}).items() if key.lstrip("-") == "manifest"]
+    file = read_settings({"manifest": named[-1]}).manifest if named else None
+    # In an unpacked sdist, the manifest that was named has become provisor.yaml.
+    return load_flags(Path.cwd(), file if file and file.exists() else None) if given else {}
 
 
 def _log(text: str) -> None:
@@ -157,7 +185,7 @@ def plan_metadata(
     and a project's own backend has metadata of its own.
     """
     loaded = load_manifest(folder, manifest)
-    options = _for_one_wheel(loaded, options)
+    options = _for_one_wheel(loaded, options).with_flags_applied(loaded)
     plan, _ = choose_cells(folder, loaded, options.cell_options, choose_homes(loaded, options.homes), reporter)
     context = _make_pack_context(folder, loaded, plan, reporter)
     if context.cell.settings.wheel.backend or any(sdk.required for sdk in context.cell.sdks.values()):
@@ -248,7 +276,7 @@ def _build(settings: Settings, into: Path, editable: bool) -> Path:
 @contextmanager
 def _session(config_settings: ConfigSettings) -> Iterator[Settings]:
     try:
-        settings, environment = read_settings(config_settings), {}
+        settings, environment = read_settings(config_settings, _load_flags(config_settings)), {}
         # In an unpacked sdist, the wheel must get the sdist's version, which for a nightly comes from a date.
         if origin := read_origin(Path.cwd()):
             # A front end repeats its settings here, where the manifest that they named has become provisor.yaml.

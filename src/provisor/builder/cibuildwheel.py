@@ -127,6 +127,10 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
     """Return the flags with which `provisor build` packs this cell's wheels, and nothing else."""
     selection = options.selection
     is_old = cell.platform.system == "linux" and cell.settings.toolchain.glibc != _IMAGE_GLIBC
+    own = {
+        name: [seen_inside(Path(text)) if cell.settings.flags[name].path else text for text in texts]
+        for name, texts in selection.flags.items()
+    }
     values: dict[str, Sequence[object]] = {
         # A flavor that flags made has no name in the manifest, and an alias has no cell.
         "flavor": [selection.flavor or (None if selection.providers else cell.flavor)],
@@ -146,6 +150,8 @@ def build_flags(cell: Cell, config: str, options: BuildOptions, seen_inside: Cal
             for waiver in options.waivers
             for path in [f":{pattern}" for pattern in waiver.path] or [""]
         ],
+        # With this, the flags above keep their built-in meanings, whatever the project redefines.
+        "flag-values": [json.dumps(own)] if cell.settings.flags else [],
         **{f"{flag_name(name)}_home": [seen_inside(Path(home).absolute())] for name, home in options.homes.items()},
     }
     switches = {

@@ -1,13 +1,14 @@
 """The options of `build`, and the part of them that each of its steps receives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from provisor.audit.findings import Checks
 from provisor.cmake.options import Phases
-from provisor.manifest.model import Waiver
+from provisor.manifest.model import Manifest, Waiver
+from provisor.planning.flags import apply_flags
 from provisor.planning.model import Cell, Selection, supported_kinds
 from provisor.registry import PACKAGE_KINDS
 
@@ -89,6 +90,10 @@ class BuildOptions:
     dry_run: bool = False
     kinds: tuple[str, ...] = ()
     """Package kinds to pack, by name. `wheel`, `nuget`, `sdk` and `sdist` are shorthands for these."""
+
+    def with_flags_applied(self, manifest: Manifest) -> "BuildOptions":
+        """Return these options with the project's flags checked, and with the cell that they select."""
+        return replace(self, selection=apply_flags(manifest, self.selection, self.requested_kinds))
 
     @property
     def requested_kinds(self) -> tuple[str, ...]:

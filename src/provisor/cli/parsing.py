@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from provisor.cli.examples import example_lines
 from provisor.registry import TOOLKITS
-from provisor.support.errors import Location, UsageError, suggest
+from provisor.support.errors import Location, UsageError
 from provisor.support.files import display, read_text, typed_path
+from provisor.support.spelling import describe_unknown, describe_unsupported
 
 if TYPE_CHECKING:
     from provisor.manifest.model import Waiver
@@ -38,6 +39,10 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=_Formatter, allow_abbrev=False, **settings)
         self.commands: dict[str, Parser] = {}
+        self.refused: dict[str, str] = {}
+        """The reason for each flag that exists only to be refused."""
+        self.advice = ""
+        """What to say of an unknown flag, in place of pointing to the help."""
         self.register("type", Path, typed_path)
         self.register("action", "repeat", _Repeat)
 
@@ -77,16 +82,42 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         flags = {flag.replace("_", "-"): flag for flag in self._option_string_actions}
-        normalised = []
+        normalised, unknown = [], []
         for word in arguments:
             flag, equals, value = word.partition("=")
             if re.fullmatch(r"--\w[\w-]*", flag) and "--" not in normalised:
                 if flag.replace("_", "-") not in flags:
-                    raise UsageError(f"there is no option {flag}. {suggest(flag, flags.values())}")
-                flag = flags[flag.replace("_", "-")]
+                    unknown.append(flag)
+                flag = flags.get(flag.replace("_", "-"), flag)
             normalised.append(flag + equals + value)
+        if unknown:
+            raise UsageError(self._describe_unknown(unknown, [word.partition("=")[0] for word in normalised]))
         self.usage = self.usage or self.synopsis()  # While it parses, argparse hides the positional arguments.
         return self.parse_intermixed_args(normalised)
+
+    def _describe_unknown(self, unknown: Sequence[str], words: Sequence[str]) -> str:
+        actions = self._option_string_actions.items()
+        known = [flag for flag, action in actions if flag not in self.refused and action.help != argparse.SUPPRESS]
+        lines = [describe_unknown("option", unknown, known, self.advice or f"See `{self.prog} --help`.", quote="")]
+        lines += [describe_unsupported(flag, reason) for flag, reason in self.refused.items() if flag in words]
+        return "\n  ".join(lines)
+
+    def has_option(self, flag: str) -> bool:
+        return any(flag.replace("_", "-") == other.replace("_", "-") for other in self._option_string_actions)
+
+    def remove_option(self, flag: str) -> argparse.Action | None:
+        """Remove a flag, spelled with - or _, and return its action. That keeps its other names and its default."""
+        action = None
+        for spelling in list(self._option_string_actions):
+            if spelling.replace("_", "-") == flag.replace("_", "-"):
+                action = self._option_string_actions.pop(spelling)
+                action.option_strings = [other for other in action.option_strings if other != spelling]
+        if action and not action.option_strings:
+            self._actions.remove(action)
+            self._defaults.setdefault(action.dest, action.default)
+            for group in (*self._action_groups, *self._mutually_exclusive_groups):
+                group._group_actions[:] = [other for other in group._group_actions if other is not action]
+        return action
 
 
 def add_project(parser: Parser) -> None:
@@ -132,6 +163,7 @@ def selection_fields(args: argparse.Namespace) -> dict[str, Any]:
         "platform": args.platform,
         "toolkit_versions": {name: version for name in TOOLKITS if (version := getattr(args, name))},
         "pipeline": args.pipeline,
+        "flags": getattr(args, "flags", {}),
     }
 
 

@@ -18,11 +18,12 @@ FROM_PLAN: dict[str, tuple[str, ...]] = {
     "version": ("", "release", "major", "minor", "patch"),
     "flavor": ("",),
     "platform": ("",),
+    "flag": ANY_NAME,
     **{f"{name}{part}": ("",) for name in TOOLKITS for part in ("", "_major")},
     "architectures": ("", "cmake", "dotted", "plain", "gencode"),
 }
 """Each placeholder, and what may follow its colon."""
-FROM_HOST = {"root": ANY_NAME, "env": ANY_NAME, "project": ("",)}
+FROM_HOST = {"root": ANY_NAME, "env": ANY_NAME, "project": ("",), "build": ("",)}
 # CMake's and the shell's ${name} is text, and so is {{name}}, less one pair of braces.
 _PLACEHOLDER = re.compile(r"\{(\{[^{}]*\})\}|(?<!\$)\{(\w+)(?::([^{}:]*)(?::([^{}]*))?)?\}")
 

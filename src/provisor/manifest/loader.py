@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from provisor.manifest.decode import decode
+from provisor.manifest.flag_checks import check_flags
+from provisor.manifest.flags import Flags
 from provisor.manifest.interpolation import split_command
 from provisor.manifest.model import (
     FORMAT,
@@ -74,7 +76,16 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     _check_names(manifest)
     _check_signing(manifest)
     check_flavors(manifest)
+    check_flags(manifest)
     return manifest
+
+
+def load_flags(project: Path, file: Path | None = None) -> Flags:
+    """Return the project's own flags, or none if it has no manifest. Most have none, and are not loaded twice."""
+    file = file or find_manifest(project)
+    if file is None or not file.is_file() or not re.search(r"""\bflags["']?\s*:""", read_text(file)):
+        return {}
+    return load_manifest(project, file).flags
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,9 @@ from provisor.manifest.native import Native, Natives, check_native
 from provisor.manifest.section import keys_of, merge, written_fields
 from provisor.manifest.toolkits import ToolkitVersion, fill_major, match_versions, toolkit_named_in, version_matches
 from provisor.manifest.values import Text, dashed, origin
+from provisor.planning.flags import list_choices, list_flag_values
 from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, merge_layers
-from provisor.planning.model import Cell, Selection, cell_id, default_wheel_name, version_label
+from provisor.planning.model import Cell, GivenFlags, Selection, cell_id, default_wheel_name, version_label
 from provisor.planning.requirements import check_libraries
 from provisor.planning.steps import plan_steps
 from provisor.planning.versions import cmake_version
@@ -37,6 +38,7 @@ class OverrideContext:
     platform: str
     toolkit: ToolkitVersion | None
     pipeline: str | None
+    flags: GivenFlags = field(default_factory=dict)
 
     def meets(self, when: When) -> bool:
         conditions = (
@@ -44,6 +46,7 @@ class OverrideContext:
             [fnmatchcase(self.flavor, pattern) for pattern in when.flavor],
             match_versions(self.toolkit, when.versions),
             [self.pipeline == name for name in when.pipeline],
+            [name in self.flags for name in when.flag],
         )
         return all(any(results) for results in conditions if results)
 
@@ -91,16 +94,19 @@ def make_cell(
     identity, flavor = identity_of(manifest, flavor, target, settings), flavor_at(manifest, flavor, target)
     providers = {name: settings.providers[name] for name in add_required(flavor.providers, settings.providers)}
     custom = manifest.custom_platforms.get(platform.name)
+    flags = [choice for _, choice in list_choices(settings.flags, target.flags)]
     define_layers = (
         settings.cmake.defines,
         custom.defines if custom else {},
         *(item.defines for item in providers.values()),
         flavor.defines,
+        *(item.defines for item in flags),
         selection.defines,
     )
-    env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env)
+    env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env, *(item.env for item in flags))
     architectures = _architectures(toolkit.api, providers, merge_layers(define_layers)) if toolkit else ()
-    values = TemplateValues(project, version, target.flavor, platform.name, toolkit, architectures)
+    flag_values = list_flag_values(settings.flags, target.flags)
+    values = TemplateValues(project, version, target.flavor, platform.name, toolkit, architectures, flag_values)
     defines, env = values.merge_and_fill(*define_layers), values.merge_and_fill(*env_layers)
     macos_target = strip_types(defines).get(MACOS_TARGET) or env.get(MACOS_VARIABLE) or settings.toolchain.macos
     variables = {
@@ -139,7 +145,9 @@ def make_cell(
         custom_platform=custom,
         env=env,
         native=_merge_natives([settings.native, *(item.native for item in providers.values())], values),
-        steps=plan_steps([settings.steps, *(item.steps for item in providers.values()), flavor.steps], values),
+        steps=plan_steps([item.steps for item in (settings, *providers.values(), flavor, *flags)], values),
+        flags=target.flags,
+        configure_options=tuple(dict.fromkeys(word for item in flags for word in item.cmake_args)),
         macos_target=macos_target,
         readme=identity.readme,
         dependencies=identity.dependencies,

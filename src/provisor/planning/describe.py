@@ -37,6 +37,7 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "architectures": [str(architecture) for architecture in cell.architectures],
                 "cmake_args": list(cell.cmake_args),
                 "env": dict(cell.env),
+                "flags": {name: list(values) for name, values in cell.flags.items()},
                 "native": list(cell.native),
                 "steps": [step.describe() for step in cell.steps],
                 "artifacts": [planned.api.describe(planned, plan.project) for planned in plan.artifacts_of(cell)],
@@ -78,6 +79,8 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
         yield _row(
             "dependencies", texts, *(reversed(lines.values()) if lines else [own.get("dependencies") or DEFAULT])
         )
+    for name, given in cell.flags.items():
+        yield _row(f"flags.{name}", list(given) or True, origin(name) or COMMAND_LINE)
     for kind, values, layers in (("defines", cell.defines, cell.define_layers), ("env", cell.env, cell.env_layers)):
         for name, value in merge_layers(layers).items():
             source = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
@@ -90,7 +93,7 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
             yield _row(f"steps.{step.name}.env.{name}", text, origin(name) or DEFAULT)
     for name, key in keys_of(CellSettings).items():
         section = cell.providers if name == "providers" else key.value_in(cell.settings)
-        if name not in _LAYERED:
+        if name not in (*_LAYERED, "flags"):
             yield from _explain_key(name, section, cell.settings.origins.get(name.replace("-", "_")))
 
 

@@ -11,6 +11,7 @@ from provisor.manifest.toolkits import ToolkitVersion, full_version, version_mat
 from provisor.manifest.values import BASE_PROVIDER, origin
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.cells import OverrideContext, flavor_at, identity_for_version, identity_of, make_cell
+from provisor.planning.flags import add_needed_flags, find_refusal
 from provisor.planning.model import (
     Alias,
     Cell,
@@ -46,7 +47,7 @@ def plan_one(manifest: Manifest, selection: Selection, context: Context, options
     """Plan the single cell that `provisor build` builds."""
     (platform,) = _platforms(manifest, selection.platform or context.host, single=True)
     name, flavor = select_flavor(manifest, selection, platform)
-    target = OverrideContext(name, platform, None, selection.pipeline)
+    target = OverrideContext(name, platform, None, selection.pipeline, selection.flags)
     here = flavor_at(manifest, flavor, target)
     if reason := _unsupported_reason(manifest, here, platform):
         raise UsageError(f'flavor "{name}" cannot be built for {platform}: {reason}. Choose another flavor.')
@@ -70,13 +71,13 @@ class _Planner:
         manifest, axes = self.manifest, []
         for name, flavor in flavors.items():
             for platform in () if flavor.alias else dict.fromkeys(platforms):
-                target = OverrideContext(name, platform, None, self.selection.pipeline)
+                target = OverrideContext(name, platform, None, self.selection.pipeline, self.selection.flags)
                 here = flavor_at(manifest, flavor, target)
                 versions = _toolkit_versions(manifest, name, here, self.selection, self.context)
                 # An override that removes a version from a platform also does so when that version is requested.
                 dropped = set() if here is flavor else _majors(flavor) - _majors(here)
                 axes += [
-                    (flavor, OverrideContext(name, platform, toolkit, target.pipeline))
+                    (flavor, replace(target, toolkit=toolkit))
                     for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
                     if not (flavor.by_version and identity_for_version(flavor, toolkit).alias)
                     and not (dropped and toolkit and (toolkit.name, toolkit.major) in dropped)
@@ -86,7 +87,10 @@ class _Planner:
         return [self.create_cell(*axis) for axis in axes]
 
     def create_cell(self, flavor: Flavor, target: OverrideContext) -> Cell:
-        portable = self.options.is_portable(Platform(target.platform))
+        portable = self.options.is_portable(platform := Platform(target.platform))
+        if flags := self.manifest.flags:
+            kinds = _list_kinds(_list_declared_kinds(self.manifest), self.options, platform)
+            target = replace(target, flags=add_needed_flags(flags, target.flags, kinds))
         cell = make_cell(self.manifest, flavor, target, self.selection, self.context.version, portable)
         resolved = Flavor(providers=tuple(cell.providers))
         if cell.toolkit and (reason := _unsupported_reason(self.manifest, resolved, target.platform)):
@@ -157,7 +161,7 @@ def select_flavor(manifest: Manifest, selection: Selection, platform: str | None
         return name, manifest.flavors[name]
 
     def providers_of(name: str) -> set[str]:
-        target = OverrideContext(name, platform or "", None, selection.pipeline)
+        target = OverrideContext(name, platform or "", None, selection.pipeline, selection.flags)
         return set(add_required(flavor_at(manifest, manifest.flavors[name], target).providers, manifest.providers))
 
     requested = add_required((_find_provider(manifest, word) for word in selection.providers), manifest.providers)
@@ -267,16 +271,31 @@ def _check_names(cells: Sequence[Cell], *, standalone: bool) -> None:
         shipped.add(canonicalize_name(alias.name))
 
 
+def _list_declared_kinds(manifest: Manifest) -> tuple[str, ...]:
+    sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
+    return supported_kinds(sections, Platform(PLATFORMS[0])) or ("wheel",)
+
+
+def _list_kinds(declared: tuple[str, ...], options: PlanOptions, platform: Platform) -> tuple[str, ...]:
+    return release_kinds(declared, platform) if options.kinds is None else supported_kinds(options.kinds, platform)
+
+
+def _drop_refusing(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """Return the cells that support their flags, or raise if none does."""
+    kept = [cell for cell in cells if not find_refusal(cell)]
+    if cells and not kept:
+        raise UsageError(str(find_refusal(cells[0])))
+    return kept
+
+
 def _create_plan(manifest: Manifest, context: Context, cells: Sequence[Cell], options: PlanOptions) -> Plan:
     _check_names(cells, standalone=options.standalone)
-    cells, version = tuple(options.choose(cells)), context.version
-    sections = {name for settings in (manifest, *manifest.overrides) for name in settings.origins}
-    declared = supported_kinds(sections, Platform(PLATFORMS[0])) or ("wheel",)
+    cells, version = tuple(options.choose(_drop_refusing(cells))), context.version
+    declared = _list_declared_kinds(manifest)
     related = [name for name, kind in PACKAGE_KINDS.items() if not kind.flag_help]
     artifacts: list[PlannedArtifact] = []
     for cell in cells:
-        platform = cell.platform
-        kinds = release_kinds(declared, platform) if options.kinds is None else supported_kinds(options.kinds, platform)
+        kinds = _list_kinds(declared, options, cell.platform)
         for name in (*kinds, *related) if kinds else ():
             artifacts += PACKAGE_KINDS[name].plan(cell, version)
     for name, kind in PACKAGE_KINDS.items():

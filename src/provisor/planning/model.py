@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from provisor.planning.steps import PlannedStep
     from provisor.platforms.systems import RuntimeLibrary
     from provisor.toolkits.interface import Architecture
+
+GivenFlags = Mapping[str, tuple[str, ...]]
+"""The values of each of the project's flags that is given, by its name in the manifest. A switch has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,8 @@ class Selection:
     """One wheel of this name that contains everything, whatever the flavor and the layout."""
     toolkit_versions: Mapping[str, str] = field(default_factory=dict)
     """The version to build with, by the toolkit's name. `cuda` is a shorthand for one entry."""
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """The project's own flags, by name: True for a switch, and for an option its value or a list of them."""
 
     @property
     def requested_versions(self) -> dict[str, str]:
@@ -141,6 +146,10 @@ class Cell:
     """Its native dependencies, in build order."""
     steps: tuple[PlannedStep, ...] = ()
     """The commands that run before CMake configures, in order."""
+    flags: GivenFlags = field(default_factory=dict)
+    """The project's flags that are given, implied or needed by its packages."""
+    configure_options: tuple[str, ...] = ()
+    """What those flags add to CMake's configure command, besides defines."""
     macos_target: str = "11.0"
     readme: str | Document | None = None
     dependencies: tuple[str, ...] | None = None
@@ -193,7 +202,8 @@ class Cell:
 
     @property
     def cmake_args(self) -> tuple[str, ...]:
-        return tuple(f"-D{name}={value}" for name, value in {**self.variables, **self.defines}.items())
+        defines = (f"-D{name}={value}" for name, value in {**self.variables, **self.defines}.items())
+        return (*self.configure_options, *defines)
 
     @property
     def sdks(self) -> dict[str, Sdk]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.toolkits import ToolkitVersion
+from provisor.planning.flags import apply_flags
 from provisor.planning.matrix import plan_all, possible_toolkits, select_flavor
 from provisor.planning.model import Cell, Context, Plan, PlanOptions, Selection
 from provisor.project.context import gather_context, manifest_path
@@ -31,8 +32,9 @@ def plan(
 
     With `changed` (paths from the project's folder) or `since` (a git revision), only those that the change affects.
     """
-    folder, selection = Path(project), selection or Selection()
+    folder = Path(project)
     loaded = load_manifest(folder, Path(manifest) if manifest else None)
+    selection = apply_flags(loaded, selection or Selection())
     context = release_context(folder, loaded, selection, nightly=nightly)
     if changed is None and since is None:
         return plan_all(loaded, selection, context)

@@ -12,6 +12,7 @@ from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.manifest.model import Manifest
 from provisor.manifest.suites import Suite
 from provisor.manifest.values import parse_python_version
+from provisor.planning.flags import apply_flags
 from provisor.planning.matrix import plan_all
 from provisor.planning.model import Cell, Plan, PlanOptions, Selection
 from provisor.planning.suites import check_suites, installed_kinds, needs_gpu, select_suites, wheels_of
@@ -119,7 +120,8 @@ def _load(project: Path, manifest: Path | str | None, options: SuiteOptions) -> 
     for name in options.suites:
         if name not in loaded.tests:
             raise UsageError(f'there is no suite "{name}". {suggest(name, loaded.tests)}')
-    selection, context = options.selection, release_context(project, loaded, options.selection)
+    selection = apply_flags(loaded, options.selection)
+    context = release_context(project, loaded, selection)
     everything = PlanOptions(kinds=PACKAGE_KINDS, standalone=True)
     if not options.cell:
         selection = replace(selection, platform=selection.platform or context.host)

@@ -1,7 +1,5 @@
-import re
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from provisor import api
@@ -16,23 +14,21 @@ from provisor.cli.parsing import (
     parse_waivers,
     selection_fields,
 )
+from provisor.cli.project_flags import ManifestSource, parse_with_flags
 from provisor.cli.terminal import terminal
 from provisor.cmake.options import CONFIGS
-from provisor.manifest.loader import builtin_providers, load_manifest
+from provisor.manifest.loader import builtin_providers
 from provisor.manifest.model import Provider
 from provisor.manifest.option_parsing import parse_count, parse_define
 from provisor.manifest.values import BASE_PROVIDER
 from provisor.planning.model import flag_name
 from provisor.registry import PACKAGE_KINDS
-from provisor.support.errors import ProvisorError
-
-_HELP = ("-h", "--help")
 
 
 def add_arguments(parser: Parser) -> None:
     """Add the flags, with those of the built-in providers. A project's own are known only when the command runs."""
     _add_fixed_flags(parser)
-    _list_providers(parser, builtin_providers())
+    _add_provider_flags(parser, [builtin_providers()])
 
 
 def run(args: Namespace) -> int:
@@ -138,40 +134,31 @@ def _add_fixed_flags(parser: Parser) -> None:
 
 
 def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
-    """Parse the arguments, accepting any provider flag. The manifest, which is read later, decides which exist."""
-    _add_fixed_flags(parser)
-    flags = [flag_name(word.partition("=")[0][2:]) for word in arguments if word.startswith("--")]
-    homes = [flag.removesuffix("_home") for flag in flags if re.fullmatch(r"\w+_home", flag)]
-    uses = [flag.removeprefix("use_") for flag in flags if re.fullmatch(r"use_(?!cache$)\w+(?<!_home)", flag)]
-    _add_provider_flags(parser, dict.fromkeys(uses, ""), homes)
-    args = parser.read([word for word in arguments if word not in _HELP])
-    _reclaim_project(args)
-    if any(word in _HELP for word in arguments):
-        providers = dict(builtin_providers())
-        with suppress(ProvisorError):
-            providers |= load_manifest(args.project or args.launcher.get("project", Path()), args.manifest).providers
-        _list_providers(parser, providers, uses, homes)
-        parser.print_help()
-        parser.exit()
-    return args
+    """Parse the arguments, with the flags of the project's providers and its own."""
+
+    def add_flags(parser: Parser, source: ManifestSource) -> None:
+        _add_fixed_flags(parser)
+        words = [word.partition("=")[0] for word in arguments if word.startswith("--")]
+        if source.is_for_help or not all(map(parser.has_option, words)):
+            manifest = source.load()
+            layers = (manifest, *manifest.overrides) if manifest else ()
+            _add_provider_flags(parser, [layer.providers for layer in layers] or [builtin_providers()])
+
+    return parse_with_flags(parser, arguments, add_flags, reclaim=_reclaim_project)
 
 
-def _list_providers(
-    parser: Parser, providers: Mapping[str, Provider], uses: Sequence[str] = (), homes: Sequence[str] = ()
-) -> None:
-    """Add the providers' flags for the help, except the `uses` and `homes` that the parser already has."""
-    offered = {flag_name(name): item for name, item in providers.items() if name != BASE_PROVIDER}
-    names = [flag_name(name) for own, provider in offered.items() for name in (own, *provider.sdks)]
-    described = {name: item.description for name, item in offered.items() if name not in uses}
-    _add_provider_flags(parser, described, [name for name in names if name not in homes])
-
-
-def _add_provider_flags(parser: Parser, uses: Mapping[str, str], homes: Sequence[str]) -> None:
+def _add_provider_flags(parser: Parser, layers: Sequence[Mapping[str, Provider]]) -> None:
+    """Add the flags of the first layer's providers, and of every layer's SDKs."""
     add = parser.add_argument_group("providers").add_argument
-    for name, text in uses.items():
-        add(f"--use_{name}", action="append_const", dest="provider", const=name, help=text.replace("%", "%%"))
-    for name in dict.fromkeys(homes):
-        add(f"--{name}_home", dest=f"home:{name}", type=Path, metavar="DIR", help=f"where {name} is installed")
+    for name, provider in layers[0].items():
+        if not parser.has_option(flag := f"--use_{flag_name(name)}"):
+            text = SUPPRESS if name == BASE_PROVIDER else provider.description.replace("%", "%%")
+            add(flag, action="append_const", dest="provider", const=name, help=text)
+    names = (name for layer in layers for own, provider in layer.items() for name in (own, *provider.sdks))
+    for name in map(flag_name, names):
+        if not parser.has_option(flag := f"--{name}_home"):
+            text = SUPPRESS if name == BASE_PROVIDER else f"where {name} is installed"
+            add(flag, dest=f"home:{name}", type=Path, metavar="DIR", help=text)
 
 
 def _reclaim_project(args: Namespace) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 from provisor import api
 from provisor.cli.output import print_json, print_table
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selection_fields
+from provisor.cli.project_flags import parse_with_flags
 from provisor.cli.terminal import terminal
 from provisor.planning.describe import describe_plan
 from provisor.support.errors import UsageError, suggest
@@ -19,6 +20,10 @@ def add_arguments(parser: Parser) -> None:
     add("--json", action="store_true", help="print one JSON document, with the CMake arguments")
     add("--why", nargs="?", const="", metavar="TEXT", help="show the line that set each value, or each key with TEXT")
     add_verbosity(parser, runs_commands=False)
+
+
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
+    return parse_with_flags(parser, arguments, lambda parser, source: add_arguments(parser))
 
 
 def run(args: Namespace) -> int:

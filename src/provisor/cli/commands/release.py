@@ -12,6 +12,7 @@ from provisor.cli.parsing import (
     parse_waivers,
     selection_fields,
 )
+from provisor.cli.project_flags import parse_with_flags
 from provisor.cli.reports import add_reports, is_report_requested, write_reports
 from provisor.cli.terminal import terminal
 from provisor.manifest.option_parsing import split_reason
@@ -44,6 +45,10 @@ def add_arguments(parser: Parser) -> None:
     add("--accept", action="repeat", metavar="RISK[:GLOB]=REASON", help="accept a risky change")
     add_selection(parser)
     add_checks(parser)
+
+
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
+    return parse_with_flags(parser, arguments, lambda parser, source: add_arguments(parser), is_positional=False)
 
 
 def run(args: Namespace) -> int:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from provisor.cli.output import print_json, print_table
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selection_fields
+from provisor.cli.project_flags import parse_with_flags
 from provisor.cli.terminal import Terminal
 from provisor.planning.model import Selection
 from provisor.support.files import display
@@ -32,6 +33,10 @@ def add_arguments(parser: Parser) -> None:
     add("--config", default="Release", metavar="NAME", help="the build configuration (default: Release)")
     add("--export", type=Path, metavar="DIR", help="run nothing, and pack them there for another machine")
     add("--files", type=Path, metavar="DIR", help="take them from what --export wrote")
+
+
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
+    return parse_with_flags(parser, arguments, lambda parser, source: add_arguments(parser))
 
 
 def run(args: Namespace) -> int:

@@ -16,6 +16,7 @@ from provisor.manifest.native import Native, Natives, check_native
 from provisor.manifest.section import keys_of, merge, written_fields
 from provisor.manifest.toolkits import ToolkitVersion, fill_major, match_versions, toolkit_named_in, version_matches
 from provisor.manifest.values import Text, dashed, origin
+from provisor.planning.contents import fill_contents
 from provisor.planning.flags import list_choices, list_flag_values
 from provisor.planning.interpolation import TemplateValues, UnresolvedTemplate, merge_layers
 from provisor.planning.model import Cell, GivenFlags, Selection, cell_id, default_wheel_name, version_label
@@ -135,7 +136,7 @@ def make_cell(
         toolkit=toolkit,
         providers=providers,
         architectures=architectures,
-        settings=_fill_backend(settings, values),
+        settings=fill_contents(_fill_backend(settings, values), values),
         defines=defines,
         variables={name: value for name, value in variables.items() if name not in typed},
         wheel_name=selection.wheel_name or "-".join(filter(None, [own_name, selection.wheel_name_suffix])),

@@ -86,9 +86,9 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
             source = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
             yield _row(f"{kind}.{name}", values.get(name), source)
     for step in cell.steps:
-        for name, texts in (("command", step.command), ("inputs", step.inputs), ("outputs", step.outputs)):
-            places = dict.fromkeys(filter(None, map(origin, texts)))
-            yield _row(f"steps.{step.name}.{name}", list(texts), *(places or [DEFAULT]))
+        for name, words in (("command", step.command), ("inputs", step.inputs), ("outputs", step.outputs)):
+            sources = dict.fromkeys(filter(None, map(origin, words)))
+            yield _row(f"steps.{step.name}.{name}", list(words), *(sources or [DEFAULT]))
         for name, text in step.env.items():
             yield _row(f"steps.{step.name}.env.{name}", text, origin(name) or DEFAULT)
     for name, key in keys_of(CellSettings).items():

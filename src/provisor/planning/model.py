@@ -183,7 +183,8 @@ class Cell:
 
     def sdk_stem(self, version: object) -> str:
         """Return the prefix of its SDK and symbol archives' names."""
-        return f"{self.sdk_name}-{version}-{self.platform.name}"
+        own: str | None = getattr(self.settings.packages.get("sdk"), "name", None)
+        return (own or f"{self.sdk_name}-{{version}}-{self.platform.name}").replace("{version}", str(version))
 
     def sdk_version(self, file_name: str) -> str | None:
         """Return the version in the name of its SDK archive, or None for any other file."""

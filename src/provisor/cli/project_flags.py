@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from provisor.cli.parsing import Parser
 from provisor.manifest.flags import Flag, Flags
@@ -17,6 +17,7 @@ from provisor.project.context import find_project_folder
 from provisor.support.errors import ProvisorError, UsageError
 from provisor.support.files import typed_path
 
+T = TypeVar("T")
 _HELP = ("-h", "--help")
 # How one Provisor passes the flags to another, whose built-in flags must keep their meanings.
 _FORWARDED = "--flag-values"
@@ -40,7 +41,7 @@ class ManifestSource:
     def load_flags(self) -> Flags:
         return self._read(load_flags) or {}
 
-    def _read(self, load: Callable[[Path, Path | None], Any]) -> Any:
+    def _read(self, load: Callable[[Path, Path | None], T]) -> T | None:
         try:
             return load(self.project, self.file) if self.exists else None
         except ProvisorError:
@@ -169,7 +170,7 @@ def _describe(flag: Flag, extended: argparse.Action | None) -> str:
     parts = [flag.unsupported or flag.help or (f"set {', '.join(sets)}" if sets else "")]
     parts += [f"one of {', '.join(flag.choices)}"] if flag.choices else []
     own = [part.replace("%", "%%") for part in parts]
-    return "; ".join(filter(None, [extended and extended.help, *own]))
+    return "; ".join(filter(None, [extended.help if extended else None, *own]))
 
 
 def _reclaim_project(args: argparse.Namespace, flags: Flags, project: Path) -> None:

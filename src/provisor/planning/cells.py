@@ -105,6 +105,8 @@ def make_cell(
         selection.defines,
     )
     env_layers = (settings.env, *(item.env for item in providers.values()), flavor.env, *(item.env for item in flags))
+    step_layers = (settings.steps, *(item.steps for item in providers.values()), flavor.steps)
+    step_layers += tuple(item.steps for item in flags)
     architectures = _architectures(toolkit.api, providers, merge_layers(define_layers)) if toolkit else ()
     flag_values = list_flag_values(settings.flags, target.flags)
     values = TemplateValues(project, version, target.flavor, platform.name, toolkit, architectures, flag_values)
@@ -146,7 +148,7 @@ def make_cell(
         custom_platform=custom,
         env=env,
         native=_merge_natives([settings.native, *(item.native for item in providers.values())], values),
-        steps=plan_steps([item.steps for item in (settings, *providers.values(), flavor, *flags)], values),
+        steps=plan_steps(step_layers, values),
         flags=target.flags,
         configure_options=tuple(dict.fromkeys(word for item in flags for word in item.cmake_args)),
         macos_target=macos_target,

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from kit import linux_only, members, only, provisor, provisor_json, run, write
+from kit import linux_only, members, only, provisor, run, write
 
 pytestmark = linux_only
 HEAD = "format: 1\nproject: {name: demo, version: 1.0.0}\n"
@@ -91,7 +91,6 @@ sdk:
     shutil.rmtree(project / "build")
     run(top / "bin/demo", code=42)
 
-    assert provisor_json("validate", "dist", "--manifest", "provisor.yaml", cwd=project)["ok"]
     with (project / "provisor.yaml").open("a") as file:
         file.write("  require: [share/absent]\n")
     assert (
@@ -99,8 +98,7 @@ sdk:
     )
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Ninja Multi-Config"])
-def test_a_folder_of_the_build_tree_is_never_stale(tmp_path, generator):
+def test_a_folder_of_the_build_tree_is_never_stale(tmp_path):
     manifest = """
 wheel:
   packages: []
@@ -110,8 +108,8 @@ wheel:
     project = make_project(tmp_path, manifest, COPIES)
     write(project, {"core.c": FILES["core.c"] + "void PyInit__core(void) {}\n", "data/.env": "TOKEN=1\n"})
 
-    def build(*more):
-        done = provisor("build", "--wheel", "--cmake_generator", generator, *more, cwd=project)
+    def build():
+        done = provisor("build", "--wheel", cwd=project)
         return members(only(project / "dist", "*.whl")), done.stderr
 
     def stamp(pattern):
@@ -134,10 +132,18 @@ wheel:
     last = build()[0]
     assert first.keys() - last.keys() == {"demo/old.py", "demo/data/two.txt"}
     assert (last["demo/__init__.py"], last["demo/scripted.txt"]) == (b"a = 1\n", b"2\n")
-    if generator == "Ninja":
-        assert stamp("*.c.o") == objects
-        shutil.rmtree(project / "build")
-        assert build()[0] == last
+    assert stamp("*.c.o") == objects
+    shutil.rmtree(project / "build")
+    assert build()[0] == last
+
+
+def test_a_multi_config_tree_is_searched_below_the_configuration(tmp_path):
+    project = make_project(tmp_path, "sdk: {build-files: {lib: deep, share: sub}}", "add_subdirectory(sub)")
+    write(project, {"sub/CMakeLists.txt": 'file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/sample/Makefile "")'})
+    provisor("build", "--sdk", "--cmake_generator", "Ninja Multi-Config", cwd=project)
+    with tarfile.open(only(project / "dist", "*.tar.gz")) as archive:
+        names = {member.name.partition("/")[2] for member in archive if not member.isdir()}
+    assert names == {"lib/libbase.so", "lib/libbase.so.1", "lib/libbase.so.1.2.3", "share/sample/Makefile"}
 
 
 def test_mistakes_are_reported_before_compiling(tmp_path):

@@ -21,9 +21,9 @@ from provisor.support.ownership import remove_file
 from provisor.support.state import Scan, StepRecord, compare_scans, make_key, scan_files, stamp_files
 
 _TOOL_FILES = re.compile(
-    r"(^|/)(CMakeFiles/|__pycache__/|[^/]+\.dir/|(cmake_install\.cmake|CTestTestfile\.cmake|Makefile)$"
-    r"|[^/]+\.(vcxproj(\.filters|\.user)?|slnx?)$)"
+    r"CMakeFiles|cmake_install\.cmake|CTestTestfile\.cmake|Makefile|.+\.(dir|vcxproj(\.filters|\.user)?|slnx?)"
 )
+"""What CMake and the build tool keep in the tree's folder for a CMakeLists.txt."""
 _STATEMENT = re.compile(r"^build ((?:[^$:\n]|\$.)+): (\S+).*\n((?:  .*\n)*)", re.M)
 _COMMAND = re.compile(r"^  (?:COMMAND|PRE_LINK|POST_BUILD) = (?!:$|cd \.$)(.+)", re.M)
 _WORD = re.compile(r'"([^"]+)"|([^\s"]+)')
@@ -42,7 +42,15 @@ def list_tree_files(top: Path) -> list[Path]:
     if not top.is_dir():
         return [top] if os.path.lexists(top) else []
     paths = walk_files(top, with_bad_links=True)
-    return [path for path in paths if not _TOOL_FILES.search(path.relative_to(top).as_posix())]
+    folders = [path.parent for path in paths if path.name == "cmake_install.cmake"]
+    own = tuple(
+        f"{item}{os.sep}" for folder in folders for item in folder.iterdir() if _TOOL_FILES.fullmatch(item.name)
+    )
+    return [
+        path
+        for path in paths
+        if "__pycache__" not in path.parts[len(top.parts) :] and not f"{path}{os.sep}".startswith(own)
+    ]
 
 
 @dataclass(frozen=True)

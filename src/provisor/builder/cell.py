@@ -60,7 +60,7 @@ def build_cell(
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
     contents = {kind: PACKAGE_KINDS[kind].settings(cell.settings) for kind in kinds}
     components = [name for section in contents.values() for name in select_components(section, cell.providers)]
-    paths = HostPaths(context.folder, toolchain.places)
+    paths = HostPaths(context.folder, toolchain.places, {"build": (work / "tree").as_posix()})
     if "wheel" in kinds:
         context = replace(context, generated=paths.fill_all(cell.settings.wheel.generate))
     job = CMakeBuild(

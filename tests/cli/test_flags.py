@@ -16,7 +16,7 @@ from provisor.builder.cibuildwheel import build_flags
 from provisor.cli.commands import build as build_command
 from provisor.cli.commands import test as test_command
 from provisor.cli.parsing import Parser, selection_fields
-from provisor.manifest.loader import load_flags, load_manifest
+from provisor.manifest.loader import load_manifest
 from provisor.manifest.schema import json_schema
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
@@ -193,7 +193,7 @@ def test_the_api_checks_its_flags(project):
 
 
 def test_config_settings(project):
-    flags = load_flags(project)
+    flags = load_manifest(project).flags
     given = {"--enable_lto": "", "as_root": "no", "nvcc-threads": "2", "use_cache": "1", "minimal": ["a", "b"]}
     options = read_settings(given, flags).options
     assert (options.nvcc_threads, options.compiler_cache) == (None, True)

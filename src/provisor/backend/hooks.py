@@ -19,7 +19,7 @@ from provisor.builder.options import BuildOptions
 from provisor.builder.provision import choose_cells, choose_homes
 from provisor.formats.wheel import escape_name
 from provisor.manifest.flags import Flag, Flags
-from provisor.manifest.loader import load_flags, load_manifest
+from provisor.manifest.loader import load_manifest, may_have_flags
 from provisor.manifest.model import Manifest
 from provisor.manifest.option_parsing import parse_count, parse_define, parse_waiver
 from provisor.manifest.values import PIPELINES, dashed
@@ -143,7 +143,8 @@ def _load_flags(given: ConfigSettings) -> Flags:
     named = [value for key, value in (given or {}).items() if key.lstrip("-") == "manifest"]
     file = read_settings({"manifest": named[-1]}).manifest if named else None
     # In an unpacked sdist, the manifest that was named has become provisor.yaml.
-    return load_flags(Path.cwd(), file if file and file.exists() else None) if given else {}
+    file = file if file and file.exists() else None
+    return load_manifest(Path.cwd(), file).flags if given and may_have_flags(Path.cwd(), file) else {}
 
 
 def _log(text: str) -> None:

@@ -5,19 +5,19 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from provisor.cli.parsing import Parser
 from provisor.manifest.flags import Flag, Flags
-from provisor.manifest.loader import FILE_NAMES, find_manifest, load_flags, load_manifest
+from provisor.manifest.loader import FILE_NAMES, find_manifest, load_manifest, may_have_flags
 from provisor.manifest.model import Manifest
 from provisor.project.context import find_project_folder
 from provisor.support.errors import ProvisorError, UsageError
 from provisor.support.files import typed_path
 
-T = TypeVar("T")
 _HELP = ("-h", "--help")
 # How one Provisor passes the flags to another, whose built-in flags must keep their meanings.
 _FORWARDED = "--flag-values"
@@ -35,19 +35,19 @@ class ManifestSource:
     def exists(self) -> bool:
         return bool(self.file or find_manifest(self.project))
 
-    def load(self) -> Manifest | None:
-        return self._read(load_manifest)
-
-    def load_flags(self) -> Flags:
-        return self._read(load_flags) or {}
-
-    def _read(self, load: Callable[[Path, Path | None], T]) -> T | None:
+    @cached_property
+    def manifest(self) -> Manifest | None:
         try:
-            return load(self.project, self.file) if self.exists else None
+            return load_manifest(self.project, self.file) if self.exists else None
         except ProvisorError:
             if not self.is_for_help:
                 raise
             return None
+
+    @property
+    def flags(self) -> Flags:
+        manifest = self.manifest if may_have_flags(self.project, self.file) else None
+        return manifest.flags if manifest else {}
 
 
 class _Give(argparse.Action):
@@ -126,7 +126,7 @@ def _add_flags(parser: Parser, source: ManifestSource, arguments: Sequence[str])
     parser.add_argument(_FORWARDED, dest="flags", type=_parse_forwarded, default={}, help=argparse.SUPPRESS)
     if not source.exists:
         parser.advice = f"See `{parser.prog} --help`. No {FILE_NAMES[0]} was found, which could declare more."
-    flags = {} if any(word.partition("=")[0] == _FORWARDED for word in arguments) else source.load_flags()
+    flags = {} if any(word.partition("=")[0] == _FORWARDED for word in arguments) else source.flags
     groups = [parser.add_argument_group(title) for title in ("the project's flags", "not supported") if flags]
     for name, flag in flags.items():
         replaced = parser.remove_option(f"--{name}")

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from provisor.manifest.decode import decode
 from provisor.manifest.flag_checks import check_flags
-from provisor.manifest.flags import Flags
 from provisor.manifest.interpolation import split_command
 from provisor.manifest.model import (
     FORMAT,
@@ -80,12 +79,13 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     return manifest
 
 
-def load_flags(project: Path, file: Path | None = None) -> Flags:
-    """Return the project's own flags, or none if it has no manifest. Most have none, and are not loaded twice."""
-    file = file or find_manifest(project)
-    if file is None or not file.is_file() or not re.search(r"""\bflags["']?\s*:""", read_text(file)):
-        return {}
-    return load_manifest(project, file).flags
+def may_have_flags(project: Path, file: Path | None = None) -> bool:
+    """Return whether the manifest must be loaded for its flags. Most have none, and are not loaded twice."""
+    try:
+        file = file or find_manifest(project)
+        return bool(file and re.search(r"""\bflags["']?\s*:""", read_text(file)))
+    except (OSError, UsageError):
+        return False  # Loading it says what is wrong.
 
 
 @cache

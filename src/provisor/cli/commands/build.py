@@ -140,7 +140,7 @@ def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
         _add_fixed_flags(parser)
         words = [word.partition("=")[0] for word in arguments if word.startswith("--")]
         if source.is_for_help or not all(map(parser.has_option, words)):
-            manifest = source.load()
+            manifest = source.manifest
             layers = (manifest, *manifest.overrides) if manifest else ()
             _add_provider_flags(parser, [layer.providers for layer in layers] or [builtin_providers()])
 

@@ -103,6 +103,17 @@ def test_the_plan_shows_each_cells_steps(project):
     assert [cell["steps"] for cell in provisor_json("plan", project, "--pipeline", "nightly")["cells"]] == [[], []]
 
 
+def test_a_flag_enables_a_step_and_passes_it_a_value(tmp_path):
+    manifest = """
+        flags: {ops: {value: FILE}}
+        steps: {reduce: {enabled: false, command: "python reduce.py {flag:ops}", inputs: "{flag:ops}", outputs: out}}
+        overrides: [{when: {flag: ops}, steps: {reduce: {enabled: true}}}]
+    """
+    project = small_project(tmp_path, manifest)
+    assert "reduce.py" not in provisor("build", project, "--dry-run").stdout
+    assert "reduce.py 'my ops.txt'" in provisor("build", project, "--dry-run", "--ops", "my ops.txt").stdout
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

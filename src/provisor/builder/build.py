@@ -69,7 +69,7 @@ def build(
     """Build, test and pack a project. The output folder changes only once everything has passed."""
     options, reporter = options or BuildOptions(), reporter or Reporter()
     loaded = load_manifest(Path(project), Path(manifest) if manifest else None)
-    folder = Path(project).resolve()
+    folder, options = Path(project).resolve(), options.with_flags_applied(loaded)
     manifest_file = manifest_path(folder, manifest)
     configs, homes = choose_configs(options.configs), choose_homes(loaded, options.homes)
     _check_options(options)

@@ -12,7 +12,7 @@ from provisor.planning.cells import MACOS_VARIABLE, strip_types
 from provisor.planning.interpolation import resolve_template
 from provisor.planning.model import Cell
 from provisor.support.environment import environ
-from provisor.support.errors import PrerequisiteError
+from provisor.support.errors import PrerequisiteError, UsageError
 from provisor.support.files import data_dir, write_text
 from provisor.support.process import prepend_path
 from provisor.toolchains.toolchain import Toolchain, library_dirs
@@ -124,6 +124,8 @@ class HostPaths:
     def _value(self, part: Placeholder, text: str) -> str:
         if part.name == "env":
             return self.env.get(part.argument, environ().get(part.argument, ""))
+        if part.name not in ("root", "project", *self.own):
+            raise UsageError(f'"{part}" cannot be filled in here. Remove it.', origin(text))
         if part.name != "root":
             return self.project.as_posix() if part.name == "project" else self.own[part.name]
         if part.argument not in self.roots:

@@ -36,7 +36,7 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
         cache = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (cache and cache.last_built_abi == python.abi_tag)):
-        tree = replace(_open_tree(job, python, runner), generated=generated)
+        tree = replace(_open_tree(job, python, runner), generated=generated, options=job.cell.configure_options)
         stage_root = job.work / "stage" / python.abi_tag
         record = StepRecord(
             stage_root.with_name(f"{python.abi_tag}.json"),
@@ -44,7 +44,7 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
             variables=cmake_variables(job, python, StablePaths(tree.folder, dry_run=True)),
             headers=stamp_files([Path(python.include, "patchlevel.h")]),
             components=[job.components, job.packs_sources, job.contents],
-            settings=job.cell.settings.cmake,
+            settings=[job.cell.settings.cmake, job.cell.configure_options],
             phases=replace(job.phases, jobs=None),
             environment=initial_environment(),
             steps=generated.revisions,

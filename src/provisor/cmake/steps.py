@@ -14,7 +14,7 @@ from provisor.cmake.compiler_cache import FOLDER
 from provisor.cmake.compiler_env import HostPaths
 from provisor.cmake.configure_inputs import list_files
 from provisor.cmake.options import CMakeBuild
-from provisor.cmake.tree import Generated, Tree
+from provisor.cmake.tree import StepOutputs, Tree
 from provisor.manifest.values import origin
 from provisor.planning.steps import PlannedStep
 from provisor.support.errors import PrerequisiteError, UsageError, WorkError
@@ -40,13 +40,13 @@ class _Result:
     """Changes whenever CMake may have seen other outputs than the present ones."""
 
 
-def run_steps(job: CMakeBuild, tree: Tree, python: Python) -> Generated:
+def run_steps(job: CMakeBuild, tree: Tree, python: Python) -> StepOutputs:
     """Run the steps that are out of date, in order, and remove the outputs of those that the cell no longer has."""
     paths = HostPaths(job.project, job.toolchain.places, {"build": tree.folder.as_posix()}, tree.env)
     if tree.runner.dry_run:
         for step in job.cell.steps:
             tree.runner.run(_make_command(step, paths, tree))
-        return Generated()
+        return StepOutputs()
     record = StepRecord(tree.folder / "provisor-steps.json")
     results = _load_results(record)
 
@@ -82,7 +82,7 @@ def run_steps(job: CMakeBuild, tree: Tree, python: Python) -> Generated:
         result.key, result.written = key, written
         save()
     files = sorted(file for result in results.values() for file in result.written)
-    return Generated(tuple(files), tuple(results[step.name].revision for step in job.cell.steps))
+    return StepOutputs(tuple(files), tuple(results[step.name].revision for step in job.cell.steps))
 
 
 def _load_results(record: StepRecord) -> dict[str, _Result]:

@@ -61,7 +61,7 @@ def initial_environment() -> dict[str, str | None]:
 
 
 @dataclass(frozen=True)
-class Generated:
+class StepOutputs:
     """What the steps before configuring have written into a tree."""
 
     files: tuple[str, ...] = ()
@@ -83,7 +83,9 @@ class Tree:
     """The folders that Provisor writes, which may lie among the sources."""
     own_env: Mapping[str, str]
     """The manifest's part of `env`."""
-    generated: Generated = field(default_factory=Generated)
+    generated: StepOutputs = field(default_factory=StepOutputs)
+    options: Sequence[str] = ()
+    """More options for the configure command."""
     has_changed_sources: bool = field(default=False, init=False)
     configured: file_api.Configured | None = field(default=None, init=False)
 
@@ -108,7 +110,8 @@ class Tree:
     def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
         """Configure, unless the last configuration is still valid. `own` is the user's part of `variables`."""
         defines = [_define(name, value) for name, value in variables.items()]
-        command = Command([self.cmake, "-S", self.source, "-B", self.folder, "-G", generator, *defines], self.env)
+        places: list[str | Path] = ["-S", self.source, "-B", self.folder]
+        command = Command([self.cmake, *places, "-G", generator, *self.options, *defines], self.env)
         if self.runner.dry_run:
             self.runner.run(command)
             return

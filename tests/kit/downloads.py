@@ -10,7 +10,7 @@ import sys
 import tarfile
 import urllib.request
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -41,6 +41,12 @@ def _fetch(url, path, sha256):
 def from_npm(package, version, sha256):
     file = f"{package.rpartition('/')[2]}-{version}.tgz"
     return _once(f"npm/{file}", lambda path: _fetch(f"https://registry.npmjs.org/{package}/-/{file}", path, sha256))
+
+
+def from_debian(path, sha256):
+    """A file of Debian's pool, by its path below pool/main."""
+    url = f"http://deb.debian.org/debian/pool/main/{quote(path)}"
+    return _once(f"debian/{path.rpartition('/')[2]}", lambda target: _fetch(url, target, sha256))
 
 
 def from_pypi(file, sha256):

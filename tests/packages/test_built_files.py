@@ -4,8 +4,6 @@ import shutil
 import sysconfig
 import tarfile
 
-import pytest
-
 from kit import linux_only, members, only, provisor, run, write
 
 pytestmark = linux_only

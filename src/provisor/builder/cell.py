@@ -15,7 +15,7 @@ from provisor.manifest.project import Project
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.interpolation import resolved_values
-from provisor.planning.stage import EVERYTHING, NativeCode, Stage, select_components
+from provisor.planning.stage import EVERYTHING, NativeCode, Stage, list_components
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.events import Reporter
@@ -59,7 +59,7 @@ def build_cell(
     )
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
     contents = {kind: PACKAGE_KINDS[kind].settings(cell.settings) for kind in kinds}
-    components = [name for section in contents.values() for name in select_components(section, cell.providers)]
+    components = [name for section in contents.values() for name in list_components(section, cell.providers)]
     paths = HostPaths(context.folder, toolchain.places, {"build": (work / "tree").as_posix()})
     if "wheel" in kinds:
         context = replace(context, generated=paths.fill_all(cell.settings.wheel.generate))

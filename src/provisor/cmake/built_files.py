@@ -18,7 +18,7 @@ from provisor.formats.binaries import read_binary
 from provisor.manifest.model import Contents
 from provisor.manifest.values import origin
 from provisor.planning.model import Cell
-from provisor.planning.stage import EVERYTHING, IMPORTS, Stage, built_component, select_components
+from provisor.planning.stage import EVERYTHING, IMPORTS, Stage, built_component, list_components
 from provisor.project.contents import is_elf_file, is_same_content
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import UsageError, WorkError, suggest
@@ -69,7 +69,7 @@ def check_contents(job: CMakeBuild, tree: Tree, outputs: SideOutputs) -> None:
                 tree.runner.reporter.warn(
                     f"{origin(path)}: the build tree has no {path}, and no build command names it. Check its spelling."
                 )
-        components = select_components(section, job.cell.providers)
+        components = list_components(section, job.cell.providers)
         is_installed = bool(
             configured.components if EVERYTHING in components else configured.components & {*components}
         )

@@ -75,8 +75,11 @@ def built_component(kind: str, group: str = "files") -> str:
     return f"built/{kind}/{group}"
 
 
-def select_components(section: "Contents", providers: Iterable[str]) -> tuple[str, ...]:
+def select_components(listed: Iterable[str], providers: Iterable[str]) -> tuple[str, ...]:
     """Return the components for a package: those that its section lists plus its providers', or else everything."""
-    if not section.is_installed:
-        return ()
-    return tuple(dict.fromkeys([*section.components, *providers])) if section.components else (EVERYTHING,)
+    return tuple(dict.fromkeys([*listed, *providers])) if listed else (EVERYTHING,)
+
+
+def list_components(section: "Contents", providers: Iterable[str]) -> tuple[str, ...]:
+    """Return the section's components, which are none if it does not use the install rules."""
+    return select_components(section.components, providers) if section.is_installed else ()

@@ -26,7 +26,7 @@ from provisor.packages.nuget.nupkg import Dependency, is_packaging_part, parse_n
 from provisor.packages.nuget.nuspec import HEADERS, check_nuspec, render_msbuild_files, semver, write_package
 from provisor.packages.nuget.settings import Managed, NuGet
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.stage import IMPORTS, Stage, select_components
+from provisor.planning.stage import IMPORTS, Stage, list_components
 from provisor.platforms.table import is_shared_library
 from provisor.project.contents import collect_files
 from provisor.project.screening import screen_files
@@ -66,7 +66,7 @@ def _pack_native(context: PackContext, stage: Stage, folder: Path) -> Path:
     cell = context.cell
     settings, identifier = nuget_settings(cell.settings), cell.nuget_id
     native = f"runtimes/{cell.platform.rid}/native"
-    components = select_components(settings, cell.providers)
+    components = list_components(settings, cell.providers)
     staged = stage.files(components, stage.root)
     installed = stage.files(components, stage.prefix)
     built = _place_built_files(stage.built_files("nuget"), native)

@@ -12,7 +12,7 @@ from provisor.packages.layout import arrange_files, collect_added_files, join_fi
 from provisor.packages.sdk.kind import archive_suffix
 from provisor.packages.sdk.search_paths import link_within_archive
 from provisor.planning.artifacts import PlannedArtifact
-from provisor.planning.stage import IMPORTS, SYMBOLS, Stage, select_components
+from provisor.planning.stage import IMPORTS, SYMBOLS, Stage, list_components
 from provisor.project.contents import collect_licenses, drop_matching
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.errors import WorkError
@@ -47,7 +47,7 @@ class SymbolsPacker(Packer):
 def _pack_sdk(context: PackContext, stage: Stage, folder: Path) -> Path:
     cell = context.cell
     settings = PACKAGE_KINDS["sdk"].settings(cell.settings)
-    installed = stage.files(select_components(settings, cell.providers), stage.prefix)
+    installed = stage.files(list_components(settings, cell.providers), stage.prefix)
     installed = drop_matching([*_PYTHON_FILES, *(text for text in settings.exclude if text[:1] == "!")], installed)
     built = stage.built_files("sdk", IMPORTS) | stage.built_files("sdk")
     added, licenses = (

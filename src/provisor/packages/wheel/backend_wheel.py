@@ -18,7 +18,7 @@ from provisor.formats.wheel import read_entry_points
 from provisor.manifest.project import Document, Person, Project
 from provisor.manifest.section import merge
 from provisor.packages.context import PackContext
-from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, select_components
+from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, list_components
 from provisor.planning.versions import with_dev
 from provisor.project.contents import drop_matching
 from provisor.project.screening import check_links
@@ -69,7 +69,7 @@ def _add_cmake_files(context: PackContext, native: Stage, root: Path) -> set[Pat
     """Add CMake's plugins, which nothing links, and the listed components to `root`. Repair bundles the rest."""
     cell, wheel = context.cell, context.cell.settings.wheel
     plugins = [library for provider in cell.providers.values() for library in provider.libraries]
-    chosen = native.files(select_components(wheel, cell.providers), native.root) if wheel.components else {}
+    chosen = native.files(list_components(wheel, cell.providers), native.root) if wheel.components else {}
     for name, path in native.files([EVERYTHING], native.root / PLATLIB).items() if wheel.is_installed else ():
         if any(cell.platform.is_library(path.name, library) for library in plugins):
             chosen[f"{PLATLIB}/{name}"] = path

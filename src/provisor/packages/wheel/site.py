@@ -16,7 +16,7 @@ from provisor.packages.runtime import external_libraries, provider_extras
 from provisor.planning.model import Cell, PluginWheel
 from provisor.planning.requirements import uses_toolkit
 from provisor.planning.split import plugin_folder
-from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, select_components
+from provisor.planning.stage import EVERYTHING, PLATLIB, Stage, list_components
 from provisor.project.contents import collect_packages, drop_matching
 from provisor.project.screening import screen_files
 from provisor.registry import TOOLKITS
@@ -26,7 +26,7 @@ from provisor.toolchains.pythons import Python, stable_abi_floor
 
 
 def wheel_components(cell: Cell, stage: Stage) -> tuple[str, ...]:
-    return (EVERYTHING,) if stage.is_from_backend else select_components(cell.settings.wheel, cell.providers)
+    return (EVERYTHING,) if stage.is_from_backend else list_components(cell.settings.wheel, cell.providers)
 
 
 def staged_files(context: PackContext, stage: Stage, tree: str, into: str = "") -> dict[str, Path]:

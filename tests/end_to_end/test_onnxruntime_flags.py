@@ -37,8 +37,6 @@ LINES = {
     "--use_binskim_compliant_compile_flags --build_wheel --use_vcpkg --use_vcpkg_ms_internal_asset_cache --enable_lto "
     "--enable_onnx_tests": "onnxruntime_USE_VCPKG=ON onnxruntime_ENABLE_LTO=ON onnxruntime_RUN_ONNX_TESTS=ON",
     "--config RelWithDebInfo --use_cuda --enable_training --build_wheel --skip_tests --cuda_version=12.9 --parallel 8 "
-    "--cudnn_home": ["--use_cuda --cudnn_home DIR"],
-    "--tensorrt_home": ["--use_tensorrt --tensorrt_home DIR"],
     "--use_mpi": "onnxruntime_USE_CUDA=ON onnxruntime_USE_TENSORRT= onnxruntime_BUILD_SHARED_LIB=OFF",
     "--allow_running_as_root --config Release --update --build --parallel --use_openvino CPU --build_shared_lib "
     "--build_wheel": "onnxruntime_USE_OPENVINO_CPU=ON onnxruntime_USE_FULL_PROTOBUF=ON",
@@ -76,6 +74,8 @@ SAMPLES = {
     "--wheel_name_suffix": ["--build_wheel --wheel_name_suffix test"],
     "--nvcc_threads": ["--use_cuda --nvcc_threads 3"],
     "--cuda_version": ["--use_cuda --cuda_version 12.8"],
+    "--cudnn_home": ["--use_cuda --cudnn_home DIR"],
+    "--tensorrt_home": ["--use_tensorrt --tensorrt_home DIR"],
     "--use_mpi": ["--use_mpi", "--use_mpi False"],
     "--use_openvino": [f"--use_openvino {name}" for name in ("", "GPU", "NPU_NO_CPU_FALLBACK", "HETERO:GPU,CPU")],
     "--use_qnn": ["--use_qnn --qnn_home DIR", "--use_qnn static_lib --qnn_home DIR"],

@@ -7,7 +7,7 @@ native ones, so that it has their metadata and the same bytes on every run.
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import cast
 from urllib.parse import unquote
 
@@ -170,19 +170,28 @@ def _percent_encode(match: re.Match[str]) -> str:
     return f"%{ord(match[0]):02X}" if match[0].isascii() else match[0]
 
 
+def _choose_configuration(config: str) -> str:
+    return "Debug" if config == "Debug" else "Release"
+
+
+def _locate_output(managed: Managed, config: str, work: Path) -> Path:
+    """Return the project's OutputPath. Packages go there by default, and a project's own targets may rely on that."""
+    return work / "artifacts/bin" / PurePosixPath(managed.project).stem / _choose_configuration(config).lower()
+
+
 def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: str, work: Path) -> Command:
     version, own = semver(context), _format_properties(context, managed)
     properties = {
         "Version": version,
         "PackageVersion": version,
-        "PackageOutputPath": work / "packed",
+        "PackageOutputPath": _locate_output(managed, config, work),
         "ContinuousIntegrationBuild": "true",
         "PathMap": f"{work}=/_/obj,{context.folder}=/_/src",
     }
     return Command(
         [
             *(dotnet, "pack", find_managed_project(context, managed), "--artifacts-path", work / "artifacts"),
-            *("--configuration", "Debug" if config == "Debug" else "Release", "--disable-build-servers"),
+            *("--configuration", _choose_configuration(config), "--disable-build-servers"),
             *(f"-p:{name}={msbuild_escape(value)}" for name, value in properties.items() if name.lower() not in own),
             *own.values(),
         ],
@@ -190,8 +199,8 @@ def _pack_command(context: PackContext, managed: Managed, dotnet: Path, config: 
     )
 
 
-def _pack(context: PackContext, command: Command, work: Path, folder: Path, runner: Runner) -> Path:
-    packed = empty_folder(work / "packed")
+def _pack(context: PackContext, command: Command, packed: Path, work: Path, folder: Path, runner: Runner) -> Path:
+    empty_folder(packed)
     outcome = runner.run(command)
     packages = sorted(packed.glob("*.nupkg"), key=lambda path: len(path.name))
     if not outcome.ok or not packages:
@@ -221,4 +230,4 @@ def build_managed(context: PackContext, job: PackJob) -> list[Path]:
         if job.runner.dry_run:
             job.runner.run(command)
             return []
-        return [_pack(context, command, work, job.folder, job.runner)]
+        return [_pack(context, command, _locate_output(managed, job.config, work), work, job.folder, job.runner)]

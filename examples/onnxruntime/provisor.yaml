@@ -38,7 +38,7 @@ providers:
       onnxruntime_CUDA_VERSION: {fill: "{cuda}"}
       onnxruntime_NVCC_THREADS: {fill: "{flag:nvcc_threads}"}
     libraries: [onnxruntime_providers_cuda]
-    architectures: [60, 70, 75, 80, 90+ptx]
+    architectures: [60, 70, 75, 80, 86, 90+ptx]
     components: [cudart, cublas, cufft, curand, nvrtc, cusparse]  # Of cusparse, only the header is used.
     sdks: {cudnn: {required: true, define: onnxruntime_CUDNN_HOME}}
     paths: [onnxruntime/core/providers/cuda/**, onnxruntime/contrib_ops/cuda/**]
@@ -79,12 +79,16 @@ nuget:
     required: true
     properties:
       IncludeMobileTargets: false  # They need the Android and iOS workloads.
-      NativeBuildOutputDir: {fill: "{project}/build/managed"}
+      BeforePack: RenameFilesToPack  # It copies the licence and the .targets file.
+      NativeBuildOutputDir: obj/pack  # Where that target puts them.
 sdk:
   name: "onnxruntime-{rid}-{version}"
   format: tgz
-  files: {README.md: README.md, Privacy.md: docs/Privacy.md, VERSION_NUMBER: VERSION_NUMBER}
-  move: {include/onnxruntime: include}
+  files: {README.md: README.md, Privacy.md: docs/Privacy.md, VERSION_NUMBER: VERSION_NUMBER,
+          api: include/onnxruntime/core/session}
+  # The published headers are at the top of include. The CMake package expects them in include/onnxruntime.
+  move: {include/onnxruntime: include, api: include/onnxruntime}
+  exclude: [onnx_test_runner*, lib/pkgconfig]  # The .pc file names the build's own prefix.
 # From here on: the flags of tools/ci_build/build.py. Later flags win, and one with no help shows what it sets.
 flags:
   # Languages and packages
@@ -384,6 +388,9 @@ overrides:
   - when: {platform: macos-x86_64}
     sdk: {name: "onnxruntime-osx-x86_64-{version}"}
   - when: {platform: windows-*}
+    cmake:
+      defines: {ABSL_MSVC_STATIC_RUNTIME: false, ONNX_USE_MSVC_STATIC_RUNTIME: false, protobuf_MSVC_STATIC_RUNTIME: false,
+                gtest_force_shared_crt: true}
     sdk: {format: zip, move: {bin: lib}}
   - when: {flavor: gpu}
     sdk: {name: "onnxruntime-{rid}-gpu-{version}"}

@@ -185,4 +185,5 @@ def write_stand_ins(folder, name):
     return [
         *(f"-DCMAKE_{language}_COMPILER_LAUNCHER={folder / 'compile'}" for language in ("C", "CXX", "CUDA")),
         *(f"-DCMAKE_{language}_LINKER_LAUNCHER={folder / 'link'}" for language in ("C", "CXX")),
+        f"-DCMAKE_CUDA_CREATE_SHARED_MODULE={folder / 'link'} -o <TARGET>",  # CUDA has no such launcher before CMake 4.1.
     ]

@@ -1,6 +1,6 @@
 """One cell's part of a build: its native dependencies, CMake, the project's own backend, and packing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from provisor.manifest.project import Project
 from provisor.packages.context import PackContext, PackJob
 from provisor.planning.artifacts import PlannedArtifact
 from provisor.planning.interpolation import resolved_values
-from provisor.planning.stage import EVERYTHING, NativeCode, Stage, select_components
+from provisor.planning.stage import EVERYTHING, NativeCode, Stage, list_components
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.environment import with_environment
 from provisor.support.events import Reporter
@@ -43,9 +43,12 @@ def build_cell(
     config, work, runner = packing.config, packing.folder.parent, packing.runner
     with with_environment(resolved_values(cell.env)):
         toolchain = assemble_toolchain(selection, context.folder, tools.fetcher, runner)
+        source_checks: Sequence[Callable[[], None]] = ()
         if toolchain.sources:
             from provisor.cmake.native import build_natives
+            from provisor.cmake.source_archives import prepare_source_archives
 
+            toolchain, source_checks = prepare_source_archives(cell.native, toolchain, context.folder, work, runner)
             jobs = job_count(cell, phases, Reporter())
             toolchain = build_natives(cell, toolchain, config, context.folder, jobs, runner)
     context = replace(
@@ -55,12 +58,11 @@ def build_cell(
         materials=tuple(list_materials(selection, tools.fetcher)),
     )
     has_backend = bool(cell.settings.wheel.backend and "wheel" in kinds)
-    components = [
-        name
-        for kind in kinds
-        for name in select_components(PACKAGE_KINDS[kind].settings(cell.settings).components, cell.providers)
-    ]
-    paths = HostPaths(context.folder, toolchain.places)
+    contents = {kind: PACKAGE_KINDS[kind].settings(cell.settings) for kind in kinds}
+    components = [name for section in contents.values() for name in list_components(section, cell.providers)]
+    paths = HostPaths(context.folder, toolchain.places, {"build": (work / "tree").as_posix()})
+    if "wheel" in kinds:
+        context = replace(context, generated=paths.fill_all(cell.settings.wheel.generate))
     job = CMakeBuild(
         cell=cell,
         defines=paths.fill_all(cell.defines),
@@ -69,6 +71,7 @@ def build_cell(
         config=config,
         phases=phases,
         components=tuple(dict.fromkeys([*components, *[EVERYTHING] * has_backend])),
+        contents=contents,
         project=context.folder,
         work=work,
         outputs=context.outputs,
@@ -81,6 +84,8 @@ def build_cell(
     wheels = {python: (context.project, stage) for python, stage in stages.items()}
     if has_backend and stages and not cell.core_cell:
         wheels = dict(_build_backend_wheels(context, job, next(iter(stages.values())), tools, runner))
+    for check in source_checks:
+        check()
     if not stages or runner.dry_run:
         return [], []
     native = [

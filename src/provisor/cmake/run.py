@@ -5,10 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from provisor.cmake import built_files
 from provisor.cmake.compiler_cache import StablePaths
 from provisor.cmake.incremental import StageCache, list_compiler_inputs
 from provisor.cmake.install import collect_symbols, find_copies, install, strip_copies
 from provisor.cmake.options import CMakeBuild, job_count
+from provisor.cmake.side_outputs import SideOutputs
+from provisor.cmake.steps import run_steps
 from provisor.cmake.tree import Tree, initial_environment
 from provisor.cmake.variables import build_environment, cmake_variables, install_prefix, library_folders
 from provisor.manifest.values import origin
@@ -25,28 +28,26 @@ _STRIPPED_CONFIGS = ("Release", "MinSizeRel")
 
 def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner) -> dict[Python, Stage]:
     """Build for each Python in turn, in the job's one tree, and return the stages."""
-    ninja, source = job.toolchain.ninja, (job.project / job.cell.settings.cmake.source).resolve()
+    first, ninja = _open_tree(job, pythons[0], runner), job.toolchain.ninja
+    first.claim(job.phases.generator)
+    generated = run_steps(job, first, pythons[0])
     cache = None if runner.dry_run else StageCache(job.work / "stage")
     if len(pythons) < 2 or ninja is None or job.phases.clean or job.phases.reconfigure:
         cache = None
     stages = {}
     for python in sorted(pythons, key=lambda python: not (cache and cache.last_built_abi == python.abi_tag)):
-        env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
-        folder, log = job.work / "tree", job.work / "build.log"
-        tree = Tree(
-            job.toolchain.cmake, source, folder, job.config, env, runner, log, job.project, job.outputs, job.env
-        )
-        tree.claim(job.phases.generator)
+        tree = replace(_open_tree(job, python, runner), generated=generated, options=job.cell.configure_options)
         stage_root = job.work / "stage" / python.abi_tag
         record = StepRecord(
             stage_root.with_name(f"{python.abi_tag}.json"),
             # The tree's links are left as they are for a Python that is not built.
             variables=cmake_variables(job, python, StablePaths(tree.folder, dry_run=True)),
             headers=stamp_files([Path(python.include, "patchlevel.h")]),
-            components=[job.components, job.packs_sources],
-            settings=job.cell.settings.cmake,
+            components=[job.components, job.packs_sources, job.contents],
+            settings=[job.cell.settings.cmake, job.cell.configure_options],
             phases=replace(job.phases, jobs=None),
             environment=initial_environment(),
+            steps=generated.revisions,
         )
         stage = cache.load(python.abi_tag, record) if cache else None
         if len(pythons) > 1:
@@ -67,15 +68,26 @@ def build_and_install(job: CMakeBuild, pythons: Sequence[Python], runner: Runner
     return {python: stages[python] for python in pythons if python in stages}
 
 
+def _open_tree(job: CMakeBuild, python: Python, runner: Runner) -> Tree:
+    env = build_environment(job.toolchain, python, job.timestamp) | dict(job.env)
+    source = (job.project / job.cell.settings.cmake.source).resolve()
+    folder, log = job.work / "tree", job.work / "build.log"
+    return Tree(job.toolchain.cmake, source, folder, job.config, env, runner, log, job.project, job.outputs, job.env)
+
+
 def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage_root: Path) -> Stage | None:
     cell, phases, reporter, settings = job.cell, job.phases, tree.runner.reporter, job.cell.settings.cmake
+    outputs = SideOutputs(job, tree, [variables, tree.generated.revisions])
+    is_staged = bool(job.components or job.contents)
     with reporter.step("Configure"):
-        tree.configure(phases.generator, variables, job.defines, force=phases.reconfigure)
+        tree.configure(phases.generator, variables, job.defines, force=outputs.remove_stale() or phases.reconfigure)
     _check_components(tree, job.components, cell)
+    built_files.check_contents(job, tree, outputs)
     if job.warns_of_native_code and phases.build:
         _warn_of_native_code(job, tree)
     jobs = job_count(cell, phases, reporter)
-    with tree.lock_outputs():
+    targets = built_files.add_packed_targets(job, tree, _choose_targets(job, tree))
+    with tree.lock_outputs(targets):
         if phases.clean:
             with reporter.step("Clean"):
                 tree.build(["clean"], jobs)
@@ -84,14 +96,14 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
             toolkit = None if job.toolchain.launcher else cell.toolkit
             threads = toolkit.api.compiler.idle_cpu_environment(tree.folder, jobs, tree.env) if toolkit else {}
             with reporter.step(f"Build with {jobs} job{'s' * (jobs != 1)}"), with_environment(threads):
-                tree.build(_choose_targets(job, tree), jobs, for_install=bool(job.components))
+                outputs.build(targets, jobs, for_install=is_staged)
         is_tested = phases.test and settings.test and tree.has_tests
         if is_tested and not job.toolchain.can_run:
             reporter.note(f"Not testing, since this machine cannot run executables for {cell.platform.name}")
         elif is_tested:
             with reporter.step("Test"):
                 tree.test(library_folders(job.toolchain))
-        if not phases.build or not job.components:
+        if not phases.build or not is_staged:
             return None
         with reporter.step("Install"):
             strip = is_stripped(cell, job.config)
@@ -100,7 +112,9 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
             scratch = job.work / "install"
             locate = partial(_locate_in_wheel, job)
             stage = install(tree, scratch, install_prefix(cell, scratch), stage_root, present, locate, strip=strip)
+            stage = built_files.stage_built_files(job, tree, stage, outputs)
             copies = find_copies(tree, stage) if (strip or cell.has_symbols) and not tree.runner.dry_run else {}
+            built_files.remove_build_rpaths(job, tree, stage)
             if strip:
                 strip_copies(tree, copies, cell.platform.system)
             if cell.has_symbols:
@@ -122,7 +136,7 @@ def _list_installed_targets(job: CMakeBuild, tree: Tree) -> list[str]:
 
 def _warn_of_native_code(job: CMakeBuild, tree: Tree) -> None:
     """Warn before compiling. It is no error yet, since only packing shows which installed files are left out."""
-    installed = _list_installed_targets(job, tree)
+    installed = [*_list_installed_targets(job, tree), *built_files.list_packed_targets(job, tree)]
     found = tree.configured.native_code if tree.configured else ()
     if code := next((item for item in found if item.target in installed), None):
         tree.runner.reporter.warn(

@@ -27,7 +27,7 @@ from provisor.support.state import StepRecord, changed_files, stamp_files
 # CMake reads these on the first configure only, and ignores a change afterwards.
 _INITIAL_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_PREFIX_PATH")
 # Compilers and linkers read these, and no command line shows them.
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "INCLUDE")
 _ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
@@ -60,6 +60,15 @@ def initial_environment() -> dict[str, str | None]:
     return {name: environ().get(name) for name in names}
 
 
+@dataclass(frozen=True)
+class StepOutputs:
+    """What the steps before configuring have written into a tree."""
+
+    files: tuple[str, ...] = ()
+    revisions: tuple[int, ...] = ()
+    """One for each step, which changes with its outputs."""
+
+
 @dataclass
 class Tree:
     cmake: Path
@@ -74,6 +83,9 @@ class Tree:
     """The folders that Provisor writes, which may lie among the sources."""
     own_env: Mapping[str, str]
     """The manifest's part of `env`."""
+    generated: StepOutputs = field(default_factory=StepOutputs)
+    options: Sequence[str] = ()
+    """More options for the configure command."""
     has_changed_sources: bool = field(default=False, init=False)
     configured: file_api.Configured | None = field(default=None, init=False)
 
@@ -98,7 +110,8 @@ class Tree:
     def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
         """Configure, unless the last configuration is still valid. `own` is the user's part of `variables`."""
         defines = [_define(name, value) for name, value in variables.items()]
-        command = Command([self.cmake, "-S", self.source, "-B", self.folder, "-G", generator, *defines], self.env)
+        places: list[str | Path] = ["-S", self.source, "-B", self.folder]
+        command = Command([self.cmake, *places, "-G", generator, *self.options, *defines], self.env)
         if self.runner.dry_run:
             self.runner.run(command)
             return
@@ -113,6 +126,7 @@ class Tree:
             arguments=[word for word in command.args if not _ABOUT_PYTHON.match(str(word))],
             python=list(filter(_ABOUT_PYTHON.match, defines)),
             environment=initial_environment(),
+            steps=self.generated.revisions,
         )
         if modified := incremental.remove_modified(self.folder):
             self.runner.reporter.note(f"{display(modified[0])} has changed since the last build, and is rebuilt")
@@ -138,7 +152,7 @@ class Tree:
         trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={self.folder / TRACE}"]
         self.configured = None
         with BuildInputs(self.folder, None).keep_dates():
-            self._configure_inputs.start()
+            self._configure_inputs.start(kept=set(self.generated.files))
             try:
                 unused = self._configure_and_verify(replace(command, args=[*command.args, *trace]), expected, own)
             except WorkError:
@@ -187,12 +201,13 @@ class Tree:
             next((origin(key) for key in own if key.partition(":")[0] == name), None),
         )
 
-    def lock_outputs(self) -> AbstractContextManager[None]:
+    def lock_outputs(self, targets: Sequence[str]) -> AbstractContextManager[None]:
         if self.configured is None:
             return nullcontext()
         list_sources = partial(list_files, self.project, set(map(str, self.outputs)))
+        needed, unbuilt = self._build_inputs.list_outside_outputs(self.configured, targets), self._build_inputs.unbuilt
         return lock_in_source_outputs(
-            self.configured, self.folder, self.source, self._build_inputs.unbuilt, list_sources, self.runner.reporter
+            self.configured, self.folder, self.source, needed, unbuilt, list_sources, self.runner.reporter
         )
 
     def build(self, targets: Sequence[str], jobs: int, *, for_install: bool = False) -> None:
@@ -207,8 +222,8 @@ class Tree:
         if self.configured is None:
             self._run_build(targets, jobs)
             return
-        inputs, files = self._build_inputs, self._configure_inputs.project_files
-        environment = [self.own_env, [environ().get(name) for name in _SEARCH_VARIABLES]]
+        inputs, files = self._build_inputs, [*self._configure_inputs.project_files, *self.generated.files]
+        environment = [self.own_env, [self.env.get(name, environ().get(name)) for name in _SEARCH_VARIABLES]]
         generated = stamp_files([self.folder / "CMakeFiles/cmake.check_cache"])
         incremental.clear_tree_state(self.folder)
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from provisor.manifest.decode import decode
+from provisor.manifest.flag_checks import check_flags
 from provisor.manifest.interpolation import split_command
 from provisor.manifest.model import (
     FORMAT,
@@ -74,7 +75,17 @@ def load_manifest(project: Path, file: Path | None = None) -> Manifest:
     _check_names(manifest)
     _check_signing(manifest)
     check_flavors(manifest)
+    check_flags(manifest)
     return manifest
+
+
+def may_have_flags(project: Path, file: Path | None = None) -> bool:
+    """Return whether the manifest must be loaded for its flags. Most have none, and are not loaded twice."""
+    try:
+        file = file or find_manifest(project)
+        return bool(file and re.search(r"""\bflags["']?\s*:""", read_text(file)))
+    except (OSError, UsageError):
+        return False  # Loading it says what is wrong.
 
 
 @cache

@@ -9,12 +9,15 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from provisor.manifest.ci import Ci
-from provisor.manifest.interpolation import CommandLine, Environment, StageFill
+from provisor.manifest.flags import FlagName, Flags
+from provisor.manifest.interpolation import CommandLine, Environment, Fill, StageFill
 from provisor.manifest.interpolation import Defines as Defines
+from provisor.manifest.layout import MoveDestination, MovePattern, PackagePath, TreePath
 from provisor.manifest.native import Natives, Repair
 from provisor.manifest.project import Document, Project
 from provisor.manifest.publishing import Docs, Publish, Release
 from provisor.manifest.section import Key, Section, key, registered_keys
+from provisor.manifest.steps import Steps
 from provisor.manifest.suites import Suite
 from provisor.manifest.toolkits import (
     ArchitectureName,
@@ -85,6 +88,8 @@ class CMake(Section):
 
 class Sdk(Section):
     libraries: tuple[LibraryName, ...] = key((), "Libraries that mark an installation, the best first.")
+    headers: tuple[InnerPath, ...] = key((), "Headers that it must have, as in `#include`. They are checked first.")
+    url: str | None = key(None, "Where to get it, for the error that says that it is missing.")
     env: tuple[str, ...] = key((), "Variables that may name its folder, besides `<NAME>_HOME` and `<NAME>_ROOT`.")
     locations: tuple[SourcePath, ...] = key((), "Globs for the folders where it is usually installed.")
     wheels: tuple[WheelRequirement, ...] = key((), "Wheels to install when it is not found.")
@@ -102,6 +107,7 @@ class Provider(Section):
     defines: Defines = key(dict, "Cache variables that switch it on.")
     env: Environment = key(dict, "Environment variables for the build.")
     native: Natives = key(dict, "The libraries that only it builds against.")
+    steps: Steps = key(dict, "Its steps before configuring, or its changes to the project's.")
     libraries: tuple[LibraryName, ...] = key(
         (), "Its plugins, with no prefix or suffix: present in exactly the flavors with this provider."
     )
@@ -151,6 +157,7 @@ class Flavor(Identity):
     platforms: tuple[PlatformPattern, ...] = key(("*",), "Globs for the platforms that it ships on.")
     defines: Defines = key(dict, "Cache variables, which win over the providers'.")
     env: Environment = key(dict, "Environment variables for the build, which win over the providers'.")
+    steps: Steps = key(dict, "Its steps before configuring, or its changes to the project's and the providers'.")
     by_version: Mapping[str, Mapping[str, Identity]] = toolkit_keys(
         lambda item: Key(
             GenericAlias(Mapping, (version_type(item), Identity)),
@@ -190,6 +197,21 @@ class Contents(Section):
     components: tuple[str, ...] = key(
         (), "The install components to pack, with those named after its providers. By default, all."
     )
+    targets: Mapping[str, PackagePath | None] = key(
+        dict, "CMake targets to pack with no `install()` rule, each with its folder in the package."
+    )
+    build_files: Mapping[PackagePath, TreePath | None] = key(
+        dict, "Files or folders of the build tree, by their paths in the package."
+    )
+    install: bool | None = key(
+        None, "Pack what `install()` rules install. By default, unless there are only `targets` or `build-files`."
+    )
+    files: Mapping[InnerPath, SourcePath | None] = key(
+        dict, "Files or folders of the project, by their paths in the package."
+    )
+    move: Mapping[MovePattern, MoveDestination | None] = key(
+        dict, "The new path for each path or glob in the package. One that ends in `/` is a folder."
+    )
     exclude: tuple[PathPattern, ...] = key((), "Patterns for paths in the package to leave out.")
     require: tuple[PathPattern, ...] = key(
         (), "Patterns that some path in the package must match. A secret is packed only if one spells out its name."
@@ -200,16 +222,21 @@ class Contents(Section):
 
     def names_file(self, path: str) -> bool:
         """Return whether the section asks for this very file, which is then packed even if it looks like a secret."""
-        return _names_file(self.require, path)
+        return path in map(posixpath.normpath, (*self.files, *self.build_files)) or _names_file(self.require, path)
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether the package takes files from `install()` rules."""
+        is_built = any(self.targets.values()) or any(self.build_files.values())
+        return bool(self.components or not is_built) if self.install is None else self.install
 
 
 class Wheel(Contents):
     packages: tuple[SourcePath, ...] | None = key(
         None, "Python packages or modules. By default, the project's name in `src/`, `python/` or the top."
     )
-    files: Mapping[InnerPath, SourcePath] = key(dict, "More files or folders, by their paths in the wheel.")
-    generate: Mapping[InnerPath, str] = key(
-        dict, "Text files to write, by their paths in the wheel. `{version}` in the text is filled in."
+    generate: Mapping[InnerPath, str | Fill | None] = key(
+        dict, "Text files to write, by their paths in the wheel. Placeholders such as `{version}` are filled in."
     )
     install_dir: InnerPath = key(".", "The folder in the wheel that is CMake's install prefix.")
     abi: Literal["cpython", "abi3", "none"] = key("cpython", "`none` is for libraries loaded with ctypes.")
@@ -223,7 +250,7 @@ class Wheel(Contents):
     backend: Backend | None = key(None, "The project's own PEP 517 backend, run for each Python against the stage.")
 
     def names_file(self, path: str) -> bool:
-        return path in map(posixpath.normpath, (*self.files, *self.generate)) or super().names_file(path)
+        return path in map(posixpath.normpath, self.generate) or super().names_file(path)
 
     @property
     def floors(self) -> tuple[str, ...]:
@@ -281,6 +308,7 @@ class When(Section):
     flavor: tuple[str, ...] = key((), "Globs for the flavor.")
     versions: Mapping[str, tuple[str, ...]] = version_conditions()
     pipeline: tuple[PipelineName, ...] = key((), "The value of `--pipeline`.")
+    flag: tuple[FlagName, ...] = key((), "Flags of the project's own, one of which is given.")
 
 
 class CellSettings(Section):
@@ -290,6 +318,7 @@ class CellSettings(Section):
     toolchain: Tools = key(Tools, "What to build with.")
     env: Environment = key(dict, "Environment variables for the build. Null unsets one.")
     native: Natives = key(dict, "Libraries to build against: each a conda-forge package, or a section. Null drops one.")
+    steps: Steps = key(dict, "Commands that run, in order, before CMake configures. Null drops one.")
     repair: Repair = key(Repair, "Which of the libraries that are needed go into the packages.")
     providers: Mapping[Name, Provider] = key(dict, "Extends `cpu`, `cuda` and `tensorrt`, or adds providers.")
     wheel: Wheel = key(Wheel, "What goes into the wheels.")
@@ -305,6 +334,7 @@ class CellSettings(Section):
     )
     symbols: bool = key(False, "Compile with debug information, and pack that in an archive of its own.")
     sign: Sign = key(Sign, "Commands that sign.")
+    flags: Flags = key(dict, "The project's own switches and options, by their names without the dashes.")
 
     if not TYPE_CHECKING:
 

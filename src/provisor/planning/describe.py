@@ -17,7 +17,7 @@ from provisor.support.errors import Location
 
 DEFAULT, COMMAND_LINE = "default", "command line"
 # These get rows of their own, after the layers have been merged.
-_LAYERED = ("defines", "env")
+_LAYERED = ("defines", "env", "steps")
 
 
 def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
@@ -37,7 +37,9 @@ def describe_plan(plan: Plan, *, why: bool = False) -> dict[str, Any]:
                 "architectures": [str(architecture) for architecture in cell.architectures],
                 "cmake_args": list(cell.cmake_args),
                 "env": dict(cell.env),
+                "flags": {name: list(values) for name, values in cell.flags.items()},
                 "native": list(cell.native),
+                "steps": [step.describe() for step in cell.steps],
                 "artifacts": [planned.api.describe(planned, plan.project) for planned in plan.artifacts_of(cell)],
                 **({"why": list(_explain_cell(plan.project, cell))} if why else {}),
             }
@@ -77,13 +79,21 @@ def _explain_cell(project: Project, cell: Cell) -> Iterator[dict[str, Any]]:
         yield _row(
             "dependencies", texts, *(reversed(lines.values()) if lines else [own.get("dependencies") or DEFAULT])
         )
+    for name, given in cell.flags.items():
+        yield _row(f"flags.{name}", list(given) or True, origin(name) or COMMAND_LINE)
     for kind, values, layers in (("defines", cell.defines, cell.define_layers), ("env", cell.env, cell.env_layers)):
         for name, value in merge_layers(layers).items():
             source = (origin(value.fill) if isinstance(value, Fill) else origin(name)) or COMMAND_LINE
             yield _row(f"{kind}.{name}", values.get(name), source)
+    for step in cell.steps:
+        for name, words in (("command", step.command), ("inputs", step.inputs), ("outputs", step.outputs)):
+            sources = dict.fromkeys(filter(None, map(origin, words)))
+            yield _row(f"steps.{step.name}.{name}", list(words), *(sources or [DEFAULT]))
+        for name, text in step.env.items():
+            yield _row(f"steps.{step.name}.env.{name}", text, origin(name) or DEFAULT)
     for name, key in keys_of(CellSettings).items():
         section = cell.providers if name == "providers" else key.value_in(cell.settings)
-        if name not in _LAYERED:
+        if name not in (*_LAYERED, "flags"):
             yield from _explain_key(name, section, cell.settings.origins.get(name.replace("-", "_")))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 from provisor import api
 from provisor.cli.output import print_json, print_table
 from provisor.cli.parsing import Parser, add_project, add_selection, add_verbosity, selection_fields
+from provisor.cli.project_flags import parse_with_flags
 from provisor.cli.terminal import terminal
 from provisor.planning.describe import describe_plan
 from provisor.support.errors import UsageError, suggest
@@ -19,6 +20,10 @@ def add_arguments(parser: Parser) -> None:
     add("--json", action="store_true", help="print one JSON document, with the CMake arguments")
     add("--why", nargs="?", const="", metavar="TEXT", help="show the line that set each value, or each key with TEXT")
     add_verbosity(parser, runs_commands=False)
+
+
+def parse_arguments(parser: Parser, arguments: list[str]) -> Namespace:
+    return parse_with_flags(parser, arguments, lambda parser, source: add_arguments(parser))
 
 
 def run(args: Namespace) -> int:
@@ -45,12 +50,24 @@ def run(args: Namespace) -> int:
     elif cells:
         print()
         print_table(["Cell", "Providers", "GPU architectures", "Packages"], map(_format_row, cells))
+        _print_steps(cells)
     return 0
 
 
 def _format_row(cell: dict[str, Any]) -> list[str]:
     packages = (f"{item['name']} ({'alias' if item.get('alias_of') else item['kind']})" for item in cell["artifacts"])
     return [cell["id"], " ".join(cell["providers"]), " ".join(cell["architectures"]) or "-", ", ".join(packages)]
+
+
+def _print_steps(cells: list[dict[str, Any]]) -> None:
+    users: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        for step in cell["steps"]:
+            users.setdefault((step["name"], " ".join(step["command"])), []).append(cell["id"])
+    if users:
+        print()
+        rows = [[name, "all" if len(ids) == len(cells) else " ".join(ids), line] for (name, line), ids in users.items()]
+        print_table(["Step before configuring", "Cells", "Command"], rows)
 
 
 def _keep_keys(cells: list[dict[str, Any]], text: str) -> None:

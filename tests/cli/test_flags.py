@@ -21,6 +21,8 @@ from provisor.manifest.schema import json_schema
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter
 from provisor.support.spelling import find_close_flag
+from provisor.toolchains.lockfile import Lock
+from provisor.toolchains.locking import _list_requests
 
 MANIFEST = """
 format: 1
@@ -215,6 +217,17 @@ def test_cibuildwheel_passes_the_flags_on_and_keeps_the_built_in_ones(project):
     cell = provisor.plan(project, selection=selection).cells[0]
     args = parse(["demo", *build_flags(cell, "Release", options, lambda path: f"/host/{path.name}")])
     assert (args.flags, args.nvcc_threads) == ({"minimal": [], "ops": ["/host/x"]}, "2")
+
+
+def test_the_lock_covers_what_a_flag_adds(tmp_path):
+    manifest = """
+        platforms: [linux-x86_64]
+        flags: {with_zlib: {}}
+        overrides: [{when: {flag: with_zlib}, native: {z: zlib}}]
+    """
+    project = small_project(tmp_path, manifest)
+    requests = _list_requests(Lock(tmp_path, (), (), {}), load_manifest(project), project)
+    assert any("zlib" in request.specs for request in requests)
 
 
 @linux_only

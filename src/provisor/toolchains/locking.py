@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from packaging.version import Version
@@ -97,8 +98,15 @@ def _list_requests(lock: Lock, manifest: Manifest, folder: Path) -> Iterator[Pac
     manifest = replace(manifest, platforms=manifest.platforms or lock.hosts)
     context = Context(host=CROSS_HOST.name, version=Version("0"))
     pipelines = dict.fromkeys([None, *(name for override in manifest.overrides for name in override.when.pipeline)])
-    for pipeline in pipelines:
-        for cell in plan_all(manifest, Selection(pipeline=pipeline), context).cells:
+    flags = dict.fromkeys([None, *(name for override in manifest.overrides for name in override.when.flag)])
+    for pipeline, flag in product(pipelines, flags):
+        try:
+            plan = plan_all(manifest, Selection(pipeline=pipeline, flags={flag: ()} if flag else {}), context)
+        except UsageError:
+            if flag is None:
+                raise
+            continue  # A flag need not suit the whole release.
+        for cell in plan.cells:
             usual = [CROSS_HOST, *([] if cell.platform.is_custom else [cell.platform])]
             for host in dict.fromkeys(map(Platform, lock.hosts) if lock.hosts else usual):
                 if unsupported_reason(cell, host) is None:

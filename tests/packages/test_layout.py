@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from kit import linux_only, only, provisor, small_project, write
-from provisor import plan
+from provisor import Selection, plan
 from provisor.manifest.loader import load_manifest
 from provisor.packages.layout import arrange_files, join_files
 from provisor.planning.artifacts import identify, match_artifacts
@@ -109,6 +109,7 @@ def test_an_archives_name_must_identify_it(tmp_path, name, message):
         ("v = '{version}', {version:major}, '${version}'", "v = '1.2.0', 1, '$1.2.0'"),
         ("cuda = 1; a = f'{cuda}'", None),
         ("a = '{flavor}'.format(flavor=1)", None),
+        ("a = '{cuda}'; b = a.format(**c); d = '{flavor}'.format_map(c)", None),
         ("flavor = 1; a = {flavor}", None),
         ("a = '{name} {platform} {other} {{cuda}} {project}', {1: {2}}", None),
     ],
@@ -123,6 +124,38 @@ def test_generated_text_has_what_defines_have(tmp_path):
     assert cell.settings.wheel.generate == {"a.py": "demo {name} linux-x86_64"}
     with pytest.raises(UsageError, match="Move this to an override"):
         plan_of(tmp_path, "wheel: {generate: {a.py: '{cuda}'}}")
+
+
+def test_a_template_that_the_cell_cannot_fill_is_kept(tmp_path):
+    text = "MESSAGE = 'needs CUDA {cuda}, not {flag:x}'"
+    (cell,) = plan_of(tmp_path, f'wheel: {{generate: {{a.py: "{text}"}}}}').cells
+    kept = cell.settings.wheel.generate["a.py"]
+    assert (kept, kept.unfilled) == (text, ("{cuda}", "{flag:x}"))
+    with pytest.raises(UsageError, match="Move this to an override"):
+        plan_of(tmp_path, """wheel: {generate: {a.py: "cuda = '{cuda}'"}}""")
+
+
+@pytest.mark.parametrize(
+    ("section", "value", "message"),
+    [
+        ("targets: {core: '{flag:to}'}", "/home", "leads outside the package"),
+        ("targets: {core: '{flag:to}'}", "", "not a path"),
+        ("build-files: {a: '{flag:to}'}", "../../../..", "not inside the build tree"),
+        ("build-files: {a: '{flag:to}'}", "./", "not inside the build tree"),
+        ("build-files: {'{flag:to}/a': a}", "..", "leads outside the package"),
+        ("build-files: {'{flag:to}': b, a: a}", "a", 'two keys become "a"'),
+        ("move: {a: '{flag:to}/'}", "..", "leads outside the package"),
+        ("name: 'a{flag:to}-{rid}-{version}'", "/../b", "not a file name"),
+    ],
+)
+def test_a_flags_value_cannot_lead_a_path_out_of_its_folder(tmp_path, section, value, message):
+    write(tmp_path, {"provisor.yaml": f"{HEAD}flags: {{to: {{value: DIR}}}}\nsdk: {{{section}}}"})
+    with pytest.raises(UsageError, match=message):
+        plan(tmp_path, selection=Selection(flags={"to": value}))
+
+
+def test_an_sdist_may_be_named_after_a_platform():
+    assert identify("tools_linux_arm-1.0.0.tar.gz").kind == "sdist"
 
 
 @linux_only

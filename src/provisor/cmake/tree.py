@@ -29,6 +29,7 @@ _INITIAL_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CMAKE_TOOLC
 # Compilers and linkers read these, and no command line shows them.
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "INCLUDE")
 _ALWAYS_CHECKED = ("CMAKE_BUILD_TYPE", "PROVISOR_VERSION_FULL")
+_FETCHED_SOURCES = "FETCHCONTENT_SOURCE_DIR_"
 _NEARLY_FULL = 2**18
 _ABOUT_COMPILERS = re.compile(
     rb"CMAKE_(\w+:FILEPATH|(PLATFORM_INFO_INITIALIZED|EXECUTABLE_FORMAT|UNAME|\w+_COMPILER|(?!OSX)[A-Z]+_ARCHITECTURES):\w+)="
@@ -164,6 +165,13 @@ class Tree:
             if name.partition(":")[0] in unused:
                 place = f"{origin(name)}: " if origin(name) else ""
                 self.runner.reporter.warn(f"{place}the CMake project does not use {name}. Check its spelling.")
+        for name in set(unused) - strip_types(own).keys():
+            is_fetched = name.startswith(_FETCHED_SOURCES) and name in variables
+            if is_fetched and not any(variables[name] in value for value in own.values()):
+                self.runner.reporter.warn(
+                    f"the CMake project does not use {name}, so it may download other sources than those in `native`. "
+                    "Give that entry the name that FetchContent_Declare has."
+                )
         # A cache that is written after this may contain anything.
         record.save(files=[self.folder / "CMakeCache.txt"])
         self._record_state()

@@ -1,5 +1,7 @@
 """The paths and the texts with which a package's section says what goes where."""
 
+import posixpath
+import re
 from typing import Annotated, get_args
 
 from provisor.manifest.interpolation import FROM_HOST, Placeholder, check_template, split_template
@@ -17,18 +19,29 @@ def check_plan_template(text: str, *own: str) -> str:
     return text
 
 
-def _parse_path(text: str, *own: str) -> str:
-    return check_plan_template(get_args(InnerPath)[1].parse(text), *own)
+def parse_inner_path(text: str) -> str:
+    """Parse a path in a package, and keep a trailing slash."""
+    return str(get_args(InnerPath)[1].parse(text)) + "/" * text.endswith(("/", "\\"))
 
 
-def _parse_tree_path(text: str) -> str:
+def parse_tree_path(text: str) -> str:
     try:
-        path = get_args(InnerPath)[1].parse(text)
+        path = posixpath.normpath(parse_inner_path(text))
     except ValueError:
         path = "."
     if path == ".":
         raise ValueError(f'"{text}" is not inside the build tree. Give a relative path without "..", such as lib.')
-    return check_plan_template(path)
+    return path
+
+
+def check_file_stem(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", re.sub(r"\{[\w:,;. +-]*\}", "x", text), re.ASCII):
+        raise ValueError(f'"{text}" is not a file name. Use letters, digits, ., +, - and _.')
+    return text
+
+
+def _parse_path(text: str) -> str:
+    return check_plan_template(parse_inner_path(text).rstrip("/"))
 
 
 def _parse_pattern(text: str) -> str:
@@ -38,11 +51,11 @@ def _parse_pattern(text: str) -> str:
 
 
 def _parse_destination(text: str) -> str:
-    return _parse_path(text, EXT_SUFFIX) + "/" * text.endswith(("/", "\\"))
+    return check_plan_template(parse_inner_path(text), EXT_SUFFIX)
 
 
 PackagePath = Annotated[str, Scalar(_parse_path)]
-TreePath = Annotated[str, Scalar(_parse_tree_path)]
+TreePath = Annotated[str, Scalar(lambda text: check_plan_template(parse_tree_path(text)))]
 MovePattern = Annotated[str, Scalar(_parse_pattern)]
 MoveDestination = Annotated[str, Scalar(_parse_destination)]
 """It keeps a trailing slash, which marks a folder."""

@@ -3,13 +3,13 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from provisor.manifest.interpolation import FROM_PLAN, Fill, Placeholder, check_template, split_template
-from provisor.manifest.layout import EXT_SUFFIX, RID
+from provisor.manifest.layout import EXT_SUFFIX, RID, check_file_stem, parse_inner_path, parse_tree_path
 from provisor.manifest.model import CellSettings, Contents
 from provisor.manifest.section import Section
 from provisor.manifest.values import Text, origin
@@ -61,9 +61,26 @@ def _fill_path(template: str, values: TemplateValues) -> str:
     return _relocate(resolve_template(values.fill(template), fill), template)
 
 
+def _check_filled(filled: str, template: str, parse: Callable[[str], str]) -> str:
+    """Parse a text again, since a flag's value may be empty or lead out of a folder."""
+    if filled == template:
+        return template
+    try:
+        return _relocate(parse(filled), template)
+    except ValueError as error:
+        raise UsageError(f'"{template}" becomes "{filled}": {error}', origin(template)) from None
+
+
 def _fill_paths(section: C, values: TemplateValues, *, allows_suffix: bool) -> C:
-    def fill(entries: Mapping[str, str | None]) -> dict[str, str]:
-        return {_fill_path(key, values): _fill_path(text, values) for key, text in entries.items() if text is not None}
+    def fill(entries: Mapping[str, str | None], parse: Callable[[str], str] = parse_inner_path) -> dict[str, str]:
+        filled: dict[str, str] = {}
+        for key, text in entries.items():
+            if text is not None:
+                name = _check_filled(_fill_path(key, values), key, lambda path: parse_inner_path(path.rstrip("/")))
+                if name in filled:
+                    raise UsageError(f'two keys become "{name}". Remove one, or set it to null.', origin(key))
+                filled[name] = _check_filled(_fill_path(text, values), text, parse)
+        return filled
 
     if not (section.targets or section.build_files or section.move or section.files):
         return section
@@ -75,7 +92,7 @@ def _fill_paths(section: C, values: TemplateValues, *, allows_suffix: bool) -> C
     return replace(
         section,
         targets=fill(section.targets),
-        build_files=fill(section.build_files),
+        build_files=fill(section.build_files, parse_tree_path),
         move=fill(section.move),
         files={name: path for name, path in section.files.items() if path is not None},
     )
@@ -90,7 +107,7 @@ def _fill_own_keys(section: S, values: TemplateValues) -> S:
             changes[item.name] = _fill_own_keys(value, values)
         elif item.name == "name" and value:
             pieces = (_fill_path(_relocate(piece, value), values) for piece in value.split("{version}"))
-            changes[item.name] = _relocate("{version}".join(pieces), value)
+            changes[item.name] = _check_filled("{version}".join(pieces), value, check_file_stem)
         elif item.name == "properties" and value:
             changes[item.name] = {
                 name: values.fill(text.fill) if isinstance(text, Fill) else text
@@ -103,15 +120,24 @@ def _fill_own_keys(section: S, values: TemplateValues) -> S:
 def _fill_text(file: str, text: str | Fill, values: TemplateValues) -> str:
     if isinstance(text, Fill):
         return values.fill(text.fill)
-    unused = _find_placeholders(file, text)
+    unused, unfilled = _find_placeholders(file, text), set()
 
     def fill(match: re.Match[str]) -> str:
-        is_filled = match[0] == "{version}" or (match[0] in unused and unused[match[0]] not in _COMMON_WORDS)
-        return values.fill(_relocate(match[0], text)) if is_filled else match[0]
+        if (written := match[0]) != "{version}" and written not in unused:
+            return written
+        if unused.get(written) not in _COMMON_WORDS:
+            try:
+                return values.fill(_relocate(written, text))
+            except UsageError:
+                # Among other words it may be a field of the project's own template. A whole string is not.
+                if text[match.start() - 1 : match.end() + 1] in (f"'{written}'", f'"{written}"') or text == written:
+                    raise
+        unfilled.add(written)
+        return written
 
     filled = PlainText(_BRACES.sub(fill, text))
     filled.where = origin(text)
-    filled.unfilled = tuple(sorted(written for written, name in unused.items() if name in _COMMON_WORDS))
+    filled.unfilled = tuple(sorted(unfilled))
     return filled
 
 
@@ -137,13 +163,18 @@ def _list_python_fields(text: str) -> set[str]:
     # `major = {x}` is a placeholder unless the module has another statement that binds x.
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     used, displayed = set(), set()
     for node in nodes:
         match node:
             case ast.FormattedValue(value=ast.Name(id=name)):
                 used.add(name)
-            case ast.Call(func=ast.Attribute(attr="format"), keywords=keywords):
+            case ast.Call(func=ast.Attribute(attr="format" | "format_map" as method, value=value), keywords=keywords):
                 used.update(item.arg for item in keywords if item.arg)
+                if method == "format_map" or not all(item.arg for item in keywords):
+                    # The call does not name its fields, so they are taken from its template.
+                    template = ast.unparse(assigned.get(ast.unparse(value), value))
+                    used.update(re.findall(r"\{(\w+)", template))
             case ast.Set(elts=[ast.Name(id=name)]) | ast.Dict(keys=[ast.Name(id=name)]):
                 displayed.add(name)
             case ast.Assign(targets=targets, value=value) if not isinstance(value, ast.Set | ast.Dict):

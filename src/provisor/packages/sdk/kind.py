@@ -89,7 +89,8 @@ class SdkKind(_ArchiveKind):
     def identify(self, file: str) -> PackageId | None:
         """Parse a file name. An sdist has two of the same suffixes, but no platform in its name."""
         found = super().identify(file)
-        if found is None or found.platforms or _PLATFORM.search(found.name):
+        # An sdist's own name may spell a platform, but with no dash.
+        if found is None or found.platforms or ("-" in found.name and _PLATFORM.search(found.name)):
             return found
         return None if file.endswith(".tgz") else replace(found, kind="sdist")
 

@@ -1,9 +1,8 @@
 """The manifest's `sdk` section."""
 
-import re
 from typing import Annotated, Literal
 
-from provisor.manifest.layout import check_plan_template
+from provisor.manifest.layout import check_file_stem, check_plan_template
 from provisor.manifest.model import Contents
 from provisor.manifest.section import key
 from provisor.manifest.values import Scalar
@@ -12,11 +11,9 @@ from provisor.manifest.values import Scalar
 def _parse_name(text: str) -> str:
     if text.count("{version}") != 1:
         raise ValueError(f'"{text}" must have {{version}} once. Write it as "{{name}}-{{platform}}-{{version}}".')
-    if not re.fullmatch(r"\w[\w.+-]*", re.sub(r"\{[^{}]*\}", "x", text), re.ASCII):
-        raise ValueError(f'"{text}" is not a file name. Use letters, digits, ., +, - and _.')
     if text.endswith((".tar.gz", ".tgz", ".zip")):
         raise ValueError(f'"{text}" has a suffix. Remove that, and set sdk.format.')
-    return check_plan_template(text)
+    return check_plan_template(check_file_stem(text))
 
 
 class SdkArchive(Contents):

@@ -135,6 +135,35 @@ wheel:
     assert build()[0] == last
 
 
+def test_what_configuring_wrote_goes_with_its_flag(tmp_path):
+    manifest = """
+flags: {more: {defines: {MORE: true}}}
+steps: {link: {command: "ln -s {project}/py {build}/pkg/step", outputs: [pkg/step]}}
+sdk: {build-files: {share: pkg}}
+"""
+    cmake = """
+    set(pkg ${CMAKE_BINARY_DIR}/pkg)
+    if(NOT EXISTS ${pkg}/once)
+      execute_process(COMMAND cp -r ${CMAKE_SOURCE_DIR}/data ${pkg}/once)
+    endif()
+    if(MORE)
+      execute_process(COMMAND touch ${pkg}/touched)
+      file(CREATE_LINK ${CMAKE_SOURCE_DIR}/data ${pkg}/linked SYMBOLIC)
+    endif()
+    """
+    project = make_project(tmp_path, manifest, cmake)
+
+    def build(*flags):
+        provisor("build", "--sdk", *flags, cwd=project)
+        with tarfile.open(only(project / "dist", "*.tar.gz")) as archive:
+            return {member.name.partition("/share/")[2] for member in archive if not member.isdir()}
+
+    usual = {"once/one.txt", "once/two.txt", "step/__init__.py", "step/old.py"}
+    assert build("--more") == {*usual, "touched", "linked/one.txt", "linked/two.txt"}
+    assert build() == usual
+    assert (project / "data/one.txt").is_file()
+
+
 def test_a_multi_config_tree_is_searched_below_the_configuration(tmp_path):
     project = make_project(tmp_path, "sdk: {build-files: {lib: deep, share: sub}}", "add_subdirectory(sub)")
     write(project, {"sub/CMakeLists.txt": 'file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/sample/Makefile "")'})

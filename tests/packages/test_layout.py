@@ -154,6 +154,15 @@ def test_a_flags_value_cannot_lead_a_path_out_of_its_folder(tmp_path, section, v
         plan(tmp_path, selection=Selection(flags={"to": value}))
 
 
+def test_a_wrong_placeholder_in_a_steps_command_has_its_line(tmp_path):
+    assert (
+        "provisor.yaml:3:"
+        in provisor(
+            "plan", write(tmp_path, {"provisor.yaml": HEAD + "steps: {a: {command: 'x {flag:z}', outputs: o}}"}), code=2
+        ).stderr
+    )
+
+
 def test_an_sdist_may_be_named_after_a_platform():
     assert identify("tools_linux_arm-1.0.0.tar.gz").kind == "sdist"
 

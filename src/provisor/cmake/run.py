@@ -80,7 +80,8 @@ def _run_phases(job: CMakeBuild, tree: Tree, variables: Mapping[str, str], stage
     outputs = SideOutputs(job, tree, [variables, tree.generated.revisions])
     is_staged = bool(job.components or job.contents)
     with reporter.step("Configure"):
-        tree.configure(phases.generator, variables, job.defines, force=outputs.remove_stale() or phases.reconfigure)
+        force = outputs.remove_stale() or phases.reconfigure
+        tree.configure(phases.generator, variables, job.defines, force=force, prepare=outputs.remove_configured)
     _check_components(tree, job.components, cell)
     built_files.check_contents(job, tree, outputs)
     if job.warns_of_native_code and phases.build:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from provisor.cmake.configure_inputs import list_files
@@ -17,7 +18,7 @@ from provisor.cmake.options import CMakeBuild
 from provisor.cmake.tree import Tree
 from provisor.registry import PACKAGE_KINDS
 from provisor.support.files import display, walk_files
-from provisor.support.ownership import remove_file
+from provisor.support.ownership import remove_file, remove_if_empty
 from provisor.support.state import Scan, StepRecord, compare_scans, make_key, scan_files, stamp_files
 
 _TOOL_FILES = re.compile(
@@ -103,7 +104,7 @@ class _State:
 class SideOutputs:
     def __init__(self, job: CMakeBuild, tree: Tree, variables: object) -> None:
         self._tree, self._key = tree, make_key([variables, job.timestamp, job.phases.clean])
-        self._kept_by_steps = set(tree.generated.files)
+        self._step_outputs = tuple(f"{tree.folder / name}{os.sep}" for step in job.cell.steps for name in step.outputs)
         # Every section's paths, so that packing one kind after another costs no link.
         sections = [kind.settings(job.cell.settings) for kind in PACKAGE_KINDS.values()] if job.contents else []
         is_used = job.phases.build and not tree.runner.dry_run and any(s.build_files for s in job.contents.values())
@@ -117,6 +118,7 @@ class SideOutputs:
             self._state = _State()
         self._sources: Scan = {}
         self._left: set[str] = set()
+        self._unconfigured: list[Path] = []
         self._built: set[str] | None = None
 
     def remove_stale(self) -> bool:
@@ -139,6 +141,15 @@ class SideOutputs:
             self._remove_written()
         self._left = self._list_present() - set(state.kept)
         return is_unknown
+
+    def remove_configured(self) -> None:
+        """Right before CMake configures, remove what it wrote last time, including links and its commands' files."""
+        if self._paths:
+            self._unconfigured = self._remove_undeclared(self._list_present() & set(self._state.kept))
+            # A project may ask whether a folder exists before it fills it.
+            for path in self._unconfigured:
+                for folder in takewhile(self._tree.folder.__ne__, path.parents):
+                    remove_if_empty(folder)
 
     def may_appear(self, path: str) -> bool:
         """Return False if a path is neither there after configuring, nor named by any rule of the build."""
@@ -167,6 +178,8 @@ class SideOutputs:
                 self._remove_written()
         if not state.key:
             self._write_again(targets, jobs)
+        if lost := [path for path in self._unconfigured if not os.path.lexists(path)]:
+            tree.runner.reporter.note(f"Configuring no longer writes {display(lost[0])}")
         self._finish(targets)
 
     def _write_again(self, targets: Sequence[str], jobs: int) -> None:
@@ -271,17 +284,23 @@ class SideOutputs:
         return {str(path) for top in self._tops for path in list_tree_files(top)}
 
     def _remove_written(self) -> None:
-        state, folder = self._state, self._tree.folder
-        state.key = None
-        self._record.save(vars(state))
+        self._state.key = None
+        self._record.save(vars(self._state))
+        self._remove_undeclared(self._list_present() - set(self._state.kept))
+
+    def _remove_undeclared(self, files: set[str]) -> list[Path]:
+        """Remove those of the files that no build statement and no step declares, and return what was removed."""
+        folder, removed = self._tree.folder, []
         declared = {file for edge in _read_edges(folder, self._tree.config) for file in edge.outputs}
-        for file in self._list_present() - set(state.kept) - declared - self._kept_by_steps:
+        for file in sorted(file for file in files - declared if not f"{file}{os.sep}".startswith(self._step_outputs)):
             path = Path(file)
             # A link to a folder is removed, and never what is behind it, which may be a source.
             path = next((item for item in reversed(path.parents) if folder in item.parents and item.is_symlink()), path)
             # FetchContent knows by its own stamps whether its downloads are there.
             if not re.match(r"_deps/[^/]+-src(/|$)", path.relative_to(folder).as_posix()):
                 remove_file(path)
+                removed.append(path)
+        return removed
 
     def _invalidate(self, files: Iterable[str]) -> None:
         for path in map(Path, files):

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -108,8 +108,19 @@ class Tree:
             empty_folder(self.folder)
             write_text(record, identity)
 
-    def configure(self, generator: str, variables: Mapping[str, str], own: Mapping[str, str], *, force: bool) -> None:
-        """Configure, unless the last configuration is still valid. `own` is the user's part of `variables`."""
+    def configure(
+        self,
+        generator: str,
+        variables: Mapping[str, str],
+        own: Mapping[str, str],
+        *,
+        force: bool,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Configure, unless the last configuration is still valid.
+
+        `own` is the user's part of `variables`. `prepare` is called only if CMake runs, right before it.
+        """
         defines = [_define(name, value) for name, value in variables.items()]
         places: list[str | Path] = ["-S", self.source, "-B", self.folder]
         command = Command([self.cmake, *places, "-G", generator, *self.options, *defines], self.env)
@@ -153,6 +164,7 @@ class Tree:
         trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={self.folder / TRACE}"]
         self.configured = None
         with BuildInputs(self.folder, None).keep_dates():
+            prepare()
             self._configure_inputs.start(kept=set(self.generated.files))
             try:
                 unused = self._configure_and_verify(replace(command, args=[*command.args, *trace]), expected, own)

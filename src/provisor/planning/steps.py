@@ -84,10 +84,11 @@ def _fill_all(
 ) -> Iterator[str]:
     """Fill the templates, and leave out those that consist of empty values."""
     for template in templates:
-        parts = tuple(_list_parts(template, own, values))
+        located = Text.at(template, where) if where and not origin(template) else template
+        parts = tuple(_list_parts(located, own, values))
         kind = UnresolvedTemplate if any(isinstance(part, Placeholder) for part in parts) else Text
         text = kind("".join(map(str, parts)))
-        text.where = origin(template) or where
+        text.where = origin(located)
         if isinstance(text, UnresolvedTemplate):
             text.parts = parts
         if text or not template:

@@ -93,9 +93,6 @@ def parse_with_flags(
         try:
             add_arguments(attempt, source)
             flags = _add_flags(attempt, source, arguments)
-            if is_for_help:
-                attempt.print_help()
-                attempt.exit()
             args = attempt.read(arguments)
         except UsageError as error:
             errors.append(error)

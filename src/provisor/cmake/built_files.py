@@ -14,7 +14,6 @@ from provisor.cmake.options import CMakeBuild
 from provisor.cmake.side_outputs import SideOutputs, list_candidates, list_tree_files
 from provisor.cmake.tree import Tree
 from provisor.formats.archive import FormatError
-from provisor.formats.binaries import read_binary
 from provisor.manifest.model import Contents
 from provisor.manifest.values import origin
 from provisor.planning.model import Cell
@@ -167,6 +166,8 @@ def remove_build_rpaths(job: CMakeBuild, tree: Tree, stage: Stage) -> None:
     files = [path for path in files if not path.is_symlink() and is_elf_file(path)]
     if not (files and tree.configured):
         return
+    from provisor.formats.binaries import read_binary
+
     folders = {paths[0].parent for paths in tree.configured.binaries}
     searched = {*folders, *(folder for folder in stage.link_dirs if folder.is_relative_to(tree.folder))}
     between = {f"$ORIGIN/{os.path.relpath(other, folder)}" for folder in folders for other in searched}

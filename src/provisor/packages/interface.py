@@ -181,9 +181,11 @@ class PackageKind(ABC):
 
     def inputs(self, planned: PlannedArtifact, context: PackContext) -> Iterable[Path]:
         """Return the project's files that the packer reads, besides the README and licences. Some may not exist."""
+        if not (section := self.settings(context.cell.settings)).files:
+            return ()
         from provisor.packages.layout import list_added_inputs
 
-        return list_added_inputs(context.folder, self.settings(context.cell.settings))
+        return list_added_inputs(context.folder, section)
 
     def describe(self, planned: PlannedArtifact, project: Project) -> dict[str, object]:
         """Return the artifact's entry in `provisor plan --json`."""

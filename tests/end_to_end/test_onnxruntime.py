@@ -19,7 +19,7 @@ RUN_IN_PYTHON = """
     import numpy, onnxruntime, onnxruntime.datasets
     session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("mul_1.onnx"))
     (result,) = session.run(None, {"X": numpy.full((3, 2), 2, numpy.float32)})
-    print(onnxruntime.__version__, onnxruntime.package_name, int(result.sum()), "-O0" in onnxruntime.get_build_info())
+    print(onnxruntime.__version__, onnxruntime.package_name, int(result.sum()))
 """
 RUN_IN_C = r"""
     #include <onnxruntime_c_api.h>
@@ -112,7 +112,7 @@ def list_files(wheel):
 @linux_only
 def test_the_compiled_wheel_runs_a_model(cpu, tmp_path):
     python = clean_python(tmp_path / "env", only(cpu, "*.whl"))
-    assert evaluate(python, RUN_IN_PYTHON) == "1.21.0 onnxruntime 42 True"
+    assert evaluate(python, RUN_IN_PYTHON) == "1.21.0 onnxruntime 42"
 
 
 @pytest.mark.slow

@@ -383,6 +383,8 @@ overrides:
     wheel:
       pythons: [3.10, 3.11, 3.12, 3.13, 3.13t]
       move: {onnxruntime/capi/onnxruntime_pybind11_state.so: "onnxruntime/capi/onnxruntime_pybind11_state{ext_suffix}"}
+  - when: {platform: linux-*}  # Its assembly files would ask for an executable stack, which glibc 2.41 refuses.
+    cmake: {defines: {CMAKE_ASM_FLAGS: "-Wa,--noexecstack"}}
   - when: {platform: linux-aarch64}
     sdk: {name: "onnxruntime-linux-aarch64-{version}"}
   - when: {platform: macos-x86_64}

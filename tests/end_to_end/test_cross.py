@@ -144,7 +144,8 @@ def test_the_merged_folder_is_a_whole_release(limit, cells, project, tmp_path):
     provisor("merge", cells, "--out", tmp_path / "dist", *settings)
     release = ["release", tmp_path / "dist", *settings, "--flavor", "cpu", "--no-sdist"]
     assert provisor_json(*release, "--platform", ",".join(PLATFORMS))["ok"]
-    lacking = [item["message"] + str(item["member"]) for item in provisor_json(*release, code=1)["findings"]]
+    findings = provisor_json(*release, code=1)["findings"]
+    lacking = [item["message"] + str(item["member"]) for item in findings if item["rule"] != "proof-skipped"]
     assert (len(lacking), all("macos" in text or "osx" in text for text in lacking)) == (3, True), lacking
 
 

@@ -214,9 +214,8 @@ def test_an_encoding_is_never_guessed(name, save, message, plan):
 @pytest.mark.parametrize("example", sorted(path.parent.name for path in EXAMPLES.glob("*/provisor.yaml")))
 def test_the_examples_in_other_spellings(example, tmp_path):
     clean = (EXAMPLES / example / "provisor.yaml").read_text(encoding="utf-8")
-    saved = (
-        clean.replace(": true", ": ON").replace("linux-aarch64", "linux-arm64").replace("macos-arm64", "osx_aarch64")
-    )
+    saved = clean.replace(": true", ": ON").replace("macos-arm64", "osx_aarch64")
+    saved = re.sub(r"(?<!-)linux-aarch64", "linux-arm64", saved)  # Not inside a file's name.
     saved = re.sub(r"\b(wheel|by|install|requires|nuget)-(name|cuda|dir|python|id):", r"\1_\2:", saved)
     saved = re.sub(r"architectures: \[.*?\]", lambda match: re.sub(r"(\d+)(\d)", r"\1.\2", match[0]), saved)
     write(tmp_path, {"provisor.yaml": saved.replace("\n", " \t\r\n").rstrip().encode("utf-16")})

@@ -32,7 +32,9 @@ def dll(path, *needs, flags=()):
     """It exports a function named after itself, which calls that of each DLL that it needs."""
 
     def function(name):
-        return "f_" + "".join(filter(str.isalnum, name.lower()))
+        if name.endswith(".pyd"):
+            return f"PyInit_{name.partition('.')[0]}"
+        return "Py_IsInitialized" if name.startswith("python3") else "f_" + "".join(filter(str.isalnum, name.lower()))
 
     source = "".join(f"int {function(need)}(void);\n" for need in needs)
     source += f"int {function(path.name)}(void) {{ return 1{''.join(f' + {function(need)}()' for need in needs)}; }}\n"

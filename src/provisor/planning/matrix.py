@@ -77,7 +77,7 @@ class _Planner:
                 # An override that removes a version from a platform also does so when that version is requested.
                 dropped = set() if here is flavor else _majors(flavor) - _majors(here)
                 axes += [
-                    (flavor, replace(target, toolkit=toolkit))
+                    (flavor, OverrideContext(name, platform, toolkit, target.pipeline, target.flags))
                     for toolkit in (() if _unsupported_reason(manifest, here, platform) else versions)
                     if not (flavor.by_version and identity_for_version(flavor, toolkit).alias)
                     and not (dropped and toolkit and (toolkit.name, toolkit.major) in dropped)

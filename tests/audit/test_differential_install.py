@@ -28,7 +28,7 @@ IMPORTS = ["from . import {}", "import demo.{}", "from .{} import *", "from demo
 HARMLESS = [
     {f"{DATA}/data/share/demo/a.txt": "a"},
     {f"{DATA}/headers/a.h": ""},
-    {f"{DATA}/scripts/tool": "#!python\n"},
+    {f"{DATA}/scripts/tool": "A file for the shell to source, so it needs no execute permission"},
     {f"{DATA}/purelib/demo/extra.py": ""},
     {"demo/a.data/lib/a.txt": ""},
     {"demo/cli/notes.txt": ""},

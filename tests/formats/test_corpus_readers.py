@@ -110,6 +110,7 @@ def check_gpu(path, binary):
 
 
 def check_pe(path, binary):
+    pefile.MAX_IMPORT_SYMBOLS = 1 << 20  # By default it stops after 8,192.
     with pefile.PE(path, fast_load=True, max_symbol_exports=1 << 20) as image:
         kinds = ("IMPORT", "DELAY_IMPORT", "EXPORT")
         image.parse_data_directories([pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{kind}"] for kind in kinds])
@@ -150,9 +151,13 @@ def check_macho(path, *binaries):
             for load, command, _ in header.commands
             if load.cmd in (mach_o.LC_BUILD_VERSION, mach_o.LC_VERSION_MIN_MACOSX)
         ]
-        assert (binary.system, binary.minimum_os) == ("macos", divmod(oldest >> 8, 256))
+        platforms = [command.platform for load, command, _ in header.commands if load.cmd == mach_o.LC_BUILD_VERSION]
+        system = {1: "macos", 2: "ios", 7: "iossimulator"}[next(iter(platforms), 1)]
+        assert (binary.system, binary.minimum_os) == (system, divmod(oldest >> 8, 256))
         table = SymbolTable(image, header)
-        assert binary.exports == {name.decode().removeprefix("_") for _, name in table.extdefsyms}
+        defined = {name.decode().removeprefix("_") for _, name in table.extdefsyms}
+        # Stripping a program removes names from its symbol table, and leaves them in the trie that dyld reads.
+        assert binary.exports >= defined if binary.kind == "program" else binary.exports == defined
         required = [name for entry, name in table.undefsyms if not entry.n_desc & mach_o.N_WEAK_REF]
         assert binary.imports == {name.decode().removeprefix("_") for name in required}
 

@@ -101,7 +101,7 @@ def _read_streamed(
     entry: Entry, name: str, algorithm: str, options: ReadOptions, advance: Callable[[float], None]
 ) -> Member:
     """Read a large member in chunks. A binary is spooled, since the tables that index it may come last."""
-    needs_no_hash = options.unhashed and entry.locate and (entry.size, entry.locate().crc) in options.unhashed
+    needs_no_hash = _is_listed(entry, options.unhashed)
     hashes = {kind: hashlib.new(kind) for kind in (() if needs_no_hash else {"sha256", algorithm})}
     spool: BinaryIO | SkippingSpool | None = None
     with ExitStack() as stack:
@@ -128,11 +128,14 @@ def _read_streamed(
         return _add_binaries(member, entry, whole, options)
 
 
+def _is_listed(entry: Entry, sizes_and_crcs: Collection[tuple[int, int]]) -> bool:
+    return bool(sizes_and_crcs and entry.locate and (entry.size, entry.locate().crc) in sizes_and_crcs)
+
+
 def _add_binaries(member: Member, entry: Entry, content: Seekable, options: ReadOptions) -> Member:
     try:
         binaries = read_binary(content, ("",) if options.every_symbol else get_symbol_prefixes())
-        is_skipped = options.unscanned and entry.locate and (entry.size, entry.locate().crc) in options.unscanned
-        if options.scan and not is_skipped:
+        if options.scan and not _is_listed(entry, options.unscanned):
             binaries = scan_binary(content, binaries, options.scan)
         return replace(member, binaries=binaries)
     except FormatError as error:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 
 from provisor.audit.artifact import Artifact, Member
 from provisor.audit.members import ReadOptions, read_member
-from provisor.formats.archive import CHUNK, Entry, FormatError, LimitError
+from provisor.formats.archive import CHUNK, Entry, FormatError, LimitError, is_tar
 from provisor.formats.wheel import parse_record
 from provisor.formats.zip_reader import ZipReader
 from provisor.planning.artifacts import kind_of, kinds_by_suffix
@@ -149,10 +149,9 @@ class _ArtifactReader:
 
     def start(self, path: Path, file: BinaryIO) -> Callable[[], Artifact]:
         artifact = Artifact(path, kind_of(path) or "", file.seek(0, os.SEEK_END), "", ())
-        is_tar = path.name.lower().endswith((".tar.gz", ".tgz"))
         read = (
             self._pool.start(path.name, partial(self._read_tar, artifact, file))
-            if is_tar
+            if is_tar(path.name)
             else self._start_zip(artifact, file)
         )
         sha256 = self._pool.start(path.name, partial(self._hash, path)) if self._options.archive_hash else str

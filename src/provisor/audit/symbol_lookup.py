@@ -106,8 +106,8 @@ class SymbolLookup:
     @cached_property
     def providers(self) -> dict[str, list[InstalledBinary]]:
         """The package's binaries that define each name that any of them imports."""
-        groups = (group for item in self._graph.loadable for group in item.binary.symbols.imports)
-        providers: dict[str, list[InstalledBinary]] = {name: [] for group in groups for name in group.names}
+        imported = (name for item in self._graph.loadable for name in item.binary.symbols.list_imported())
+        providers: dict[str, list[InstalledBinary]] = {name: [] for name in imported}
         names = hash_names(providers)
         for item in self._graph.loadable:
             for name in item.binary.symbols.select_defined(names):

@@ -127,7 +127,9 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
         from provisor.audit.smoke_test import run_install_checks
 
         artifacts = [
-            run_install_checks(item, artifacts, replace(checks, install=checks.install and _is_safe(item)), reporter)
+            run_install_checks(
+                item, artifacts, replace(checks, install=checks.install and is_safe_to_install(item)), reporter
+            )
             for item in artifacts
         ]
 
@@ -154,7 +156,7 @@ def run_rules(artifacts: Sequence[Artifact], plan: Plan | None, checks: Checks, 
     return Report(tuple(checked), tuple(group_by_cause(remaining)), checks.strict, tuple(waived))
 
 
-def _is_safe(artifact: Artifact) -> bool:
+def is_safe_to_install(artifact: Artifact) -> bool:
     """Return whether an installer may be given the package: it is not corrupt, and stays inside its folder."""
     release = ArtifactSet([artifact], None)
     return not any(next(load_rules()[name].check(release), None) for name in (*UNREADABLE, "archive-path"))

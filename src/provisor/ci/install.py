@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from provisor.audit.findings import Checked, Report, check_waivers
-from provisor.audit.validate import load_artifacts
+from provisor.audit.validate import is_safe_to_install, load_artifacts
 from provisor.manifest.loader import LOCK_FILE, load_manifest
 from provisor.planning.model import Selection
 from provisor.platforms.table import host_platform
 from provisor.project.context import find_project_folder, manifest_path
 from provisor.project.plans import plan as make_plan
 from provisor.release.installations import read_records, write_record
-from provisor.release.installing import InstallRun, is_safe_to_install, report_installations
+from provisor.release.installing import InstallRun, report_installations
 from provisor.release.packages import list_release_files
 from provisor.support.errors import UsageError
 from provisor.support.events import Reporter

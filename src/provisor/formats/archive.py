@@ -25,6 +25,10 @@ class LimitError(FormatError):
     """An archive is too large to be read, or claims to be."""
 
 
+def is_tar(file_name: str) -> bool:
+    return file_name.lower().endswith((".tar.gz", ".tgz"))
+
+
 def check_limits(members: int, unpacked: int, packed: int) -> None:
     if members > MAX_MEMBERS:
         raise LimitError(f"has more than {MAX_MEMBERS:,} members")

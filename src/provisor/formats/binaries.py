@@ -25,8 +25,7 @@ def read_binary(file: Seekable, prefixes: tuple[str, ...] = ()) -> tuple[Binary,
     Only the names that start with one of `prefixes` are kept, and with no prefixes no symbol table is read.
     Raises FormatError if the file is corrupt.
     """
-    length = file.seek(0, os.SEEK_END)
-    whole = Region(RegionReader(file, length), 0, length, "the file")
+    whole = _open_region(file)
     head = whole.head(_HEAD)
     if is_elf(head):
         return (read_elf(whole, prefixes),)
@@ -39,8 +38,12 @@ def scan_binary(file: Seekable, binaries: tuple[Binary, ...], scan: Scan) -> tup
     """Add what the file's code and constants show. Tables that no loader reads may be corrupt, which is no fault."""
     from provisor.formats.scanning import scan_binaries
 
-    length = file.seek(0, os.SEEK_END)
     with suppress(FormatError):
         if binaries:
-            return scan_binaries(Region(RegionReader(file, length), 0, length, "the file"), binaries, scan)
+            return scan_binaries(_open_region(file), binaries, scan)
     return binaries
+
+
+def _open_region(file: Seekable) -> Region:
+    length = file.seek(0, os.SEEK_END)
+    return Region(RegionReader(file, length), 0, length, "the file")

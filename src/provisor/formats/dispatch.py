@@ -32,9 +32,8 @@ _VARIABLE = rb"[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](....)"
 
 def find_evident_sign(binary: Binary, sections: Sections) -> str | None:
     """Look for the signs that take one pass at most, and no decoder."""
-    imports = [name for group in binary.symbols.imports for name in group.names]
     if binary.machine == "aarch64":
-        return next((name for name in imports if name in _ARM_QUERIES), None)
+        return next((name for name in binary.symbols.list_imported() if name in _ARM_QUERIES), None)
     for chunk, at in _find_cpuid(binary, sections):
         if re.search(_CPUID_IDIOM, chunk.data[max(0, at - 5) : at + 5]):
             return "cpuid"
@@ -43,7 +42,7 @@ def find_evident_sign(binary: Binary, sections: Sections) -> str | None:
 
 def find_other_sign(binary: Binary, sections: Sections, file: Region, scanner: X86Scanner | None) -> str | None:
     """Look for the remaining signs, which is worth the time once there are instructions to guard."""
-    imports = [name for group in binary.symbols.imports for name in group.names]
+    imports = binary.symbols.list_imported()
     if query := next(filter(re.compile(_QUERY).search, imports), None):
         return query
     if scanner and any(scanner.is_instruction(chunk, at) for chunk, at in _find_cpuid(binary, sections)):

@@ -47,7 +47,7 @@ class _Section(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Image:
+class _Image:
     sections: list[_Section]
     """Ordered by address, with the headers as the first."""
     directories: dict[int, int]
@@ -85,7 +85,7 @@ def read_pe(file: Region, prefixes: tuple[str, ...]) -> tuple[Binary, ...]:
     table = file.part(at + _COFF.size + optional_size, count * _SECTION.size, "a section table")
     mapped_headers = _Section(0, "", file.part(0, min(file.size, *optional.unpack(_U32, 60)), "its headers"))
     sections = [mapped_headers, *_read_sections(file, table, symbols_at and symbols_at + symbols * _SYMBOL_SIZE)]
-    image = Image(
+    image = _Image(
         sorted(sections, key=lambda section: section.address),
         {index: address for index, (address, _) in zip(present, directories, strict=False) if address},
         word,
@@ -133,7 +133,7 @@ def list_pe_sections(file: Region) -> list[tuple[str, int, int, Region]]:
     return [(name, flags, address, content) for address, name, content, flags in _read_sections(file, table, 0)]
 
 
-def _read_platform(image: Image, number: int) -> tuple[str, str]:
+def _read_platform(image: _Image, number: int) -> tuple[str, str]:
     if _CLR not in image.directories:
         return _MACHINES.get(number, f"unknown-{number}"), "windows"
     (flags,) = image.at(image.directories[_CLR], "a CLR header").unpack(_CLR_FLAGS)
@@ -144,7 +144,7 @@ def _read_platform(image: Image, number: int) -> tuple[str, str]:
     return next(known, (f"unknown-{number}", "windows"))
 
 
-def _read_exports(image: Image, collector: SymbolCollector | None) -> str | None:
+def _read_exports(image: _Image, collector: SymbolCollector | None) -> str | None:
     """Return the DLL's own name, and give its exports to the collector."""
     if _EXPORTS not in image.directories:
         return None
@@ -163,7 +163,7 @@ def _read_exports(image: Image, collector: SymbolCollector | None) -> str | None
     return image.at(name_at, "a name").string() if name_at else None
 
 
-def _read_imports(image: Image, collector: SymbolCollector | None) -> tuple[Need, ...]:
+def _read_imports(image: _Image, collector: SymbolCollector | None) -> tuple[Need, ...]:
     needs: dict[str, Need] = {}
     seen, by_ordinal = 0, 1 << (8 * image.word.size - 1)
     for name_at, table_at, base, is_delayed in _read_descriptors(image):
@@ -183,7 +183,7 @@ def _read_imports(image: Image, collector: SymbolCollector | None) -> tuple[Need
     return tuple(needs.values())
 
 
-def _read_descriptors(image: Image) -> Iterator[tuple[int, int, int, bool]]:
+def _read_descriptors(image: _Image) -> Iterator[tuple[int, int, int, bool]]:
     """Yield for each DLL the addresses of its name and lookup table, their base, and whether it is delay-loaded."""
     if _IMPORTS in image.directories:
         table = image.at(image.directories[_IMPORTS], "an import directory")

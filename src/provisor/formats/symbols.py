@@ -33,6 +33,9 @@ class SymbolTable:
     """The Mach-O libraries whose exports count as this one's."""
     has_versions: bool = False
 
+    def list_imported(self) -> list[str]:
+        return [name for group in self.imports for name in group.names]
+
     def defines(self, name: str, version: str | None = None) -> bool:
         """Return whether an import can bind to this binary. A definition with no version satisfies every version."""
         if version and self.has_versions:

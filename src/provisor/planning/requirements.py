@@ -44,6 +44,11 @@ def _external_libraries(cell: Cell) -> list[str]:
     return _for_platform(cell.settings.repair.external, cell.platform)
 
 
+def is_left_to_system(cell: Cell, file_name: str) -> bool:
+    """Return whether the manifest expects a library to be on the user's system."""
+    return is_external(cell, file_name) or any(fnmatchcase(file_name, glob) for glob in unbundled_globs(cell))
+
+
 def unbundled_globs(cell: Cell) -> list[str]:
     """Return globs of the libraries to leave out. A provider's apply only to needed ones, and may match its plugin."""
     own = [glob for library in _external_libraries(cell) for glob in library_globs(library, cell.platform)]

@@ -9,7 +9,7 @@ from typing import Any
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Checks, Finding, Report, Severity, apply_waivers, check_waivers
 from provisor.audit.rules.contents import UNREADABLE
-from provisor.audit.validate import check_artifacts, load_artifacts, run_rules
+from provisor.audit.validate import check_artifacts, is_safe_to_install, load_artifacts, run_rules
 from provisor.manifest.loader import LOCK_FILE, find_manifest, load_manifest
 from provisor.manifest.model import Flavor, Manifest, Waiver
 from provisor.manifest.publishing import Accepted
@@ -24,7 +24,7 @@ from provisor.release.diff.model import Diff
 from provisor.release.folder import Folder
 from provisor.release.index import REPORT_FILE, IndexedFile, write_checksums
 from provisor.release.installations import Installation, read_records
-from provisor.release.installing import InstallRun, is_safe_to_install, report_installations
+from provisor.release.installing import InstallRun, report_installations
 from provisor.release.inventory import Inventory, take_inventory
 from provisor.release.packages import read_release_file
 from provisor.release.previous.downloading import Downloader

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure, InstallPhase
 from provisor.audit.smoke_test import parse_missing_library
-from provisor.planning.requirements import is_external, unbundled_globs
+from provisor.planning.requirements import is_left_to_system
 from provisor.platforms.systems import is_driver_component, is_system_library, is_vendor_library
 
 # uv's words for a dependency that must be compiled here, and for an index that is turned off or wants a login.
@@ -80,8 +79,5 @@ def _is_left_to_users(artifact: Artifact, name: str) -> bool:
     return (
         is_vendor_library(name)
         or is_driver_component(name)
-        or any(
-            is_external(cell, name) or any(fnmatchcase(name, glob) for glob in unbundled_globs(cell))
-            for cell in artifact.cells
-        )
+        or any(is_left_to_system(cell, name) for cell in artifact.cells)
     )

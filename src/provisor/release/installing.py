@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 from provisor.audit.artifact import Artifact, DependencyLibraries, InstallFailure, InstallPhase
 from provisor.audit.findings import Checks, Finding, Report, apply_waivers
 from provisor.audit.registry import ArtifactSet, format_list, load_rules
-from provisor.audit.rules.contents import UNREADABLE
 from provisor.audit.smoke_test import run_install_checks
 from provisor.manifest import publishing
 from provisor.manifest.model import Manifest, Waiver
@@ -146,12 +145,6 @@ class InstallRun:
             return None
         self.fetcher.fetch([request])
         return self.fetcher.folder(request)
-
-
-def is_safe_to_install(artifact: Artifact) -> bool:
-    """Return whether a package is not corrupt, and stays inside its folder."""
-    alone = ArtifactSet([artifact], None)
-    return not any(next(load_rules()[name].check(alone), None) for name in (*UNREADABLE, "archive-path"))
 
 
 def report_installations(installations: Mapping[str, Iterable[Installation]], waivers: Sequence[Waiver]) -> Report:

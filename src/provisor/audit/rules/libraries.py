@@ -4,14 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from provisor.audit.artifact import Artifact
 from provisor.audit.findings import Severity
 from provisor.audit.link_graph import InstalledBinary, LinkEdge, LinkGraph, find_cell, is_sample
 from provisor.audit.members import get_static_runtimes
 from provisor.audit.registry import Problem, format_list, rule
-from provisor.planning.requirements import is_external, unbundled_globs
+from provisor.planning.requirements import is_left_to_system
 from provisor.platforms.loaders import is_relative_entry
 from provisor.platforms.systems import is_python_library, is_system_folder, is_system_library, is_vendor_library
 from provisor.platforms.table import is_shared_library
@@ -114,7 +113,7 @@ def _check_external(artifact: Artifact, graph: LinkGraph, edge: LinkEdge) -> Ite
         fix = "Give it a search path from $ORIGIN or @loader_path to that folder, and the library that file name."
     elif graph.target.system != "windows" and is_python_library(file):
         reason, fix = "which many Pythons do not have", "Do not link libpython; the interpreter supplies its symbols."
-    elif cell and (is_external(cell, file) or any(fnmatchcase(file, glob) for glob in unbundled_globs(cell))):
+    elif cell and is_left_to_system(cell, file):
         reason, severity = "which the manifest leaves to the user's system", Severity.WARNING
         fix = "Say so in the project's installation notes."
     elif package := _find_dependency_that_needs(artifact, graph, edge):

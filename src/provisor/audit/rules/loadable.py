@@ -12,7 +12,7 @@ from provisor.audit.link_graph import LinkGraph, is_sample
 from provisor.audit.registry import BINARY_KINDS, Problem, rule
 from provisor.audit.usage.file_uses import FileUses, find_file_uses
 from provisor.audit.usage.python_modules import to_module_name
-from provisor.formats.archive import FormatError
+from provisor.formats.archive import FormatError, is_tar
 from provisor.formats.binary import Binary
 from provisor.formats.zip_reader import ZipReader
 from provisor.platforms.systems import is_system_library
@@ -97,8 +97,7 @@ def _read_heads(artifact: Artifact, paths: Collection[str]) -> dict[str, bytes]:
 
     heads = {}
     with artifact.path.open("rb") as file, suppress(FormatError):
-        is_tar = artifact.path.name.lower().endswith((".tar.gz", ".tgz"))
-        for entry in iter_tar_entries(file) if is_tar else ZipReader(file).entries:
+        for entry in iter_tar_entries(file) if is_tar(artifact.path.name) else ZipReader(file).entries:
             if (path := artifact.reader.member_name(entry.name)) in paths:
                 with closing(entry.chunks()) as chunks:
                     heads[path] = next(chunks, b"")[:_HEAD]

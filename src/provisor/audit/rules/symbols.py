@@ -133,7 +133,7 @@ class _HostProcess:
     @cached_property
     def openers(self) -> set[str]:
         """The paths of the required binaries that open libraries themselves."""
-        found = (one for one in self.graph.loadable if any("dlopen" in use.names for use in one.binary.symbols.imports))
+        found = (one for one in self.graph.loadable if "dlopen" in one.binary.symbols.list_imported())
         return {one.path for one in found if one.member in self.graph.core}
 
 

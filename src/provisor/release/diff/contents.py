@@ -15,7 +15,7 @@ from provisor.audit.artifact import Artifact, Member
 from provisor.audit.link_graph import add_link_graphs
 from provisor.audit.members import ReadOptions
 from provisor.audit.reading import read_artifacts
-from provisor.formats.archive import FormatError
+from provisor.formats.archive import FormatError, is_tar
 from provisor.formats.instruction_use import Scan
 from provisor.formats.zip_reader import ZipReader
 from provisor.release.packages import mask_version
@@ -167,7 +167,7 @@ def read_contents(packages: Sequence[tuple[Path, str]], texts: BinaryIO, reporte
 
 def _count_members(paths: Sequence[Path]) -> list[Counter[tuple[int, int]]]:
     """Count each package's larger members by their sizes and CRCs, if there are several and all are zip files."""
-    if len(paths) < 2 or any(path.name.lower().endswith((".tar.gz", ".tgz")) for path in paths):
+    if len(paths) < 2 or any(is_tar(path.name) for path in paths):
         return []
     counts = []
     for path in paths:

@@ -49,6 +49,8 @@ def modules_compile(release: ArtifactSet) -> Iterator[tuple[Artifact, Problem]]:
     for wheel in wheels if faults else ():
         use = wheel.use
         own = {name: fault for name in use.sources if (fault := faults.get(wheel.identify(name)))}
+        if not own:
+            continue
         newest = find_syntax_faults((name, source, KNOWN_MINORS[-1]) for name, source in use.read(own))
         for name, source in use.read(own):
             is_too_new = name not in newest
